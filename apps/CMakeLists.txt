@@ -1,0 +1,7 @@
+add_subdirectory(accel)
+
+if(ACCEL_RUNTIME)
+  add_subdirectory(accel-check)
+  add_subdirectory(accel-store)
+  add_subdirectory(train)
+endif()

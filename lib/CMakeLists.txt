@@ -1,0 +1,7 @@
+foreach(library base contract config host wizard plan rendezvous placement diagnose supervise python)
+  add_subdirectory(${library})
+endforeach()
+
+if(ACCEL_RUNTIME)
+  add_subdirectory(runtime)
+endif()

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+#include <vector>
+
+#include <asio/io_context.hpp>
+#include <asio/signal_set.hpp>
+
+#include "base/process.hpp"
+
+namespace accel {
+
+/// The one place that starts and reaps the children of a process that runs an event loop.
+class Children {
+ public:
+  using OnExit = std::function<void(ExitStatus)>;
+
+  explicit Children(asio::io_context& io);
+
+  /// Spawns `command`. Its pid stays valid until `on_exit` is called or `forget` is.
+  pid_t start(const Command& command, OnExit on_exit);
+
+  /// Turns a child into a stray.
+  void forget(pid_t pid);
+
+  /// Children that nobody waits for: orphans that this process adopted as their subreaper.
+  std::vector<pid_t> strays() const;
+
+  /// Handles the exits that have happened, without waiting for the event loop to.
+  void reap();
+
+ private:
+  void await_exits();
+
+  asio::signal_set sigchld_;
+  std::unordered_map<pid_t, OnExit> awaited_;
+};
+
+}  // namespace accel

@@ -1,0 +1,98 @@
+#include "base/process_tree.hpp"
+
+#include <dirent.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <thread>
+
+#include <fmt/format.h>
+
+#include "base/fd.hpp"
+#include "base/text.hpp"
+
+namespace accel {
+namespace {
+
+std::vector<pid_t> numbered_entries(const std::string& folder) {
+  std::vector<pid_t> numbers;
+  if (DIR* listing = opendir(folder.c_str())) {
+    while (const dirent* entry = readdir(listing)) {
+      if (const auto number = text::to_integer(entry->d_name)) numbers.push_back(*number);
+    }
+    closedir(listing);
+  }
+  return numbers;
+}
+
+/// The fields of /proc/PID/stat after the name, which may itself hold spaces and brackets.
+text::Strings status_fields(pid_t pid) {
+  const std::string line = read_file(fmt::format("/proc/{}/stat", pid)).value_or("");
+  return text::split(std::string_view(line).substr(line.rfind(')') + 1), " ");
+}
+
+/// False in a PID namespace that kept its parent's /proc, whose numbers name other processes.
+bool proc_is_ours() {
+  std::string self(32, '\0');
+  const ssize_t size = readlink("/proc/self", self.data(), self.size());
+  return size > 0 && self.substr(0, size) == std::to_string(getpid());
+}
+
+}  // namespace
+
+std::vector<pid_t> children_of(pid_t parent) {
+  static const bool usable = proc_is_ours();
+  static const bool kernel_lists_children = access("/proc/thread-self/children", R_OK) == 0;
+  std::vector<pid_t> children;
+  if (!usable) return children;
+  if (kernel_lists_children) {
+    for (const pid_t thread : numbered_entries(fmt::format("/proc/{}/task", parent))) {
+      const auto list = read_file(fmt::format("/proc/{}/task/{}/children", parent, thread));
+      for (const std::string& child : text::split(list.value_or(""), " \n")) {
+        if (const auto pid = text::to_integer(child)) children.push_back(*pid);
+      }
+    }
+    return children;
+  }
+  for (const pid_t pid : numbered_entries("/proc")) {
+    const text::Strings fields = status_fields(pid);
+    if (fields.size() > 1 && text::to_integer(fields[1]) == parent) children.push_back(pid);
+  }
+  return children;
+}
+
+std::vector<pid_t> tree_of(pid_t root) {
+  std::vector<pid_t> tree{root};
+  for (std::size_t i = 0; i < tree.size(); ++i) {
+    const std::vector<pid_t> children = children_of(tree[i]);
+    tree.insert(tree.end(), children.begin(), children.end());
+  }
+  return tree;
+}
+
+char process_state(pid_t pid) {
+  const text::Strings fields = status_fields(pid);
+  return fields.empty() ? '?' : fields[0][0];
+}
+
+void kill_descendants() {
+  // Only direct children are signalled: until they are reaped, their pids cannot pass to a
+  // stranger. As each dies, its own children become direct ones.
+  using namespace std::chrono_literals;
+  const auto deadline = std::chrono::steady_clock::now() + 10s;
+  while (std::chrono::steady_clock::now() < deadline) {
+    pid_t reaped = 0;
+    do {
+      reaped = waitpid(-1, nullptr, WNOHANG);
+    } while (reaped > 0);
+    if (reaped < 0) return;
+    bool signalled = false;
+    for (const pid_t child : children_of(getpid())) signalled |= kill(child, SIGKILL) == 0;
+    if (!signalled) return;
+    std::this_thread::sleep_for(1ms);
+  }
+}
+
+}  // namespace accel

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace accel::text {
+
+using Strings = std::vector<std::string>;
+
+std::string_view trim(std::string_view text, std::string_view letters = " \t\r\n");
+std::string lower(std::string_view text);
+std::string upper(std::string_view text);
+bool contains(std::string_view text, std::string_view part);
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+
+/// The pieces between any of `separators`, without the empty ones.
+Strings split(std::string_view text, std::string_view separators);
+std::string join(const Strings& pieces, std::string_view separator);
+
+/// The whole of `text` as a decimal number.
+std::optional<std::int64_t> to_integer(std::string_view text);
+std::optional<double> to_number(std::string_view text);
+
+/// The candidate that `word` is most likely a slip for, if any is close.
+std::optional<std::string> nearest(std::string_view word, const Strings& candidates);
+
+/// Untrusted text made safe for a terminal: valid UTF-8 with no escape sequences and no control
+/// characters but tabs and newlines.
+std::string printable(std::string_view text);
+
+/// `word` as a POSIX shell must be given it.
+std::string shell_quote(std::string_view word);
+
+/// "1 rank", "2 ranks", "3 processes".
+std::string count(std::int64_t number, std::string_view noun);
+/// "0-2, 5"
+std::string ranges(std::vector<int> numbers);
+/// "0.3 s", "41 s", "3 min 20 s", "2 h 5 min"
+std::string duration(double seconds);
+/// "64 MiB", "23.5 GiB"
+std::string bytes(std::uint64_t size);
+
+}  // namespace accel::text

@@ -1,0 +1,16 @@
+# The launcher's third-party libraries. The oldest versions are Debian 12's.
+
+find_package(Threads REQUIRED)
+find_package(CLI11 2.1 REQUIRED)
+find_package(fmt 9 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(spdlog 1.10 REQUIRED)
+find_package(yaml-cpp REQUIRED)
+if(NOT TARGET yaml-cpp::yaml-cpp)
+  add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)
+endif()
+
+find_path(ACCEL_ASIO_INCLUDE_DIR asio.hpp REQUIRED)
+add_library(accel::asio INTERFACE IMPORTED)
+target_include_directories(accel::asio INTERFACE "${ACCEL_ASIO_INCLUDE_DIR}")
+target_link_libraries(accel::asio INTERFACE Threads::Threads)

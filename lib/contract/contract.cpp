@@ -1,0 +1,162 @@
+#include <unistd.h>
+
+#include <array>
+#include <charconv>
+#include <ctime>
+#include <stdexcept>
+
+#include <nlohmann/json.hpp>
+
+#include <accel/contract.hpp>
+
+namespace accel::contract {
+namespace {
+
+/// What one launcher calls the four numbers that place a worker.
+struct Dialect {
+  const char* rank;
+  const char* world_size;
+  const char* local_rank;
+  const char* local_world_size;
+};
+
+constexpr std::array<Dialect, 4> kDialects{{
+    {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
+     "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
+    // A batch script has SLURM_PROCID too, but only a job step has SLURM_STEP_NUM_TASKS.
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", ""},
+}};
+
+std::optional<std::string> text(const Variables& variables, std::string_view name) {
+  const auto found = variables.find(name);
+  if (found == variables.end() || found->second.empty()) return std::nullopt;
+  return found->second;
+}
+
+std::optional<int> number(const Variables& variables, const std::string& name, int least,
+                          int most) {
+  const auto raw = text(variables, name);
+  if (!raw) return std::nullopt;
+  int value = 0;
+  const auto [end, error] = std::from_chars(raw->data(), raw->data() + raw->size(), value);
+  if (error != std::errc{} || *end != '\0' || value < least || value > most) {
+    throw std::invalid_argument(name + " is '" + *raw + "', but must be a number from " +
+                                std::to_string(least) + " to " + std::to_string(most));
+  }
+  return value;
+}
+
+}  // namespace
+
+Variables to_variables(const Identity& identity) {
+  using std::to_string;
+  return {
+      {"RANK", to_string(identity.rank)},
+      {"WORLD_SIZE", to_string(identity.world_size)},
+      {"LOCAL_RANK", to_string(identity.local_rank)},
+      {"LOCAL_WORLD_SIZE", to_string(identity.local_world_size)},
+      {"GROUP_RANK", to_string(identity.machine_rank)},
+      {"GROUP_WORLD_SIZE", to_string(identity.machines)},
+      {"ROLE_RANK", to_string(identity.rank)},
+      {"ROLE_WORLD_SIZE", to_string(identity.world_size)},
+      {"ROLE_NAME", identity.role},
+      {"MASTER_ADDR", identity.master_addr},
+      {"MASTER_PORT", to_string(identity.master_port)},
+      {"TORCHELASTIC_RUN_ID", identity.run_id},
+      {"TORCHELASTIC_RESTART_COUNT", to_string(identity.attempt)},
+      {"TORCHELASTIC_MAX_RESTARTS", to_string(identity.max_restarts)},
+  };
+}
+
+std::optional<Identity> read_identity(const Variables& variables) {
+  constexpr int kMost = 1 << 24;
+  for (const Dialect& names : kDialects) {
+    const auto world_size = number(variables, names.world_size, 1, kMost);
+    if (!world_size) continue;
+    const auto rank = number(variables, names.rank, 0, *world_size - 1);
+    if (!rank && *world_size > 1) {
+      throw std::invalid_argument(std::string(names.world_size) + " is " +
+                                  std::to_string(*world_size) + ", but " + names.rank +
+                                  " is not set; start the program with 'accel launch'");
+    }
+    Identity id{.rank = rank.value_or(0), .world_size = *world_size};
+    auto machines = number(variables, "GROUP_WORLD_SIZE", 1, kMost);
+    if (!machines && &names == &kDialects.back()) {
+      machines = number(variables, "SLURM_STEP_NUM_NODES", 1, kMost);
+    }
+    const auto ceil_div = [&](int parts) { return (id.world_size + parts - 1) / parts; };
+    id.local_world_size = number(variables, names.local_world_size, 1, id.world_size)
+                              .value_or(ceil_div(machines.value_or(1)));
+    id.local_rank = number(variables, names.local_rank, 0, id.world_size - 1)
+                        .value_or(id.rank % id.local_world_size);
+    id.machines = machines.value_or(ceil_div(id.local_world_size));
+    id.machine_rank =
+        number(variables, "GROUP_RANK", 0, kMost).value_or(id.rank / id.local_world_size);
+    id.master_addr = text(variables, "MASTER_ADDR").value_or("");
+    id.master_port = number(variables, "MASTER_PORT", 0, 65535).value_or(0);
+    id.role = text(variables, "ROLE_NAME").value_or(id.role);
+    id.run_id = text(variables, "TORCHELASTIC_RUN_ID").value_or(id.run_id);
+    id.attempt = number(variables, "TORCHELASTIC_RESTART_COUNT", 0, kMost).value_or(0);
+    id.max_restarts = number(variables, "TORCHELASTIC_MAX_RESTARTS", 0, INT32_MAX).value_or(0);
+    return id;
+  }
+  return std::nullopt;
+}
+
+std::span<const std::string_view> identity_variables() {
+  static const Variables all = to_variables({});
+  static const auto names = [] {
+    std::vector<std::string_view> keys;
+    for (const auto& entry : all) keys.emplace_back(entry.first);
+    return keys;
+  }();
+  return names;
+}
+
+Variables current_variables() {
+  Variables variables;
+  for (char** entry = environ; entry && *entry; ++entry) {
+    const std::string_view line = *entry;
+    const auto equals = line.find('=');
+    if (equals != line.npos) variables.emplace(line.substr(0, equals), line.substr(equals + 1));
+  }
+  return variables;
+}
+
+std::string to_json(const ErrorRecord& record) {
+  nlohmann::json json;
+  json["message"]["message"] = record.message;
+  json["message"]["extraInfo"] = {{"py_callstack", record.stack},
+                                  {"timestamp", std::to_string(std::time(nullptr))}};
+  if (record.rank) json["child"]["rank"] = *record.rank;
+  if (record.pid) json["child"]["pid"] = *record.pid;
+  if (record.signal) json["child"]["signal"] = *record.signal;
+  if (record.exit_code) json["child"]["exit_code"] = *record.exit_code;
+  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+std::optional<ErrorRecord> parse_error_record(std::string_view json) {
+  try {
+    const auto parsed = nlohmann::json::parse(json);
+    const auto& message = parsed.at("message");
+    if (message.is_string()) return ErrorRecord{.message = message};
+    const auto child = [&](const char* key) -> std::optional<int> {
+      if (!parsed.contains("child") || !parsed["child"].contains(key)) return std::nullopt;
+      return parsed["child"][key].get<int>();
+    };
+    return ErrorRecord{
+        .message = message.at("message"),
+        .stack = message.value("extraInfo", nlohmann::json::object()).value("py_callstack", ""),
+        .rank = child("rank"),
+        .pid = child("pid"),
+        .signal = child("signal"),
+        .exit_code = child("exit_code"),
+    };
+  } catch (const nlohmann::json::exception&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace accel::contract

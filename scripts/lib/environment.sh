@@ -1,0 +1,65 @@
+# shellcheck shell=bash
+# Sourced by the project's scripts: creates the build environment once and puts it on PATH.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+# Environments and ccache live outside the checkout, so that every clone shares them.
+cache=${ACCEL_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/accel}
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+  printf '%s: %s\n' "${0##*/}" "$*" >&2
+  exit 1
+}
+
+# Prints the comment at the top of the running script.
+usage() { sed -n '2,/^[^#]/s/^# \?//p' "$0"; }
+
+build_folder() { [[ $1 == default ]] && echo build || echo "build-$1"; }
+
+conda_tool() {
+  command -v micromamba || command -v mamba || command -v conda
+}
+
+# once STAMP KEY COMMAND...: runs COMMAND unless it has already succeeded for this KEY.
+once() {
+  local stamp=$cache/stamps/$1 key=$2
+  shift 2
+  mkdir -p "$cache/stamps"
+  (
+    flock 9
+    [[ -f $stamp && $(<"$stamp") == "$key" ]] && exit
+    "$@" 9>&- >&2 || exit
+    printf '%s' "$key" >"$stamp"
+  ) 9>"$stamp.lock"
+}
+
+create_conda_environment() {
+  local prefix=$1 file=$2 tool
+  tool=$(conda_tool)
+  say "Installing ${file#"$root"/} into $prefix with ${tool##*/} (once; this takes a few minutes)"
+  if [[ ${tool##*/} == micromamba && -d $prefix/conda-meta ]]; then
+    "$tool" install --yes --prefix "$prefix" --file "$file"
+  elif [[ -d $prefix/conda-meta ]]; then
+    CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$tool" env update --prefix "$prefix" --file "$file"
+  else
+    "$tool" env create --yes --prefix "$prefix" --file "$file"
+  fi
+}
+
+# conda_environment NAME FILE: makes $cache/NAME match FILE.
+conda_environment() {
+  [[ -d $cache/$1 ]] || rm -f "$cache/stamps/$1"
+  once "$1" "$(sha256sum <"$2")" create_conda_environment "$cache/$1" "$2"
+}
+
+use_environment() {
+  conda_tool >/dev/null || die "no micromamba, mamba or conda on PATH; install one of them"
+  conda_environment env "$root/scripts/environment.yml"
+  export ACCEL_PREFIX=$cache/env
+  CXX=$ACCEL_PREFIX/bin/$(uname -m)-conda-linux-gnu-g++
+  CC=$ACCEL_PREFIX/bin/$(uname -m)-conda-linux-gnu-gcc
+  export CC CXX PATH=$ACCEL_PREFIX/bin:$PATH
+  export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache} CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
+  export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+}

@@ -1,0 +1,87 @@
+"""Running accel from tests, and finding what it leaves behind."""
+
+import contextlib
+import json
+import os
+import subprocess
+import textwrap
+import time
+import uuid
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("ACCEL_BUILD_DIR", ROOT / "build")).resolve()
+BIN = BUILD / "bin"
+TEST_BIN = BUILD / "tests" / "bin"
+ACCEL = BIN / "accel"
+
+
+def wait_for(condition, what="the condition", timeout=60):
+    """Returns the first true value of `condition()`. The timeout only keeps a test from hanging."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.01)
+    return value
+
+
+def write(name, text):
+    """Writes dedented `text` to the file `name`, and returns the name."""
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(textwrap.dedent(text).lstrip("\n"))
+    return str(name)
+
+
+class Accel:
+    """Marks every process that it starts, so that their descendants can be told from strangers."""
+
+    def __init__(self):
+        self.mark = uuid.uuid4().hex
+
+    def environment(self, extra=None):
+        return {**os.environ, "ACCEL_TEST_MARK": self.mark, **(extra or {})}
+
+    def start(self, *args, env=None, through=(), **options):
+        """Starts `accel ARGS`, behind the command `through` if there is one."""
+        streams = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+        }
+        return subprocess.Popen(
+            [*map(str, through), ACCEL, *map(str, args)],
+            env=self.environment(env),
+            **{"text": True, **streams, **options},
+        )
+
+    def __call__(self, *args, code=0, input=None, **options):
+        """Runs `accel ARGS` to its end and checks the exit code, unless that is None."""
+        if input is not None:
+            options["stdin"] = subprocess.PIPE
+        process = self.start(*args, **options)
+        stdout, stderr = process.communicate(input)
+        assert code in (None, process.returncode), f"exit {process.returncode}\n{stdout}\n{stderr}"
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+    def plan(self, *args, **options):
+        """The dry run of `accel launch ARGS`."""
+        return json.loads(self("launch", "--dry_run", "--json", *args, **options).stdout)
+
+    def survivors(self):
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get("ACCEL_TEST_MARK") == self.mark:
+                    found.append(process)
+        return found
+
+    def end_survivors(self):
+        """Kills the marked processes that are left, and returns their command lines."""
+        commands = []
+        for process in self.survivors():
+            with contextlib.suppress(psutil.Error):
+                commands.append(process.cmdline())
+                process.kill()
+        return commands
