@@ -1,0 +1,11 @@
+# Only backend.cpp knows LibTorch, so the rest can be tested alone and under ThreadSanitizer.
+add_library(accel_shm_core OBJECT barrier.cpp group.cpp handshake.cpp kernels.cpp segment.cpp)
+target_include_directories(accel_shm_core INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/lib/runtime>)
+accel_compile_options(accel_shm_core)
+# At -O2 the kernels' blocks would be vectorised, but not kept in registers.
+set_source_files_properties(kernels.cpp PROPERTIES COMPILE_OPTIONS -O3)
+
+add_library(accel_shm STATIC backend.cpp $<TARGET_OBJECTS:accel_shm_core>)
+target_include_directories(accel_shm INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/lib/runtime>)
+target_link_libraries(accel_shm PUBLIC accel::torch)
+accel_compile_options(accel_shm)

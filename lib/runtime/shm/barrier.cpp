@@ -1,0 +1,163 @@
+#include "barrier.hpp"
+
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <atomic>
+#include <climits>
+#include <sstream>
+#include <stdexcept>
+
+namespace accel::shm {
+namespace {
+
+using namespace std::chrono_literals;
+using Word = std::atomic<std::uint32_t>;
+
+/// Polls between two offers of the core to a peer that may be waiting for it.
+constexpr int kPolls = 32;
+/// A few times the cost of being put to sleep and woken.
+constexpr auto kSpinTime = 200us;
+/// A peer that dies wakes nobody, so a sleeper looks round this often.
+constexpr std::chrono::nanoseconds kNap = 20ms;
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+// std::atomic::wait has no deadline, and does not reach across processes.
+void futex_wait(Word& word, std::uint32_t seen, std::chrono::nanoseconds under_a_second) {
+  const timespec duration{0, under_a_second.count()};
+  ::syscall(SYS_futex, &word, FUTEX_WAIT, seen, &duration);
+}
+
+void futex_wake(Word& word) { ::syscall(SYS_futex, &word, FUTEX_WAKE, INT_MAX); }
+
+}  // namespace
+
+/// Small enough to be published in one atomic step. All zeros is no fault.
+struct alignas(8) Barrier::Fault {
+  enum Kind : std::uint32_t { none, died, late };
+  Kind kind;
+  std::uint16_t culprit;
+  std::uint16_t witness;
+};
+
+struct Barrier::Shared {
+  alignas(kLineBytes) Word arrivals;  ///< Over all ranks and rounds. It may wrap.
+  Word sleepers;
+  alignas(kLineBytes) std::atomic<Fault> fault;
+
+  static_assert(Word::is_always_lock_free && std::atomic<Fault>::is_always_lock_free);
+};
+
+/// Read by others only to say who is late.
+struct alignas(kLineBytes) Barrier::Seat {
+  Word round;
+};
+
+std::size_t Barrier::bytes(int ranks) { return sizeof(Shared) + ranks * sizeof(Seat); }
+
+Barrier::Barrier(const Segment& segment, int rank, int ranks)
+    : shared_(reinterpret_cast<Shared*>(segment.data())),
+      seats_(reinterpret_cast<Seat*>(shared_ + 1)),
+      presence_(segment, rank),
+      rank_(rank),
+      ranks_(ranks) {}
+
+void Barrier::wait(std::chrono::milliseconds timeout) {
+  ++round_;
+  // Sequential consistency on both words: either the last to arrive sees a sleeper, or the sleeper
+  // sees that arrival.
+  const std::uint32_t arrivals = ++shared_->arrivals;
+  seats_[rank_].round.store(round_, std::memory_order_relaxed);
+  if (is_open(arrivals)) {
+    if (shared_->sleepers > 0) futex_wake(shared_->arrivals);
+    return;
+  }
+  const auto start = Clock::now();
+  if (!spin(start + kSpinTime)) sleep(start, timeout);
+}
+
+bool Barrier::is_open(std::uint32_t arrivals) const {
+  return static_cast<std::int32_t>(arrivals - round_ * ranks_) >= 0;
+}
+
+bool Barrier::spin(Clock::time_point until) const {
+  do {
+    for (int poll = 0; poll < kPolls; ++poll) {
+      if (is_open(shared_->arrivals)) return true;
+      relax();
+    }
+    ::sched_yield();
+  } while (Clock::now() < until);
+  return false;
+}
+
+void Barrier::sleep(Clock::time_point start, std::chrono::milliseconds timeout) {
+  const auto blame = [&](Fault::Kind kind, std::optional<int> peer) {
+    // Look again: the peer may have passed the barrier and then left in good order.
+    if (!peer || is_open(shared_->arrivals)) return;
+    record({kind, static_cast<std::uint16_t>(*peer), static_cast<std::uint16_t>(rank_)});
+  };
+  while (true) {
+    ++shared_->sleepers;
+    const std::uint32_t arrivals = shared_->arrivals;
+    if (!is_open(arrivals)) futex_wait(shared_->arrivals, arrivals, kNap);
+    --shared_->sleepers;
+    if (is_open(shared_->arrivals)) return;
+
+    blame(Fault::died, dead_peer());
+    // In milliseconds, where even the longest timeout does not overflow.
+    if (std::chrono::floor<std::chrono::milliseconds>(Clock::now() - start) >= timeout) {
+      blame(Fault::late, late_peer());
+    }
+    check();
+  }
+}
+
+std::optional<int> Barrier::dead_peer() const {
+  for (int peer = 0; peer < ranks_; ++peer) {
+    if (peer != rank_ && !presence_.sees(peer)) return peer;
+  }
+  return std::nullopt;
+}
+
+std::optional<int> Barrier::late_peer() const {
+  for (int peer = 0; peer < ranks_; ++peer) {
+    if (seats_[peer].round.load(std::memory_order_relaxed) != round_) return peer;
+  }
+  return std::nullopt;
+}
+
+void Barrier::record(const Fault& fault) {
+  Fault first{};
+  if (shared_->fault.compare_exchange_strong(first, fault)) futex_wake(shared_->arrivals);
+}
+
+void Barrier::check() const {
+  const Fault fault = shared_->fault;
+  if (fault.kind == Fault::none) return;
+
+  std::ostringstream message;
+  message << "rank " << rank_;
+  if (fault.kind == Fault::died) {
+    message << " lost its connection to rank " << fault.culprit
+            << ", which left before an all-reduce was done";
+  } else if (fault.witness == rank_) {
+    message << " timed out waiting for rank " << fault.culprit
+            << " in an all-reduce; every rank must call the same collectives in the same order";
+  } else {
+    message << " lost its connection to rank " << fault.witness
+            << ", which timed out waiting for rank " << fault.culprit << " in an all-reduce";
+  }
+  throw std::runtime_error(message.str());
+}
+
+}  // namespace accel::shm

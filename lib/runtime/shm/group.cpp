@@ -1,0 +1,131 @@
+#include "group.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <sstream>
+#include <stdexcept>
+
+namespace accel::shm {
+namespace {
+
+constexpr std::size_t kKiB = 1024;
+/// A piece of the tensor and its lane stay in a core's own cache from the copy to the reduction.
+constexpr std::size_t kPieceBytes = 256 * kKiB;
+/// For the lanes of all ranks together.
+constexpr std::size_t kBudgetBytes = 32 * kKiB * kKiB;
+/// Up to this much reading for each rank, a second barrier costs more than the work that it saves.
+constexpr std::size_t kWholeBytes = 16 * kKiB;
+
+std::size_t piece_bytes(int ranks) {
+  return std::min(kPieceBytes, kBudgetBytes / (2 * ranks) / kLineBytes * kLineBytes);
+}
+
+std::ostream& operator<<(std::ostream& out, const Call& call) {
+  return out << "the " << name_of(call.op) << " of " << call.count << ' ' << name_of(call.type);
+}
+
+}  // namespace
+
+/// What a rank shows the others in one round: its call, and after that a piece of its data.
+struct alignas(kLineBytes) Group::Lane {
+  Call call;
+
+  std::byte* data() { return reinterpret_cast<std::byte*>(this + 1); }
+};
+
+/// One piece of this rank's tensor.
+struct Group::Round {
+  std::byte* data;
+  std::size_t bytes;
+  Call call;
+  std::chrono::milliseconds timeout;
+};
+
+std::size_t Group::bytes(int ranks) {
+  return Barrier::bytes(ranks) + 2 * ranks * (sizeof(Lane) + piece_bytes(ranks));
+}
+
+Group::Group(std::shared_ptr<const Segment> segment, int rank, int ranks)
+    : segment_(std::move(segment)),
+      barrier_(*segment_, rank, ranks),
+      rank_(rank),
+      ranks_(ranks),
+      piece_bytes_(piece_bytes(ranks)),
+      inputs_(ranks) {}
+
+Group::Lane& Group::lane(int rank) const {
+  const std::size_t offset = (2 * rank + turn_) * (sizeof(Lane) + piece_bytes_);
+  return *reinterpret_cast<Lane*>(segment_->data() + Barrier::bytes(ranks_) + offset);
+}
+
+void Group::all_reduce(void* data, const Call& call, std::chrono::milliseconds timeout) {
+  barrier_.check();
+  const std::size_t bytes = call.count * size_of(call.type);
+  std::size_t done = 0;
+  do {
+    const Round round{static_cast<std::byte*>(data) + done, std::min(piece_bytes_, bytes - done),
+                      call, timeout};
+    turn_ ^= 1;
+    if (round.bytes * ranks_ <= kWholeBytes) {
+      reduce_whole(round);
+    } else {
+      reduce_by_slices(round);
+    }
+    done += round.bytes;
+  } while (done < bytes);
+}
+
+/// Every rank reduces all of the piece for itself.
+void Group::reduce_whole(const Round& round) {
+  std::copy_n(round.data, round.bytes, lane(rank_).data());
+  meet(round);
+  for (int peer = 0; peer < ranks_; ++peer) inputs_[peer] = lane(peer).data();
+  inputs_[rank_] = round.data;
+  const auto [count, type, op] = round.call;
+  reduce({type, op, round.bytes / size_of(type), inputs_, {&round.data, 1}});
+}
+
+/// Every rank reduces one slice of the piece, and collects the other slices from their owners.
+void Group::reduce_by_slices(const Round& round) {
+  const std::size_t lines = (round.bytes + kLineBytes - 1) / kLineBytes;
+  const auto start = [&](int rank) {
+    return std::min(round.bytes, lines * rank / ranks_ * kLineBytes);
+  };
+  const std::size_t begin = start(rank_);
+  const std::size_t end = start(rank_ + 1);
+  std::byte* const shown = lane(rank_).data();
+
+  std::memcpy(shown, round.data, begin);
+  std::memcpy(shown + end, round.data + end, round.bytes - end);
+  meet(round);
+
+  for (int peer = 0; peer < ranks_; ++peer) inputs_[peer] = lane(peer).data() + begin;
+  inputs_[rank_] = round.data + begin;
+  std::byte* const outputs[] = {round.data + begin, shown + begin};
+  const auto [count, type, op] = round.call;
+  reduce({type, op, (end - begin) / size_of(type), inputs_, outputs});
+  barrier_.wait(round.timeout);
+
+  for (int peer = 0; peer < ranks_; ++peer) {
+    if (peer == rank_) continue;
+    const std::size_t from = start(peer);
+    std::memcpy(round.data + from, lane(peer).data() + from, start(peer + 1) - from);
+  }
+}
+
+/// Waits until every lane is filled. If two calls differ then every rank finds one that differs
+/// from its own, so all of them throw.
+void Group::meet(const Round& round) {
+  // Left alone while it repeats, the call stays in the peers' caches.
+  if (Call& shown = lane(rank_).call; shown != round.call) shown = round.call;
+  barrier_.wait(round.timeout);
+  for (int peer = 0; peer < ranks_; ++peer) {
+    if (lane(peer).call == round.call) continue;
+    std::ostringstream message;
+    message << "the ranks disagree in an all-reduce: rank " << rank_ << " asks for " << round.call
+            << ", and rank " << peer << " for " << lane(peer).call;
+    throw std::runtime_error(message.str());
+  }
+}
+
+}  // namespace accel::shm

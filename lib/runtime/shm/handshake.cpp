@@ -1,0 +1,155 @@
+#include "handshake.hpp"
+
+#include <poll.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstring>
+#include <stdexcept>
+
+namespace accel::shm {
+namespace {
+
+constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
+
+Descriptor make_socket() {
+  return Descriptor(checked(::socket(AF_UNIX, SOCK_STREAM | kSocketFlags, 0), "socket"));
+}
+
+/// A name in the abstract namespace, which leaves no file behind.
+class Address {
+ public:
+  explicit Address(const Token& token) {
+    std::string name("\0accel-shm-", 11);
+    for (const std::uint8_t byte : token) {
+      name += "0123456789abcdef"[byte >> 4];
+      name += "0123456789abcdef"[byte & 15];
+    }
+    address_.sun_family = AF_UNIX;
+    size_ = offsetof(sockaddr_un, sun_path) + name.copy(address_.sun_path, name.size());
+  }
+
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address_); }
+  socklen_t size() const { return size_; }
+
+ private:
+  sockaddr_un address_{};
+  socklen_t size_;
+};
+
+/// One byte, with room for one descriptor to travel beside it.
+struct Envelope {
+  Envelope() {
+    header.msg_iov = &body;
+    header.msg_iovlen = 1;
+    header.msg_control = control;
+    header.msg_controllen = sizeof control;
+  }
+  Envelope(const Envelope&) = delete;
+
+  char byte = 0;
+  iovec body{&byte, 1};
+  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))]{};
+  msghdr header{};
+};
+
+bool is_same_user(const Descriptor& socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  checked(::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size), "getsockopt");
+  return peer.uid == ::geteuid();
+}
+
+Descriptor listen_on(const Token& token) {
+  Descriptor socket = make_socket();
+  const Address address(token);
+  checked(::bind(socket.get(), address.get(), address.size()), "bind");
+  checked(::listen(socket.get(), SOMAXCONN), "listen");
+  return socket;
+}
+
+/// None if nobody on this host listens there.
+Descriptor connect_to(const Token& token) {
+  Descriptor socket = make_socket();
+  const Address address(token);
+  const int result = ::connect(socket.get(), address.get(), address.size());
+  if (result < 0 && errno == ECONNREFUSED) return {};
+  checked(result, "connect");
+  if (!is_same_user(socket)) throw std::runtime_error("rank 0 runs as another user");
+  return socket;
+}
+
+/// Every peer is already in the listener's queue. One that misses out says so in the last vote.
+void hand_out(const Descriptor& listener, int memory) {
+  while (const Descriptor peer{::accept4(listener.get(), nullptr, nullptr, kSocketFlags)}) {
+    if (!is_same_user(peer)) continue;
+    Envelope envelope;
+    cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    rights->cmsg_len = CMSG_LEN(sizeof memory);
+    std::memcpy(CMSG_DATA(rights), &memory, sizeof memory);
+    ::sendmsg(peer.get(), &envelope.header, MSG_NOSIGNAL);
+  }
+}
+
+Descriptor receive(const Descriptor& socket, std::chrono::milliseconds timeout) {
+  pollfd readable{socket.get(), POLLIN, 0};
+  const int limit = std::clamp<std::int64_t>(timeout.count(), 0, INT_MAX);
+  checked(TEMP_FAILURE_RETRY(::poll(&readable, 1, limit)), "poll");
+
+  Envelope envelope;
+  const bool came = ::recvmsg(socket.get(), &envelope.header, MSG_CMSG_CLOEXEC) > 0;
+  const cmsghdr* rights = came ? CMSG_FIRSTHDR(&envelope.header) : nullptr;
+  if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS) {
+    throw std::runtime_error("no memory came from rank 0");
+  }
+  int memory = -1;
+  std::memcpy(&memory, CMSG_DATA(rights), sizeof memory);
+  return Descriptor(memory);
+}
+
+}  // namespace
+
+Outcome handshake(Peers& peers, const Request& request) {
+  const bool first = request.rank == 0;
+  const bool wanted = request.wanted && request.ranks <= Group::kMaxRanks;
+  Outcome outcome;
+  // A rank whose step fails must still vote, or the others would wait for it.
+  const auto attempt = [&](const auto& step) {
+    try {
+      step();
+    } catch (const std::exception& error) {
+      outcome.problem = error.what();
+    }
+  };
+
+  Token token{};
+  Descriptor socket;
+  if (wanted && first) {
+    attempt([&] {
+      checked(::getrandom(token.data(), token.size(), 0), "getrandom");
+      socket = listen_on(token);
+    });
+  }
+  token = peers.broadcast_from_first(token);
+  if (wanted && !first && token != Token{}) attempt([&] { socket = connect_to(token); });
+  if (!peers.all_agree(static_cast<bool>(socket))) return outcome;
+
+  attempt([&] {
+    // Closed however this step ends, which releases the peers that wait on it.
+    const Descriptor link = std::move(socket);
+    const std::size_t bytes = Group::bytes(request.ranks);
+    auto segment = first ? std::make_shared<Segment>(bytes)
+                         : std::make_shared<Segment>(receive(link, request.timeout), bytes);
+    if (first) hand_out(link, segment->descriptor());
+    outcome.group = std::make_unique<Group>(std::move(segment), request.rank, request.ranks);
+  });
+  if (!peers.all_agree(outcome.group != nullptr)) outcome.group.reset();
+  return outcome;
+}
+
+}  // namespace accel::shm
