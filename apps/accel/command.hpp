@@ -1,0 +1,45 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "base/text.hpp"
+#include "config/config.hpp"
+#include "config/load.hpp"
+#include "host/host.hpp"
+
+namespace accel {
+
+/// A command line, taken apart.
+struct Invocation {
+  config::Config flags;
+  text::Strings operands;
+  /// The words after the subcommand's name and before the operands, as they were typed.
+  text::Strings flag_words;
+};
+
+/// A subcommand. The parser, the help, the completions and the man page all read this.
+struct Subcommand {
+  std::string_view name;  ///< "launch", "config set"
+  std::string_view
+      operands;  ///< "KEY VALUE". If it ends in "...]", flags stop at the first operand.
+  std::string_view summary;
+  text::Strings examples;
+  text::Strings flags;          ///< The keys of the settings that it takes as flags.
+  bool takes_settings = false;  ///< And every setting that a file can hold.
+  int (*run)(const Invocation&) = nullptr;
+};
+
+Subcommand launch_command();
+Subcommand test_command();
+Subcommand env_command();
+std::vector<Subcommand> config_commands();
+Subcommand completion_command();
+Subcommand manual_command();
+
+const std::vector<Subcommand>& subcommands();
+
+/// The flags, merged over the scheduler's layout and the config file.
+config::Loaded load_settings(const Invocation& invocation, const host::Host& host);
+
+}  // namespace accel

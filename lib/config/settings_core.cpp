@@ -1,0 +1,137 @@
+#include "config/row.hpp"
+
+namespace accel::config {
+
+void add_core_settings(Table& table) {
+  using enum Type;
+  constexpr int kMostRanks = 1 << 20;
+  // clang-format off
+  add(table, Group::command, {
+    Row("config_file", path, "The config file to use").common(),
+    Row("module", toggle, "Run the program as a Python module").aliases("m").common(),
+    Row("no_python", toggle, "Execute the program, even if its name ends in .py"),
+    Row("run_path", toggle, "Run the program as a Python script, whatever its name"),
+    Row("dry_run", toggle, "Print the plan and start nothing").common(),
+    Row("json", toggle, "Print JSON").common(),
+    Row("quiet", toggle, "Leave out the line that says what runs").aliases("q").common(),
+    Row("strict", toggle, "Treat an unknown key in the config file as an error"),
+    Row("force", toggle, "Replace a file that exists"),
+    Row("worker", choice, "Check accel's own runtime, or your Python and torch").choices("native|python"),
+    Row("check_timeout", number, "Seconds that each check may take").fallback("60"),
+    Row("print_completion", text, "Accepted for torchrun").idle("use 'accel completion SHELL'"),
+  });
+
+  add(table, Group::job, {
+    Row("compute_environment", choice, "Where the job runs")
+        .choices("LOCAL_MACHINE|AMAZON_SAGEMAKER").fallback("LOCAL_MACHINE").no_flag(),
+    Row("distributed_type", choice, "The kind of device or training engine")
+        .choices("NO|MULTI_CPU|MULTI_GPU|FSDP|DEEPSPEED|MEGATRON_LM|XLA|MULTI_XPU|MULTI_NPU|"
+                 "MULTI_HPU|MULTI_MLU|MULTI_MUSA|MULTI_SDAA|MULTI_NEURON|DATA_PARALLEL|MODEL_PARALLEL")
+        .synonyms("TPU=XLA|MPS=NO").ask("How should the job run?"),
+    Row("use_cpu", toggle, "Run on the CPU, even where there are GPUs").fallback("false").no_flag(),
+    Row("num_processes", integer, "Ranks in total, over all machines")
+        .from(1).to(kMostRanks).common().ask("How many processes, over all machines?"),
+    Row("nproc_per_node", integer, "Ranks on this machine, or one for each GPU or core")
+        .from(1).to(kMostRanks).choices("auto|cpu|gpu|xpu").common().own(),
+    Row("gpu_ids", devices, "The GPUs to use, such as 0,1").fallback("all").common().ask("Which GPUs?"),
+    Row("mixed_precision", choice, "The precision to train in").choices("no|fp16|bf16|fp8")
+        .fallback("no").variable("ACCELERATE_MIXED_PRECISION").common().ask("Mixed precision?"),
+    Row("num_cpu_threads_per_process", integer, "OMP_NUM_THREADS of each rank").from(1).own(),
+    Row("oversubscribe", toggle, "Allow more ranks than GPUs").fallback("false").own(),
+    Row("virtual_local_rank", toggle, "Show each rank only its own GPU, as device 0").fallback("false").own(),
+    Row("enable_cpu_affinity", toggle, "Pin each rank to the cores near its GPU").fallback("false"),
+    Row("numa_binding", choice, "Which of the cores near its GPU each rank is pinned to")
+        .choices("node|socket|exclusive|core-complex").own(),
+    Row("python", path, "The Python that runs scripts and modules").own(),
+    Row("env", variables, "Set NAME=VALUE for the ranks, or let NAME travel to other hosts").common().own(),
+    Row("debug", toggle, "Check that ranks agree on each collective").fallback("false").common(),
+    Row("role", text, "The ranks' ROLE_NAME").fallback("default").own(),
+  });
+
+  add(table, Group::machines, {
+    Row("num_machines", integer, "How many machines take part")
+        .from(1).to(kMostRanks).fallback("1").aliases("nnodes").common().ask("How many machines?"),
+    Row("machine_rank", integer, "This machine's number, from 0")
+        .to(kMostRanks).fallback("0").aliases("node_rank").common().ask("Which machine is this, from 0?"),
+    Row("main_process_ip", address, "The address of machine 0")
+        .aliases("master_addr").common().ask("The address of machine 0?"),
+    Row("main_process_port", integer, "The port on machine 0, by default 29500; 0 takes a free one")
+        .to(65535).aliases("master_port").common().ask("The port on machine 0?"),
+    Row("hosts", names, "Start the job on these hosts through ssh").common().own(),
+    Row("hostfile", path, "The same from a file of 'host slots=N' lines").common().own(),
+    Row("rdzv_backend", choice, "static takes each machine's rank from its settings; c10d hands ranks out")
+        .choices("static|c10d").fallback("static"),
+    Row("rdzv_endpoint", text, "HOST[:PORT] where the machines meet").own(),
+    Row("rdzv_id", text, "A name that keeps this job apart from others").own(),
+    Row("rdzv_timeout", number, "Seconds to wait for the other machines").fallback("900").own(),
+    Row("rdzv_conf", text, "torchrun's KEY=VALUE,... list of rendezvous options").own(),
+    Row("heartbeat_timeout", number, "Seconds of silence after which a machine counts as lost")
+        .fallback("30").own(),
+    Row("local_addr", address, "The address at which other machines reach this one").own(),
+    Row("standalone", toggle, "One machine on a free port, whatever else is configured").fallback("false").own(),
+    Row("same_network", toggle, "Accepted for accelerate").fallback("false")
+        .idle("machines meet the same way on any network"),
+  });
+
+  add(table, Group::supervision, {
+    Row("max_restarts", integer, "How often to start a failed job again").fallback("0").common().own(),
+    Row("hang_timeout", number, "Stop the job after this many seconds without progress").common().own(),
+    Row("shutdown_timeout", number, "Seconds between SIGTERM and SIGKILL").fallback("30").common().own(),
+    Row("signals_to_handle", names, "Signals that stop the job; add SIGUSR1 or SIGUSR2 to stop on them").own(),
+    Row("monitor_interval", number, "Accepted for torchrun").own().idle("accel learns of exits at once"),
+    Row("start_method", choice, "Accepted for torchrun").choices("spawn|fork|forkserver").own()
+        .idle("workers are always executed afresh"),
+    Row("event_log_handler", text, "Accepted for torchrun").own()
+        .idle("--log_dir keeps the report as JSON"),
+  });
+
+  add(table, Group::output, {
+    Row("log_dir", path, "Keep each rank's output, and the report, under this folder").common().own(),
+    Row("prefix", toggle, "Put [RANK] before each line").fallback("false").common().own(),
+    Row("tee", streams, "Log these streams and show them with a prefix: 1 stdout, 2 stderr, 3 both")
+        .aliases("t").own(),
+    Row("redirects", streams, "Log these streams and do not show them").aliases("r").own(),
+    Row("local_ranks_filter", indices, "Show the output of these local ranks only").own(),
+    Row("log_line_prefix_template", text, "The prefix, from ${rank}, ${local_rank}, ${role_name} and ${hostname}").own(),
+    Row("duplicate_stdout_filters", text, "Also log the stdout lines that hold any of these comma-separated words").own(),
+    Row("duplicate_stderr_filters", text, "The same for stderr").own(),
+    Row("stdin_rank", integer, "The rank that gets accel's standard input").choices("none").fallback("0").own(),
+    Row("logs_specs", text, "Accepted for torchrun").own().idle("accel loads no Python plug-ins"),
+  });
+
+  add(table, Group::mpi, {
+    Row("mpirun_hostfile", path, "Start the job through mpirun, on the hosts of this file"),
+    Row("mpirun_ccl", text, "Accepted for old versions of accelerate").idle("CPU ranks use Gloo"),
+  });
+
+  constexpr auto kNoPods = "accel does not start TPU pods";
+  add(table, Group::tpu, {
+    Row("main_training_function", text, "The script's function that each XLA process runs")
+        .fallback("main").ask("Which function of the script should each process run?"),
+    Row("downcast_bf16", toggle, "Under bf16 on XLA, make doubles fp32 instead of bf16")
+        .fallback("false").ask("Keep doubles as fp32 under bf16?"),
+    Row("tpu_use_cluster", toggle, "Start a TPU pod, which accel refuses").fallback("false").aliases("tpu_cluster"),
+    Row("tpu_use_sudo", toggle, "For TPU pods").fallback("false").idle(kNoPods),
+    Row("tpu_vm", list, "For TPU pods").aliases("vm").idle(kNoPods),
+    Row("tpu_env", list, "For TPU pods").no_flag(),
+    Row("tpu_name", text, "For TPU pods").no_flag(),
+    Row("tpu_zone", text, "For TPU pods").no_flag(),
+    Row("command_file", path, "For TPU pods").no_flag(),
+    Row("commands", list, "For TPU pods").no_flag(),
+  });
+
+  constexpr auto kSageMaker = "For SageMaker, on which accel does not launch";
+  for (const char* key : {"ec2_instance_type", "iam_role_name", "image_uri", "profile", "region",
+                          "base_job_name", "pytorch_version", "transformers_version", "py_version",
+                          "sagemaker_inputs_file", "sagemaker_metrics_file"}) {
+    add(table, Group::sagemaker, {Row(key, text, kSageMaker).no_flag()});
+  }
+  add(table, Group::sagemaker, {
+    Row("additional_args", list, kSageMaker).no_flag(),
+    Row("aws_access_key_id", text, kSageMaker).own(),
+    Row("aws_secret_access_key", text, kSageMaker).own(),
+  });
+  // clang-format on
+}
+
+}  // namespace accel::config

@@ -1,0 +1,36 @@
+#include "host/host.hpp"
+
+#include <sys/stat.h>
+#include <sys/utsname.h>
+
+#include <filesystem>
+
+#include "host/resources.hpp"
+
+namespace accel::host {
+namespace {
+
+FileKind file_kind(const std::string& path) {
+  struct stat file{};
+  if (stat(path.c_str(), &file) != 0) return FileKind::missing;
+  if (S_ISDIR(file.st_mode)) return FileKind::folder;
+  return is_executable(path) ? FileKind::executable : FileKind::plain;
+}
+
+}  // namespace
+
+Host probe(Environment environment) {
+  utsname system{};
+  uname(&system);
+  std::error_code ignored;
+  auto scheduler = find_scheduler(environment);
+  return {.name = system.nodename,
+          .working_folder = std::filesystem::current_path(ignored),
+          .accel = std::filesystem::read_symlink("/proc/self/exe", ignored),
+          .environment = std::move(environment),
+          .cores = usable_cores(),
+          .scheduler = std::move(scheduler),
+          .file_kind = file_kind};
+}
+
+}  // namespace accel::host
