@@ -2,8 +2,9 @@
 add_library(accel_shm_core OBJECT barrier.cpp group.cpp handshake.cpp kernels.cpp segment.cpp)
 target_include_directories(accel_shm_core INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/lib/runtime>)
 accel_compile_options(accel_shm_core)
-# At -O2 the kernels' blocks would be vectorised, but not kept in registers.
-set_source_files_properties(kernels.cpp PROPERTIES COMPILE_OPTIONS -O3)
+# The kernels' blocks stay in registers only if their loops are unrolled, and not made into memcpy.
+set_source_files_properties(kernels.cpp PROPERTIES COMPILE_OPTIONS
+                            "-O3;$<$<CXX_COMPILER_ID:GNU>:-fno-tree-loop-distribute-patterns>")
 
 add_library(accel_shm STATIC backend.cpp $<TARGET_OBJECTS:accel_shm_core>)
 target_include_directories(accel_shm INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/lib/runtime>)

@@ -13,8 +13,8 @@ constexpr std::size_t kKiB = 1024;
 constexpr std::size_t kPieceBytes = 256 * kKiB;
 /// For the lanes of all ranks together.
 constexpr std::size_t kBudgetBytes = 32 * kKiB * kKiB;
-/// Up to this much reading for each rank, a second barrier costs more than the work that it saves.
-constexpr std::size_t kWholeBytes = 16 * kKiB;
+/// Up to this size, the second barrier that slices need costs more than the work that they save.
+constexpr std::size_t kWholeBytes = kKiB;
 
 std::size_t piece_bytes(int ranks) {
   return std::min(kPieceBytes, kBudgetBytes / (2 * ranks) / kLineBytes * kLineBytes);
@@ -66,7 +66,7 @@ void Group::all_reduce(void* data, const Call& call, std::chrono::milliseconds t
     const Round round{static_cast<std::byte*>(data) + done, std::min(piece_bytes_, bytes - done),
                       call, timeout};
     turn_ ^= 1;
-    if (round.bytes * ranks_ <= kWholeBytes) {
+    if (round.bytes <= kWholeBytes) {
       reduce_whole(round);
     } else {
       reduce_by_slices(round);
@@ -94,6 +94,9 @@ void Group::reduce_by_slices(const Round& round) {
   const std::size_t begin = start(rank_);
   const std::size_t end = start(rank_ + 1);
   std::byte* const shown = lane(rank_).data();
+  // A result overwrites one of its own inputs, so its cache lines go to and fro and are never
+  // shared. Between cores with no common cache, that is three times as fast as fresh lines.
+  const auto result_of = [&](int rank) { return lane((rank + 1) % ranks_).data() + start(rank); };
 
   std::memcpy(shown, round.data, begin);
   std::memcpy(shown + end, round.data + end, round.bytes - end);
@@ -101,15 +104,14 @@ void Group::reduce_by_slices(const Round& round) {
 
   for (int peer = 0; peer < ranks_; ++peer) inputs_[peer] = lane(peer).data() + begin;
   inputs_[rank_] = round.data + begin;
-  std::byte* const outputs[] = {round.data + begin, shown + begin};
+  std::byte* const outputs[] = {round.data + begin, result_of(rank_)};
   const auto [count, type, op] = round.call;
   reduce({type, op, (end - begin) / size_of(type), inputs_, outputs});
   barrier_.wait(round.timeout);
 
   for (int peer = 0; peer < ranks_; ++peer) {
     if (peer == rank_) continue;
-    const std::size_t from = start(peer);
-    std::memcpy(round.data + from, lane(peer).data() + from, start(peer + 1) - from);
+    std::memcpy(round.data + start(peer), result_of(peer), start(peer + 1) - start(peer));
   }
 }
 

@@ -66,7 +66,7 @@ TEST_CASE("calls of all sizes follow one another while ranks run ahead and fall 
 TEST_CASE("more ranks than a piece has cache lines") {
   constexpr int kRanks = 70;
   const auto errors = run_ranks(kRanks, [&](int rank, auto& group) {
-    for (const std::size_t count : {1, 100, 31'000}) sum_and_check(*group, rank, kRanks, count);
+    for (const std::size_t count : {1, 200, 31'000}) sum_and_check(*group, rank, kRanks, count);
   });
   CHECK(errors == std::vector<std::string>(kRanks));
 }
