@@ -1,4 +1,5 @@
 accel_library(config
-  SOURCES config.cpp settings.cpp settings_core.cpp settings_engines.cpp value.cpp
+  SOURCES config.cpp document.cpp encoding.cpp files.cpp keys.cpp load.cpp reader.cpp
+          settings.cpp settings_core.cpp settings_engines.cpp tree.cpp value.cpp
   PUBLIC accel::base
   PRIVATE yaml-cpp::yaml-cpp)

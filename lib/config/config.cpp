@@ -4,15 +4,18 @@
 
 #include <fmt/format.h>
 
+#include "config/document.hpp"
 #include "config/value.hpp"
 
 namespace accel::config {
 
 std::string Entry::problem() const {
-  constexpr std::size_t kLongestQuote = 80;
-  const std::string whole = text::replace_all(text(), "\n", " ");
-  const std::string given =
-      text::printable(whole.substr(0, kLongestQuote)) + (whole.size() > kLongestQuote ? "..." : "");
+  std::string given = excerpt(text());
+  if (setting->type == Type::variables) {  // Only the wrong name, since values may be secrets.
+    const auto wrong = std::ranges::find_if(
+        items, [&](const std::string& item) { return !parse_value(*setting, {item}); });
+    if (wrong != items.end()) given = excerpt(wrong->substr(0, wrong->find_first_of("=:")));
+  }
   const std::string subject = origin.source == Source::flag
                                   ? origin.where
                                   : fmt::format("{}: {}", origin.where, setting->name_in_file());

@@ -36,6 +36,7 @@ class Config {
  public:
   /// Converts `raw` by the setting's type.
   void set(std::string_view key, const text::Strings& raw, Origin origin);
+  void add(Entry entry) { entries_.push_back(std::move(entry)); }
   void merge(const Config& other);
 
   /// Every entry, replaced ones too, in the order of arrival.

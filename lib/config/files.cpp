@@ -1,0 +1,145 @@
+#include "config/files.hpp"
+
+#include <fcntl.h>
+#include <pwd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+
+#include <fmt/format.h>
+
+#include "base/error.hpp"
+#include "base/fd.hpp"
+
+namespace accel::config {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// No shell expands the tilde in `--config_file=~/a.yaml` or in a quoted variable.
+std::string expand_home(const std::string& path, const Environment& environment) {
+  if (!path.starts_with("~/")) return path;
+  if (const auto home = lookup(environment, "HOME")) return *home + path.substr(1);
+  const passwd* user = getpwuid(getuid());
+  return user ? user->pw_dir + path.substr(1) : path;
+}
+
+std::optional<std::string> named_file(const Config& flags, const Environment& environment) {
+  const std::string flag = flags.text("config_file");
+  const auto named = flag.empty() ? lookup(environment, "ACCEL_CONFIG_FILE") : flag;
+  return named ? std::optional(expand_home(*named, environment)) : std::nullopt;
+}
+
+std::string own_default(const Environment& environment) {
+  const std::string folder = lookup(environment, "XDG_CONFIG_HOME").value_or("~/.config");
+  return expand_home(folder + "/accel/default_config.yaml", environment);
+}
+
+std::string accelerates_default(const Environment& environment) {
+  const std::string cache = lookup(environment, "XDG_CACHE_HOME").value_or("~/.cache");
+  const std::string folder = lookup(environment, "HF_HOME").value_or(cache + "/huggingface");
+  return expand_home(folder + "/accelerate/default_config.yaml", environment);
+}
+
+/// Unlike `canonical`, this follows a link to a file that is yet to be made.
+fs::path follow_links(fs::path path) {
+  constexpr int kMostLinks = 40;
+  std::error_code no_link;
+  for (int links = 0; links < kMostLinks; ++links) {
+    const fs::path target = fs::read_symlink(path, no_link);
+    if (no_link) break;
+    path = path.parent_path() / target;
+  }
+  return path;
+}
+
+/// Holds back the signals that would end accel with a temporary file left behind.
+class Uninterrupted {
+ public:
+  Uninterrupted() : on_size_limit_(std::signal(SIGXFSZ, SIG_IGN)) {
+    sigset_t held;
+    sigemptyset(&held);
+    for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT}) sigaddset(&held, signal);
+    pthread_sigmask(SIG_BLOCK, &held, &mask_);
+  }
+  Uninterrupted(const Uninterrupted&) = delete;
+  Uninterrupted& operator=(const Uninterrupted&) = delete;
+  ~Uninterrupted() {
+    std::signal(SIGXFSZ, on_size_limit_);
+    pthread_sigmask(SIG_SETMASK, &mask_, nullptr);
+  }
+
+ private:
+  void (*on_size_limit_)(int);
+  sigset_t mask_{};
+};
+
+mode_t mode_of_new_files() {
+  const mode_t mask = umask(0);
+  umask(mask);
+  return 0666 & ~mask;
+}
+
+}  // namespace
+
+std::optional<std::string> file_to_read(const Config& flags, const Environment& environment) {
+  if (auto named = named_file(flags, environment)) return named;
+  if (std::string own = own_default(environment); exists(own)) return own;
+  if (flags.uses_torchrun_layout()) return std::nullopt;
+  const std::string theirs = accelerates_default(environment);
+  return exists(theirs) ? std::optional(theirs) : std::nullopt;
+}
+
+std::string file_to_write(const Config& flags, const Environment& environment) {
+  return named_file(flags, environment).value_or(own_default(environment));
+}
+
+bool exists(const std::string& path) {
+  struct stat file{};
+  return lstat(path.c_str(), &file) == 0;
+}
+
+Document open_document(const std::string& path) {
+  if (const auto bytes = read_file(path, kMostBytes + 1)) return parse_document(*bytes);
+  std::string cause = "cannot read the config file: " + errno_text();
+  if (errno == EISDIR) cause = "this is a folder; name a config file in it";
+  if (errno == ENOENT) cause = "there is no such config file; 'accel config' makes one";
+  return {.faults = {{0, cause}}};
+}
+
+void write_atomically(const std::string& path, std::string_view bytes) {
+  const auto failure = [&](const std::string& cause) {
+    return Error(fmt::format("cannot write {}: {}; nothing was changed", path, cause),
+                 kExitFailure);
+  };
+  const fs::path target = follow_links(path);
+  std::error_code error;
+  if (target.has_parent_path()) fs::create_directories(target.parent_path(), error);
+  if (error) throw failure(error.message());
+
+  struct stat old{};
+  const bool replaces = lstat(target.c_str(), &old) == 0;
+  if (replaces && !S_ISREG(old.st_mode)) throw failure("it is not a regular file");
+  if (replaces && access(target.c_str(), W_OK) != 0) throw failure(errno_text());
+
+  const Uninterrupted uninterrupted;
+  std::string temporary = target.parent_path() / ".accel-XXXXXX";
+  const Fd file(mkostemp(temporary.data(), O_CLOEXEC));
+  if (!file) throw failure(errno_text());
+  // Only root may give a file away, and some file systems have no modes. Neither spoils the
+  // content.
+  if (replaces && fchown(file.get(), old.st_uid, old.st_gid) != 0) {
+    [[maybe_unused]] const int kept_group = fchown(file.get(), -1, old.st_gid);
+  }
+  fchmod(file.get(), replaces ? old.st_mode & 0777 : mode_of_new_files());
+  if (!write_all(file.get(), bytes) || fsync(file.get()) != 0 ||
+      rename(temporary.c_str(), target.c_str()) != 0) {
+    const std::string cause = errno_text();
+    unlink(temporary.c_str());
+    throw failure(cause);
+  }
+}
+
+}  // namespace accel::config

@@ -1,0 +1,30 @@
+// Where config files are, and reading and replacing them.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/process.hpp"
+#include "config/config.hpp"
+#include "config/document.hpp"
+
+namespace accel::config {
+
+/// The first of `--config_file`, $ACCEL_CONFIG_FILE, accel's default file and accelerate's. The
+/// first two count even if they are missing.
+std::optional<std::string> file_to_read(const Config& flags, const Environment& environment);
+
+/// The same, but never accelerate's default file. It need not exist.
+std::string file_to_write(const Config& flags, const Environment& environment);
+
+/// A link that leads nowhere exists too, so that it is reported and not passed over.
+bool exists(const std::string& path);
+
+/// A file that cannot be read gives a document with that fault.
+Document open_document(const std::string& path);
+
+/// Replaces the file that `path` leads to, whole or not at all, keeping its permissions.
+void write_atomically(const std::string& path, std::string_view bytes);
+
+}  // namespace accel::config

@@ -1,0 +1,30 @@
+// What the keys of a file mean, in every spelling that accelerate has written or accepts.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "config/settings.hpp"
+
+namespace accel::config {
+
+/// Letter case, and hyphens or spaces for underscores, never tell two keys apart.
+std::string fold_key(std::string_view key);
+
+/// Whether a folded key opens a nested block, as fsdp_config does.
+bool is_block(std::string_view key);
+
+/// The setting that a folded key gives in `block`, which is empty at the top of the file.
+const Setting* setting_in(std::string_view block, std::string_view key);
+
+/// Whether a folded key at the top of the file was once accelerate's and now means nothing.
+bool is_retired(std::string_view key);
+
+/// "did you mean 'x'?" or "it belongs under 'fsdp_config'", if either is likely. Otherwise empty.
+std::string advice_on_unknown(std::string_view block, std::string_view key);
+
+/// The setting that a user names by its key, a flag or its path in the file. Throws an Error if a
+/// file holds no such setting.
+const Setting& setting_named(std::string_view name);
+
+}  // namespace accel::config
