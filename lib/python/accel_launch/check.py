@@ -22,7 +22,10 @@ from datetime import timedelta
 from typing import Any, NoReturn
 
 import torch
-import torch.distributed as dist
+import torch.distributed
+
+# What this module exports depends on how torch was built, which a type checker cannot follow.
+dist: Any = torch.distributed
 
 EXIT_TIMEOUT = 124
 
