@@ -1,0 +1,217 @@
+// Which devices the job uses, and how many ranks run on them.
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "plan/planner.hpp"
+
+namespace accel::plan {
+namespace {
+
+using config::Source;
+using text::Strings;
+
+/// `gpu_ids` within the set that the environment grants, which it must never leave.
+Strings narrow(Planner& planner, const Strings& wanted, const Strings& granted) {
+  const auto is_granted = [&](const std::string& id) {
+    return std::ranges::count(granted, id) > 0;
+  };
+  if (std::ranges::all_of(wanted, is_granted)) return wanted;
+
+  const std::string asked = planner.config.cite("gpu_ids");
+  const std::string grant = planner.job.devices.variable + "=" + text::join(granted, ",");
+  Strings chosen;
+  for (const std::string& id : wanted) {
+    const auto position = text::to_integer(id);
+    if (!position || *position >= std::ssize(granted)) {
+      planner.refuse(
+          fmt::format("{} is outside {}; choose among those, or unset the variable", asked, grant));
+      return granted;
+    }
+    chosen.push_back(granted[*position]);
+  }
+  planner.warn(fmt::format("{} counts within {}, so the job uses {}", asked, grant,
+                           text::join(chosen, ",")));
+  return chosen;
+}
+
+void choose_accelerators(Planner& planner, const host::Vendor& vendor) {
+  const host::Accelerators& found = planner.host.accelerators;
+  const bool counted = &vendor == &host::nvidia() && found.gpus;
+  Devices& devices = planner.job.devices;
+  devices = {.kind = DeviceKind::accelerator,
+             .label = std::string(vendor.label),
+             .variable = std::string(vendor.visible_devices),
+             .visible = host::granted_devices(vendor, planner.host.environment)};
+
+  const Strings wanted = planner.config.list("gpu_ids");
+  devices.narrowed = wanted != Strings{"all"};
+  if (devices.narrowed && devices.visible) {
+    devices.visible = narrow(planner, wanted, *devices.visible);
+  } else if (devices.narrowed) {
+    devices.visible = wanted;
+    for (const std::string& id : wanted) {
+      if (!counted || id.starts_with("MIG-") || host::find_gpu(found, id)) continue;
+      planner.lack(fmt::format("{} names GPU {}, but this machine has {}",
+                               planner.config.cite("gpu_ids"), id,
+                               text::count(std::ssize(*found.gpus), "GPU")));
+    }
+  } else if (counted && !devices.visible) {
+    devices.visible.emplace();
+    for (const host::Gpu& gpu : *found.gpus) devices.visible->push_back(std::to_string(gpu.index));
+  }
+}
+
+int one_for_each_device(const Devices& devices) {
+  return devices.visible ? std::max<int>(1, devices.visible->size()) : 1;
+}
+
+int count_by_word(Planner& planner, const std::string& word) {
+  const Devices& devices = planner.job.devices;
+  if (word == "cpu" || (word == "auto" && devices.kind == DeviceKind::cpu)) {
+    return planner.host.cores;
+  }
+  if (!devices.visible) {
+    planner.lack(fmt::format("{} needs a count of devices, and accel found none; give a number",
+                             planner.config.cite("nproc_per_node")));
+  }
+  return one_for_each_device(devices);
+}
+
+int count_local_ranks(Planner& planner) {
+  const config::Config& config = planner.config;
+  const int launchers = planner.job.cluster.launchers;
+  const int total = config.integer("num_processes");
+  const Source total_source = config.source("num_processes");
+
+  if (config.given("nproc_per_node") && config.source("nproc_per_node") >= total_source) {
+    const std::string word = config.text("nproc_per_node");
+    const int count =
+        text::to_integer(word) ? config.integer("nproc_per_node") : count_by_word(planner, word);
+    if (launchers == 1 && total_source == config.source("nproc_per_node") && total != count) {
+      planner.refuse(fmt::format("{} and {} differ on one machine; give only one of them",
+                                 config.cite("num_processes"), config.cite("nproc_per_node")));
+    }
+    return count;
+  }
+  const bool single = planner.type == "NO" && launchers == 1;
+  if (total == 0) {
+    // torchrun starts one process unless it is told otherwise.
+    const bool torchrun = config.uses_torchrun_layout() && planner.type.empty();
+    return single || torchrun ? 1 : one_for_each_device(planner.job.devices);
+  }
+  if (single && total > 1 && total_source <= config.source("distributed_type") &&
+      total_source != Source::flag) {
+    planner.warn(fmt::format("{} runs one process, despite {}; pass --num_processes {} to run {}",
+                             config.cite("distributed_type"), config.cite("num_processes"), total,
+                             total));
+    return 1;
+  }
+  if (total % launchers != 0) {
+    planner.refuse(fmt::format(
+        "{} does not divide evenly over {} machines; give each machine its own count with "
+        "--nproc_per_node",
+        config.cite("num_processes"), launchers));
+  }
+  return std::max(1, total / launchers);
+}
+
+void check_devices_suffice(Planner& planner) {
+  const JobSpec& job = planner.job;
+  const host::Accelerators& found = planner.host.accelerators;
+  if (job.devices.kind != DeviceKind::accelerator) return;
+  if (!found.gpus || job.devices.variable != host::nvidia().visible_devices ||
+      !job.devices.visible) {
+    if (job.devices.visible && !planner.config.given("num_processes")) return;
+    planner.warn(fmt::format(
+        "cannot count this machine's {}s ({}); starting {} unchecked", job.devices.label,
+        found.nvml_fault.empty() ? "NVML is not there" : "NVML says: " + found.nvml_fault,
+        text::count(job.local_ranks, "rank")));
+    return;
+  }
+  const Strings& visible = *job.devices.visible;
+  const int needed = job.virtual_local_rank && visible.size() == 1 && job.cluster.local_world_size
+                         ? 1
+                         : job.cluster.first_local_rank + job.local_ranks;
+  if (needed > std::ssize(visible) && !planner.config.is_on("oversubscribe")) {
+    const bool limited =
+        job.devices.narrowed || planner.host.environment.contains(job.devices.variable);
+    planner.lack(fmt::format(
+        "{} asked for on this machine, but only {} visible{}; lower the count, or pass "
+        "--oversubscribe to share GPUs, or --cpu",
+        text::count(needed, "process"), text::count(std::ssize(visible), "GPU"),
+        limited ? fmt::format(" ({}={})", job.devices.variable, text::join(visible, ",")) : ""));
+  }
+}
+
+}  // namespace
+
+std::string Devices::of(int local_rank) const {
+  if (!visible || visible->empty()) return std::to_string(local_rank);
+  return (*visible)[local_rank % visible->size()];
+}
+
+bool asks_for_cpu(const config::Config& config) {
+  const std::string type = config.text("distributed_type");
+  if (type == "MULTI_CPU") return true;
+  if (!config.is_on("use_cpu")) return false;
+  return type.empty() || type == "NO" ||
+         config.source("use_cpu") > config.source("distributed_type");
+}
+
+void plan_devices(Planner& planner) {
+  const config::Config& config = planner.config;
+  std::string& type = planner.type = config.text("distributed_type");
+  const bool typeless = type.empty() || type == "NO";
+
+  if (asks_for_cpu(config)) {
+    if (!typeless && !type.starts_with("MULTI_")) {
+      planner.warn(
+          fmt::format("{} overrides {}", config.cite("use_cpu"), config.cite("distributed_type")));
+    }
+    if (!typeless) type = "MULTI_CPU";
+  } else if (type == "XLA") {
+    planner.job.devices = {.kind = DeviceKind::xla, .label = "XLA"};
+  } else {
+    const bool both =
+        config.is_on("use_cpu") && config.source("use_cpu") == config.source("distributed_type");
+    if (both && config.source("use_cpu") == Source::flag) {
+      planner.refuse(fmt::format("{} and {} exclude each other", config.cite("use_cpu"),
+                                 config.cite("distributed_type")));
+    } else if (both && type != "DEEPSPEED") {
+      planner.warn(fmt::format("{} has no effect beside {}; pass --cpu to run on the CPU",
+                               config.cite("use_cpu"), config.cite("distributed_type")));
+    }
+    const host::Vendor* vendor = host::vendor_of(type);
+    if (!vendor) vendor = planner.host.accelerators.vendor;
+    if (vendor && typeless) {
+      const auto granted = host::granted_devices(*vendor, planner.host.environment);
+      if (granted && granted->empty()) vendor = nullptr;
+    }
+    if (!vendor && !typeless) vendor = &host::nvidia();
+    if (vendor && !(both && type == "DEEPSPEED")) choose_accelerators(planner, *vendor);
+  }
+  if (planner.job.devices.kind != DeviceKind::accelerator && config.text("gpu_ids") != "all") {
+    planner.warn(fmt::format("{} has no effect: the job runs on {}", config.cite("gpu_ids"),
+                             planner.job.devices.label));
+  }
+}
+
+void plan_ranks(Planner& planner) {
+  JobSpec& job = planner.job;
+  // torch_xla starts the ranks itself, below the one process that accel starts.
+  if (job.devices.kind == DeviceKind::xla) return;
+
+  job.local_ranks = count_local_ranks(planner);
+  job.distributed =
+      job.local_ranks > 1 || job.cluster.launchers > 1 || planner.config.uses_torchrun_layout() ||
+      planner.config.given("nproc_per_node") || !(planner.type.empty() || planner.type == "NO");
+
+  // A scheduler that binds one GPU to each task has already made every rank's device number 0.
+  const bool bound = job.cluster.local_world_size && job.local_ranks == 1 && job.devices.visible &&
+                     job.devices.visible->size() == 1;
+  job.virtual_local_rank = planner.config.is_on("virtual_local_rank") || bound;
+  check_devices_suffice(planner);
+}
+
+}  // namespace accel::plan
