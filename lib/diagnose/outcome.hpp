@@ -1,0 +1,69 @@
+// The facts about one attempt on one machine, from which the report is made.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <accel/board.hpp>
+
+#include "base/process.hpp"
+#include "diagnose/last_words.hpp"
+
+namespace accel::diagnose {
+
+struct RankOutcome {
+  int rank = 0;
+  std::string device;
+  int pid = 0;
+  ExitStatus status;
+  double ended = 0;        ///< Seconds after the attempt began.
+  bool signalled = false;  ///< Whether accel had told it to stop by then.
+  LastWords words;
+
+  // As they were when the job was found to hang.
+  contract::Progress progress;
+  char state = '?';  ///< The letter that ps shows; '?' if it had already ended.
+  double silent_for = 0;
+};
+
+struct Outcome {
+  std::string host;
+  double seconds = 0;
+  std::vector<RankOutcome> ranks;
+  int stop_signal = 0;      ///< The signal that stopped this launcher; SIGPIPE for a closed output.
+  double hung_after = 0;    ///< The hang timeout, if it struck.
+  std::string start_error;  ///< Why ranks could not be started.
+  int start_exit_code = 0;
+  std::int64_t oom_kills = -1;  ///< In the cgroup during the attempt; -1 if it does not tell.
+  std::uint64_t memory_limit = 0;
+  std::uint64_t shm_size = 0;
+  std::uint64_t shm_free = 0;
+};
+
+/// One rank's outcome, with that of its machine.
+struct Witness {
+  const Outcome* machine;
+  const RankOutcome* rank;
+
+  const RankOutcome* operator->() const { return rank; }
+  /// "rank 3 (node-b, GPU 1, pid 8812)"
+  std::string name() const;
+};
+
+using Witnesses = std::vector<Witness>;
+
+/// "rank 3", "ranks 0-2"
+std::string name_ranks(const Witnesses& ranks);
+
+/// Ranks whose last words differ only in numbers go together. Groups keep the order given.
+std::vector<Witnesses> group_by_words(const Witnesses& ranks);
+
+/// Last words beyond `budget` bytes in all are left out, those of ranks that accel stopped first.
+std::string encode(const Outcome& outcome, std::size_t budget);
+
+/// What another machine sent: text is made printable, and nonsense becomes a `start_error`.
+Outcome decode(std::string_view message);
+
+}  // namespace accel::diagnose

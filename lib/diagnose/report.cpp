@@ -1,0 +1,258 @@
+#include "diagnose/report.hpp"
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "diagnose/hang.hpp"
+#include "diagnose/hints.hpp"
+
+namespace accel::diagnose {
+namespace {
+
+using nlohmann::json;
+
+constexpr std::size_t kMostGroups = 4;
+
+bool is_crash(int signal) {
+  return signal == SIGSEGV || signal == SIGBUS || signal == SIGILL || signal == SIGFPE ||
+         signal == SIGABRT;
+}
+
+/// The ranks by the part that they played, each list from the first to end to the last.
+struct Cast {
+  Witnesses all;
+  Witnesses causes;
+  Witnesses victims;   ///< Lost their connection.
+  Witnesses stopped;   ///< Ended because accel said so.
+  Witnesses finished;  ///< Exited with 0 by themselves.
+};
+
+Cast cast_of(const std::vector<Outcome>& machines, int stop_signal) {
+  Cast cast;
+  for (const Outcome& machine : machines) {
+    for (const RankOutcome& rank : machine.ranks) cast.all.push_back({&machine, &rank});
+  }
+  std::ranges::sort(cast.all, {}, [](const Witness& witness) {
+    return std::tuple(witness->signalled, witness->ended, witness->rank);
+  });
+  for (const Witness& witness : cast.all) {
+    const RankOutcome& rank = *witness.rank;
+    // A scheduler signals every process of a job, so a rank can die of it before accel acts.
+    const bool told = rank.signalled || (stop_signal != 0 && rank.status.signal == stop_signal);
+    // A rank that was already failing when it was told to stop still counts as failing.
+    const bool failing =
+        !told || (stop_signal == 0 && (rank.words.is_error || is_crash(rank.status.signal)));
+    if (rank.status.ok()) {
+      (told ? cast.stopped : cast.finished).push_back(witness);
+    } else if (is_consequence(rank)) {
+      cast.victims.push_back(witness);
+    } else {
+      (failing ? cast.causes : cast.stopped).push_back(witness);
+    }
+  }
+  return cast;
+}
+
+std::string indented(std::string_view lines) {
+  return "  " + text::replace_all(lines, "\n", "\n  ");
+}
+
+/// A report's text: a headline, then paragraphs.
+struct Prose {
+  void quote(const LastWords& words) {
+    if (words.text.empty()) return;
+    text += "\n\n" + indented(words.text);
+    in_notes = false;
+  }
+  void note(std::string_view line) {
+    text += (in_notes ? "\n" : "\n\n") + indented(line);
+    in_notes = true;
+  }
+
+  std::string text;
+  bool in_notes = false;
+};
+
+json describe(const Witness& witness) {
+  const ExitStatus& status = witness->status;
+  return {{"rank", witness->rank},
+          {"host", witness.machine->host},
+          {"device", witness->device},
+          {"pid", witness->pid},
+          {"exit_code", status.shell_code()},
+          {"signal", status.signal != 0 ? json(signal_name(status.signal)) : json()},
+          {"error", witness->words.text}};
+}
+
+void explain_failure(const Cast& cast, Report& report, json& details) {
+  const bool cause_known = !cast.causes.empty() &&
+                           (!cast.causes.front()->signalled || cast.causes.front()->words.is_error);
+  const Witness culprit =
+      cause_known || cast.victims.empty() ? cast.causes.front() : cast.victims.front();
+  // A culprit that accel had to stop before it could exit has no code of its own.
+  const bool cut_short =
+      culprit->signalled && culprit->status.signal != 0 && !is_crash(culprit->status.signal);
+  report.exit_code = cut_short ? kExitFailure : culprit->status.shell_code();
+
+  Prose prose{
+      fmt::format("job failed after {}: {} {}", text::duration(report.seconds), culprit.name(),
+                  cut_short ? "raised an error and did not exit" : culprit->status.describe())};
+  prose.quote(culprit->words);
+  const std::string hint = cut_short ? "" : hint_for(culprit);
+  if (!hint.empty()) prose.note("hint: " + hint);
+  details["cause"] = describe(culprit);
+  details["cause"]["hint"] = hint;
+
+  std::vector<Witnesses> groups = group_by_words(cast.causes);
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    std::erase_if(groups[i], [&](const Witness& witness) { return witness.rank == culprit.rank; });
+    if (groups[i].empty()) continue;
+    if (i == 0 && cause_known) {
+      const bool alike = culprit->words.is_error || groups[i].front()->status == culprit->status;
+      prose.note(name_ranks(groups[i]) + (alike ? " failed the same way" : " also failed"));
+    } else if (i < kMostGroups) {
+      prose.note(
+          fmt::format("{} also {}", name_ranks(groups[i]), groups[i].front()->status.describe()));
+      prose.quote(groups[i].front()->words);
+    } else {
+      Witnesses rest;
+      for (; i < groups.size(); ++i) rest.insert(rest.end(), groups[i].begin(), groups[i].end());
+      prose.note(name_ranks(rest) + " also failed, in other ways");
+    }
+  }
+  if (cause_known && !cast.victims.empty()) {
+    prose.note(fmt::format("{} then lost {} connection to rank {}", name_ranks(cast.victims),
+                           cast.victims.size() == 1 ? "its" : "their", culprit->rank));
+  } else if (!cast.victims.empty() && !cast.finished.empty()) {
+    prose.note(fmt::format(
+        "hint: {} exited with code 0 while others still needed it; every rank must enter the same "
+        "collectives",
+        name_ranks(cast.finished)));
+  } else if (!cast.victims.empty() && !cast.stopped.empty()) {
+    prose.note(fmt::format(
+        "hint: this looks like a consequence; the cause may be in {}, which did not exit",
+        name_ranks(cast.stopped)));
+  }
+  if (!cast.stopped.empty()) prose.note("accel stopped " + name_ranks(cast.stopped));
+  report.text = prose.text;
+}
+
+void explain_hang(const Cast& cast, double timeout, Report& report, json& details) {
+  report.exit_code = kExitTimeout;
+  Witnesses ranks = cast.all;
+  std::ranges::sort(ranks, {}, [](const Witness& witness) { return witness->rank; });
+  const Laggards laggards = find_laggards(ranks);
+  Prose prose{fmt::format("job hung after {}: no progress for {}", text::duration(report.seconds),
+                          text::duration(timeout))};
+  if (!laggards.ranks.empty()) {
+    const Witness first = laggards.ranks.front();
+    prose.text += fmt::format(
+        "; {} {}", first.name(),
+        first->state == '?' ? first->status.describe() + " too early" : laggards.reason);
+    if (laggards.ranks.size() > 1) {
+      prose.note("the same goes for " +
+                 name_ranks({laggards.ranks.begin() + 1, laggards.ranks.end()}));
+    }
+    details["cause"] = describe(first);
+    std::ranges::stable_partition(
+        ranks, [&](const Witness& witness) { return witness.rank == first.rank; });
+  }
+  std::erase_if(ranks, [](const Witness& witness) { return witness->state == '?'; });
+  for (Witnesses& group : group_by_words(ranks)) {
+    const LastWords words = group.front()->words;
+    while (!group.empty()) {
+      const std::string where = whereabouts(*group.front().rank);
+      const auto elsewhere = std::ranges::stable_partition(
+          group, [&](const Witness& witness) { return whereabouts(*witness.rank) == where; });
+      if (!where.empty() || !words.text.empty()) {
+        prose.note(fmt::format("{}{}{}", name_ranks({group.begin(), elsewhere.begin()}),
+                               where.empty() ? "" : " " + where,
+                               words.text.empty() || words.is_error ? "" : " last wrote"));
+      }
+      group.erase(group.begin(), elsewhere.begin());
+    }
+    // The first line of a dump only names the signal with which accel asked for it.
+    const bool dump = find_crash_dump(words.text) == 0 && text::contains(words.text, "\n");
+    if (!words.text.empty()) {
+      prose.text += ":\n" + indented(dump ? words.text.substr(words.text.find('\n') + 1)
+                                          : indented(words.text));
+    }
+  }
+  report.text = prose.text;
+}
+
+}  // namespace
+
+bool is_consequence(const RankOutcome& rank) {
+  // An abort is how an uncaught C++ exception ends; other signals are nobody else's doing.
+  const int signal = rank.status.signal;
+  return rank.words.blames_peer && (signal == 0 || signal == SIGABRT || rank.signalled);
+}
+
+Report judge(const std::vector<Outcome>& machines) {
+  Report report;
+  const Outcome* signalled = nullptr;
+  const Outcome* unstarted = nullptr;
+  double hung_after = 0;
+  for (const Outcome& machine : machines) {
+    report.seconds = std::max(report.seconds, machine.seconds);
+    hung_after = std::max(hung_after, machine.hung_after);
+    if (machine.stop_signal != 0 && !signalled) signalled = &machine;
+    if (!machine.start_error.empty() && !unstarted) unstarted = &machine;
+  }
+  const int stop_signal = signalled ? signalled->stop_signal : 0;
+  const Cast cast = cast_of(machines, stop_signal);
+  const auto on = [&](const Outcome* machine) {
+    return machines.size() > 1 ? " on " + machine->host : "";
+  };
+  const auto ended_alone = [](const Witness& witness) { return !witness->signalled; };
+
+  json details{{"cause", nullptr}};
+  if (unstarted) {
+    report.ending = Ending::not_started;
+    report.exit_code = std::clamp(unstarted->start_exit_code, 1, 255);
+    report.text = fmt::format("job did not start{}: {}", on(unstarted), unstarted->start_error);
+  } else if (hung_after > 0) {
+    report.ending = Ending::hung;
+    explain_hang(cast, hung_after, report, details);
+  } else if (std::ranges::any_of(cast.causes, ended_alone) ||
+             (!signalled && !(cast.causes.empty() && cast.victims.empty()))) {
+    report.ending = Ending::failed;
+    explain_failure(cast, report, details);
+  } else if (signalled) {
+    report.ending = Ending::stopped;
+    report.exit_code = kExitSignalBase + stop_signal;
+    if (stop_signal != SIGPIPE) {
+      report.text = fmt::format("job stopped by {}{} after {}", signal_name(stop_signal),
+                                on(signalled), text::duration(report.seconds));
+    }
+  }
+  report.restartable =
+      !signalled && (report.ending == Ending::failed || report.ending == Ending::hung);
+  if (report.ending == Ending::succeeded) details.erase("cause");
+
+  constexpr std::array kEndings{"succeeded", "failed", "hung", "stopped", "not_started"};
+  details["result"] = kEndings[static_cast<int>(report.ending)];
+  details["exit_code"] = report.exit_code;
+  details["seconds"] = report.seconds;
+  details["text"] = report.text;
+  for (const auto& [part, ranks] : {std::pair{"cause", &cast.causes},
+                                    {"consequence", &cast.victims},
+                                    {"stopped", &cast.stopped},
+                                    {"finished", &cast.finished}}) {
+    for (const Witness& witness : *ranks) {
+      details["ranks"].emplace_back(describe(witness))["part"] =
+          hung_after > 0 && witness->signalled ? "stopped" : part;
+    }
+  }
+  report.json = details.dump(2, ' ', false, json::error_handler_t::replace) + "\n";
+  return report;
+}
+
+}  // namespace accel::diagnose
