@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <csignal>
 #include <thread>
@@ -63,21 +64,19 @@ std::vector<pid_t> children_of(pid_t parent) {
   return children;
 }
 
-std::vector<pid_t> tree_of(pid_t root) {
-  std::vector<pid_t> tree{root};
-  for (std::size_t i = 0; i < tree.size(); ++i) {
-    const std::vector<pid_t> children = children_of(tree[i]);
-    tree.insert(tree.end(), children.begin(), children.end());
-  }
-  return tree;
-}
-
 char process_state(pid_t pid) {
   const text::Strings fields = status_fields(pid);
   return fields.empty() ? '?' : fields[0][0];
 }
 
-void kill_descendants() {
+bool catches_signal(pid_t pid, int signal) {
+  constexpr std::size_t kCaughtField = 31;
+  const text::Strings fields = status_fields(pid);
+  if (fields.size() <= kCaughtField) return false;
+  return text::to_integer(fields[kCaughtField]).value_or(0) >> (signal - 1) & 1;
+}
+
+void kill_descendants(const std::vector<pid_t>& spare) {
   // Only direct children are signalled: until they are reaped, their pids cannot pass to a
   // stranger. As each dies, its own children become direct ones.
   using namespace std::chrono_literals;
@@ -89,7 +88,9 @@ void kill_descendants() {
     } while (reaped > 0);
     if (reaped < 0) return;
     bool signalled = false;
-    for (const pid_t child : children_of(getpid())) signalled |= kill(child, SIGKILL) == 0;
+    for (const pid_t child : children_of(getpid())) {
+      if (std::ranges::count(spare, child) == 0) signalled |= kill(child, SIGKILL) == 0;
+    }
     if (!signalled) return;
     std::this_thread::sleep_for(1ms);
   }

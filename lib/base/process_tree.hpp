@@ -9,13 +9,14 @@ namespace accel {
 /// The direct children of `parent`, zombies included.
 std::vector<pid_t> children_of(pid_t parent);
 
-/// `root` and everything below it, parents first.
-std::vector<pid_t> tree_of(pid_t root);
-
 /// The state letter that ps shows: R, S, D, T, Z and so on; '?' if there is no such process.
 char process_state(pid_t pid);
 
-/// Kills and reaps every descendant of this process, which must be a subreaper.
-void kill_descendants();
+/// Whether the process has a handler for `signal`.
+bool catches_signal(pid_t pid, int signal);
+
+/// Kills and reaps every descendant of this process, which must be a subreaper, except the children
+/// that it is to `spare`.
+void kill_descendants(const std::vector<pid_t>& spare = {});
 
 }  // namespace accel

@@ -1,0 +1,175 @@
+#include "supervise/console.hpp"
+
+#include <sys/eventfd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "base/error.hpp"
+
+namespace accel::supervise {
+namespace {
+
+constexpr std::size_t kMostQueued = 512 << 10;
+constexpr double kPatience = 1.0;
+
+Fd make_event() {
+  Fd event(eventfd(0, EFD_CLOEXEC));
+  if (!event) throw_errno("cannot make an eventfd");
+  return event;
+}
+
+bool same_file(int a, int b) {
+  struct stat first{}, second{};
+  return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
+         first.st_ino == second.st_ino;
+}
+
+}  // namespace
+
+/// What the event loop shares with the writing thread, which a stuck reader can keep for ever.
+struct Console::Queue {
+  void write_to(int fd, int news) {
+    std::unique_lock lock(mutex);
+    for (std::string batch;; batch.clear()) {
+      changed.wait(lock, [&] { return closed || !bytes.empty(); });
+      if (closed) return;
+      batch.swap(bytes);
+      writing = true;
+      lock.unlock();
+      const int failure = write_all(fd, batch) ? 0 : errno;
+      lock.lock();
+      writing = false;
+      if (closed) return;
+      error = failure;
+      if (std::exchange(awaited, false) || failure != 0) eventfd_write(news, 1);
+      if (failure != 0) return bytes.clear();
+    }
+  }
+
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::string bytes;
+  bool writing = false;
+  bool awaited = false;  ///< Whether the loop wants news of the next finished write.
+  bool closed = false;
+  int error = 0;
+  std::thread thread;
+};
+
+Console::Console(asio::io_context& io, int fd, std::function<void(int)> on_failure)
+    : fd_(fd),
+      is_terminal_(isatty(fd)),
+      on_failure_(std::move(on_failure)),
+      queue_(std::make_shared<Queue>()),
+      writer_news_(io, make_event()),
+      patience_(io),
+      wake_up_(io) {
+  await_writer();
+}
+
+Console::~Console() {
+  std::unique_lock lock(queue_->mutex);
+  queue_->closed = true;
+  const bool stuck = queue_->writing;
+  lock.unlock();
+  queue_->changed.notify_one();
+  if (queue_->thread.joinable()) stuck ? queue_->thread.detach() : queue_->thread.join();
+}
+
+bool Console::is_full() const {
+  const std::lock_guard lock(queue_->mutex);
+  const bool full = queue_->bytes.size() >= kMostQueued;
+  queue_->awaited |= full;
+  return full;
+}
+
+bool Console::take_turn(Speaker& speaker, bool insist) {
+  const bool taken = line_ == Line::open && owner_->process() != speaker.process();
+  if (!taken && !is_full()) return true;
+  if (std::ranges::count(waiters_, &speaker) == 0) waiters_.push_back(&speaker);
+  if (taken && insist && !patience_.running()) {
+    patience_.start(kPatience, [this] {
+      // A slow reader is no fault of the line's owner.
+      if (line_ == Line::open && !is_full()) line_ = Line::yielding;
+      resume_waiters();
+    });
+  }
+  return false;
+}
+
+void Console::write(Speaker* speaker, std::string_view bytes, Line line) {
+  // On a terminal, the bars of several ranks draw over each other instead of scrolling.
+  const bool redraws = is_terminal_ && owner_ && line_ == Line::yielding && bytes.starts_with('\r');
+  const bool breaks_line = line_ != Line::ended && (!speaker || owner_ != speaker) && !redraws;
+  if (line_ == Line::open && (line != Line::open || owner_ != speaker)) {
+    patience_.cancel();
+    if (!waiters_.empty()) wake_up_.start(0, [this] { resume_waiters(); });
+  }
+  line_ = line;
+  owner_ = line == Line::ended ? nullptr : speaker;
+
+  const std::lock_guard lock(queue_->mutex);
+  if (queue_->error != 0) return;
+  if (breaks_line) queue_->bytes += '\n';
+  queue_->bytes += bytes;
+  if (!queue_->thread.joinable()) {
+    queue_->thread = std::thread(&Queue::write_to, queue_, fd_, writer_news_.fd());
+  }
+  queue_->changed.notify_one();
+}
+
+void Console::release(Speaker& speaker) {
+  std::erase(waiters_, &speaker);
+  if (owner_ != &speaker) return;
+  owner_ = nullptr;
+  line_ = Line::yielding;
+  wake_up_.start(0, [this] { resume_waiters(); });
+}
+
+void Console::when_drained(std::function<void()> callback) {
+  std::unique_lock lock(queue_->mutex);
+  if (queue_->writing || !queue_->bytes.empty()) {
+    queue_->awaited = true;
+    on_drained_ = std::move(callback);
+    return;
+  }
+  lock.unlock();
+  callback();
+}
+
+void Console::await_writer() {
+  writer_news_.when_readable([this] {
+    eventfd_t count = 0;
+    eventfd_read(writer_news_.fd(), &count);
+    await_writer();
+    std::unique_lock lock(queue_->mutex);
+    const int error = queue_->error;
+    lock.unlock();
+    if (error != 0 && on_failure_) std::exchange(on_failure_, nullptr)(error);
+    resume_waiters();
+    if (on_drained_) when_drained(std::exchange(on_drained_, nullptr));
+  });
+}
+
+void Console::resume_waiters() {
+  for (Speaker* waiter : std::exchange(waiters_, {})) waiter->resume();
+}
+
+Consoles::Consoles(asio::io_context& io, const std::function<void(int)>& on_failure)
+    : err_(io, STDERR_FILENO, on_failure) {
+  if (!same_file(STDOUT_FILENO, STDERR_FILENO)) {
+    out_ = std::make_unique<Console>(io, STDOUT_FILENO, on_failure);
+  }
+}
+
+void Consoles::when_drained(std::function<void()> callback) {
+  out().when_drained([this, callback = std::move(callback)] { err_.when_drained(callback); });
+}
+
+}  // namespace accel::supervise

@@ -1,0 +1,70 @@
+#include "supervise/events.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include <asio/io_context.hpp>
+#include <asio/posix/stream_descriptor.hpp>
+#include <asio/steady_timer.hpp>
+
+namespace accel::supervise {
+
+using Seconds = std::chrono::duration<double>;
+
+double now() { return Seconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+
+struct Timer::State {
+  explicit State(asio::io_context& io) : timer(io) {}
+  asio::steady_timer timer;
+  std::function<void()> callback;
+  unsigned generation = 0;  ///< A wait that had completed when it was cancelled still comes in.
+};
+
+Timer::Timer(asio::io_context& io) : state_(std::make_shared<State>(io)) {}
+
+void Timer::start(double seconds, std::function<void()> callback) {
+  constexpr double kLongest = 1e9;  // The clock counts nanoseconds in 63 bits.
+  state_->callback = std::move(callback);
+  state_->timer.expires_after(
+      std::chrono::duration_cast<std::chrono::nanoseconds>(Seconds(std::min(seconds, kLongest))));
+  state_->timer.async_wait(
+      [weak = std::weak_ptr(state_), generation = ++state_->generation](const asio::error_code&) {
+        const auto state = weak.lock();
+        if (state && state->generation == generation) std::exchange(state->callback, nullptr)();
+      });
+}
+
+void Timer::cancel() {
+  ++state_->generation;
+  state_->callback = nullptr;
+  state_->timer.cancel();
+}
+
+bool Timer::running() const { return state_->callback != nullptr; }
+
+struct Watch::State {
+  State(asio::io_context& io, Fd fd) : descriptor(io, fd.release()) {}
+  asio::posix::stream_descriptor descriptor;
+  bool waiting = false;
+};
+
+Watch::Watch(asio::io_context& io, Fd fd) : state_(std::make_shared<State>(io, std::move(fd))) {
+  state_->descriptor.non_blocking(true);
+}
+
+int Watch::fd() const { return state_->descriptor.native_handle(); }
+
+void Watch::when_readable(std::function<void()> callback) {
+  if (std::exchange(state_->waiting, true)) return;
+  state_->descriptor.async_wait(
+      asio::posix::descriptor_base::wait_read,
+      [weak = std::weak_ptr(state_), callback = std::move(callback)](const asio::error_code&) {
+        if (const auto state = weak.lock()) {
+          state->waiting = false;
+          callback();
+        }
+      });
+}
+
+}  // namespace accel::supervise

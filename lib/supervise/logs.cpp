@@ -1,0 +1,109 @@
+#include "supervise/logs.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <memory>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+
+namespace accel::supervise {
+namespace {
+
+/// Passes on, behind `prefix`, the lines that hold any of `words`.
+Logs::Sink filtered(Logs::Sink sink, const text::Strings& words, const std::string& prefix) {
+  return [sink = std::move(sink), &words, prefix,
+          line = std::string()](std::string_view bytes) mutable {
+    constexpr std::size_t kLongestLine = 1 << 20;
+    while (!bytes.empty()) {
+      const std::size_t size = std::min(bytes.find('\n'), bytes.size() - 1) + 1;
+      if (line.size() < kLongestLine) line += bytes.substr(0, size);
+      if (bytes[size - 1] == '\n') {
+        const auto in_line = [&](const std::string& word) { return text::contains(line, word); };
+        if (std::ranges::any_of(words, in_line)) sink(prefix + line);
+        line.clear();
+      }
+      bytes.remove_prefix(size);
+    }
+  };
+}
+
+}  // namespace
+
+std::string make_unique_folder(const std::string& stem) {
+  std::string path = stem + "XXXXXX";
+  return mkdtemp(path.data()) ? path : "";
+}
+
+std::string temporary_folder(const Environment& environment) {
+  return lookup(environment, "TMPDIR").value_or("/tmp");
+}
+
+Logs::Logs(const plan::JobSpec& job, const Environment& environment) : output_(job.output) {
+  const bool wanted = std::ranges::any_of(output_.stdout_routes, &plan::Route::log) ||
+                      std::ranges::any_of(output_.stderr_routes, &plan::Route::log) ||
+                      !output_.stdout_filters.empty() || !output_.stderr_filters.empty();
+  if (!wanted) return;
+  const bool chosen = !output_.log_dir.empty();
+  const std::string parent = chosen ? output_.log_dir : temporary_folder(environment);
+  const std::string name = chosen ? text::replace_all(job.cluster.run_id, "/", "_") : "accel-logs";
+  std::error_code error;
+  std::filesystem::create_directories(parent, error);
+  if (!error) folder_ = make_unique_folder(fmt::format("{}/{}_", parent, name));
+  if (!folder_.empty()) return;
+
+  const int cause = error ? error.value() : errno;
+  const std::string message = fmt::format("cannot keep logs in {}: {}", parent, errno_text(cause));
+  if (cause != ENOSPC && cause != EDQUOT) throw Error(message + "; choose another --log_dir");
+  log::warn(message + "; the job goes on without them");
+}
+
+Logs::Sink Logs::open(int attempt, int slot, const plan::RankPlan& rank, std::string_view stream) {
+  if (folder_.empty()) return nullptr;
+  const bool is_stdout = stream == "stdout";
+  const std::string attempt_folder = fmt::format("{}/attempt_{}", folder_, attempt);
+  Sink whole;
+  if ((is_stdout ? output_.stdout_routes : output_.stderr_routes)[slot].log) {
+    whole = open_file(fmt::format("{}/{}/{}.log", attempt_folder, rank.local_rank, stream));
+  }
+  const text::Strings& words = is_stdout ? output_.stdout_filters : output_.stderr_filters;
+  if (words.empty()) return whole;
+  const Sink matches = filtered(
+      open_file(fmt::format("{}/filtered_{}.log", attempt_folder, stream)), words, rank.prefix);
+  return [whole, matches](std::string_view bytes) {
+    if (whole) whole(bytes);
+    matches(bytes);
+  };
+}
+
+void Logs::keep_report(int attempt, std::string_view json) {
+  if (folder_.empty()) return;
+  std::error_code ignored;
+  std::filesystem::remove(folder_ + "/report.json", ignored);
+  open_file(folder_ + "/report.json")(json);
+  open_file(fmt::format("{}/attempt_{}/report.json", folder_, attempt))(json);
+}
+
+Logs::Sink Logs::open_file(const std::string& path) {
+  const auto complain = [this, path] {
+    if (std::exchange(warned_, true)) return;
+    log::warn(fmt::format("cannot write {}: {}; the job goes on, with gaps in its logs", path,
+                          errno_text()));
+  };
+  std::error_code ignored;
+  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
+  const auto file =
+      std::make_shared<Fd>(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  if (!*file) complain();
+  return [file, complain](std::string_view bytes) {
+    if (*file && !write_all(file->get(), bytes)) complain();
+  };
+}
+
+}  // namespace accel::supervise
