@@ -34,6 +34,7 @@ dependencies:
   - pytest-timeout=2.4
   - pytest-xdist=3.8
   - psutil=7
+  - types-psutil=7
   - pyyaml=6
   - safetensors=0.7
   - tqdm=4

@@ -30,6 +30,22 @@ struct Subcommand {
   int (*run)(const Invocation&) = nullptr;
 };
 
+/// One flag of a subcommand.
+struct Flag {
+  text::Strings names;  ///< Without dashes; the first is the main one.
+  const config::Setting* setting = nullptr;
+  std::string_view fixed_value;  ///< What a shorthand such as `--cpu` sets.
+  std::string_view help;
+  bool common = false;
+
+  bool takes_value() const { return fixed_value.empty() && setting->type != config::Type::toggle; }
+};
+
+/// In the order of the help's sections.
+std::vector<Flag> flags_of(const Subcommand& command);
+/// "-m", "--module"
+std::string dashed(const std::string& name);
+
 Subcommand launch_command();
 Subcommand test_command();
 Subcommand env_command();

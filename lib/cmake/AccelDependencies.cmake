@@ -14,3 +14,10 @@ find_path(ACCEL_ASIO_INCLUDE_DIR asio.hpp REQUIRED)
 add_library(accel::asio INTERFACE IMPORTED)
 target_include_directories(accel::asio INTERFACE "${ACCEL_ASIO_INCLUDE_DIR}")
 target_link_libraries(accel::asio INTERFACE Threads::Threads)
+
+# conda puts GNU libiconv's header in front of the C library's, and that one needs its own library.
+find_library(ACCEL_ICONV_LIBRARY iconv)
+add_library(accel::iconv INTERFACE IMPORTED)
+if(ACCEL_ICONV_LIBRARY)
+  target_link_libraries(accel::iconv INTERFACE "${ACCEL_ICONV_LIBRARY}")
+endif()

@@ -1,0 +1,1 @@
+accel_program(misbehave SOURCES misbehave.cpp LINK accel::contract)

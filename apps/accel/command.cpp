@@ -1,0 +1,57 @@
+#include "command.hpp"
+
+#include <algorithm>
+
+namespace accel {
+
+std::vector<Flag> flags_of(const Subcommand& command) {
+  std::vector<Flag> flags;
+  const auto takes = [&](const config::Setting& setting) {
+    return std::ranges::count(command.flags, setting.key) > 0 ||
+           (command.takes_settings && setting.in_file());
+  };
+  for (const config::Shorthand& shorthand : config::shorthands()) {
+    const config::Setting& setting = config::setting(shorthand.key);
+    if (!takes(setting)) continue;
+    flags.push_back({.names = {std::string(shorthand.flag)},
+                     .setting = &setting,
+                     .fixed_value = shorthand.value,
+                     .help = shorthand.help,
+                     .common = shorthand.common});
+  }
+  for (const config::Setting& setting : config::settings()) {
+    if (!setting.has_flag || !takes(setting)) continue;
+    Flag& flag = flags.emplace_back(Flag{.names = text::split(setting.aliases, "|"),
+                                         .setting = &setting,
+                                         .help = setting.help,
+                                         .common = setting.common || !setting.in_file()});
+    flag.names.emplace(flag.names.begin(), setting.key);
+    if (!setting.idle.empty()) flag.common = false;
+  }
+  std::ranges::stable_sort(flags, {}, [](const Flag& flag) { return flag.setting->group; });
+  return flags;
+}
+
+std::string dashed(const std::string& name) { return (name.size() == 1 ? "-" : "--") + name; }
+
+const std::vector<Subcommand>& subcommands() {
+  static const std::vector<Subcommand> all = [] {
+    std::vector<Subcommand> commands{launch_command(), test_command()};
+    commands.insert(commands.end(), {completion_command(), manual_command()});
+    return commands;
+  }();
+  return all;
+}
+
+config::Loaded load_settings(const Invocation& invocation, const host::Host& host) {
+  config::Config given;
+  if (host.scheduler) {
+    for (const auto& [key, value] : host.scheduler->layout) {
+      given.set(key, {value}, {config::Source::scheduler, host.scheduler->name});
+    }
+  }
+  given.merge(invocation.flags);
+  return config::load(given, host.environment);
+}
+
+}  // namespace accel

@@ -1,0 +1,132 @@
+// Shell completion. Each shell's script only asks `accel completion words`, so it never goes stale.
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "base/error.hpp"
+#include "command.hpp"
+
+namespace accel {
+namespace {
+
+using text::Strings;
+
+const std::map<std::string, std::string_view> kScripts{
+    {"bash", R"sh(_accel() {
+  local IFS=$'\n'
+  COMPREPLY=($("$1" completion words "${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null | cut -f1))
+}
+complete -o default -F _accel accel
+)sh"},
+    {"zsh", R"sh(#compdef accel
+_accel() {
+  local -a found
+  found=(${(f)"$($words[1] completion words "${(@)words[2,CURRENT]}" 2>/dev/null)"})
+  if (( $#found )); then
+    found=(${found/$'\t'/:})
+    _describe accel found
+  else
+    _files
+  fi
+}
+if [[ $funcstack[1] == _accel ]]; then _accel "$@"; else compdef _accel accel; fi
+)sh"},
+    {"fish", R"sh(function __accel_words
+    set -l typed (commandline -opc)
+    set -l current (commandline -ct)
+    $typed[1] completion words $typed[2..-1] "$current" 2>/dev/null
+end
+complete -c accel -f -n '__accel_words | string length -q' -a '(__accel_words)'
+)sh"},
+};
+
+using Candidates = std::map<std::string, std::string_view>;
+
+Candidates values_of(const config::Setting& setting) {
+  Candidates values;
+  const bool boolean =
+      setting.type == config::Type::boolean || setting.type == config::Type::toggle;
+  for (const std::string& value : boolean ? Strings{"true", "false"} : setting.choice_list())
+    values[value];
+  return values;
+}
+
+/// What may follow the words `before`. None leaves the shell to offer files.
+Candidates candidates(Strings before, const std::string& current) {
+  Candidates found;
+  const std::string typed = text::join(before, " ") + (before.empty() ? "" : " ");
+  const Subcommand* command = nullptr;
+  for (const Subcommand& each : subcommands()) {
+    if (typed.starts_with(std::string(each.name) + " ")) command = &each;
+    if (each.name.starts_with(typed) && !text::contains(each.name.substr(typed.size()), " ")) {
+      found.emplace(each.name.substr(typed.size()), each.summary);
+    }
+  }
+  if (!command) return found;
+
+  const std::vector<Flag> flags = flags_of(*command);
+  const Flag* awaiting_value = nullptr;
+  Strings operands;
+  before.erase(before.begin(), before.begin() + std::ssize(text::split(command->name, " ")));
+  for (const std::string& word : before) {
+    if (word == "=") continue;  // bash splits --flag=value into three words.
+    if (std::exchange(awaiting_value, nullptr)) continue;
+    if (!word.starts_with('-')) operands.push_back(word);
+    const std::string name = text::replace_all(text::trim(word, "-"), "-", "_");
+    for (const Flag& flag : flags) {
+      if (word.starts_with('-') && flag.takes_value() && std::ranges::count(flag.names, name) > 0) {
+        awaiting_value = &flag;
+      }
+    }
+  }
+  if (command->name == "completion") return {{"bash", ""}, {"fish", ""}, {"zsh", ""}};
+  if (!operands.empty() && command->operands.ends_with("...]")) return {};
+  if (awaiting_value) return values_of(*awaiting_value->setting);
+  if (current.starts_with('-')) {
+    const bool hyphens = text::contains(text::trim(current, "-"), "-");
+    for (const Flag& flag : flags) {
+      for (const std::string& name : flag.names) {
+        found.emplace(dashed(hyphens ? text::replace_all(name, "_", "-") : name), flag.help);
+      }
+    }
+  } else if (command->operands.starts_with("KEY") && operands.empty()) {
+    for (const config::Setting& setting : config::settings()) {
+      if (setting.in_file()) found.emplace(setting.key, setting.help);
+    }
+  } else if (command->operands == "KEY VALUE" && config::find_setting(operands[0])) {
+    return values_of(config::setting(operands[0]));
+  }
+  return found;
+}
+
+int complete(const Invocation& invocation) {
+  const Strings& words = invocation.operands;
+  if (words[0] == "words" && words.size() > 1) {
+    for (const auto& [word, help] :
+         candidates({words.begin() + 1, words.end() - 1}, words.back())) {
+      if (word.starts_with(words.back())) fmt::print("{}\t{}\n", word, help);
+    }
+    return 0;
+  }
+  const auto script = kScripts.find(words[0]);
+  if (script == kScripts.end()) {
+    throw Error(
+        fmt::format("accel has no completion for '{}'; choose bash, zsh or fish", words[0]));
+  }
+  fmt::print("{}", script->second);
+  return 0;
+}
+
+}  // namespace
+
+Subcommand completion_command() {
+  return {.name = "completion",
+          .operands = "SHELL [...]",
+          .summary = "Print the completion script for bash, zsh or fish",
+          .examples = {"source <(accel completion bash)", "accel completion fish | source"},
+          .run = complete};
+}
+
+}  // namespace accel

@@ -1,0 +1,119 @@
+#include "help.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/format.h>
+
+namespace accel {
+namespace {
+
+constexpr std::size_t kWidth = 100;
+
+std::string_view placeholder(config::Type type) {
+  using enum config::Type;
+  switch (type) {
+    case boolean: return "BOOL";
+    case integer:
+    case number: return "N";
+    case choice: return "NAME";
+    case path: return "PATH";
+    case address: return "HOST";
+    case streams: return "STREAMS";
+    case variables: return "NAME[=VALUE]";
+    case text:
+    case list: return "TEXT";
+    default: return "LIST";
+  }
+}
+
+/// `left`, then `right` wrapped in a column of its own.
+std::string row(const std::string& left, std::string_view right, std::size_t column) {
+  std::string lines;
+  std::string line = "  " + left;
+  for (bool first = true; const std::string& word : text::split(right, " ")) {
+    if (first ? line.size() + 2 > column : line.size() + word.size() >= kWidth) {
+      lines += std::exchange(line, "") + "\n";
+    }
+    line.resize(std::max(column, line.size() + 1), ' ');
+    line += word;
+    first = false;
+  }
+  return lines + line + "\n";
+}
+
+std::string list_commands(std::string_view start) {
+  std::string lines;
+  for (const Subcommand& command : subcommands()) {
+    if (command.name.starts_with(start))
+      lines += row(std::string(command.name), command.summary, 20);
+  }
+  return lines;
+}
+
+std::string list_examples(const text::Strings& examples) {
+  return examples.empty() ? "" : "\nExamples:\n  " + text::join(examples, "\n  ") + "\n";
+}
+
+}  // namespace
+
+std::string synopsis(const Subcommand& command) {
+  const bool has_flags = command.takes_settings || !command.flags.empty();
+  return std::string(text::trim(
+      fmt::format("accel {}{} {}", command.name, has_flags ? " [FLAGS]" : "", command.operands)));
+}
+
+std::string signature(const Flag& flag) {
+  text::Strings names = flag.names;
+  std::ranges::stable_partition(names, [](const std::string& name) { return name.size() == 1; });
+  std::ranges::transform(names, names.begin(), dashed);
+  const std::string joined = text::join(names, ", ");
+  return flag.takes_value() ? fmt::format("{} {}", joined, placeholder(flag.setting->type))
+                            : joined;
+}
+
+std::string description(const Flag& flag) {
+  const config::Setting& setting = *flag.setting;
+  std::string words(flag.help);
+  if (!setting.idle.empty()) return fmt::format("{}; no effect: {}", words, setting.idle);
+  if (!flag.takes_value()) return words;
+  if (!setting.choices.empty()) {
+    words += (setting.type == config::Type::choice ? ": " : "; also ") +
+             text::join(setting.choice_list(), ", ");
+  }
+  return setting.fallback.empty() ? words : fmt::format("{} [{}]", words, setting.fallback);
+}
+
+std::string overview() {
+  return fmt::format(
+      "accel: {}\n\nUsage: accel COMMAND [FLAGS]\n\nCommands:\n{}{}\n"
+      "'accel COMMAND --help' describes a command, and 'accel --version' prints the version.\n",
+      kTagline, list_commands(""),
+      list_examples({"accel config", "accel test", "accel launch --num_processes 4 train.py"}));
+}
+
+std::string help_for(const Subcommand& command, bool all) {
+  std::string help = fmt::format("{}\n\nUsage: {}\n", command.summary, synopsis(command));
+  if (const std::string more = list_commands(std::string(command.name) + " "); !more.empty()) {
+    help += "\nCommands:\n" + more;
+  }
+  std::optional<config::Group> section;
+  int hidden = 0;
+  for (const Flag& flag : flags_of(command)) {
+    if (!all && !flag.common && command.takes_settings) {
+      ++hidden;
+      continue;
+    }
+    if (std::exchange(section, flag.setting->group) != flag.setting->group) {
+      help += fmt::format("\n{}:\n", config::groups()[static_cast<int>(*section)].title);
+    }
+    help += row(signature(flag), description(flag), 34);
+  }
+  help += list_examples(command.examples);
+  if (hidden > 0) {
+    help += fmt::format("\nFlags take hyphens or underscores. --help-all lists {} more.\n", hidden);
+  }
+  return help;
+}
+
+}  // namespace accel

@@ -1,0 +1,64 @@
+#include <fmt/format.h>
+
+#include "help.hpp"
+
+namespace accel {
+namespace {
+
+std::string roff(std::string_view words) {
+  return "\\&" + text::replace_all(text::replace_all(words, "\\", "\\e"), "-", "\\-");
+}
+
+void print_entry(std::string_view term, std::string_view meaning) {
+  fmt::print(".TP\n\\fB{}\\fR\n{}\n", roff(term), roff(meaning));
+}
+
+int print_manual(const Invocation&) {
+  fmt::print(".TH ACCEL 1 \"\" \"accel {}\"\n.SH NAME\naccel \\- {}\n.SH COMMANDS\n", ACCEL_VERSION,
+             kTagline);
+  for (const Subcommand& command : subcommands()) {
+    fmt::print(".SS {}\n{}.\n", roff(synopsis(command)), roff(command.summary));
+    if (command.takes_settings) fmt::print("It takes every flag under SETTINGS.\n");
+    for (const Flag& flag : flags_of(command)) {
+      if (!command.takes_settings || !flag.setting->in_file())
+        print_entry(signature(flag), description(flag));
+    }
+    fmt::print(".PP\n.EX\n");
+    for (const std::string& example : command.examples) fmt::print("{}\n", roff(example));
+    fmt::print(".EE\n");
+  }
+
+  fmt::print(".SH SETTINGS\nFlags take hyphens or underscores, and override the config file.\n");
+  const std::vector<Flag> flags = flags_of({.takes_settings = true});
+  for (const config::GroupInfo& group : config::groups()) {
+    for (bool first = true; const Flag& flag : flags) {
+      if (flag.setting->group != group.group) continue;
+      if (first) fmt::print(".SS {}\n", roff(group.title));
+      first = false;
+      print_entry(signature(flag), description(flag));
+    }
+  }
+
+  fmt::print(".SH FILES\nThe config file is the first of these.\n");
+  print_entry("--config_file, $ACCEL_CONFIG_FILE", "The file that they name");
+  print_entry("$XDG_CONFIG_HOME/accel/default_config.yaml", "Written by accel config");
+  print_entry("$HF_HOME/accelerate/default_config.yaml",
+              "accelerate's own, which accel only reads");
+  fmt::print(".SH EXIT STATUS\nThat of the rank that caused the job to fail, or one of these.\n");
+  print_entry("2", "A wrong flag or config");
+  print_entry("124", "A hang, a rendezvous timeout or a lost machine");
+  print_entry("126, 127", "The program cannot be executed, or cannot be found");
+  print_entry("128+N", "Signal N killed that rank, or stopped accel");
+  return 0;
+}
+
+}  // namespace
+
+Subcommand manual_command() {
+  return {.name = "man",
+          .summary = "Print the manual page",
+          .examples = {"accel man | man -l -"},
+          .run = print_manual};
+}
+
+}  // namespace accel
