@@ -101,13 +101,7 @@ class Checker {
     if (!node.is_scalar() || node.begin >= text_.size()) return std::nullopt;
     const char quote = text_[node.begin];
     if (quote != '"' && quote != '\'') return std::nullopt;
-    for (std::size_t at = node.begin + 1; at < text_.size(); ++at) {
-      if (quote == '"' ? text_[at] == '\\' : text_.substr(at, 2) == "''") {
-        ++at;
-      } else if (text_[at] == quote) {
-        return std::nullopt;
-      }
-    }
+    if (closing_quote(text_, node.begin) != npos) return std::nullopt;
     return Fault{line_at(text_, node.begin), "a quote is opened here and never closed"};
   }
 
@@ -206,6 +200,18 @@ Document parse_document(std::string_view bytes) {
                      static_cast<int>(*control))});
   }
   return document;
+}
+
+std::size_t closing_quote(std::string_view text, std::size_t opening) {
+  const char quote = text[opening];
+  for (std::size_t at = opening + 1; at < text.size(); ++at) {
+    if (quote == '"' ? text[at] == '\\' : text.substr(at, 2) == "''") {
+      ++at;
+    } else if (text[at] == quote) {
+      return at;
+    }
+  }
+  return npos;
 }
 
 std::string excerpt(std::string_view text) {

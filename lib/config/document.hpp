@@ -47,6 +47,9 @@ struct Document {
 
 Document parse_document(std::string_view bytes);
 
+/// The offset of the quote that closes the one at `opening`, or npos.
+std::size_t closing_quote(std::string_view text, std::size_t opening);
+
 /// Text from a file, cut short and made safe to quote in a one-line message.
 std::string excerpt(std::string_view text);
 

@@ -1,63 +1,70 @@
 #include "config/encoding.hpp"
 
-#include <iconv.h>
-
 #include <algorithm>
 #include <array>
-#include <cstdint>
+#include <filesystem>
 
 #include "base/text.hpp"
 
 namespace accel::config {
 namespace {
 
-using namespace std::string_view_literals;
+constexpr std::string_view kLittleEndian = "\xFF\xFE";
+constexpr std::string_view kBigEndian = "\xFE\xFF";
+constexpr auto kMarks =
+    std::to_array<std::string_view>({"\xEF\xBB\xBF", kLittleEndian, kBigEndian});
 
-constexpr auto kMarked = std::to_array<Encoding>({
-    {"\xEF\xBB\xBF"sv},
-    {"\xFF\xFE\0\0"sv, "UTF-32LE"},
-    {"\0\0\xFE\xFF"sv, "UTF-32BE"},
-    {"\xFF\xFE"sv, "UTF-16LE"},
-    {"\xFE\xFF"sv, "UTF-16BE"},
-});
-
-std::optional<std::string> convert(std::string input, const char* from, const char* to) {
-  iconv_t converter = iconv_open(to, from);
-  if (reinterpret_cast<std::intptr_t>(converter) == -1) return std::nullopt;
-  std::string output(input.size() * 4, '\0');
-  char* read = input.data();
-  char* written = output.data();
-  std::size_t unread = input.size();
-  std::size_t room = output.size();
-  iconv(converter, &read, &unread, &written, &room);
-  iconv_close(converter);
-  output.resize(output.size() - room);
-  return unread == 0 ? std::optional(output) : std::nullopt;
+// A path is the standard library's one converter between UTF-8 and UTF-16 that is not deprecated.
+// iconv would be one more library for every launch to load.
+std::optional<std::u16string> to_utf16(std::string_view text) try {
+  return std::filesystem::path(std::u8string(text.begin(), text.end())).u16string();
+} catch (const std::filesystem::filesystem_error&) {
+  return std::nullopt;
 }
+
+std::optional<std::string> from_utf16(std::string_view bytes, bool big_endian) try {
+  if (bytes.size() % 2 != 0) return std::nullopt;
+  std::u16string units;
+  for (std::size_t at = 0; at < bytes.size(); at += 2) {
+    const auto byte = [&](bool second) { return static_cast<unsigned char>(bytes[at + second]); };
+    units += static_cast<char16_t>(byte(!big_endian) << 8 | byte(big_endian));
+  }
+  return std::filesystem::path(units).string();
+} catch (const std::filesystem::filesystem_error&) {
+  return std::nullopt;
+}
+
+bool is_utf16(std::string_view mark) { return mark == kLittleEndian || mark == kBigEndian; }
 
 }  // namespace
 
 std::optional<Decoded> decode(std::string_view bytes) {
-  const auto* marked = std::ranges::find_if(
-      kMarked, [&](const Encoding& encoding) { return bytes.starts_with(encoding.mark); });
-  Encoding encoding = marked == kMarked.end() ? Encoding() : *marked;
-  std::optional<std::string> utf8(bytes.substr(encoding.mark.size()));
-  if (encoding.charset) utf8 = convert(*utf8, encoding.charset, "UTF-8");
+  const auto* mark = std::ranges::find_if(kMarks, [&](auto one) { return bytes.starts_with(one); });
+  Encoding encoding{.mark = mark == kMarks.end() ? "" : *mark};
+  bytes.remove_prefix(encoding.mark.size());
+  const auto utf8 =
+      is_utf16(encoding.mark) ? from_utf16(bytes, encoding.mark == kBigEndian) : std::string(bytes);
   if (!utf8) return std::nullopt;
   if (text::contains(*utf8, "\r\n")) encoding.line_end = "\r\n";
   return Decoded{text::replace_all(text::replace_all(*utf8, "\r\n", "\n"), "\r", "\n"), encoding};
 }
 
 std::optional<std::string> encode(std::string_view text, const Encoding& encoding) {
-  std::optional bytes = text::replace_all(text, "\n", encoding.line_end);
-  if (encoding.charset) bytes = convert(*bytes, "UTF-8", encoding.charset);
-  if (bytes) bytes->insert(0, encoding.mark);
+  const std::string lines = text::replace_all(text, "\n", encoding.line_end);
+  std::string bytes(encoding.mark);
+  if (!is_utf16(encoding.mark)) return bytes + lines;
+  const auto units = to_utf16(lines);
+  if (!units) return std::nullopt;
+  const int first = encoding.mark == kBigEndian ? 8 : 0;
+  for (const char16_t unit : *units) {
+    bytes += {static_cast<char>(unit >> first), static_cast<char>(unit >> (8 - first))};
+  }
   return bytes;
 }
 
 bool is_utf8(std::string_view text) {
   return std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; }) ||
-         convert(std::string(text), "UTF-8", "UTF-8");
+         to_utf16(text);
 }
 
 }  // namespace accel::config

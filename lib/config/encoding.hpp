@@ -10,7 +10,6 @@ namespace accel::config {
 /// How a file was saved, as its byte-order mark and its first line end tell.
 struct Encoding {
   std::string_view mark;
-  const char* charset = nullptr;  ///< As iconv names it; null for UTF-8.
   std::string_view line_end = "\n";
 };
 

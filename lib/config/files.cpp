@@ -43,6 +43,12 @@ std::string accelerates_default(const Environment& environment) {
   return expand_home(folder + "/accelerate/default_config.yaml", environment);
 }
 
+/// A link that leads nowhere counts too, so that it is reported and not passed over.
+bool has_entry(const std::string& path) {
+  struct stat file{};
+  return lstat(path.c_str(), &file) == 0;
+}
+
 /// Unlike `canonical`, this follows a link to a file that is yet to be made.
 fs::path follow_links(fs::path path) {
   constexpr int kMostLinks = 40;
@@ -86,10 +92,10 @@ mode_t mode_of_new_files() {
 
 std::optional<std::string> file_to_read(const Config& flags, const Environment& environment) {
   if (auto named = named_file(flags, environment)) return named;
-  if (std::string own = own_default(environment); exists(own)) return own;
+  if (std::string own = own_default(environment); has_entry(own)) return own;
   if (flags.uses_torchrun_layout()) return std::nullopt;
   const std::string theirs = accelerates_default(environment);
-  return exists(theirs) ? std::optional(theirs) : std::nullopt;
+  return has_entry(theirs) ? std::optional(theirs) : std::nullopt;
 }
 
 std::string file_to_write(const Config& flags, const Environment& environment) {
@@ -98,7 +104,7 @@ std::string file_to_write(const Config& flags, const Environment& environment) {
 
 bool exists(const std::string& path) {
   struct stat file{};
-  return lstat(path.c_str(), &file) == 0;
+  return stat(path.c_str(), &file) == 0 || (errno != ENOENT && errno != ENOTDIR);
 }
 
 Document open_document(const std::string& path) {

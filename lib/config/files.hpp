@@ -18,7 +18,7 @@ std::optional<std::string> file_to_read(const Config& flags, const Environment& 
 /// The same, but never accelerate's default file. It need not exist.
 std::string file_to_write(const Config& flags, const Environment& environment);
 
-/// A link that leads nowhere exists too, so that it is reported and not passed over.
+/// False only if nothing is there. A file that cannot be looked at must not be taken for none.
 bool exists(const std::string& path);
 
 /// A file that cannot be read gives a document with that fault.

@@ -69,8 +69,10 @@ std::string fold_key(std::string_view key) {
   return folded;
 }
 
-bool is_block(std::string_view key) {
-  return !key.empty() && std::ranges::find(groups(), key, &GroupInfo::block) != groups().end();
+std::string_view block_named(std::string_view key) {
+  if (key == "tp_config") return "parallelism_config";
+  const auto found = std::ranges::find(groups(), key, &GroupInfo::block);
+  return found == groups().end() ? "" : found->block;
 }
 
 const Setting* setting_in(std::string_view block, std::string_view key) {
@@ -89,7 +91,7 @@ std::string advice_on_unknown(std::string_view block, std::string_view key) {
     for (const GroupInfo& group : groups()) {
       if (!group.block.empty()) blocks.emplace_back(group.block);
     }
-    if (is_block(key)) return "it belongs at the top of the file";
+    if (!block_named(key).empty()) return "it belongs at the top of the file";
     const auto near_block = block.empty() ? text::nearest(key, blocks) : std::nullopt;
     if (near_block) return fmt::format("did you mean '{}'?", *near_block);
     meant = nearest_setting(key);

@@ -11,8 +11,8 @@ namespace accel::config {
 /// Letter case, and hyphens or spaces for underscores, never tell two keys apart.
 std::string fold_key(std::string_view key);
 
-/// Whether a folded key opens a nested block, as fsdp_config does.
-bool is_block(std::string_view key);
+/// Today's name of the nested block that a folded key opens. Empty if it opens none.
+std::string_view block_named(std::string_view key);
 
 /// The setting that a folded key gives in `block`, which is empty at the top of the file.
 const Setting* setting_in(std::string_view block, std::string_view key);

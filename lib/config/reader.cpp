@@ -100,10 +100,10 @@ class Reader {
   bool read_top_key(const std::string& key, const Node& node) {
     if (key == "fp16") {
       fp16_ = &node;
-    } else if (!is_block(key)) {
+    } else if (block_named(key).empty()) {
       return is_retired(key);
     } else if (node.is_map()) {
-      read_block(node, key);
+      read_block(node, block_named(key));
     } else if (!is_blank(node)) {
       result_.errors.push_back(fmt::format(
           "{}: {} is {}, but must be a block of indented 'key: value' lines", where(node.line), key,

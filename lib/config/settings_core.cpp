@@ -18,6 +18,7 @@ void add_core_settings(Table& table) {
     Row("force", toggle, "Replace a file that exists"),
     Row("worker", choice, "Check accel's own runtime, or your Python and torch").choices("native|python"),
     Row("check_timeout", number, "Seconds that each check may take").fallback("60"),
+    Row("probe_timeout", number, "Seconds that the report waits for each of its parts").fallback("5"),
     Row("print_completion", text, "Accepted for torchrun").idle("use 'accel completion SHELL'"),
   });
 
@@ -27,7 +28,7 @@ void add_core_settings(Table& table) {
     Row("distributed_type", choice, "The kind of device or training engine")
         .choices("NO|MULTI_CPU|MULTI_GPU|FSDP|DEEPSPEED|MEGATRON_LM|XLA|MULTI_XPU|MULTI_NPU|"
                  "MULTI_HPU|MULTI_MLU|MULTI_MUSA|MULTI_SDAA|MULTI_NEURON|DATA_PARALLEL|MODEL_PARALLEL")
-        .synonyms("TPU=XLA|MPS=NO").ask("How should the job run?"),
+        .synonyms("TPU=XLA|MPS=NO|TP=MULTI_GPU").ask("How should the job run?"),
     Row("use_cpu", toggle, "Run on the CPU, even where there are GPUs").fallback("false").no_flag(),
     Row("num_processes", integer, "Ranks in total, over all machines")
         .from(1).to(kMostRanks).common().ask("How many processes, over all machines?"),
@@ -110,23 +111,25 @@ void add_core_settings(Table& table) {
         .fallback("main").ask("Which function of the script should each process run?"),
     Row("downcast_bf16", toggle, "Under bf16 on XLA, make doubles fp32 instead of bf16")
         .fallback("false").ask("Keep doubles as fp32 under bf16?"),
-    Row("tpu_use_cluster", toggle, "Start a TPU pod, which accel refuses").fallback("false").aliases("tpu_cluster"),
+    Row("tpu_use_cluster", toggle, "Start a TPU pod, which accel refuses").fallback("false")
+        .aliases("tpu_cluster").old_keys("tpu_cluster"),
     Row("tpu_use_sudo", toggle, "For TPU pods").fallback("false").idle(kNoPods),
     Row("tpu_vm", list, "For TPU pods").aliases("vm").idle(kNoPods),
     Row("tpu_env", list, "For TPU pods").no_flag(),
     Row("tpu_name", text, "For TPU pods").no_flag(),
     Row("tpu_zone", text, "For TPU pods").no_flag(),
     Row("command_file", path, "For TPU pods").no_flag(),
-    Row("commands", list, "For TPU pods").no_flag(),
+    Row("commands", list, "For TPU pods").old_keys("command").no_flag(),
   });
 
   constexpr auto kSageMaker = "For SageMaker, on which accel does not launch";
   for (const char* key : {"ec2_instance_type", "iam_role_name", "image_uri", "profile", "region",
-                          "base_job_name", "pytorch_version", "transformers_version", "py_version",
+                          "base_job_name", "transformers_version", "py_version",
                           "sagemaker_inputs_file", "sagemaker_metrics_file"}) {
     add(table, Group::sagemaker, {Row(key, text, kSageMaker).no_flag()});
   }
   add(table, Group::sagemaker, {
+    Row("pytorch_version", text, kSageMaker).old_keys("pytroch_version").no_flag(),
     Row("additional_args", list, kSageMaker).no_flag(),
     Row("aws_access_key_id", text, kSageMaker).own(),
     Row("aws_secret_access_key", text, kSageMaker).own(),

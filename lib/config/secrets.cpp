@@ -1,0 +1,83 @@
+#include "config/secrets.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+namespace accel::config {
+namespace {
+
+constexpr std::string_view kMask = "***";
+
+bool is_name_letter(unsigned char letter) {
+  return std::isalnum(letter) || letter == '_' || letter == '-';
+}
+
+bool names_a_secret(std::string_view name) {
+  static constexpr auto kEndings = std::to_array<std::string_view>(
+      {"TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASS", "PASSPHRASE", "KEY", "CREDENTIAL",
+       "CREDENTIALS", "AUTH", "AUTHORIZATION", "COOKIE", "JWT", "WEBHOOK"});
+  // By the ends of words, so that HFTOKEN is a secret and TOKENIZERS_PARALLELISM is none.
+  return std::ranges::any_of(text::split(text::upper(name), "_-."), [](const std::string& word) {
+    const std::string_view letters = text::trim(word, "0123456789");
+    return std::ranges::any_of(kEndings, [&](auto ending) { return letters.ends_with(ending); });
+  });
+}
+
+bool looks_like_a_token(std::string_view word) {
+  static constexpr auto kStarts =
+      std::to_array<std::string_view>({"hf_", "ghp_", "github_pat_", "sk-", "AKIA", "xoxb-"});
+  constexpr std::size_t kShortest = 20;
+  return word.size() >= kShortest &&
+         std::ranges::any_of(kStarts, [&](auto start) { return word.starts_with(start); });
+}
+
+}  // namespace
+
+std::string masked_text(std::string_view text) {
+  std::string result;
+  const auto keep = [&](std::size_t length) {
+    result += text.substr(0, length);
+    text.remove_prefix(length);
+  };
+  const auto mask = [&](std::size_t length) {
+    result += kMask;
+    text.remove_prefix(std::min(length, text.size()));
+  };
+  while (!text.empty()) {
+    const std::string_view word(text.begin(), std::ranges::find_if_not(text, is_name_letter));
+    if (text.starts_with("://")) {
+      keep(3);
+      const auto at = text.substr(0, text.find_first_of("/ ")).rfind('@');
+      if (at != text.npos) mask(at);
+    } else if (looks_like_a_token(word)) {
+      mask(word.size());
+    } else {
+      keep(std::max<std::size_t>(word.size(), 1));
+      const auto sign = text.find_first_not_of(' ');
+      // Messages speak of 'key: value'.
+      if (word == "key" || !names_a_secret(word) || sign == text.npos) continue;
+      if (text[sign] != '=' && text[sign] != ':') continue;
+      keep(std::min(text.find_first_not_of(" '\"", sign + 1), text.size()));
+      mask(text.find('\''));
+    }
+  }
+  return result;
+}
+
+std::string masked_value(std::string_view name, std::string_view value) {
+  return names_a_secret(name) && !value.empty() ? std::string(kMask) : masked_text(value);
+}
+
+text::Strings masked_items(const Entry& entry) {
+  text::Strings items = entry.items;
+  for (std::string& item : items) {
+    const auto sign = entry.setting->is_list() ? item.find('=') : item.npos;
+    item = sign == item.npos ? masked_value(entry.setting->key, item)
+                             : item.substr(0, sign + 1) +
+                                   masked_value(item.substr(0, sign), item.substr(sign + 1));
+  }
+  return items;
+}
+
+}  // namespace accel::config
