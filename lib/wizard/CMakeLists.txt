@@ -1,0 +1,17 @@
+accel_library(wizard
+  SOURCES ask.cpp hardware.cpp interview.cpp questions.cpp
+  PUBLIC accel::config accel::host
+  PRIVATE ${CMAKE_DL_LIBS})
+
+# The menus are a module that only the wizard opens, because loading FTXUI would slow every launch.
+# Without the module, the wizard asks in lines.
+find_package(ftxui 6 QUIET)
+if(ftxui_FOUND)
+  add_library(accel_menus MODULE menus.cpp)
+  target_include_directories(accel_menus PRIVATE "${PROJECT_SOURCE_DIR}/lib")
+  target_link_libraries(accel_menus PRIVATE ftxui::component)
+  set_target_properties(accel_menus PROPERTIES OUTPUT_NAME menus PREFIX ""
+                        LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib/accel")
+  accel_compile_options(accel_menus)
+  add_dependencies(accel_wizard accel_menus)
+endif()

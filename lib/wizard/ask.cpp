@@ -1,0 +1,89 @@
+#include "wizard/ask.hpp"
+
+#include <unistd.h>
+
+#include <filesystem>
+#include <iostream>
+
+#include <fmt/format.h>
+
+#include "base/text.hpp"
+#include "host/shared_library.hpp"
+
+namespace accel::wizard {
+namespace {
+
+bool can_show_menus(const Environment& environment) {
+  const std::string terminal = lookup(environment, "TERM").value_or("dumb");
+  // A notebook's `!command` runs on a terminal too, but gets its input a line at a time.
+  const bool in_notebook = lookup(environment, "JPY_PARENT_PID").has_value();
+  return isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) && terminal != "dumb" && !in_notebook;
+}
+
+void show(const Prompt& prompt) {
+  fmt::print(stderr, "\n");
+  if (!prompt.facts.empty()) fmt::print(stderr, "{}\n", prompt.heading);
+  for (const std::string& fact : prompt.facts) fmt::print(stderr, "  {}\n", fact);
+  fmt::print(stderr, "{}\n", prompt.question);
+  if (!prompt.hint.empty()) fmt::print(stderr, "  ({})\n", prompt.hint);
+  for (std::size_t index = 0; index < prompt.options.size(); ++index) {
+    fmt::print(stderr, "  {}) {}\n", index + 1, prompt.options[index].label);
+  }
+}
+
+/// "[2]", for what Enter answers.
+std::string invitation(const Prompt& prompt) {
+  for (std::size_t index = 0; index < prompt.options.size(); ++index) {
+    if (prompt.options[index].value == prompt.suggestion) return fmt::format("[{}] ", index + 1);
+  }
+  if (prompt.suggestion.empty()) return prompt.optional ? "[not set] " : "";
+  return fmt::format("[{}{}] ", text::printable(prompt.suggestion),
+                     prompt.optional ? "; - unsets it" : "");
+}
+
+std::string meaning(const Prompt& prompt, std::string_view line) {
+  if (line.empty()) return prompt.suggestion;
+  if (line == "-" && prompt.optional) return {};
+  const auto number = text::to_integer(line).value_or(0);
+  const bool is_option = number >= 1 && number <= std::ssize(prompt.options);
+  return is_option ? prompt.options[number - 1].value : std::string(line);
+}
+
+Ending ask_in_lines(Dialogue& dialogue) {
+  for (const std::string& line : dialogue.banner()) fmt::print(stderr, "{}\n", line);
+  fmt::print(stderr,
+             "Enter takes the answer in brackets, < goes back, and Ctrl-C saves nothing.\n");
+  std::string problem;
+  while (!dialogue.finished()) {
+    const Prompt prompt = dialogue.prompt();
+    if (problem.empty()) show(prompt);
+    fmt::print(stderr, "{}> ", invitation(prompt));
+    std::string line;
+    const bool ended = !std::getline(std::cin, line);
+    if (ended || !isatty(STDIN_FILENO)) fmt::print(stderr, "{}\n", text::printable(line));
+    if (ended) return Ending::input_ended;
+    if (text::trim(line) == "<") {
+      dialogue.back();
+      problem.clear();
+    } else if (problem = dialogue.answer(meaning(prompt, text::trim(line))); !problem.empty()) {
+      fmt::print(stderr, "  ! {}\n", problem);
+    }
+  }
+  return Ending::finished;
+}
+
+}  // namespace
+
+Ending ask(Dialogue& dialogue, const host::Host& host) {
+  if (!can_show_menus(host.environment)) return ask_in_lines(dialogue);
+  const auto prefix = std::filesystem::path(host.accel).parent_path().parent_path();
+  const host::SharedLibrary module(prefix / "lib/accel/menus.so");
+  auto* menus =
+      module ? module.find<decltype(accel_ask_with_menus)>("accel_ask_with_menus") : nullptr;
+  if (!menus) return ask_in_lines(dialogue);
+  Ending ending = Ending::interrupted;
+  menus(dialogue, ending);
+  return ending;
+}
+
+}  // namespace accel::wizard

@@ -1,0 +1,83 @@
+#include "wizard/hardware.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include <fmt/format.h>
+
+namespace accel::wizard {
+namespace {
+
+using text::Strings;
+
+/// The devices in use, as the vendor's variable would name them.
+std::optional<Strings> devices_in_use(const host::Host& host, const Strings& gpu_ids) {
+  const host::Accelerators& found = host.accelerators;
+  if (gpu_ids != Strings{"all"}) return gpu_ids;
+  if (!found.vendor) return std::nullopt;
+  if (auto granted = host::granted_devices(*found.vendor, host.environment)) return granted;
+  if (!found.gpus || found.gpus->empty()) return std::nullopt;
+  Strings all;
+  for (const host::Gpu& gpu : *found.gpus) all.push_back(std::to_string(gpu.index));
+  return all;
+}
+
+}  // namespace
+
+std::vector<host::Gpu> gpus_in_use(const host::Host& host, const Strings& gpu_ids) {
+  std::vector<host::Gpu> gpus;
+  for (const std::string& id : devices_in_use(host, gpu_ids).value_or(Strings{})) {
+    if (const host::Gpu* gpu = host::find_gpu(host.accelerators, id)) gpus.push_back(*gpu);
+  }
+  return gpus;
+}
+
+std::optional<int> device_count(const host::Host& host, const Strings& gpu_ids) {
+  const auto devices = devices_in_use(host, gpu_ids);
+  return devices ? std::optional<int>(devices->size()) : std::nullopt;
+}
+
+std::string describe_hardware(const host::Host& host) {
+  const host::Accelerators& found = host.accelerators;
+  std::map<std::string, int> models;
+  for (const host::Gpu& gpu : gpus_in_use(host, {"all"})) {
+    ++models[fmt::format("{} ({}, compute capability {}.{})", text::printable(gpu.name),
+                         text::bytes(gpu.memory), gpu.compute_major, gpu.compute_minor)];
+  }
+  Strings parts;
+  for (const auto& [model, count] : models) parts.push_back(fmt::format("{} × {}", count, model));
+  if (parts.empty() && found.vendor) {
+    const auto count = device_count(host, {"all"});
+    parts.push_back(count ? text::count(*count, found.vendor->label) + " visible"
+                          : fmt::format("{}s that accel cannot count", found.vendor->label));
+  } else if (parts.empty()) {
+    parts.push_back(found.nvml_fault.empty() ? "no GPU found"
+                                             : "no GPU found (NVML: " + found.nvml_fault + ")");
+  }
+  parts.push_back(text::count(host.cores, "core"));
+  return text::join(parts, ", ");
+}
+
+config::Config propose(const host::Host& host) {
+  config::Config setup;
+  const auto set = [&](std::string_view key, std::string_view value) {
+    setup.set(key, {std::string(value)}, {config::Source::detected, "detected"});
+  };
+  const host::Vendor* vendor = host.accelerators.vendor;
+  if (lookup(host.environment, "PJRT_DEVICE") == "TPU") {
+    set("distributed_type", "XLA");
+    set("use_cpu", "false");
+    set("mixed_precision", "bf16");
+    return setup;
+  }
+  const int devices = vendor ? device_count(host, {"all"}).value_or(1) : 0;
+  const std::vector<host::Gpu> gpus = gpus_in_use(host, {"all"});
+  const bool bf16 = !gpus.empty() && std::ranges::all_of(gpus, &host::Gpu::has_bf16);
+  set("distributed_type", devices > 1 ? vendor->distributed_type : "NO");
+  set("use_cpu", devices == 0 ? "true" : "false");
+  set("num_processes", std::to_string(std::max(devices, 1)));
+  set("mixed_precision", bf16 ? "bf16" : "no");
+  return setup;
+}
+
+}  // namespace accel::wizard

@@ -1,0 +1,172 @@
+// The arrow-key front end.
+#include <unistd.h>
+
+#include <algorithm>
+#include <optional>
+
+#include <ftxui/component/component.hpp>
+#include <ftxui/component/loop.hpp>
+#include <ftxui/component/screen_interactive.hpp>
+#include <ftxui/dom/elements.hpp>
+#include <ftxui/screen/terminal.hpp>
+
+#include "wizard/dialogue.hpp"
+
+namespace accel::wizard {
+namespace {
+
+using namespace ftxui;
+
+/// Shows a dialogue's prompts one after another on the terminal's alternate screen.
+class Menus {
+ public:
+  explicit Menus(Dialogue& dialogue) : dialogue_(dialogue), banner_(dialogue.banner()) {
+    MenuOption menu = MenuOption::Vertical();
+    menu.entries_option.transform = [](const EntryState& entry) {
+      const Element line = text((entry.active ? "> " : "  ") + entry.label);
+      return entry.active ? line | bold | color(Color::Cyan) : line;
+    };
+    menu_ = Menu(&labels_, &selected_, menu);
+    InputOption input;
+    input.multiline = false;
+    input.cursor_position = &cursor_;
+    input.transform = [](const InputState& state) { return state.element; };
+    input_ = Input(&typed_, input);
+    load();
+  }
+
+  Ending run() {
+    screen_.TrackMouse(false);
+    screen_.ForceHandleCtrlC(false);
+    Component root = Renderer(Container::Tab({menu_, input_}, &tab_), [this] { return render(); });
+    Loop loop(&screen_, root | CatchEvent([this](const Event& event) { return handle(event); }));
+    while (!loop.HasQuitted()) {
+      loop.RunOnceBlocking();
+      // FTXUI does not notice a terminal that hangs up, and under nohup no signal says so.
+      if (!isatty(STDIN_FILENO)) return Ending::input_ended;
+    }
+    return ending_.value_or(Ending::interrupted);
+  }
+
+ private:
+  void load() {
+    prompt_ = dialogue_.prompt();
+    problem_.clear();
+    labels_.clear();
+    for (const Option& option : prompt_.options) labels_.push_back(option.label);
+    const auto suggested = std::ranges::find(prompt_.options, prompt_.suggestion, &Option::value);
+    selected_ = static_cast<int>(suggested - prompt_.options.begin());
+    tab_ = prompt_.options.empty() ? 1 : 0;
+    typed_ = prompt_.suggestion;
+    cursor_ = static_cast<int>(typed_.size());
+    untouched_ = true;
+  }
+
+  void end(Ending ending) {
+    ending_ = ending;
+    screen_.Exit();
+  }
+
+  void submit() {
+    problem_ = dialogue_.answer(labels_.empty() ? typed_ : prompt_.options[selected_].value);
+    untouched_ = true;
+    if (dialogue_.finished()) {
+      end(Ending::finished);
+    } else if (problem_.empty()) {
+      load();
+    }
+  }
+
+  /// False for the keys that the menu or the input field should get.
+  bool handle(const Event& event) {
+    if (ending_) return true;
+    if (event == Event::CtrlC || event == Event::CtrlD) {
+      end(event == Event::CtrlC ? Ending::interrupted : Ending::input_ended);
+    } else if (event == Event::Return) {
+      submit();
+    } else if (event == Event::Escape || (event == Event::ArrowLeft && !labels_.empty())) {
+      dialogue_.back();
+      load();
+    } else if (labels_.empty()) {
+      return edit(event);
+    } else {
+      const int number = event.is_character() ? event.character()[0] - '0' : 0;
+      if (number < 1 || number > std::min<int>(9, labels_.size())) return false;
+      selected_ = number - 1;
+    }
+    return true;
+  }
+
+  /// Typing replaces a suggestion or a refused answer, and the editing keys change it.
+  bool edit(const Event& event) {
+    if (event == Event::CtrlU || (untouched_ && event.is_character())) {
+      typed_.clear();
+      cursor_ = 0;
+    }
+    if (event.is_character() || event == Event::Backspace || event == Event::ArrowLeft ||
+        event == Event::ArrowRight || event == Event::Home || event == Event::End) {
+      untouched_ = false;
+    }
+    return event == Event::CtrlU;
+  }
+
+  /// One under another where they fit, and otherwise run together.
+  Element facts() const {
+    constexpr int kOtherLines = 12;
+    Elements items;
+    for (const std::string& fact : prompt_.facts) {
+      const std::size_t colon = fact.find(':') + 1;
+      items.push_back(hbox({text("  " + fact.substr(0, colon)) | dim, text(fact.substr(colon))}));
+    }
+    const bool fits =
+        std::ssize(items) + std::ssize(labels_) + kOtherLines <= Terminal::Size().dimy;
+    return fits ? vbox(std::move(items)) : hflow(std::move(items));
+  }
+
+  Element render() const {
+    Elements head;
+    for (const std::string& line : banner_) head.push_back(text(line) | dim);
+    head.push_back(separator());
+    head.push_back(text(prompt_.heading) | color(Color::Cyan));
+    if (!prompt_.facts.empty()) head.push_back(facts());
+
+    Elements body{text(""), paragraph(prompt_.question) | bold};
+    if (!prompt_.hint.empty()) body.push_back(paragraph(prompt_.hint) | dim);
+    body.push_back(labels_.empty() ? hbox({text("> ") | color(Color::Cyan), input_->Render()})
+                                   : menu_->Render());
+    if (!problem_.empty()) body.push_back(paragraph("! " + problem_) | color(Color::Red));
+
+    const std::string keys = std::string(labels_.empty() ? "" : "↑↓ choose   ") +
+                             (labels_.empty() && prompt_.optional ? "May be left empty   " : "") +
+                             "Enter accept   " + (prompt_.can_go_back ? "Esc back   " : "") +
+                             "Ctrl-C quit";
+    const Element content = vbox(
+        {vbox(std::move(head)) | yflex_shrink, vbox(std::move(body)), filler(), text(keys) | dim});
+    return window(text(" accel config ") | bold, hbox({text(" "), content | xflex, text(" ")}));
+  }
+
+  Dialogue& dialogue_;
+  std::vector<std::string> banner_;
+  Prompt prompt_;
+  std::string problem_;
+  std::optional<Ending> ending_;
+
+  // What the components show and change.
+  std::vector<std::string> labels_;
+  int selected_ = 0;
+  std::string typed_;
+  int cursor_ = 0;
+  bool untouched_ = true;
+  int tab_ = 0;
+
+  Component menu_;
+  Component input_;
+  ScreenInteractive screen_ = ScreenInteractive::Fullscreen();
+};
+
+}  // namespace
+}  // namespace accel::wizard
+
+void accel_ask_with_menus(accel::wizard::Dialogue& dialogue, accel::wizard::Ending& ending) {
+  ending = accel::wizard::Menus(dialogue).run();
+}
