@@ -1,6 +1,7 @@
 accel_program(accel
-  SOURCES command.cpp command_line.cpp completion.cpp help.cpp launch.cpp main.cpp manual.cpp test.cpp
-  LINK accel::supervise accel::iconv CLI11::CLI11 nlohmann_json::nlohmann_json)
+  SOURCES command.cpp command_line.cpp completion.cpp config.cpp env.cpp help.cpp launch.cpp main.cpp
+          manual.cpp test.cpp
+  LINK accel::supervise accel::wizard CLI11::CLI11 nlohmann_json::nlohmann_json)
 include(elsewhere.cmake OPTIONAL)
 
 target_compile_definitions(accel PRIVATE

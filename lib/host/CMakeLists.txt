@@ -1,5 +1,6 @@
 accel_library(host
-  SOURCES accelerators.cpp host.cpp programs.cpp resources.cpp scheduler.cpp topology.cpp
+  SOURCES accelerators.cpp answer.cpp host.cpp packages.cpp programs.cpp resources.cpp scheduler.cpp
+          topology.cpp
   PUBLIC accel::base
   PRIVATE ${CMAKE_DL_LIBS})
 

@@ -1,0 +1,272 @@
+#include <csignal>
+
+#include <fmt/format.h>
+
+#include <accel/contract.hpp>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "command.hpp"
+#include "config/editor.hpp"
+#include "config/files.hpp"
+#include "config/keys.hpp"
+#include "config/value.hpp"
+#include "diagnose/env_report.hpp"
+#include "plan/plan.hpp"
+#include "wizard/ask.hpp"
+#include "wizard/hardware.hpp"
+#include "wizard/interview.hpp"
+
+namespace accel {
+namespace {
+
+using config::Editor;
+using text::Strings;
+
+host::Host this_host() { return host::probe(contract::current_variables()); }
+
+host::Host this_host_with_gpus() {
+  host::Host host = this_host();
+  host.accelerators = host::find_accelerators(host.environment);
+  return host;
+}
+
+void refuse(const Strings& errors) {
+  if (!errors.empty()) throw Error(text::join(errors, "\n"));
+}
+
+/// Adds what a dry run would say of these settings on this machine.
+void add_contradictions(config::Loaded& loaded, host::Host host) {
+  if (!loaded.errors.empty()) return;
+  config::Config config = loaded.config;
+  config.set("dry_run", {"true"}, {config::Source::flag, "--dry_run"});
+  // accel itself stands in for the program, which under XLA has to be Python's.
+  if (config.text("distributed_type") == "XLA") {
+    config.set("run_path", {"true"}, {config::Source::flag, "--run_path"});
+  }
+  if (plan::needs_accelerators(config))
+    host.accelerators = host::find_accelerators(host.environment);
+  if (plan::needs_topology(config)) host.topology = host::read_topology(host.accelerators);
+  try {
+    for (const std::string& warning : plan::plan(config, host, {host.accel}).warnings) {
+      loaded.warnings.push_back(warning);
+    }
+  } catch (const Error& error) {
+    loaded.errors = text::split(error.what(), "\n");
+  }
+}
+
+/// The file that a command writes, and the one that it starts from. They differ while only
+/// accelerate's default file exists: accel's own then begins as a copy, since it will hide that
+/// one.
+struct Draft {
+  std::string path;
+  std::optional<std::string> source;
+
+  Draft(const Invocation& invocation, const host::Host& host)
+      : path(config::file_to_write(invocation.flags, host.environment)),
+        source(config::file_to_read(invocation.flags, host.environment)) {
+    if (source && !config::exists(*source)) source.reset();
+  }
+
+  Editor open() const { return source ? Editor(config::open_document(*source), *source) : blank(); }
+
+  Editor blank() const {
+    Editor editor(config::parse_document(""), path);
+    editor.set(config::setting("compute_environment"), {"LOCAL_MACHINE"});
+    return editor;
+  }
+
+  Editor proposed(const host::Host& host) const {
+    Editor editor = blank();
+    const config::Config proposal = wizard::propose(host);
+    for (const config::Entry& entry : proposal.entries()) editor.set(*entry.setting, entry.items);
+    return editor;
+  }
+
+  /// A setup may take several commands to complete, so what is still wrong is only a warning.
+  int save(const Editor& editor, const host::Host& host) const {
+    config::write_atomically(path, editor.bytes());
+    log::info(source && source != path ? fmt::format("saved {}, starting from {}", path, *source)
+                                       : "saved " + path);
+    config::Config flags;
+    flags.set("config_file", {path}, {config::Source::flag, "--config_file"});
+    config::Loaded saved = config::load(flags, host.environment);
+    add_contradictions(saved, host);
+    for (const std::string& line : saved.warnings) log::warn(line);
+    for (const std::string& line : saved.errors) log::warn(line);
+    return 0;
+  }
+};
+
+int run_wizard(const Invocation& invocation) {
+  const host::Host host = this_host_with_gpus();
+  Draft draft(invocation, host);
+  if (invocation.flags.is_on("force")) draft.source.reset();
+  Editor editor = [&] {
+    try {
+      return draft.open();
+    } catch (const Error& error) {
+      throw Error(fmt::format("{}\nmend the file, or start afresh with 'accel config --force'",
+                              error.what()));
+    }
+  }();
+  wizard::Interview interview(host, draft.source ? editor.config() : config::Config(), draft.path);
+  const wizard::Ending ending = wizard::ask(interview, host);
+  if (ending == wizard::Ending::input_ended) {
+    throw Error("the input ended, so nothing was saved; 'accel config default' asks no questions");
+  }
+  if (!interview.accepted()) {
+    log::info("nothing was saved");
+    return ending == wizard::Ending::interrupted ? kExitSignalBase + SIGINT : 0;
+  }
+  interview.apply(editor);
+  return draft.save(editor, host);
+}
+
+int write_default(const Invocation& invocation) {
+  const config::Config& flags = invocation.flags;
+  refuse(flags.problems());
+  const host::Host host = this_host_with_gpus();
+  Draft draft(invocation, host);
+  if (draft.source && !flags.is_on("force")) {
+    log::info(fmt::format("{} exists, so nothing was written; --force writes {} anyway",
+                          *draft.source, draft.source == draft.path ? "it" : draft.path));
+    return 0;
+  }
+  draft.source.reset();
+  Editor editor = draft.proposed(host);
+  editor.set(config::setting("mixed_precision"), flags.list("mixed_precision"));
+  return draft.save(editor, host);
+}
+
+int show(const Invocation& invocation) {
+  const config::Loaded loaded = load_settings(invocation, this_host());
+  for (const std::string& warning : loaded.warnings) log::warn(warning);
+  fmt::print("{}", diagnose::settings_report(loaded, invocation.flags.is_on("json")));
+  refuse(loaded.errors);
+  return 0;
+}
+
+int get(const Invocation& invocation) {
+  const config::Setting& setting = config::setting_named(invocation.operands[0]);
+  const config::Loaded loaded = load_settings(invocation, this_host());
+  for (const std::string& warning : loaded.warnings) log::warn(warning);
+  refuse(loaded.errors);
+  const Strings items = loaded.config.list(setting.key);
+  if (items.empty()) return kExitFailure;
+  const bool may_hold_commas =
+      setting.type == config::Type::list || setting.type == config::Type::variables;
+  fmt::print("{}\n", text::join(items, may_hold_commas ? "\n" : ","));
+  return 0;
+}
+
+int set(const Invocation& invocation) {
+  const config::Setting& setting = config::setting_named(invocation.operands[0]);
+  const Strings raw{invocation.operands[1]};
+  const auto items = config::parse_value(setting, raw);
+  if (!items) {
+    const config::Origin origin{config::Source::flag, std::string(setting.key)};
+    throw Error(config::Entry{&setting, raw, origin, false}.problem());
+  }
+  const host::Host host = this_host();
+  const Draft draft(invocation, host);
+  Editor editor = draft.source ? draft.open() : draft.proposed(this_host_with_gpus());
+  editor.set(setting, *items);
+  return draft.save(editor, host);
+}
+
+/// For the commands that make sense only where there is a file.
+Draft existing_draft(const Invocation& invocation, const host::Host& host) {
+  Draft draft(invocation, host);
+  if (!draft.source)
+    throw Error(draft.path + ": there is no such config file; 'accel config' makes one");
+  return draft;
+}
+
+int unset(const Invocation& invocation) {
+  const config::Setting& setting = config::setting_named(invocation.operands[0]);
+  const host::Host host = this_host();
+  const Draft draft = existing_draft(invocation, host);
+  Editor editor = draft.open();
+  editor.unset(setting);
+  return draft.save(editor, host);
+}
+
+int update(const Invocation& invocation) {
+  const host::Host host = this_host();
+  const Draft draft = existing_draft(invocation, host);
+  Editor editor = draft.open();
+  const Strings changes = editor.migrate();
+  for (const std::string& change : changes) log::info(change);
+  if (!changes.empty()) return draft.save(editor, host);
+  log::info(*draft.source + " is up to date");
+  return 0;
+}
+
+int validate(const Invocation& invocation) {
+  const host::Host host = this_host();
+  config::Loaded loaded = load_settings(invocation, host);
+  add_contradictions(loaded, host);
+  for (const std::string& warning : loaded.warnings) log::warn(warning);
+  refuse(loaded.errors);
+  log::info(loaded.file ? *loaded.file + " is valid"
+                        : "there is no config file; the defaults apply");
+  return 0;
+}
+
+}  // namespace
+
+std::vector<Subcommand> config_commands() {
+  return {
+      {.name = "config",
+       .summary = "Set up the config file by answering questions",
+       .examples = {"accel config", "accel config --config_file cluster.yaml"},
+       .flags = {"config_file", "force"},
+       .run = run_wizard},
+      {.name = "config default",
+       .summary = "Write a config file for this machine, without questions",
+       .examples = {"accel config default --mixed_precision bf16"},
+       .flags = {"config_file", "force", "mixed_precision", "quiet"},
+       .run = write_default},
+      {.name = "config show",
+       .summary = "Print the settings in force, and where each comes from",
+       .examples = {"accel config show", "accel config show --num_processes 4 --json"},
+       .flags = {"config_file", "json", "strict"},
+       .takes_settings = true,
+       .run = show},
+      {.name = "config get",
+       .operands = "KEY",
+       .summary = "Print one setting's value",
+       .examples = {"accel config get num_processes"},
+       .flags = {"config_file", "strict"},
+       .takes_settings = true,
+       .run = get},
+      {.name = "config set",
+       .operands = "KEY VALUE",
+       .summary = "Change one setting in the config file",
+       .examples = {"accel config set mixed_precision bf16",
+                    "accel config set env NCCL_DEBUG=INFO"},
+       .flags = {"config_file", "quiet"},
+       .run = set},
+      {.name = "config unset",
+       .operands = "KEY",
+       .summary = "Remove one setting from the config file",
+       .examples = {"accel config unset gpu_ids"},
+       .flags = {"config_file", "quiet"},
+       .run = unset},
+      {.name = "config update",
+       .summary = "Rewrite old keys and values in today's spelling",
+       .examples = {"accel config update --config_file old.yaml"},
+       .flags = {"config_file", "quiet"},
+       .run = update},
+      {.name = "config validate",
+       .summary = "Check the config file, and exit with 2 if it is wrong",
+       .examples = {"accel config validate --strict --config_file cluster.yaml"},
+       .flags = {"config_file", "strict", "quiet"},
+       .takes_settings = true,
+       .run = validate},
+  };
+}
+
+}  // namespace accel
