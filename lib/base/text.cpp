@@ -184,6 +184,7 @@ std::string ranges(std::vector<int> numbers) {
 }
 
 std::string duration(double seconds) {
+  if (seconds < 0.0995) return fmt::format("{:g} s", std::round(seconds * 1000) / 1000);
   if (seconds < 9.95) return fmt::format("{:g} s", std::round(seconds * 10) / 10);
   const auto whole = std::llround(seconds);
   if (whole < 120) return fmt::format("{} s", whole);

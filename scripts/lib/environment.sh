@@ -53,13 +53,50 @@ conda_environment() {
   once "$1" "$(sha256sum <"$2")" create_conda_environment "$cache/$1" "$2"
 }
 
-use_environment() {
-  conda_tool >/dev/null || die "no micromamba, mamba or conda on PATH; install one of them"
+# debian_packages NAME...: installs those that are missing, and starts none of their services.
+debian_packages() {
+  local name missing=() sudo=()
+  for name; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed ]] || missing+=("$name")
+  done
+  ((${#missing[@]})) || return 0
+  say "Installing with apt-get: ${missing[*]}"
+  ((EUID == 0)) || sudo=(sudo)
+  "${sudo[@]}" apt-get update -qq >&2
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive RUNLEVEL=1 \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+create_venv() {
+  say "Installing PyTorch and the test tools from PyPI into $cache/venv (once; several gigabytes)"
+  /usr/bin/python3 -m venv "$cache/venv" &&
+    "$cache/venv/bin/pip" install --requirement "$root/scripts/requirements.txt"
+}
+
+use_system_packages() {
+  command -v apt-get >/dev/null ||
+    die "found neither a conda tool nor apt-get; install micromamba, mamba or conda"
+  [[ -d $cache/venv ]] || {
+    rm -f "$cache/stamps/venv"
+    say "No micromamba, mamba or conda on PATH: using the system's packages and PyPI's torch instead"
+  }
+  debian_packages g++ cmake ninja-build ccache python3-venv catch2 libasio-dev libcli11-dev \
+    libfmt-dev libhwloc-dev libspdlog-dev libyaml-cpp-dev nlohmann-json3-dev zlib1g-dev
+  once venv "$(sha256sum <"$root/scripts/requirements.txt")" create_venv
+  export ACCEL_PREFIX=$cache/venv
+}
+
+use_conda_packages() {
   conda_environment env "$root/scripts/environment.yml"
   export ACCEL_PREFIX=$cache/env
   CXX=$ACCEL_PREFIX/bin/$(uname -m)-conda-linux-gnu-g++
   CC=$ACCEL_PREFIX/bin/$(uname -m)-conda-linux-gnu-gcc
-  export CC CXX PATH=$ACCEL_PREFIX/bin:$PATH
+  export CC CXX
+}
+
+use_environment() {
+  if conda_tool >/dev/null; then use_conda_packages; else use_system_packages; fi
+  export PATH=$ACCEL_PREFIX/bin:$PATH
   export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache} CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
   export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
 }

@@ -1,0 +1,1 @@
+accel_test(base SOURCES text_test.cpp LINK accel::base)

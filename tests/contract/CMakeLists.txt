@@ -1,0 +1,1 @@
+accel_test(contract SOURCES contract_test.cpp LINK accel::contract)

@@ -1,0 +1,1 @@
+accel_test(diagnose SOURCES report_test.cpp LINK accel::diagnose)

@@ -1,0 +1,1 @@
+accel_test(plan SOURCES plan_test.cpp LINK accel::plan)

@@ -16,6 +16,7 @@ BUILD = Path(os.environ.get("ACCEL_BUILD_DIR", ROOT / "build")).resolve()
 BIN = BUILD / "bin"
 TEST_BIN = BUILD / "tests" / "bin"
 ACCEL = BIN / "accel"
+MISBEHAVE = TEST_BIN / "misbehave"
 
 
 def wait_for(condition, what="the condition", timeout=60):
@@ -85,3 +86,16 @@ class Accel:
                 commands.append(process.cmdline())
                 process.kill()
         return commands
+
+
+def ranks_ready(count, pattern="ready{}"):
+    """Waits for ranks that ran `touch=ready{}`, and returns their pids."""
+    files = [Path(pattern.format(rank)) for rank in range(count)]
+    wait_for(lambda: all(file.exists() for file in files), f"{count} ranks to start")
+    return [int(file.read_text()) for file in files]
+
+
+def gpus(count, **more):
+    """The environment in which accel sees `count` GPUs through the stand-in NVML."""
+    fake = {"FAKE_NVML_GPUS": str(count), **{f"FAKE_NVML_{k.upper()}": v for k, v in more.items()}}
+    return {"ACCEL_NVML_LIBRARY": str(TEST_BIN / "libfake_nvml.so"), **fake}

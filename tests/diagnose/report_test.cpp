@@ -1,0 +1,143 @@
+#include "diagnose/report.hpp"
+
+#include <csignal>
+
+#include "support/catch.hpp"
+
+using namespace accel;
+using namespace accel::diagnose;
+
+namespace {
+
+std::string traceback(const std::string& exception) {
+  return "Traceback (most recent call last):\n"
+         "  File \"train.py\", line 88, in step\n    loss.backward()\n    ^^^^^^\n"
+         "  File \"/env/site-packages/torch/_tensor.py\", line 5, in backward\n    run()\n" +
+         exception + "\n";
+}
+
+const std::string kLostPeer = "RuntimeError: [gloo/pair.cc:547] Connection closed by peer [::1]:4";
+const std::string kWhileHandling =
+    "\nDuring handling of the above exception, another exception occurred:\n\n";
+
+RankOutcome ended(int rank, double at, ExitStatus status, const std::string& output = "") {
+  return {
+      .rank = rank, .device = "CPU", .status = status, .ended = at, .words = last_words(output)};
+}
+
+RankOutcome stopped(int rank, const std::string& output = "") {
+  RankOutcome outcome = ended(rank, 100, {.signal = SIGTERM}, output);
+  outcome.signalled = true;
+  return outcome;
+}
+
+}  // namespace
+
+TEST_CASE("an exception is shown with the user's own frame") {
+  CHECK(
+      last_words("step 1\n" + traceback("ValueError: bad") + "[W1 ProcessGroupNCCL] leak\n").text ==
+      "  File \"train.py\", line 88, in step\n    loss.backward()\nValueError: bad");
+  CHECK(
+      last_words("[rank3]: Traceback (most recent call last):\n[rank3]: \x1b[31mKeyError\n").text ==
+      "KeyError");
+}
+
+TEST_CASE("the start of a chain of exceptions decides who is to blame") {
+  const LastWords culprit =
+      last_words(traceback("ValueError: bad") + kWhileHandling + traceback(kLostPeer));
+  CHECK(!culprit.blames_peer);
+  CHECK_CONTAINS(culprit.text, "ValueError: bad");
+  CHECK(last_words(traceback(kLostPeer) + kWhileHandling + traceback("OSError: save")).blames_peer);
+}
+
+TEST_CASE("what counts as a lost peer") {
+  CHECK(last_words(traceback("DistBackendError: NCCL error\nncclRemoteError: A call failed"))
+            .blames_peer);
+  CHECK(last_words("terminate called after throwing\n  what(): Connection reset by peer\n")
+            .blames_peer);
+  CHECK(!last_words(traceback("urllib.error.URLError: Connection reset by peer")).blames_peer);
+  CHECK(!last_words(traceback("BrokenPipeError: [Errno 32] Broken pipe")).blames_peer);
+}
+
+TEST_CASE("an exception that was handled long ago is not the last error") {
+  std::string output = traceback("ValueError: retried");
+  for (int step = 0; step < 50; ++step) output += "step " + std::to_string(step) + "\n";
+  CHECK(!last_words(output).is_error);
+  CHECK(last_words(output).text.ends_with("step 49"));
+}
+
+TEST_CASE("of a crash dump, only the thread that crashed is kept") {
+  CHECK(last_words(
+            "Fatal Python error: Bus error\n\nThread 0x1 (most recent call first):\n"
+            "  File \"queue.py\", line 1 in get\n\nCurrent thread 0x2 (most recent call first):\n"
+            "  File \"t.py\", line 9 in load\n\nExtension modules: torch._C\n")
+            .text == "Fatal Python error: Bus error\n  File \"t.py\", line 9 in load");
+}
+
+TEST_CASE("errors fold over ranks and addresses, but not over places") {
+  CHECK(fingerprint("rank 3 at 0x7f3a, line 12") == fingerprint("rank 17 at 0x55bc01, line 12"));
+  CHECK(fingerprint("line 12") != fingerprint("line 13"));
+}
+
+TEST_CASE("a cause on one machine outranks earlier consequences on another") {
+  const Report report =
+      judge({{.host = "a", .ranks = {ended(0, 1, {1}, traceback(kLostPeer)), stopped(1)}},
+             {.host = "b", .ranks = {ended(2, 3, {7}, "disk full\n")}}});
+  CHECK(report.exit_code == 7);
+  CHECK(report.restartable);
+  CHECK_CONTAINS(report.text, "rank 2 (b, CPU, pid 0) exited with code 7");
+  CHECK_CONTAINS(report.text, "rank 0 then lost its connection to rank 2");
+  CHECK_CONTAINS(report.text, "accel stopped rank 1");
+}
+
+TEST_CASE("a culprit that raised but never exited is still the cause") {
+  const Report report = judge({{.ranks = {ended(0, 1, {1}, traceback(kLostPeer)),
+                                          stopped(1, traceback("KeyError: 'x'"))}}});
+  CHECK(report.exit_code == 1);
+  CHECK_CONTAINS(report.text, "rank 1 (, CPU, pid 0) raised an error and did not exit");
+}
+
+TEST_CASE("a rank that died of the scheduler's signal before accel acted has not failed") {
+  const Report report =
+      judge({{.ranks = {ended(0, 1, {.signal = SIGTERM}), stopped(1)}, .stop_signal = SIGTERM}});
+  CHECK(report.ending == Ending::stopped);
+  CHECK(report.exit_code == 143);
+  CHECK(!report.restartable);
+}
+
+TEST_CASE("a kill is called out-of-memory only on evidence") {
+  Outcome machine{.ranks = {ended(0, 1, {.signal = SIGKILL})}};
+  CHECK_CONTAINS(judge({machine}).text, "likely out of memory");
+  machine.oom_kills = 1;
+  machine.memory_limit = 2ULL << 30;
+  CHECK_CONTAINS(judge({machine}).text,
+                 "the kernel killed 1 process in the job's cgroup, whose limit is 2 GiB");
+}
+
+TEST_CASE("hints") {
+  const auto report_on = [](const std::string& error) {
+    return judge({{.ranks = {ended(0, 1, {1}, traceback(error))}, .shm_size = 64 << 20}}).text;
+  };
+  CHECK_CONTAINS(report_on("torch.OutOfMemoryError: CUDA out of memory."), "the GPU ran out");
+  CHECK_CONTAINS(report_on("MemoryError"), "the host ran out");
+  CHECK_CONTAINS(report_on("DataLoader worker (pid 7) is killed by signal: Bus error."),
+                 "holds 64 MiB");
+  CHECK_CONTAINS(report_on("Expected all tensors to be on the same device"),
+                 "--virtual_local_rank");
+  CHECK_CONTAINS(report_on("Cannot re-initialize CUDA in forked subprocess"), "'spawn'");
+  CHECK_CONTAINS(report_on("CUDA error: invalid device ordinal"), "--gpu_ids");
+  CHECK_CONTAINS(report_on("libcudnn.so.9: cannot open shared object file"), "ldd");
+  CHECK(report_on("ValueError: bad").find("hint") == std::string::npos);
+}
+
+TEST_CASE("an outcome survives the journey, and a hostile one does no harm") {
+  const Outcome sent{.host = "a\x1b[2J",
+                     .ranks = {ended(4, 1, {7}, "the cause"), stopped(5, "chatter")}};
+  const Outcome received = decode(encode(sent, /*budget=*/10));
+  CHECK(received.host == "a");
+  REQUIRE(received.ranks.size() == 2);
+  CHECK(received.ranks[0].words.text == "the cause");
+  CHECK(received.ranks[1].words.text.empty());
+  for (const char* nonsense : {"", "[]", R"({"machine": [1]})"})
+    CHECK(judge({decode(nonsense)}).exit_code == 1);
+}

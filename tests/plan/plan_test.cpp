@@ -1,0 +1,182 @@
+#include "plan/plan.hpp"
+
+#include "support/catch.hpp"
+
+using namespace accel;
+using text::Strings;
+
+namespace {
+
+/// A machine of 16 cores on which every file but "absent" exists, and settings for it.
+struct Setup {
+  explicit Setup(int gpus = 0, const char* name = "A100", const char* driver = "570.86") {
+    if (gpus == 0) return;
+    host.accelerators = {
+        .gpus = std::vector<host::Gpu>(), .driver = driver, .vendor = &host::nvidia()};
+    for (int i = 0; i < gpus; ++i) host.accelerators.gpus->push_back({.index = i, .name = name});
+  }
+
+  Setup& flag(const std::string& key, const std::string& value) {
+    config.set(key, {value}, {config::Source::flag, "--" + key});
+    return *this;
+  }
+  Setup& file(const std::string& key, const std::string& value) {
+    config.set(key, {value}, {config::Source::file, "c.yaml:1"});
+    return *this;
+  }
+  Setup& inherit(const std::string& name, const std::string& value) {
+    host.environment[name] = value;
+    return *this;
+  }
+
+  plan::JobSpec job() const { return plan::plan(config, host, {"t.py"}); }
+  std::string refusal() const {
+    return error_of([this] { job(); });
+  }
+  std::string warnings() const { return text::join(job().warnings, "\n"); }
+  std::vector<plan::RankPlan> ranks() const {
+    return plan::assign(job(), plan::as_configured(job()), host.environment).ranks;
+  }
+  /// The variable's value on each rank, with "-" where accel does not set it.
+  std::string each(const char* name) const {
+    Strings values;
+    for (const auto& rank : ranks()) values.push_back(lookup(rank.variables, name).value_or("-"));
+    return text::join(values, " ");
+  }
+
+  config::Config config;
+  host::Host host{.cores = 16, .file_kind = [](const std::string& path) {
+                    return path == "absent" ? host::FileKind::missing : host::FileKind::executable;
+                  }};
+};
+
+}  // namespace
+
+TEST_CASE("how many ranks") {
+  CHECK(Setup().each("RANK") == "-");
+  CHECK(Setup(3).each("RANK") == "0 1 2");
+  CHECK(Setup(1).each("RANK") == "-");
+  CHECK(Setup(3).file("distributed_type", "MULTI_GPU").each("RANK") == "0 1 2");
+  CHECK(Setup(3).file("distributed_type", "MULTI_GPU").file("num_processes", "1").each("RANK") ==
+        "0");
+  CHECK(Setup(3).file("distributed_type", "NO").each("RANK") == "-");
+  CHECK(Setup(3).flag("standalone", "true").each("RANK") == "0");
+  CHECK(Setup(2).flag("nproc_per_node", "auto").each("RANK") == "0 1");
+  CHECK(Setup().flag("nproc_per_node", "auto").ranks().size() == 16);
+  CHECK(Setup().file("num_processes", "8").flag("nproc_per_node", "2").each("RANK") == "0 1");
+  CHECK_CONTAINS(Setup().flag("nproc_per_node", "gpu").refusal(), "give a number");
+  CHECK_CONTAINS(Setup().flag("nproc_per_node", "2").flag("num_processes", "3").refusal(),
+                 "differ");
+}
+
+TEST_CASE("a file that says NO runs one process, unless a flag gives the count") {
+  Setup setup;
+  setup.file("distributed_type", "NO").file("num_processes", "2");
+  CHECK(setup.each("RANK") == "-");
+  CHECK_CONTAINS(setup.warnings(), "runs one process");
+  CHECK(setup.flag("num_processes", "2").each("RANK") == "0 1");
+}
+
+TEST_CASE("one machine uses loopback whatever the file says") {
+  CHECK(Setup().file("num_processes", "2").file("main_process_ip", "gpu-box").each("MASTER_ADDR") ==
+        "127.0.0.1 127.0.0.1");
+}
+
+TEST_CASE("CPU ranks share the cores") {
+  CHECK(Setup().flag("num_processes", "3").each("OMP_NUM_THREADS") == "5 5 5");
+  CHECK(Setup(2).each("OMP_NUM_THREADS") == "1 1");
+  CHECK(Setup().inherit("OMP_NUM_THREADS", "2").each("OMP_NUM_THREADS") == "-");
+  CHECK(Setup().flag("num_processes", "2").each("ACCELERATE_USE_CPU") == "true true");
+}
+
+TEST_CASE("--cpu overrides the file's engine") {
+  Setup setup(2);
+  setup.file("distributed_type", "FSDP").file("num_processes", "2").flag("use_cpu", "true");
+  CHECK(setup.each("ACCELERATE_USE_FSDP") == "- -");
+  CHECK(setup.each("ACCELERATE_USE_CPU") == "true true");
+  CHECK_CONTAINS(setup.warnings(), "overrides");
+}
+
+TEST_CASE("the job never leaves the granted GPUs") {
+  const auto within = [](const char* granted, const char* ids) {
+    return Setup(8).inherit("CUDA_VISIBLE_DEVICES", granted).flag("gpu_ids", ids);
+  };
+  CHECK(within("4,5", "all").each("CUDA_VISIBLE_DEVICES") == "- -");
+  CHECK(within("4,5", "5").each("CUDA_VISIBLE_DEVICES") == "5");
+  CHECK(within("GPU-a,GPU-b", "1").each("CUDA_VISIBLE_DEVICES") == "GPU-b");
+  CHECK_CONTAINS(within("4,5", "1").warnings(), "so the job uses 5");
+  CHECK_CONTAINS(within("4,5", "3").refusal(), "outside CUDA_VISIBLE_DEVICES=4,5");
+  CHECK_CONTAINS(Setup(2).flag("gpu_ids", "2").refusal(), "this machine has 2 GPUs");
+
+  Setup isolated = within("GPU-a,GPU-b", "all").flag("virtual_local_rank", "true");
+  CHECK(isolated.each("CUDA_VISIBLE_DEVICES") == "GPU-a GPU-b");
+  CHECK(isolated.each("LOCAL_RANK") == "0 0");
+}
+
+TEST_CASE("each vendor has its own variable") {
+  CHECK(
+      Setup().file("distributed_type", "MULTI_XPU").flag("gpu_ids", "1").each("ZE_AFFINITY_MASK") ==
+      "1");
+  CHECK(Setup()
+            .file("distributed_type", "MULTI_NPU")
+            .flag("gpu_ids", "1")
+            .each("ASCEND_RT_VISIBLE_DEVICES") == "1");
+}
+
+TEST_CASE("RTX 40 cards on an old driver lose peer-to-peer") {
+  CHECK(Setup(2, "GeForce RTX 4090", "535.104.05").each("NCCL_P2P_DISABLE") == "1 1");
+  CHECK(Setup(2, "GeForce RTX 4090", "550.40.07").each("NCCL_P2P_DISABLE") == "- -");
+  CHECK(Setup(2, "A100", "535.104.05").each("NCCL_IB_DISABLE") == "- -");
+}
+
+TEST_CASE("DeepSpeed's own file is checked before any rank starts") {
+  const auto deepspeed = [] { return Setup(1).file("distributed_type", "DEEPSPEED"); };
+  CHECK(deepspeed()
+            .file("gradient_accumulation_steps", "auto")
+            .each("ACCELERATE_GRADIENT_ACCUMULATION_STEPS") == "auto");
+  CHECK_CONTAINS(deepspeed().file("deepspeed_config_file", "absent").refusal(), "does not exist");
+  CHECK_CONTAINS(
+      deepspeed().file("deepspeed_config_file", "ds.json").file("zero_stage", "2").refusal(),
+      "conflicts with zero_stage (c.yaml:1)");
+  CHECK(Setup().file("deepspeed_config_file", "absent").refusal().empty());
+}
+
+TEST_CASE("variables of the file and of the flags add up") {
+  const Setup setup = Setup().file("env", "A=file").file("env", "B=file").flag("env", "A=flag");
+  CHECK(setup.each("A") == "flag");
+  CHECK(setup.each("B") == "file");
+}
+
+TEST_CASE("XLA") {
+  const auto xla = [] {
+    return Setup().file("distributed_type", "TPU").file("num_processes", "8");
+  };
+  CHECK(xla().flag("mixed_precision", "bf16").each("XLA_USE_BF16") == "1");
+  CHECK_CONTAINS(text::join(xla().job().argv, " "), "xla.py --function main --processes 8 -- t.py");
+  CHECK_CONTAINS(xla().inherit("PJRT_DEVICE", "CPU").refusal(), "do not work across processes");
+  CHECK_CONTAINS(xla().inherit("USE_TORCH_XLA", "0").refusal(), "USE_TORCH_XLA");
+  CHECK(Setup().each("USE_TORCH_XLA") == "0");
+  CHECK(Setup().inherit("USE_TORCH_XLA", "1").each("USE_TORCH_XLA") == "-");
+}
+
+TEST_CASE("binding") {
+  // One socket of two nodes, each of two caches and four cores. GPUs 0 and 1 are on the second
+  // node.
+  const auto pinned = [](const char* mode) {
+    Setup setup(3);
+    setup.host.topology = {.sockets = {{0, 1, 2, 3, 4, 5, 6, 7}},
+                           .numa_nodes = {{0, 1, 2, 3}, {4, 5, 6, 7}},
+                           .l3_caches = {{0, 1}, {2, 3}, {4, 5}, {6, 7}},
+                           .cores = {{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}},
+                           .near_gpu = {{4, 5, 6, 7}, {4, 5, 6, 7}, {0, 1, 2, 3}}};
+    Strings sets;
+    for (const auto& rank : setup.flag("numa_binding", mode).ranks())
+      sets.push_back(text::ranges(rank.cpus));
+    return text::join(sets, " ");
+  };
+  CHECK(pinned("node") == "4-7 4-7 0-3");
+  CHECK(pinned("socket") == "0-7 0-7 0-7");
+  CHECK(pinned("exclusive") == "4-5 6-7 0-3");
+  CHECK(pinned("core-complex") == "4-5 6-7 0-1");
+  CHECK_CONTAINS(Setup().flag("enable_cpu_affinity", "true").warnings(), "hwloc");
+}

@@ -1,0 +1,314 @@
+"""The report: the cause of a failure, told from its consequences."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from support.jobs import MISBEHAVE, gpus, wait_for, write
+
+
+def report_of(result):
+    return result.stderr[result.stderr.rindex("accel: job ") :]
+
+
+def test_the_failing_rank_and_its_code(accel):
+    result = accel(
+        "launch",
+        MISBEHAVE,
+        "touch=pid{}",
+        "2:err=bad batch",
+        "2:exit=7",
+        "sleep",
+        env=gpus(4),
+        code=7,
+    )
+    pid = Path("pid2").read_text()
+    report = report_of(result)
+    assert f"rank 2 ({os.uname().nodename}, GPU 2, pid {pid}) exited with code 7" in report
+    assert "bad batch" in report
+    assert "accel stopped ranks 0-1, 3" in report
+    assert len(report.splitlines()) <= 12
+
+
+@pytest.mark.parametrize(
+    ("number", "words"),
+    [
+        (signal.SIGKILL, "likely out of memory"),
+        (signal.SIGBUS, "/dev/shm holds"),
+        (signal.SIGSEGV, ""),
+    ],
+)
+def test_a_signal_by_name(accel, number, words):
+    result = accel(
+        "launch", "--num_processes", 2, MISBEHAVE, f"1:raise={number:d}", "sleep", code=128 + number
+    )
+    assert "rank 1 (" in report_of(result)
+    assert f"was killed by {number.name}" in report_of(result)
+    assert words in report_of(result)
+
+
+def test_a_python_exception_with_its_place_and_a_hint(accel):
+    write(
+        "t.py",
+        """
+        import os, time
+        def step():
+            import not_installed
+        if os.environ["RANK"] == "1":
+            step()
+        time.sleep(600)
+    """,
+    )
+    report = report_of(accel("launch", "--num_processes", 2, "t.py", code=1))
+    assert 't.py", line 3, in step' in report
+    assert "ModuleNotFoundError: No module named 'not_installed'" in report
+    assert "hint: the job's Python lacks this module" in report
+
+
+def test_identical_errors_are_folded(accel):
+    write(
+        "t.py",
+        """
+        import os
+        raise ValueError(f"no shard for rank {os.environ['RANK']}")
+    """,
+    )
+    script = 'trap "" TERM; touch $RANK; $0 await=0 await=1 await=2 await=3; exec python3 t.py'
+    report = report_of(accel("launch", "--num_processes", 4, "sh", "-c", script, MISBEHAVE, code=1))
+    assert report.count("ValueError: no shard") == 1
+    assert "failed the same way" in report
+
+
+def test_many_crashes_show_one_stack(accel):
+    write(
+        "t.py",
+        """
+        import ctypes, os, pathlib, signal, time
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        def crash_here():
+            ctypes.string_at(0)
+        print("last line", flush=True)
+        pathlib.Path("ready" + os.environ["RANK"]).touch()
+        while len(list(pathlib.Path().glob("ready*"))) < 4:
+            time.sleep(0.01)
+        crash_here()
+    """,
+    )
+    result = accel("launch", "--num_processes", 4, "t.py", code=139)
+    assert result.stderr.count("in crash_here") == 1
+    assert "failed the same way" in result.stderr
+    assert result.stdout == "last line\n" * 4
+
+
+def test_a_crash_below_a_wrapper_is_not_swallowed(accel):
+    script = "python3 -c 'import ctypes; ctypes.string_at(0)'; true"
+    assert "Fatal Python error: Segmentation fault" in accel("launch", "sh", "-c", script).stderr
+
+
+def test_the_culprit_that_exits_last(accel):
+    result = accel(
+        "launch",
+        "--num_processes",
+        3,
+        MISBEHAVE,
+        "1:await=gone0",
+        "1:await=gone2",
+        "1:sleep=0.3",
+        "1:err=the true cause",
+        "1:exit=5",
+        "err=RuntimeError: Connection closed by peer",
+        "touch=gone{}",
+        "exit=1",
+        code=5,
+    )
+    assert "the true cause" in report_of(result)
+    assert "ranks 0, 2 then lost their connection to rank 1" in report_of(result)
+
+
+def test_a_rank_that_left_early_is_named(accel):
+    result = accel(
+        "launch",
+        "--num_processes",
+        2,
+        MISBEHAVE,
+        "0:exit=0",
+        "err=Connection closed by peer",
+        "exit=1",
+        code=1,
+    )
+    assert "rank 0 exited with code 0 while others still needed it" in report_of(result)
+
+
+@pytest.mark.torch
+def test_a_real_gloo_job_blames_the_rank_that_raised(accel):
+    write(
+        "t.py",
+        """
+        import time, torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        assert dist.get_world_size() == 3
+        rank = dist.get_rank()
+        try:
+            dist.barrier()
+            if rank == 1:
+                raise ValueError("the label is out of range")
+            dist.all_reduce(torch.ones(1))
+        finally:
+            dist.destroy_process_group()
+            time.sleep(2 * (rank == 1))
+    """,
+    )
+    report = report_of(accel("launch", "--cpu", "--num_processes", 3, "t.py", code=1))
+    assert report.splitlines()[0].count("rank 1 (") == 1
+    assert "ValueError: the label is out of range" in report
+    assert "lost their connection to rank 1" in report
+
+
+def test_the_report_as_json(accel):
+    accel(
+        "launch",
+        "--num_processes",
+        2,
+        "--log_dir",
+        "logs",
+        MISBEHAVE,
+        "1:err=oops",
+        "1:exit=3",
+        "sleep",
+        code=3,
+    )
+    [file] = Path("logs").glob("*/report.json")
+    report = json.loads(file.read_text())
+    assert (report["result"], report["exit_code"]) == ("failed", 3)
+    assert (report["cause"]["rank"], report["cause"]["error"]) == (1, "oops")
+    assert {rank["rank"]: rank["part"] for rank in report["ranks"]} == {0: "stopped", 1: "cause"}
+
+
+@pytest.mark.parametrize(
+    ("action", "reason"), [("1:exit=1", "peer failed"), ("1:touch=go", "requested")]
+)
+def test_ranks_can_read_why_they_are_stopped(accel, action, reason):
+    script = f"ignore=15 touch=ready{{}} await=ready0 {action} 0:reason"
+    job = accel.start("launch", "--num_processes", 2, MISBEHAVE, *script.split())
+    if reason == "requested":
+        wait_for(Path("go").exists)
+        job.terminate()
+    assert job.communicate()[0] == reason + "\n"
+
+
+def test_each_restart_is_a_fresh_attempt(accel):
+    script = "echo $TORCHELASTIC_RESTART_COUNT; [ $TORCHELASTIC_RESTART_COUNT = 2 ]"
+    result = accel(
+        "launch",
+        "--nproc_per_node",
+        1,
+        "--max_restarts",
+        3,
+        "--log_dir",
+        "logs",
+        "sh",
+        "-c",
+        script,
+    )
+    assert result.stdout == "0\n1\n2\n"
+    assert "restart 1 of 3 in 0.1 s" in result.stderr and "restart 2 of 3 in 0.2 s" in result.stderr
+    assert [file.read_text() for file in sorted(Path("logs").glob("*/attempt_*/0/stdout.log"))] == [
+        "0\n",
+        "1\n",
+        "2\n",
+    ]
+
+
+def test_restarts_run_out(accel):
+    assert (
+        accel("launch", "--max_restarts", 2, MISBEHAVE, "say=try", "exit=9", code=9).stdout
+        == "try\n" * 3
+    )
+
+
+@pytest.mark.torch
+def test_a_gloo_job_restarts(accel):
+    write(
+        "t.py",
+        """
+        import os, torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        total = torch.ones(1)
+        dist.all_reduce(total)
+        if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0" and dist.get_rank() == 1:
+            os._exit(1)
+        dist.barrier()
+        print(int(total))
+        dist.destroy_process_group()
+    """,
+    )
+    assert (
+        accel("launch", "--cpu", "--num_processes", 2, "--max_restarts", 1, "t.py").stdout
+        == "2\n2\n"
+    )
+
+
+def test_a_stopped_rank_is_named_in_a_hang(accel):
+    result = accel(
+        "launch",
+        "--num_processes",
+        3,
+        "--hang_timeout",
+        2,
+        MISBEHAVE,
+        "say=up",
+        f"1:raise={signal.SIGSTOP:d}",
+        "sleep",
+        code=124,
+    )
+    assert "; rank 1 (" in report_of(result) and "is stopped" in report_of(result)
+
+
+def test_heartbeats_show_who_is_behind(accel):
+    actions = ("beat=5", "0:enter=barrier", "1:enter=barrier", "sleep")
+    report = report_of(
+        accel("launch", "--num_processes", 3, "--hang_timeout", 2, MISBEHAVE, *actions, code=124)
+    )
+    assert "; rank 2 (" in report and "is behind" in report
+    assert "ranks 0-1 at step 5, in barrier (collective 6)" in report
+
+
+@pytest.mark.parametrize("actions", [["beat=300"], ["0:say=tick", "sleep=0.1"] * 30])
+def test_progress_keeps_a_job_alive(accel, actions):
+    assert (
+        "hung"
+        not in accel(
+            "launch", "--num_processes", 2, "--hang_timeout", 2, MISBEHAVE, *actions
+        ).stderr
+    )
+
+
+@pytest.mark.torch
+def test_a_python_hang_shows_every_stack(accel):
+    write(
+        "t.py",
+        """
+        import threading, time
+        started = threading.Event()
+        def keep_alive():
+            while not started.wait(0.2):
+                print("starting")
+        threading.Thread(target=keep_alive).start()
+        import torch.distributed as dist
+        dist.init_process_group("gloo")
+        assert dist.get_world_size() == 3
+        started.set()
+        def load_batch():
+            time.sleep(600)
+        if dist.get_rank() == 2:
+            load_batch()
+        dist.barrier()
+    """,
+    )
+    report = report_of(
+        accel("launch", "--cpu", "--num_processes", 3, "--hang_timeout", 5, "t.py", code=124)
+    )
+    assert "; rank 2 (" in report.splitlines()[0]
+    assert "in load_batch" in report and "in barrier" in report
