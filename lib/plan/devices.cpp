@@ -205,7 +205,8 @@ void plan_ranks(Planner& planner) {
   job.local_ranks = count_local_ranks(planner);
   job.distributed =
       job.local_ranks > 1 || job.cluster.launchers > 1 || planner.config.uses_torchrun_layout() ||
-      planner.config.given("nproc_per_node") || !(planner.type.empty() || planner.type == "NO");
+      planner.config.given("nproc_per_node") || planner.config.is_on("virtual_local_rank") ||
+      !(planner.type.empty() || planner.type == "NO");
 
   // A scheduler that binds one GPU to each task has already made every rank's device number 0.
   const bool bound = job.cluster.local_world_size && job.local_ranks == 1 && job.devices.visible &&
