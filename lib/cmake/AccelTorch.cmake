@@ -105,6 +105,8 @@ function(_accel_torch_import prefix)
                                                     "${prefix}/include")
   target_compile_features(accel::torch INTERFACE cxx_std_20)
   target_compile_definitions(accel::torch INTERFACE USE_DISTRIBUTED USE_C10D_GLOO)
+  find_package(Threads REQUIRED)
+  target_link_libraries(accel::torch INTERFACE Threads::Threads)
   # LibTorch finds its own dependencies when it is loaded.
   target_link_options(accel::torch INTERFACE LINKER:--allow-shlib-undefined)
   foreach(library IN ITEMS torch_cuda c10_cuda torch_cpu c10)

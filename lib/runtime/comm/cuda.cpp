@@ -1,0 +1,45 @@
+#include "comm/cuda.hpp"
+
+#include <atomic>
+
+#include <ATen/Context.h>
+#include <ATen/cuda/CUDAContextLight.h>
+#include <c10/cuda/CUDAFunctions.h>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+
+namespace accel::detail::cuda {
+
+int device_count() { return c10::cuda::device_count(); }
+
+std::string absence() { return "CUDA finds no device"; }
+
+void make_current(int device) {
+  c10::cuda::set_device(static_cast<c10::DeviceIndex>(device));
+  at::globalContext().lazyInitDevice(at::kCUDA);
+}
+
+std::string unique_id(int device) {
+  const auto& id = at::cuda::getDeviceProperties(static_cast<c10::DeviceIndex>(device))->uuid;
+  return {id.bytes, sizeof id.bytes};
+}
+
+bool has_bf16(int device) {
+  constexpr int kAmpere = 8;
+  return at::cuda::getDeviceProperties(static_cast<c10::DeviceIndex>(device))->major >= kAmpere;
+}
+
+void add_nccl(c10d::ProcessGroup& group, std::chrono::milliseconds timeout) {
+  // The store outlives a group, so each one needs keys of its own.
+  static std::atomic<int> groups = 0;
+  const auto options = c10d::ProcessGroupNCCL::Options::create();
+  options->timeout = timeout;
+  options->group_name = c10::str("nccl", groups++);
+  const auto store = c10::make_intrusive<c10d::PrefixStore>(options->group_name, group.getStore());
+  group.setBackend(at::kCUDA, c10d::ProcessGroup::NCCL,
+                   c10::make_intrusive<c10d::ProcessGroupNCCL>(store, group.getRank(),
+                                                               group.getSize(), options));
+}
+
+}  // namespace accel::detail::cuda

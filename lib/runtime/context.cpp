@@ -1,0 +1,131 @@
+#include "context.hpp"
+
+#include <strings.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <mutex>
+#include <stdexcept>
+
+#include <ATen/Context.h>
+#include <ATen/ops/from_blob.h>
+
+#include "comm/cuda.hpp"
+#include "process/heartbeat.hpp"
+#include "process/system.hpp"
+
+namespace accel::detail {
+namespace {
+
+using contract::Identity;
+
+bool is_any_of(const std::string& value, std::initializer_list<const char*> words) {
+  return std::ranges::any_of(words,
+                             [&](auto word) { return strcasecmp(value.c_str(), word) == 0; });
+}
+
+bool is_on(const char* name) { return is_any_of(variable(name), {"true", "1", "yes", "on"}); }
+
+int slot_on_board() { return std::strtol(variable(contract::kSlot).c_str(), nullptr, 10); }
+
+/// Makes the process a good worker, and returns its place on its machine.
+int enlist(const std::optional<Identity>& identity) {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    // A launcher reads stdout through a pipe, where whole blocks would be held back.
+    std::fflush(stdout);
+    std::setvbuf(stdout, nullptr, _IOLBF, BUFSIZ);
+    open_board(slot_on_board());
+    note_save_requests();
+  });
+  if (!identity) return 0;
+  // With a virtual local rank, LOCAL_RANK is 0 for all.
+  const bool slot_fits = identity->local_rank == 0 && slot_on_board() < identity->local_world_size;
+  return slot_fits ? slot_on_board() : identity->local_rank;
+}
+
+at::Device claim_device(int local_rank, bool cpu) {
+  if (cpu || is_on(contract::kUseCpu)) return at::kCPU;
+  const int gpus = cuda::device_count();
+  if (gpus == 0) {
+    if (local_rank == 0 && access("/dev/nvidiactl", F_OK) == 0) {
+      notice("running on the CPU, because " + cuda::absence());
+    }
+    return at::kCPU;
+  }
+  const at::Device device(at::kCUDA, static_cast<c10::DeviceIndex>(local_rank % gpus));
+  cuda::make_current(device.index());
+  return device;
+}
+
+Precision configured_precision() {
+  const std::string name = variable(contract::kMixedPrecision);
+  if (is_any_of(name, {"", "no"})) return Precision::fp32;
+  if (is_any_of(name, {"bf16"})) return Precision::bf16;
+  if (is_any_of(name, {"fp16"})) return Precision::fp16;
+  throw std::runtime_error(c10::str("the C++ runtime cannot do the mixed precision '", name, "' (",
+                                    contract::kMixedPrecision, "); choose no, bf16 or fp16"));
+}
+
+Precision choose_precision(std::optional<Precision> wanted, at::Device device) {
+  const Precision precision = wanted ? *wanted : configured_precision();
+  if (precision == Precision::bf16 && device.is_cuda() && !cuda::has_bf16(device.index())) {
+    throw std::runtime_error(
+        c10::str(device, " cannot do bf16, which needs compute capability 8.0; choose fp16"));
+  }
+  return precision;
+}
+
+std::map<std::string, at::Generator> generators_of(at::Device device) {
+  std::map<std::string, at::Generator> found{
+      {"cpu", at::globalContext().defaultGenerator(at::kCPU)}};
+  if (device.is_cuda()) found.emplace("cuda", at::globalContext().defaultGenerator(device));
+  return found;
+}
+
+}  // namespace
+
+Context::Context(const std::optional<Identity>& identity, const AcceleratorOptions& options)
+    : local_rank(enlist(identity)),
+      debug(options.debug || is_on(contract::kDebugMode)),
+      device(claim_device(local_rank, options.cpu)),
+      precision(choose_precision(options.precision, device)),
+      group(identity, device, debug, options.timeout) {
+  constexpr std::array kSharding{"ACCELERATE_USE_FSDP", "ACCELERATE_USE_DEEPSPEED",
+                                 "ACCELERATE_USE_MEGATRON_LM"};
+  if (group.rank() == 0 && std::ranges::any_of(kSharding, is_on)) {
+    notice("FSDP, DeepSpeed and Megatron-LM need Python; each C++ rank holds the whole model");
+  }
+}
+
+void Context::sum_and_vote(std::vector<double>& values) {
+  const Requests mine = pending_requests();
+  const std::size_t votes = values.size();
+  for (const bool vote : {mine.save, mine.stop_signal == SIGINT, mine.stop_signal == SIGTERM}) {
+    values.push_back(vote);
+  }
+  group.all_reduce(at::from_blob(values.data(), {std::ssize(values)}, at::kDouble), Reduction::sum);
+  if (values[votes] > 0) requests.save = true;
+  if (values[votes + 1] > 0) requests.stop_signal = SIGINT;
+  if (values[votes + 2] > 0) requests.stop_signal = SIGTERM;
+  values.resize(votes);
+}
+
+StateDict Context::random_state() const {
+  StateDict state;
+  for (auto& [name, generator] : generators_of(device)) {
+    const std::scoped_lock lock(generator.mutex());
+    state[name] = generator.get_state();
+  }
+  return state;
+}
+
+void Context::load_random_state(const StateDict& state) const {
+  for (auto& [name, generator] : generators_of(device)) {
+    const std::scoped_lock lock(generator.mutex());
+    if (state.contains(name)) generator.set_state(state.at(name));
+  }
+}
+
+}  // namespace accel::detail

@@ -1,0 +1,123 @@
+// A process's place in the job: its device, its peers, and the way to everything else.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <c10/util/StringUtil.h>
+
+#include <accel/loader.hpp>
+#include <accel/precision.hpp>
+#include <accel/trainer.hpp>
+
+namespace accel {
+
+/// What is left unset here comes from the launcher.
+struct AcceleratorOptions {
+  bool cpu = false;  ///< Stay on the CPU even if there is a GPU.
+  std::optional<Precision> precision;
+  bool debug = false;  ///< Compare the ranks' calls before every collective.
+  std::chrono::milliseconds timeout = std::chrono::minutes(30);  ///< To join, and per collective.
+};
+
+enum class Reduction { sum, mean, min, max };
+
+/// Makes the rank's device current and joins the other ranks; with no launcher it is a world of
+/// one. Make it before any tensor. Copies of this object are handles to the same thing.
+class ACCEL_API Accelerator {
+ public:
+  explicit Accelerator(const AcceleratorOptions& options = {});
+
+  int rank() const;
+  int world_size() const;
+  int local_rank() const;
+  bool is_main() const { return rank() == 0; }
+  bool is_local_main() const { return local_rank() == 0; }
+  at::Device device() const;
+  Precision precision() const;
+  /// What carries the device's tensors: "nccl", "gloo", "gloo+shm" or "none".
+  std::string backend() const;
+
+  // Training
+
+  /// Moves the model to the device and makes it the same on every rank. Every rank must call it.
+  Trainer prepare(const ModuleRef& model, torch::optim::Optimizer& optimizer,
+                  const TrainerOptions& options = {}) const {
+    return {*this, model, optimizer, options};
+  }
+  Loader shard(std::vector<at::Tensor> tensors, const LoaderOptions& options) const {
+    return {*this, make_source(std::move(tensors)), options};
+  }
+  template <typename Dataset>
+    requires requires { typename Dataset::BatchType; }
+  Loader shard(Dataset dataset, const LoaderOptions& options) const {
+    return {*this, make_source(std::move(dataset)), options};
+  }
+
+  // Collectives. Every rank must make the same calls in the same order, from one thread. A tensor
+  // may be on the rank's device or on the CPU, and results come back there.
+
+  void barrier() const;
+  /// Overwrites `tensor` with that of rank `root`.
+  void broadcast(const at::Tensor& tensor, int root = 0) const;
+  /// Overwrites `tensor` with the reduction over all ranks.
+  void all_reduce(const at::Tensor& tensor, Reduction reduction = Reduction::sum) const;
+  /// The reduction over all ranks, as a new tensor.
+  at::Tensor reduce(const at::Tensor& tensor, Reduction reduction = Reduction::sum) const;
+  /// All ranks' tensors, joined along the first dimension, in which they may differ.
+  at::Tensor gather(const at::Tensor& tensor) const;
+  /// All ranks' tensors, whatever their shapes.
+  std::vector<at::Tensor> gather_list(const at::Tensor& tensor) const;
+  std::vector<std::string> gather(std::string_view text) const;
+  /// Gathers `values`, one for each row of `batch`, in the loader's order and without the padding.
+  at::Tensor gather_for_metrics(const at::Tensor& values, const Batch& batch) const;
+  /// Gives every rank the random state of rank 0, on the CPU and on the device.
+  void sync_random_state() const;
+  /// Runs `action` on rank 0, and then on the others: to download or cache something once.
+  void main_process_first(const std::function<void()>& action) const;
+  /// The same, with one rank going first on each machine.
+  void local_main_process_first(const std::function<void()>& action) const;
+
+  // Helpers that need no other rank
+
+  /// Seeds LibTorch, and the loaders made from now on. With `per_rank`, each rank draws different
+  /// random numbers, as for dropout; the loaders still agree.
+  void set_seed(std::uint64_t seed, bool per_rank = false) const;
+
+  /// This rank's share [first, second) of `count` items. Shares differ by at most one.
+  std::pair<std::int64_t, std::int64_t> split_between_processes(std::int64_t count) const;
+  at::Tensor split_between_processes(const at::Tensor& rows) const;
+  template <typename Item>
+  std::vector<Item> split_between_processes(const std::vector<Item>& items) const {
+    const auto [first, last] = split_between_processes(std::ssize(items));
+    return {items.begin() + first, items.begin() + last};
+  }
+
+  /// Writes a line to stdout, on rank 0 only.
+  template <typename... Parts>
+  void print(const Parts&... parts) const {
+    if (is_main()) print_line(c10::str(parts...));
+  }
+  /// Writes a line to stderr, with the rank in front.
+  template <typename... Parts>
+  void log(const Parts&... parts) const {
+    log_line(c10::str(parts...));
+  }
+
+ private:
+  friend struct detail::Context;
+
+  static void print_line(const std::string& line);
+  void log_line(const std::string& line) const;
+
+  std::shared_ptr<detail::Context> context_;
+};
+
+}  // namespace accel

@@ -1,0 +1,75 @@
+// Saving and resuming a whole run.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <type_traits>
+
+#include <accel/loader.hpp>
+#include <accel/trainer.hpp>
+
+namespace accel {
+
+struct CheckpointOptions {
+  int keep = 3;  ///< How many checkpoints stay; 0 keeps all.
+};
+
+/// Whether a piece of state is saved for each rank, or is the same on all and saved once.
+enum class Scope { per_rank, shared };
+
+/// A folder of numbered checkpoints, of all that is tracked and of the random states. Only rank 0
+/// touches the folder. Every rank must make the same calls, and what is tracked must outlive this.
+class ACCEL_API Checkpoints {
+ public:
+  Checkpoints(const Accelerator& accelerator, std::filesystem::path folder,
+              const CheckpointOptions& options = {});
+  Checkpoints(Checkpoints&&) noexcept;
+  Checkpoints& operator=(Checkpoints&&) noexcept;
+  ~Checkpoints();
+
+  /// The model, as `name`.safetensors, with the optimizer, scheduler and scaler.
+  void track(const std::string& name, const Trainer& trainer);
+  /// The position in the data. It also has `save_if_signalled` done between the loader's batches.
+  void track(const std::string& name, const Loader& loader);
+
+  // The parts of a loop that has no Trainer.
+  void track(const std::string& name, const DataParallel& parallel);
+  void track(const std::string& name, const ModuleRef& model);
+  void track(const std::string& name, torch::optim::Optimizer& optimizer);
+  void track(const std::string& name, torch::optim::LRScheduler& scheduler);
+  void track(const std::string& name, GradScaler& scaler);
+
+  // The program's own state.
+  void track(const std::string& name, at::Tensor& tensor, Scope scope = Scope::per_rank);
+  void track(const std::string& name, std::string& text);
+  template <typename Number>
+    requires std::is_arithmetic_v<Number>
+  void track(const std::string& name, Number& number) {
+    track_bytes(name, &number, sizeof number);
+  }
+  void track(const std::string& name, std::function<StateDict()> save,
+             std::function<void(const StateDict&)> load, Scope scope = Scope::per_rank);
+
+  /// Restores the newest checkpoint that is whole, and returns its path; nothing if the folder has
+  /// no checkpoints. Call it after the last `track`.
+  std::optional<std::filesystem::path> resume();
+
+  /// Writes a checkpoint and returns its path. Call it between updates. If it cannot be written,
+  /// every rank throws and the earlier ones stay.
+  std::filesystem::path save();
+
+  /// Saves if any rank has had SIGUSR1, SIGTERM or SIGINT; after the last two the process then ends
+  /// by that signal. A loop with no tracked Loader calls this on every turn.
+  void save_if_signalled();
+
+ private:
+  void track_bytes(const std::string& name, void* bytes, std::size_t size);
+
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace accel

@@ -1,0 +1,21 @@
+// Declarations that spare accel's headers most of LibTorch's, which are slow to compile.
+#pragma once
+
+#define ACCEL_API __attribute__((visibility("default")))
+
+namespace torch::nn {
+class Module;
+}
+
+namespace torch::optim {
+class LRScheduler;
+class Optimizer;
+}  // namespace torch::optim
+
+namespace accel {
+class Accelerator;
+
+namespace detail {
+struct Context;
+}
+}  // namespace accel

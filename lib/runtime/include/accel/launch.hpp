@@ -1,0 +1,21 @@
+// Starting ranks from inside a program.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include <accel/fwd.hpp>
+
+namespace accel {
+
+/// Runs `function` on `processes` ranks, and returns the job's exit code. `flags` are those of
+/// `accel launch`.
+///
+/// Each rank is this program, executed afresh with the same arguments: it runs up to this call,
+/// calls `function`, and exits. So the code before the call runs again in every rank, where earlier
+/// calls of `launch` do nothing. In a program that a launcher started, `function` is simply called.
+[[nodiscard]] ACCEL_API int launch(const std::function<void()>& function, int processes,
+                                   const std::vector<std::string>& flags = {});
+
+}  // namespace accel

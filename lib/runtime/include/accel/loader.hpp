@@ -1,0 +1,146 @@
+// Splits a dataset between the ranks.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <iterator>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include <ATen/core/Generator.h>
+
+#include <accel/state.hpp>
+
+namespace accel {
+
+/// One rank's part of a global batch, on the rank's device.
+struct Batch {
+  at::Tensor data;                  ///< tensors[0]
+  at::Tensor target;                ///< tensors[1], if there is one
+  std::vector<at::Tensor> tensors;  ///< All that the dataset gave.
+  at::Tensor indices;               ///< The rows' places in the dataset, on the CPU.
+  /// How many rows are real: all of them, or 0 if an epoch's last samples do not reach this rank.
+  /// It then gets padding, so that all ranks take the same number of steps.
+  std::int64_t real = 0;
+  bool last = false;  ///< Whether this ends the epoch.
+};
+
+struct LoaderOptions {
+  std::int64_t batch_size = 1;  ///< For each rank.
+  bool shuffle = false;
+  bool drop_last = false;             ///< Leave out an epoch's last global batch if it is short.
+  std::optional<std::uint64_t> seed;  ///< By default that of Accelerator::set_seed.
+  int prefetch = 2;                   ///< Batches that a background thread keeps ready.
+};
+
+/// Any data that can be read by index.
+struct Source {
+  std::int64_t size = 0;
+  /// The rows at `indices`, as tensors with one row for each index. `random` is for augmentation:
+  /// it is seeded for this batch alone, so a resumed run draws the same numbers.
+  std::function<std::vector<at::Tensor>(const at::Tensor& indices, const at::Generator& random)>
+      fetch;
+};
+
+/// Gives each sample to one rank, once an epoch, in an order that depends only on the seed and the
+/// epoch. Copies of this object are handles to the same thing.
+class ACCEL_API Loader {
+ public:
+  class Epoch;
+
+  Loader(const Accelerator& accelerator, Source source, const LoaderOptions& options);
+
+  /// The batches of epoch `number`. After a resume, those already trained on are left out.
+  Epoch epoch(std::int64_t number);
+  /// The next epoch.
+  Epoch epoch();
+  /// The first epoch that has not been run to its end.
+  std::int64_t current_epoch() const;
+  /// Batches in a whole epoch; the same on every rank.
+  std::int64_t size() const;
+
+  StateDict state() const;
+  void load_state(const StateDict& state);
+
+ private:
+  friend class Checkpoints;
+  struct Impl;
+  class Pass;
+
+  /// Has `action` called after each turn of a loop over an epoch.
+  void between_batches(std::function<void()> action);
+
+  std::shared_ptr<Impl> impl_;
+};
+
+/// One pass over the data, for a range-based for loop.
+class ACCEL_API Loader::Epoch {
+ public:
+  struct Iterator {
+    using value_type = Batch;
+    using difference_type = std::ptrdiff_t;
+
+    Batch& operator*() const { return *epoch->batch_; }
+    Iterator& operator++() { return epoch->advance(), *this; }
+    void operator++(int) { ++*this; }
+    bool operator==(std::default_sentinel_t) const { return !epoch->batch_; }
+
+    Epoch* epoch;
+  };
+
+  Iterator begin() { return {this}; }
+  std::default_sentinel_t end() const { return {}; }
+
+ private:
+  friend class Loader;
+  explicit Epoch(std::shared_ptr<Pass> pass);
+  void advance();
+
+  std::shared_ptr<Pass> pass_;
+  std::optional<Batch> batch_;
+};
+
+/// Tensors whose first dimension runs over the samples.
+ACCEL_API Source make_source(std::vector<at::Tensor> tensors);
+
+namespace detail {
+
+ACCEL_API std::vector<at::Tensor> stack_rows(const std::vector<std::vector<at::Tensor>>& rows);
+
+template <typename Example>
+std::vector<at::Tensor> tensors_of(const Example& example) {
+  if constexpr (requires { example.target; }) {
+    return {example.data, example.target};
+  } else if constexpr (std::convertible_to<Example, at::Tensor>) {
+    return {example};
+  } else {
+    return {example.data};
+  }
+}
+
+}  // namespace detail
+
+/// A torch::data dataset of tensor examples, with or without the Stack transform.
+template <typename Dataset>
+  requires requires { typename Dataset::BatchType; }
+Source make_source(Dataset dataset) {
+  static_assert(!Dataset::is_stateful, "only a dataset that is read by index can be sharded");
+  const auto shared = std::make_shared<Dataset>(std::move(dataset));
+  TORCH_CHECK(shared->size().has_value(), "a dataset must know its size to be sharded");
+  const auto fetch = [shared](const at::Tensor& indices, const at::Generator&) {
+    const auto* first = indices.const_data_ptr<std::int64_t>();
+    const auto batch = shared->get_batch(std::vector<std::size_t>(first, first + indices.numel()));
+    if constexpr (std::ranges::range<decltype(batch)>) {
+      std::vector<std::vector<at::Tensor>> rows;
+      rows.reserve(batch.size());
+      for (const auto& example : batch) rows.push_back(detail::tensors_of(example));
+      return detail::stack_rows(rows);
+    } else {
+      return detail::tensors_of(batch);
+    }
+  };
+  return {static_cast<std::int64_t>(*shared->size()), fetch};
+}
+
+}  // namespace accel

@@ -1,0 +1,61 @@
+// Mixed precision. A Trainer uses both parts by itself.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include <accel/state.hpp>
+
+namespace accel {
+
+enum class Precision { fp32, bf16, fp16 };
+
+ACCEL_API std::string_view to_string(Precision precision);
+
+/// While this lives, operations on this thread run in the accelerator's precision where that is
+/// safe. It belongs around the forward pass and the loss, not around the backward pass.
+class ACCEL_API Autocast {
+ public:
+  explicit Autocast(const Accelerator& accelerator);
+  Autocast(const Autocast&) = delete;
+  Autocast& operator=(const Autocast&) = delete;
+  ~Autocast();
+
+ private:
+  at::DeviceType device_;
+  bool active_;
+  bool outer_enabled_ = false;
+  at::ScalarType outer_type_ = at::kFloat;
+};
+
+struct GradScalerOptions {
+  double initial_scale = 65536;
+  std::int64_t growth_interval = 2000;  ///< The scale doubles after so many updates that fit.
+};
+
+/// Scales the loss up so that small fp16 gradients do not vanish. In other precisions it does
+/// nothing.
+class ACCEL_API GradScaler {
+ public:
+  explicit GradScaler(const Accelerator& accelerator, const GradScalerOptions& options = {});
+
+  at::Tensor scale(const at::Tensor& loss) const;
+
+  /// Undoes the scaling of the parameters' gradients, and adapts the scale. If this is false they
+  /// overflowed: skip the update. Call it once for each update, after the gradients are reduced;
+  /// then every rank gets the same answer.
+  [[nodiscard]] bool unscale(at::TensorList parameters);
+
+  double current_scale() const { return enabled_ ? scale_ : 1; }
+
+  StateDict state() const;
+  void load_state(const StateDict& state);
+
+ private:
+  bool enabled_;
+  std::int64_t growth_interval_;
+  double scale_;
+  std::int64_t finite_updates_ = 0;
+};
+
+}  // namespace accel

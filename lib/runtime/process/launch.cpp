@@ -1,0 +1,135 @@
+#include <dlfcn.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <stdexcept>
+
+#include <accel/contract.hpp>
+#include <accel/launch.hpp>
+
+#include "process/crash.hpp"
+#include "process/system.hpp"
+
+namespace accel {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Tells a rank which of the program's calls of `launch` it was started for.
+constexpr const char* kCall = "ACCEL_LAUNCH_CALL";
+constexpr std::array kForwarded{SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2};
+
+std::atomic<pid_t> running_launcher = 0;
+
+fs::path this_program() { return fs::read_symlink("/proc/self/exe"); }
+
+std::string find_launcher() {
+  if (auto named = detail::variable(contract::kLauncher); !named.empty()) return named;
+  Dl_info library{};
+  dladdr(&running_launcher, &library);
+  for (const fs::path& folder :
+       {fs::path(library.dli_fname).parent_path() / "../bin", this_program().parent_path()}) {
+    if (access((folder / "accel").c_str(), X_OK) == 0) return folder / "accel";
+  }
+  return "accel";
+}
+
+std::vector<std::string> launcher_command(int processes, const std::vector<std::string>& flags) {
+  std::vector<std::string> command{find_launcher(), "launch", "--num_processes",
+                                   std::to_string(processes)};
+  command.insert(command.end(), flags.begin(), flags.end());
+  command.push_back(this_program());
+  std::ifstream arguments("/proc/self/cmdline");
+  std::string argument;
+  std::getline(arguments, argument, '\0');
+  while (std::getline(arguments, argument, '\0')) command.push_back(argument);
+  return command;
+}
+
+std::vector<char*> pointers_to(std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (auto& text : strings) pointers.push_back(text.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+/// Starts the launcher so that it stops the job if this thread dies.
+pid_t start(std::vector<std::string> command, std::vector<std::string> environment) {
+  const auto argv = pointers_to(command);
+  const auto envp = pointers_to(environment);
+  const std::string failure = "accel: accel::launch cannot run '" + command[0] +
+                              "'; put accel on PATH, or name it in " + contract::kLauncher + "\n";
+  const pid_t parent = getpid();
+  std::fflush(nullptr);
+  const pid_t child = fork();
+  if (child < 0) detail::throw_errno("accel::launch cannot start a process");
+  if (child > 0) return child;
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  if (getppid() == parent) execvpe(argv[0], argv.data(), envp.data());
+  std::ignore = write(STDERR_FILENO, failure.data(), failure.size());
+  std::_Exit(127);
+}
+
+void forward(int signal, siginfo_t* info, void*) {
+  // What the terminal sends has reached the launcher already.
+  if (info->si_code != SI_KERNEL) kill(running_launcher, signal);
+}
+
+/// Waits for the launcher, and passes it the signals that are meant for the job.
+int wait_for(pid_t launcher) {
+  running_launcher = launcher;
+  struct sigaction forwarding{};
+  forwarding.sa_sigaction = forward;
+  forwarding.sa_flags = SA_SIGINFO | SA_RESTART;
+  std::array<struct sigaction, kForwarded.size()> before{};
+  for (std::size_t i = 0; i < before.size(); ++i) sigaction(kForwarded[i], &forwarding, &before[i]);
+  int status = 0;
+  pid_t ended = 0;
+  while ((ended = waitpid(launcher, &status, 0)) < 0 && errno == EINTR) continue;
+  for (std::size_t i = 0; i < before.size(); ++i) sigaction(kForwarded[i], &before[i], nullptr);
+  if (ended < 0) detail::throw_errno("accel::launch cannot wait for its job (is SIGCHLD ignored?)");
+  return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+}  // namespace
+
+int launch(const std::function<void()>& function, int processes,
+           const std::vector<std::string>& flags) {
+  if (processes < 1) throw std::invalid_argument("accel::launch needs at least one process");
+  static std::atomic<int> calls = 0;
+  const std::string call = std::to_string(calls++);
+
+  if (const auto wanted = detail::variable(kCall); !wanted.empty()) {
+    if (wanted != call) return 0;
+    unsetenv(kCall);  // It is not meant for the programs that this rank runs.
+    detail::report_crashes();
+    function();
+    std::exit(0);
+  }
+
+  auto variables = contract::current_variables();
+  if (const auto identity = contract::read_identity(variables)) {
+    if (identity->world_size != processes) {
+      throw std::invalid_argument("accel::launch was asked for " + std::to_string(processes) +
+                                  " processes, but this program is already one of " +
+                                  std::to_string(identity->world_size) +
+                                  "; start it without a launcher");
+    }
+    function();
+    return 0;
+  }
+
+  variables[kCall] = call;
+  std::vector<std::string> environment;
+  environment.reserve(variables.size());
+  for (const auto& [name, value] : variables) environment.push_back(name + "=" + value);
+  return wait_for(start(launcher_command(processes, flags), std::move(environment)));
+}
+
+}  // namespace accel

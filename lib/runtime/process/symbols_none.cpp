@@ -1,0 +1,8 @@
+// Without cpptrace, stacks have only the names that the dynamic linker knows.
+#include "process/stack.hpp"
+
+namespace accel::detail {
+
+std::vector<std::string> describe_code(const void*) { return {}; }
+
+}  // namespace accel::detail

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <future>
+#include <mutex>
+#include <thread>
+
+namespace accel::detail {
+
+/// Makes items `first` to `end` - 1 on a thread of its own, at most `depth` ahead of their use.
+template <typename Item>
+class Prefetch {
+ public:
+  Prefetch(std::function<Item(std::int64_t)> make, std::int64_t first, std::int64_t end,
+           std::size_t depth)
+      : make_(std::move(make)), depth_(depth), thread_([=, this] { run(first, end); }) {}
+
+  ~Prefetch() {
+    std::unique_lock lock(mutex_);
+    abandoned_ = true;
+    lock.unlock();
+    changed_.notify_all();
+    thread_.join();
+  }
+
+  /// Throws what making the item threw.
+  Item next() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return !ready_.empty(); });
+    auto item = std::move(ready_.front());
+    ready_.pop_front();
+    lock.unlock();
+    changed_.notify_all();
+    return item.get();
+  }
+
+ private:
+  void run(std::int64_t first, std::int64_t end) {
+    for (std::int64_t number = first; number < end; ++number) {
+      std::packaged_task<Item(std::int64_t)> task(std::ref(make_));
+      task(number);
+      std::unique_lock lock(mutex_);
+      ready_.push_back(task.get_future());
+      changed_.notify_all();
+      changed_.wait(lock, [&] { return abandoned_ || ready_.size() < depth_; });
+      if (abandoned_) return;
+    }
+  }
+
+  const std::function<Item(std::int64_t)> make_;
+  const std::size_t depth_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::future<Item>> ready_;
+  bool abandoned_ = false;
+  std::thread thread_;
+};
+
+}  // namespace accel::detail
