@@ -107,7 +107,7 @@ Sorted sort_words(const Subcommand& command, const std::vector<Flag>& flags, con
       sorted.canonical.push_back(dashed(name));
       if (end < word->size()) {
         const std::string value = word->substr(attached ? end : end + 1);
-        if (flag->takes_value()) {
+        if (flag->takes_value() && (name.size() == 1 || !value.starts_with('-'))) {
           sorted.canonical.push_back(value);
         } else {
           sorted.canonical.back() += "=" + value;

@@ -34,12 +34,13 @@ Logs::Sink filtered(Logs::Sink sink, const text::Strings& words, const std::stri
   };
 }
 
-}  // namespace
-
+/// Empty, with errno set, if it cannot be made.
 std::string make_unique_folder(const std::string& stem) {
   std::string path = stem + "XXXXXX";
   return mkdtemp(path.data()) ? path : "";
 }
+
+}  // namespace
 
 std::string temporary_folder(const Environment& environment) {
   return lookup(environment, "TMPDIR").value_or("/tmp");

@@ -9,9 +9,6 @@
 
 namespace accel::supervise {
 
-/// Makes a new private folder whose path starts with `stem`. Empty, with errno set, if it cannot.
-std::string make_unique_folder(const std::string& stem);
-
 /// $TMPDIR, or /tmp.
 std::string temporary_folder(const Environment& environment);
 

@@ -1,8 +1,12 @@
 #include "supervise/supervisor.hpp"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
 #include <filesystem>
+#include <random>
 
 #include <fmt/format.h>
 
@@ -241,15 +245,24 @@ class Supervisor final : private rendezvous::Session::Listener {
   std::optional<Error> breakage_;
 };
 
-/// A private folder for the ranks' error files. Both of accel's processes remove it, since either
-/// may be killed.
-struct Scratch {
+/// A private folder for the ranks' error files. The front only names it, and both processes remove
+/// it, so that none is left whichever of them is killed, and whenever.
+class Scratch {
+ public:
+  explicit Scratch(std::string path) : path_(std::move(path)) {}
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
   ~Scratch() {
     std::error_code ignored;
-    if (!path.empty()) std::filesystem::remove_all(path, ignored);
+    if (rmdir(path_.c_str()) != 0 && errno != ENOENT) std::filesystem::remove_all(path_, ignored);
   }
 
-  std::string path;
+  const std::string& path() const { return path_; }
+  /// Returns its path; empty if it cannot be made, in which case the job does without.
+  std::string make() const { return mkdir(path_.c_str(), 0700) == 0 ? path_ : ""; }
+
+ private:
+  std::string path_;
 };
 
 }  // namespace
@@ -259,11 +272,13 @@ int run(const plan::JobSpec& job, const host::Host& host) {
   if (job.output.log_dir.empty() && !logs.folder().empty()) {
     log::info("logs are kept in " + logs.folder() + "; --log_dir chooses the place");
   }
-  const Scratch scratch{make_unique_folder(temporary_folder(host.environment) + "/accel-")};
+  std::random_device random;
+  const Scratch scratch(
+      fmt::format("{}/accel-{:08x}{:08x}", temporary_folder(host.environment), random(), random()));
   return guarded([&](Fd signals) {
-    const Scratch also_here{scratch.path};
+    const Scratch here(scratch.path());
     raise_descriptor_limit();
-    return Supervisor(job, host, logs, scratch.path, std::move(signals)).run();
+    return Supervisor(job, host, logs, here.make(), std::move(signals)).run();
   });
 }
 

@@ -28,7 +28,7 @@ def test_spellings(accel, flags):
 
 
 def test_values_arrive_as_typed(accel):
-    for value in ("[a,b]", "a=b", "-x", "'quoted'", "{}", "%%", "++"):
+    for value in ("[a,b]", "a=b", "-x", "--", "--cpu", "'quoted'", "{}", "%%", "++"):
         assert env_of(accel, "--standalone", f"--role={value}")["ROLE_NAME"] == value
     assert env_of(accel, "--env", "A=1", "--env", "B=x=y").items() >= {"A": "1", "B": "x=y"}.items()
 
