@@ -1,0 +1,47 @@
+"""The device of the rank that this process is."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+from typing import Any
+
+_HOST_KINDS = ("cpu", "meta")
+
+
+def on_xla() -> bool:
+    return os.environ.get("ACCEL_XLA") == "1"
+
+
+def _on_cpu() -> bool:
+    return os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true", "yes")
+
+
+def is_accelerator(device: object) -> bool:
+    """Takes a torch.device or its name."""
+    return str(device).partition(":")[0] not in _HOST_KINDS
+
+
+def select() -> None:
+    """Makes this rank's GPU the current one, so that nothing is put on GPU 0 by default."""
+    if on_xla() or _on_cpu() or not importlib.util.find_spec("torch"):
+        return
+    torch = importlib.import_module("torch")
+    for kind in ("cuda", "xpu"):
+        module = getattr(torch, kind, None)
+        if module and module.is_available():
+            # The remainder is for --oversubscribe.
+            module.set_device(int(os.environ.get("LOCAL_RANK", "0")) % module.device_count())
+            return
+
+
+def own(kind: str) -> Any:
+    """This rank's torch.device in place of one of `kind`, or the CPU if it has no such device."""
+    torch = importlib.import_module("torch")
+    if on_xla():
+        return importlib.import_module("torch_xla").device()
+    module: Any = getattr(torch, kind, None)
+    if _on_cpu() or not hasattr(module, "current_device") or not module.is_available():
+        return torch.device("cpu")
+    return torch.device(kind, module.current_device())

@@ -1,0 +1,127 @@
+"""accelerate's notebook_launcher, on fresh interpreters that accel starts and supervises."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from . import parcel
+from .binary import Launcher
+from .rank import Folder
+from .surroundings import Surroundings
+
+Result = TypeVar("Result")
+
+
+class LaunchError(RuntimeError):
+    """A job that failed. `rank` caused it, and is None if no rank did."""
+
+    def __init__(self, message: str, exit_code: int = 1, rank: int | None = None) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+        self.rank = rank
+
+
+def notebook_launcher(
+    function: Callable[..., Result],
+    args: Iterable[Any] = (),
+    num_processes: int | None = None,
+    mixed_precision: str | None = None,
+    use_port: int | str | None = None,
+    master_addr: str | None = None,
+    node_rank: int | None = None,
+    num_nodes: int = 1,
+    rdzv_backend: str | None = None,
+    rdzv_endpoint: str | None = None,
+    rdzv_conf: Mapping[str, Any] | None = None,
+    rdzv_id: str | None = None,
+    max_restarts: int | None = None,
+    monitor_interval: float | None = None,
+    log_line_prefix_template: str | None = None,
+    **flags: Any,
+) -> list[Result]:
+    """Runs `function(*args)` on every rank, and returns this machine's results in rank order.
+
+    The arguments are those of accelerate's function of the same name. `num_processes` counts the
+    ranks on this machine: by default one for each GPU or TPU device, or one on the CPU. Any other
+    keyword is a flag of `accel launch`, such as `cpu=True` or `hang_timeout=600`.
+
+    Raises LaunchError, with the causing rank's traceback, if the job fails, and
+    pickle.PicklingError, naming the object, if the function uses one that cannot be sent.
+    """
+    if not callable(function):
+        raise TypeError(f"pass the function itself, not its result: {function!r} is not callable")
+    if "ACCEL_NOTEBOOK_RANK" in os.environ:
+        raise RuntimeError(
+            "notebook_launcher was called inside one of its own ranks; if a module calls it when "
+            "it is imported, move the call under `if __name__ == '__main__':`"
+        )
+    flags = {
+        "num_processes": None if num_processes is None else int(num_processes) * num_nodes,
+        "mixed_precision": mixed_precision,
+        "main_process_port": use_port,
+        "main_process_ip": master_addr or ("127.0.0.1" if num_nodes > 1 else None),
+        "machine_rank": node_rank,
+        "num_machines": num_nodes,
+        "rdzv_backend": rdzv_backend,
+        "rdzv_endpoint": rdzv_endpoint,
+        "rdzv_conf": ",".join(f"{key}={value}" for key, value in (rdzv_conf or {}).items()),
+        "rdzv_id": rdzv_id,
+        "max_restarts": max_restarts,
+        "monitor_interval": monitor_interval,
+        "log_line_prefix_template": log_line_prefix_template,
+        "python": sys.executable,
+        "tpu": True if _has_tpu() and not flags.get("cpu") else None,
+        **flags,
+    }
+    with tempfile.TemporaryDirectory(prefix="accel-notebook-") as path:
+        folder = Folder(path)
+        folder.write_script()
+        parcel.send_call(function, tuple(args), folder.call)
+        Surroundings.capture().save(folder.surroundings)
+        # As in accelerate, a notebook's job does not depend on the default config file.
+        if not flags.get("config_file"):
+            folder.config.write_text("compute_environment: LOCAL_MACHINE\n")
+            flags["config_file"] = folder.config
+        logs = Path(flags.get("log_dir") or folder.logs)
+        earlier = set(logs.glob("*/report.json"))
+
+        with Launcher(["launch", *_words({**flags, "log_dir": logs}), str(folder.script)]) as accel:
+            code = accel.wait()
+        if code == 0:
+            return [parcel.receive_result(file) for file in folder.results()]
+        for report in set(logs.glob("*/report.json")) - earlier:
+            raise _failure(json.loads(report.read_text(errors="replace")), code, folder)
+        raise LaunchError(accel.last_words.strip() or f"accel exited with code {code}", code)
+
+
+def _has_tpu() -> bool:
+    allowed = os.environ.get("USE_TORCH_XLA", "").lower() in ("", "1", "true", "yes", "on")
+    return allowed and ("TPU_NAME" in os.environ or os.environ.get("PJRT_DEVICE") == "TPU")
+
+
+def _words(flags: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in flags.items():
+        if isinstance(value, Mapping):
+            yield from (f"--{name}={key}={item}" for key, item in value.items())
+        elif isinstance(value, list | tuple):
+            yield f"--{name}={','.join(map(str, value))}"
+        elif value is not None and value != "":
+            yield f"--{name}={value}"
+
+
+def _failure(report: Mapping[str, Any], code: int, folder: Folder) -> LaunchError:
+    text, cause = report["text"], report.get("cause")
+    if not cause:
+        return LaunchError(text or f"the job ended with code {code}", code)
+    # The report quotes only the innermost frame.
+    if (traceback := folder.traceback(cause["rank"])).exists():
+        hint = cause.get("hint") and f"hint: {cause['hint']}"
+        parts = [text.splitlines()[0], traceback.read_text("utf-8").rstrip(), hint]
+        text = "\n\n".join(filter(None, parts))
+    return LaunchError(text, code, cause["rank"])
