@@ -21,6 +21,13 @@ def global_ordinal():
     return int(os.environ.get("PJRT_LOCAL_PROCESS_RANK", "0"))
 
 
+local_ordinal = global_ordinal
+
+
+def addressable_device_count():
+    return 1
+
+
 def run(function, index):
     os.environ["PJRT_LOCAL_PROCESS_RANK"] = str(index)
     with concurrent.futures.ThreadPoolExecutor() as threads:

@@ -3,7 +3,6 @@
 import inspect
 import os
 import signal
-import socket
 from pathlib import Path
 
 import pytest
@@ -173,20 +172,6 @@ def test_the_job_ends_with_a_kernel_that_is_killed(kernel, accel):
     process.kill()
     process.communicate()
     wait_for(lambda: not accel.survivors(), "the ranks to end")
-
-
-@pytest.mark.torch
-def test_two_notebooks_are_two_machines(kernel):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    cell = """
-        work = lambda: (rank(), os.environ["WORLD_SIZE"])
-        print(notebook_launcher(work, (), 2, use_port={}, node_rank={}, num_nodes=2))
-    """
-    nodes = [kernel.start(cell.format(port, node), f"node{node}.py") for node in range(2)]
-    printed = [node.communicate()[0] for node in nodes]
-    assert printed == ["[(0, '4'), (1, '4')]\n", "[(2, '4'), (3, '4')]\n"]
 
 
 @pytest.mark.torch

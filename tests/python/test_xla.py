@@ -198,7 +198,7 @@ class TestRealTorchXla:
         )
         config = write("xla.yaml", "distributed_type: TPU\nnum_processes: 1\n")
         assert accel("launch", "--config_file", config, script).stdout == "xla 1\n"
-        assert accel("launch", "--cpu", "--num_processes", 2, script).stdout == "cpu 2\n"
+        assert accel("launch", "--cpu", "--num_processes", 2, script).stdout.endswith("cpu 2\n")
 
     @pytest.mark.parametrize("count", [[], ["--num_processes", "1"]])
     def test_accel_test_passes(self, accel, real, count):

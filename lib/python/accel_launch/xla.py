@@ -86,6 +86,14 @@ class Job:
         return function
 
 
+def call(function: Callable[[], object]) -> None:
+    runtime = importlib.import_module("torch_xla.runtime")
+    # Off a TPU, accelerate finds no local main process without this, and so prints nothing.
+    if runtime.device_type() != "TPU" and runtime.addressable_device_count() == 1:
+        os.environ["LOCAL_RANK"] = str(runtime.local_ordinal())
+    function()
+
+
 class Child(multiprocessing.context.SpawnProcess):
     """A process of spawn's pool. It has a thread for each of its devices, and each is a rank."""
 
@@ -116,20 +124,20 @@ class Child(multiprocessing.context.SpawnProcess):
         while (code := self.exitcode) is None:  # The pool's thread is reaping it.
             os.sched_yield()
         running: list[int] = []
-        rank, message, stack = None, "", ""
+        latest, rank, message, stack = self.index, None, "", ""
         while self.inbox.poll():
             match self.inbox.recv():
                 case ("began", began):
                     running.append(began)
-                case ("returned", returned):
-                    running.remove(returned)
+                case ("returned", latest):
+                    running.remove(latest)
                 case ("failed", rank, message, stack):
                     break
         if code == 0 and not running:
             return
         if code == 0:
             code, message = 1, f"the process exited before {self.job.function}() returned"
-        rank = min(running, default=self.index) if rank is None else rank
+        rank = min(running, default=latest) if rank is None else rank
         status = {"signal": -code} if code < 0 else {"exit_code": code}
         end(128 - code if code < 0 else code, message, stack, rank=rank, pid=self.pid, **status)
 
@@ -157,7 +165,7 @@ class Child(multiprocessing.context.SpawnProcess):
                     f"{self.job.processes} processes were asked for, but torch_xla runs either 1 "
                     f"or one on each of this machine's {devices} devices; change --num_processes"
                 )
-            self.function()
+            call(self.function)
         except BaseException as error:
             if not (isinstance(error, SystemExit) and error.code in (None, 0)):
                 self.fail(rank, error)
@@ -211,7 +219,7 @@ def launch(job: Job) -> None:
     function = job.load()
     spawn = importlib.import_module("torch_xla.distributed.xla_multiprocessing").spawn
     if job.processes == 1:
-        spawn(lambda _rank: function(), nprocs=1)  # In this process, which accel watches itself.
+        spawn(lambda _: call(function), nprocs=1)  # In this process, which accel watches itself.
         return
 
     device = importlib.import_module("torch_xla.runtime").device_type()
