@@ -1,0 +1,47 @@
+# shellcheck shell=bash disable=SC2154
+# Sourced after environment.sh: installs the frameworks that `pytest -m ecosystem` runs.
+
+ecosystem_packages=(transformers==5.27.1 lightning==2.6.6 deepspeed==0.20.3)
+# fastai also asks for torchvision and spaCy. No test needs them, and they would bring another torch.
+fastai_package=fastai==2.8.12
+fastai_dependencies=(fastcore==2.3.24 fastdownload==0.0.8 fastprogress==1.1.6 fasttransform==0.0.5
+  plum-dispatch==2.9.0 matplotlib pandas requests scikit-learn)
+xla_packages=(torch==2.9.0 torch_xla==2.9.0 accelerate==1.15.0 cloudpickle)
+
+packages_folder() { "$1" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
+
+# On top of the test environment, whose torch and accelerate it shares.
+install_frameworks() {
+  local python=$cache/ecosystem/bin/python
+  say "Installing ${ecosystem_packages[*]} $fastai_package into $cache/ecosystem (once)"
+  python -m venv --clear "$cache/ecosystem" &&
+    packages_folder python >"$(packages_folder "$python")/base.pth" &&
+    "$python" -m pip install --quiet "${ecosystem_packages[@]}" "${fastai_dependencies[@]}" &&
+    "$python" -m pip install --quiet --no-deps "$fastai_package"
+}
+
+# torch_xla needs a torch of its own version.
+install_xla() {
+  local python=$cache/xla/bin/python libpython beside
+  say "Installing ${xla_packages[*]} into $cache/xla (once; about 7 GB)"
+  python -m venv "$cache/xla" && "$python" -m pip install --quiet "${xla_packages[@]}" || return
+  # It links libpython, which the loader finds by itself only for a system Python.
+  libpython=$(python -c 'import sysconfig as s
+print("{LIBDIR}/libpython{LDVERSION}.so.1.0".format(**s.get_config_vars()))')
+  beside=$(packages_folder "$python")/torch_xla/lib
+  [[ ! -e $libpython ]] || { mkdir -p "$beside" && ln -sf "$libpython" "$beside"; }
+}
+
+use_ecosystem() {
+  local base name
+  base="$(command -v python) $(python --version)"
+  for name in ecosystem xla; do
+    [[ -d $cache/$name ]] || rm -f "$cache/stamps/$name"
+  done
+  once ecosystem "$base ${ecosystem_packages[*]} $fastai_package ${fastai_dependencies[*]}" \
+    install_frameworks || die "cannot install the frameworks"
+  once xla "$base ${xla_packages[*]}" install_xla || die "cannot install torch_xla"
+  export ACCEL_TEST_ECOSYSTEM_PYTHON=$cache/ecosystem/bin/python
+  export ACCEL_TEST_XLA_PYTHON=$cache/xla/bin/python
+  export HF_HUB_CACHE=${HF_HUB_CACHE:-$cache/models} TPU_SKIP_MDS_QUERY=1
+}
