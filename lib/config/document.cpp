@@ -94,6 +94,18 @@ class Checker {
     return first;
   }
 
+  /// A comment in the style of C, which editors allow in JSON. YAML takes it for part of a key.
+  std::optional<Fault> c_comment() const {
+    const auto found = std::ranges::find_if(lines_, [](std::string_view line) {
+      const std::string_view tail = line.substr(line.rfind('"') + 1);
+      const std::string_view start = text::trim(line).substr(0, 2);
+      return start == "//" || start == "/*" || text::contains(tail, " //");
+    });
+    if (found == lines_.end()) return std::nullopt;
+    return Fault{static_cast<int>(found - lines_.begin()) + 1,
+                 "JSON has no comments; remove this one"};
+  }
+
   /// A quote that swallows the rest of the file.
   std::optional<Fault> open_quote(const Node& node) const {
     if (node.aliased || node.merged) return std::nullopt;
@@ -165,7 +177,8 @@ void parse_text(Document& document) {
       continue;
     }
     if (!root) {
-      document.faults.push_back(checker.quoting_its_line(std::get<Fault>(tree)));
+      const auto comment = is_json ? checker.c_comment() : std::nullopt;
+      document.faults.push_back(comment.value_or(checker.quoting_its_line(std::get<Fault>(tree))));
     } else if (const auto fault = checker.open_quote(*root)) {
       document.faults.push_back(*fault);
     } else if (root->is_map()) {

@@ -9,6 +9,7 @@
 
 namespace accel::config {
 
+/// The settings of one command.
 struct Loaded {
   Config config;                    ///< The flags, and whatever could be read of the file.
   std::optional<std::string> file;  ///< The file that was chosen, readable or not.

@@ -7,6 +7,7 @@
 
 #include <fmt/format.h>
 
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "host/shared_library.hpp"
 
@@ -82,7 +83,7 @@ Ending ask(Dialogue& dialogue, const host::Host& host) {
       module ? module.find<decltype(accel_ask_with_menus)>("accel_ask_with_menus") : nullptr;
   if (!menus) return ask_in_lines(dialogue);
   Ending ending = Ending::interrupted;
-  menus(dialogue, ending);
+  menus(dialogue, log::use_colour(STDOUT_FILENO), ending);
   return ending;
 }
 

@@ -43,5 +43,5 @@ enum class Ending { finished, interrupted, input_ended };
 }  // namespace accel::wizard
 
 /// The module's entry point: arrow-key menus on the terminal.
-extern "C" void accel_ask_with_menus(accel::wizard::Dialogue& dialogue,
+extern "C" void accel_ask_with_menus(accel::wizard::Dialogue& dialogue, bool colour,
                                      accel::wizard::Ending& ending);

@@ -41,7 +41,7 @@ std::string describe_hardware(const host::Host& host) {
   const host::Accelerators& found = host.accelerators;
   std::map<std::string, int> models;
   for (const host::Gpu& gpu : gpus_in_use(host, {"all"})) {
-    ++models[fmt::format("{} ({}, compute capability {}.{})", text::printable(gpu.name),
+    ++models[fmt::format("{} ({}, compute {}.{})", text::printable(gpu.name),
                          text::bytes(gpu.memory), gpu.compute_major, gpu.compute_minor)];
   }
   Strings parts;

@@ -10,7 +10,7 @@
 
 namespace accel::wizard {
 
-/// "2 × NVIDIA A100 (80 GiB, compute capability 8.0), 64 cores"
+/// "2 × NVIDIA A100 (80 GiB, compute 8.0), 64 cores"
 std::string describe_hardware(const host::Host& host);
 
 /// The NVIDIA GPUs that a job with these `gpu_ids` would use. Empty if NVML does not show them.

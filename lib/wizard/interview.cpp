@@ -50,7 +50,9 @@ Interview::Interview(const host::Host& host, const Config& existing, std::string
 }
 
 std::vector<std::string> Interview::banner() const {
-  return {"File      " + text::printable(path_), "Hardware  " + describe_hardware(host_)};
+  const std::string home = lookup(host_.environment, "HOME").value_or("/") + "/";
+  const std::string path = path_.starts_with(home) ? "~/" + path_.substr(home.size()) : path_;
+  return {"File      " + text::printable(path), "Hardware  " + describe_hardware(host_)};
 }
 
 bool Interview::finished() const { return steps_.back().stage >= Stage::keep; }

@@ -20,11 +20,15 @@ using namespace ftxui;
 /// Shows a dialogue's prompts one after another on the terminal's alternate screen.
 class Menus {
  public:
-  explicit Menus(Dialogue& dialogue) : dialogue_(dialogue), banner_(dialogue.banner()) {
+  Menus(Dialogue& dialogue, bool colour)
+      : dialogue_(dialogue),
+        banner_(dialogue.banner()),
+        accent_(color(colour ? Color(Color::Cyan) : Color())),
+        alarm_(color(colour ? Color(Color::Red) : Color())) {
     MenuOption menu = MenuOption::Vertical();
-    menu.entries_option.transform = [](const EntryState& entry) {
+    menu.entries_option.transform = [this](const EntryState& entry) {
       const Element line = text((entry.active ? "> " : "  ") + entry.label);
-      return entry.active ? line | bold | color(Color::Cyan) : line;
+      return entry.active ? line | bold | accent_ : line;
     };
     menu_ = Menu(&labels_, &selected_, menu);
     InputOption input;
@@ -127,14 +131,14 @@ class Menus {
     Elements head;
     for (const std::string& line : banner_) head.push_back(text(line) | dim);
     head.push_back(separator());
-    head.push_back(text(prompt_.heading) | color(Color::Cyan));
+    head.push_back(text(prompt_.heading) | accent_);
     if (!prompt_.facts.empty()) head.push_back(facts());
 
     Elements body{text(""), paragraph(prompt_.question) | bold};
     if (!prompt_.hint.empty()) body.push_back(paragraph(prompt_.hint) | dim);
-    body.push_back(labels_.empty() ? hbox({text("> ") | color(Color::Cyan), input_->Render()})
+    body.push_back(labels_.empty() ? hbox({text("> ") | accent_, input_->Render()})
                                    : menu_->Render());
-    if (!problem_.empty()) body.push_back(paragraph("! " + problem_) | color(Color::Red));
+    if (!problem_.empty()) body.push_back(paragraph("! " + problem_) | alarm_);
 
     const std::string keys = std::string(labels_.empty() ? "" : "↑↓ choose   ") +
                              (labels_.empty() && prompt_.optional ? "May be left empty   " : "") +
@@ -147,6 +151,8 @@ class Menus {
 
   Dialogue& dialogue_;
   std::vector<std::string> banner_;
+  Decorator accent_;
+  Decorator alarm_;
   Prompt prompt_;
   std::string problem_;
   std::optional<Ending> ending_;
@@ -167,6 +173,7 @@ class Menus {
 }  // namespace
 }  // namespace accel::wizard
 
-void accel_ask_with_menus(accel::wizard::Dialogue& dialogue, accel::wizard::Ending& ending) {
-  ending = accel::wizard::Menus(dialogue).run();
+void accel_ask_with_menus(accel::wizard::Dialogue& dialogue, bool colour,
+                          accel::wizard::Ending& ending) {
+  ending = accel::wizard::Menus(dialogue, colour).run();
 }

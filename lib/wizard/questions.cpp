@@ -65,8 +65,6 @@ Options kinds(const Situation& now) {
     options.push_back(
         {std::string(vendor->distributed_type), fmt::format("Several {}s", vendor->label)});
   }
-  const std::string earlier = earlier_kind(now);
-  if (!offers(options, earlier)) options.push_back({earlier, earlier + ", as before"});
   return options;
 }
 
@@ -155,8 +153,6 @@ Options compilers(const Situation& now) {
                   {"INDUCTOR", "Yes, with Inductor"},
                   {"AOT_EAGER", "Only trace it, to debug (aot_eager)"}};
   if (on_gpus(now)) options.push_back({"CUDAGRAPHS", "Only capture CUDA graphs"});
-  const std::string earlier = now.before.text("dynamo_backend");
-  if (!offers(options, earlier)) options.push_back({earlier, earlier + ", as before"});
   return options;
 }
 
@@ -174,7 +170,10 @@ std::vector<Question> make_questions() {
   const Test fsdp = when("distributed_type", "FSDP");
   const Test zero3 = when("zero_stage", "3");
   return {
-      {.key = "distributed_type", .options = kinds, .suggest = earlier_kind},
+      {.key = "distributed_type",
+       .options = kinds,
+       .suggest = earlier_kind,
+       .keeps_rare_values = true},
       {.key = "num_machines", .applies = may_span_machines},
       {.key = "machine_rank", .applies = on_several_machines, .check = check_machine_rank},
       {.key = "main_process_ip", .applies = on_several_machines},
@@ -226,7 +225,8 @@ std::vector<Question> make_questions() {
       {.key = "fsdp_state_dict_type",
        .applies = fsdp,
        .options = always({{"SHARDED_STATE_DICT", "Each rank saves its shard"},
-                          {"FULL_STATE_DICT", "Gathered whole on one rank"}})},
+                          {"FULL_STATE_DICT", "Gathered whole on one rank"}}),
+       .keeps_rare_values = true},
       {.key = "fsdp_offload_params", .applies = fsdp},
       {.key = "fsdp_activation_checkpointing", .applies = fsdp},
 
@@ -273,7 +273,8 @@ std::vector<Question> make_questions() {
            }},
       {.key = "dynamo_backend",
        .applies = [](const Situation& now) { return type(now) != "XLA"; },
-       .options = compilers},
+       .options = compilers,
+       .keeps_rare_values = true},
       {.key = "dynamo_mode", .applies = when("dynamo_backend", "INDUCTOR")},
   };
 }
@@ -298,7 +299,13 @@ Prompt prompt_for(const Question& question, const Situation& situation) {
   }
   if (question.suggest) prompt.suggestion = question.suggest(situation);
   if (!prompt.options.empty()) {
+    if (question.keeps_rare_values && !prompt.suggestion.empty() &&
+        !offers(prompt.options, prompt.suggestion)) {
+      prompt.options.push_back({prompt.suggestion, prompt.suggestion + ", as before"});
+    }
     if (!offers(prompt.options, prompt.suggestion)) prompt.suggestion = prompt.options[0].value;
+  } else if (setting.type == config::Type::names) {
+    prompt.hint = "names, with commas between them";
   } else if (setting.type != config::Type::text && setting.type != config::Type::path) {
     prompt.hint = config::allowed_values(setting);
   }

@@ -31,6 +31,7 @@ struct Question {
   std::function<std::string(const Situation&)> check;
   std::string_view usual;
   bool optional = false;
+  bool keeps_rare_values = false;  ///< An earlier value that `options` lacks is offered too.
 };
 
 std::span<const Question> questions();
