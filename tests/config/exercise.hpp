@@ -1,0 +1,48 @@
+// What must hold for any bytes at all. The fuzzer and the seeded mutation test share it.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/error.hpp"
+#include "config/editor.hpp"
+#include "config/reader.hpp"
+#include "config/secrets.hpp"
+
+namespace accel::config {
+
+/// Reads and edits `bytes`, and returns the promise that was broken, if any.
+inline std::string exercise(std::string_view bytes) {
+  const Document document = parse_document(bytes);
+  const Reading reading = read_document(document, "f");
+  for (const text::Strings& lines : {reading.warnings, reading.errors, reading.config.problems()}) {
+    for (const std::string& line : lines) {
+      if (!line.starts_with("f:") || text::contains(line, "\n") || text::printable(line) != line) {
+        return "a message is not one printable line that names the file: " + line;
+      }
+      masked_text(line);
+    }
+  }
+  if (!document.faults.empty()) return {};
+
+  const auto attempt = [&](auto change, std::string_view key, std::string_view wanted) {
+    Editor editor(document, "f");
+    try {
+      change(editor);
+      const Document saved = parse_document(editor.bytes());
+      return saved.faults.empty() && read_document(saved, "f").config.text(key).ends_with(wanted);
+    } catch (const Error&) {
+      return true;  // An edit may be refused. It may not go wrong.
+    }
+  };
+  const Setting& version = setting("fsdp_version");
+  const Setting& precision = setting("mixed_precision");
+  const bool kept = attempt([&](Editor& file) { file.set(version, {"2"}); }, version.key, "2") &&
+                    attempt([&](Editor& file) { file.unset(precision); }, precision.key, "no") &&
+                    attempt([](Editor& file) { file.set(setting("env"), {"A=b"}); }, "role", "") &&
+                    attempt([](Editor& file) { file.migrate(); }, precision.key,
+                            reading.config.text(precision.key));
+  return kept ? "" : "an edit was not read back";
+}
+
+}  // namespace accel::config

@@ -1,0 +1,61 @@
+// Prints docs/settings.md.
+#include <fmt/format.h>
+
+#include "config/settings.hpp"
+#include "config/value.hpp"
+
+namespace accel::config {
+namespace {
+
+std::string code(std::string_view word) { return word.empty() ? "" : fmt::format("`{}`", word); }
+
+std::string flags_of(const Setting& setting) {
+  text::Strings flags;
+  if (setting.has_flag) flags.push_back(code(fmt::format("--{}", setting.key)));
+  for (const std::string& alias : text::split(setting.aliases, "|")) {
+    flags.push_back(code((alias.size() == 1 ? "-" : "--") + alias));
+  }
+  for (const Shorthand& shorthand : shorthands()) {
+    if (shorthand.key != setting.key) continue;
+    flags.push_back(fmt::format("`--{}` for {}", shorthand.flag, shorthand.value));
+  }
+  return text::join(flags, "<br>");
+}
+
+std::string meaning_of(const Setting& setting) {
+  std::string meaning = fmt::format("{}.", setting.help);
+  if (!setting.idle.empty()) meaning += fmt::format(" No effect: {}.", setting.idle);
+  if (!setting.variable.empty()) meaning += fmt::format(" Sets `{}`.", setting.variable);
+  for (const std::string& old : text::split(setting.old_keys, "|")) {
+    meaning += fmt::format(" Formerly `{}`.", old);
+  }
+  return text::replace_all(text::replace_all(meaning, "$", "\\$"), "|", "\\|");
+}
+
+void print_group(const GroupInfo& group) {
+  const bool in_file = group.group != Group::command;
+  fmt::print("\n## {}\n\n", group.title);
+  if (!in_file) fmt::print("No file holds these. Each command's `--help` says which it takes.\n\n");
+  if (!group.block.empty()) fmt::print("In a file, these keys go under `{}`.\n\n", group.block);
+  fmt::print("{}| Flag | Values | Default | Meaning |\n", in_file ? "| Key " : "");
+  fmt::print("{}| --- | --- | --- | --- |\n", in_file ? "| --- " : "");
+  for (const Setting& setting : settings()) {
+    if (setting.group != group.group) continue;
+    if (in_file) fmt::print("| {}{} ", code(setting.name_in_file()), setting.own ? " †" : "");
+    fmt::print("| {} | {} | {} | {} |\n", flags_of(setting), allowed_values(setting),
+               code(setting.fallback), meaning_of(setting));
+  }
+}
+
+}  // namespace
+}  // namespace accel::config
+
+int main() {
+  fmt::print(
+      "<!-- Made from the settings table: build/tests/bin/settings_page > docs/settings.md -->\n"
+      "# Settings\n\n"
+      "Every key of the config file, and every flag. [Configuration](configuration.md) says where\n"
+      "the file is and which source wins. A setting without a default is unset or detected.\n\n"
+      "† marks accel's own keys. accelerate refuses a file that holds one.\n");
+  for (const auto& group : accel::config::groups()) accel::config::print_group(group);
+}
