@@ -1,6 +1,7 @@
 #include "supervise/guard.hpp"
 
 #include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -21,10 +22,22 @@ namespace {
 constexpr std::array kPassedOn{SIGINT,  SIGTERM, SIGHUP,  SIGQUIT, SIGUSR1,
                                SIGUSR2, SIGTSTP, SIGCONT, SIGWINCH};
 
-void set_blocked(int signal, bool blocked) {
+sigset_t only(int signal) {
   sigset_t one;
   sigemptyset(&one);
   sigaddset(&one, signal);
+  return one;
+}
+
+Fd signal_descriptor(int signal) {
+  const sigset_t one = only(signal);
+  Fd fd(signalfd(-1, &one, SFD_CLOEXEC));
+  if (!fd) throw_errno("cannot watch for signals");
+  return fd;
+}
+
+void set_blocked(int signal, bool blocked) {
+  const sigset_t one = only(signal);
   sigprocmask(blocked ? SIG_BLOCK : SIG_UNBLOCK, &one, nullptr);
 }
 
@@ -107,8 +120,11 @@ int guarded(const std::function<int(Fd)>& body) {
 }
 
 Signals::Signals(asio::io_context& io, Fd pipe, std::function<void(int)> on_signal)
-    : pipe_(io, std::move(pipe)), on_signal_(std::move(on_signal)) {
+    : pipe_(io, std::move(pipe)),
+      own_sigterm_(io, signal_descriptor(SIGTERM)),
+      on_signal_(std::move(on_signal)) {
   await();
+  own_sigterm_.when_readable([this] { on_signal_(SIGTERM); });
 }
 
 void Signals::await() {

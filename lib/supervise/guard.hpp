@@ -17,13 +17,15 @@ int guarded(const std::function<int(Fd signals)>& body);
 class Signals {
  public:
   /// `on_signal` gets INT, TERM, HUP, QUIT, USR1, USR2, TSTP, CONT and WINCH as the front does,
-  /// and SIGKILL if the front has died.
+  /// and SIGKILL if the front has died. SIGTERM also counts when it is sent to this process alone,
+  /// so it may arrive twice.
   Signals(asio::io_context& io, Fd pipe, std::function<void(int)> on_signal);
 
  private:
   void await();
 
   Watch pipe_;
+  Watch own_sigterm_;
   std::function<void(int)> on_signal_;
 };
 

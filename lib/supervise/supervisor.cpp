@@ -180,7 +180,7 @@ class Supervisor final : private rendezvous::Session::Listener {
     if (!stops_job(signal)) {
       if (phase_ == Phase::running) attempt_->pass_on(signal);
     } else if (phase_ == Phase::leaving) {
-      io_.stop();
+      if (!pause_timer_.running()) pause_timer_.start(kWaitForReader, [this] { io_.stop(); });
     } else if (signal == SIGINT && std::exchange(interrupted_, true) && phase_ == Phase::running) {
       attempt_->kill();
     } else {
@@ -191,6 +191,7 @@ class Supervisor final : private rendezvous::Session::Listener {
   void stop_on(int signal) {
     const bool first = stop_signal_ == 0;
     if (first) stop_signal_ = signal;
+    if (phase_ == Phase::concluding && !first) return;  // The others already know.
     if (phase_ != Phase::running) {
       return leave(Error(signal == SIGPIPE ? "" : "stopped by " + signal_name(signal),
                          kExitSignalBase + signal));

@@ -88,6 +88,12 @@ def test_user_signals_are_passed_on_and_the_job_goes_on(accel, number):
     assert job.wait() == 0
 
 
+def test_sigterm_to_the_supervisor_alone_stops_the_job(accel):
+    job, _ = start(accel)
+    psutil.Process(job.pid).children()[0].terminate()
+    assert "stopped by SIGTERM" in job.communicate()[1]
+
+
 def test_nohup_holds(accel):
     job, pids = start(
         accel, then="await=done", preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)
