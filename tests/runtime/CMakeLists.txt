@@ -1,1 +1,10 @@
 add_subdirectory(shm)
+
+# CTest runs this as a world of one, and test_suite.py on several ranks.
+accel_test(runtime SOURCES checkpoints_test.cpp collectives_test.cpp loader_test.cpp training_test.cpp
+           LINK accel::runtime)
+accel_program(runtime_worker SOURCES worker.cpp LINK accel::runtime)
+
+# Optimising LibTorch's headers takes longer than these programs ever run.
+target_compile_options(runtime_test PRIVATE -O0)
+target_compile_options(runtime_worker PRIVATE -O0 -g1)

@@ -1,0 +1,213 @@
+#include <sys/resource.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/rand.h>
+#include <ATen/ops/zeros.h>
+
+#include "runtime/support.hpp"
+
+namespace fs = std::filesystem;
+using Names = std::vector<std::string>;
+
+namespace {
+
+const fs::path kFolder = "checkpoints_test";
+
+/// Does something to the folder while no rank is using it.
+void meanwhile(const std::function<void()>& action) {
+  acc().barrier();
+  if (acc().is_main()) action();
+  acc().barrier();
+}
+
+/// Gives each test an empty folder, and leaves none.
+struct CleanFolder {
+  CleanFolder() {
+    meanwhile([] { fs::remove_all(kFolder); });
+  }
+  ~CleanFolder() {
+    meanwhile([] { fs::remove_all(kFolder); });
+  }
+};
+
+Names listing() {
+  Names names;
+  meanwhile([] {});
+  for (const auto& entry : fs::directory_iterator(kFolder))
+    names.push_back(entry.path().filename());
+  std::ranges::sort(names);
+  meanwhile([] {});
+  return names;
+}
+
+/// A run whose whole state is a counter.
+struct Run {
+  explicit Run(int keep = 3) : checkpoints(acc(), kFolder, {.keep = keep}) {
+    checkpoints.track("count", count);
+    checkpoints.resume();
+  }
+
+  void advance(int saves) {
+    for (int i = 0; i < saves; ++i) {
+      ++count;
+      checkpoints.save();
+    }
+  }
+
+  int count = 0;
+  accel::Checkpoints checkpoints;
+};
+
+void replace_in(const fs::path& path, const std::string& before, const std::string& after) {
+  std::string text(fs::file_size(path), '\0');
+  std::ifstream(path).read(text.data(), std::ssize(text));
+  std::ofstream(path) << text.replace(text.find(before), before.size(), after);
+}
+
+}  // namespace
+
+TEST_CASE_METHOD(CleanFolder, "each rank gets its own state and random numbers back") {
+  acc().set_seed(1, /*per_rank=*/true);
+  double number = acc().rank() + 0.5;
+  std::string text(acc().rank(), 'x');
+  at::Tensor tensor = at::full({acc().rank() + 1}, 7, acc().device());
+  accel::Checkpoints checkpoints(acc(), kFolder);
+  checkpoints.track("number", number);
+  checkpoints.track("text", text);
+  checkpoints.track("tensor", tensor);
+  CHECK(!checkpoints.resume());
+  const fs::path path = checkpoints.save();
+  const at::Tensor draw = at::rand({3}, acc().device());
+
+  number = 0, text = "other", tensor = at::zeros({9}, acc().device());
+  CHECK(checkpoints.resume() == path);
+  CHECK(number == acc().rank() + 0.5);
+  CHECK(text == std::string(acc().rank(), 'x'));
+  CHECK(values_of(tensor) == std::vector<std::int64_t>(acc().rank() + 1, 7));
+  CHECK(at::rand({3}, acc().device()).equal(draw));
+}
+
+TEST_CASE_METHOD(CleanFolder, "numbering goes on after a resume, and only old checkpoints go") {
+  Run(2).advance(3);
+  meanwhile([] {
+    fs::create_directory(kFolder / "checkpoint-000004.partial");
+    fs::create_directory(kFolder / "checkpoint-500");
+  });
+  Run resumed(2);
+  CHECK(resumed.count == 3);
+  resumed.advance(1);
+  CHECK(listing() == Names{"checkpoint-000003", "checkpoint-000004", "checkpoint-500"});
+}
+
+TEST_CASE_METHOD(CleanFolder, "any damage sends a resume to the checkpoint before") {
+  const fs::path newest = kFolder / "checkpoint-000002";
+  const std::vector<std::function<void()>> damages{
+      [&] { fs::remove(newest / "count.safetensors"); },
+      [&] { fs::resize_file(newest / "random.safetensors", 100); },
+      [&] { replace_in(newest / "count.safetensors", "U8", "I8"); },
+      [&] { fs::remove(newest / "manifest.json"); },
+      [&] { fs::resize_file(newest / "manifest.json", 20); },
+      [&] { replace_in(newest / "manifest.json", "\"world_size\": ", "\"world_size\": 1"); },
+  };
+  for (const auto& damage : damages) {
+    const CleanFolder fresh;
+    Run(2).advance(2);
+    meanwhile(damage);
+    Run resumed(2);
+    CHECK(resumed.count == 1);
+    resumed.advance(1);
+    CHECK(listing() ==
+          Names{"checkpoint-000001", "checkpoint-000002.damaged", "checkpoint-000003"});
+  }
+}
+
+TEST_CASE_METHOD(CleanFolder, "a run never starts afresh over checkpoints that it cannot use") {
+  Run().advance(1);
+  const fs::path manifest = kFolder / "checkpoint-000001" / "manifest.json";
+  CHECK_CONTAINS(error_of([] { accel::Checkpoints(acc(), kFolder).save(); }), "call resume()");
+  CHECK_CONTAINS(error_of([] {
+                   accel::Checkpoints checkpoints(acc(), kFolder);
+                   std::string added;
+                   checkpoints.track("added", added);
+                   checkpoints.resume();
+                 }),
+                 "did not track 'added'");
+  meanwhile([&] { replace_in(manifest, "\"format\": 1", "\"format\": 2"); });
+  CHECK_CONTAINS(error_of([] { Run(); }), "needs a newer accel");
+  meanwhile([&] { fs::remove(manifest); });
+  CHECK_CONTAINS(error_of([] { Run(); }), "every checkpoint in checkpoints_test is damaged");
+  CHECK(listing() == Names{"checkpoint-000001"});
+}
+
+TEST_CASE_METHOD(CleanFolder, "two runs cannot save to one folder") {
+  Run first;
+  first.advance(1);
+  Run second;
+  CHECK_CONTAINS(error_of([&] { second.advance(1); }), "another running job");
+}
+
+TEST_CASE_METHOD(CleanFolder, "a save that finds no room fails on every rank and loses nothing") {
+  Run run(1);
+  run.advance(1);
+  rlimit usual{};
+  getrlimit(RLIMIT_FSIZE, &usual);
+  const rlimit tiny{.rlim_cur = 1000, .rlim_max = usual.rlim_max};
+  std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &tiny);
+  const std::string error = error_of([&] { run.advance(1); });
+  setrlimit(RLIMIT_FSIZE, &usual);
+  CHECK_CONTAINS(error, "earlier ones are kept: cannot write");
+  CHECK(listing() == Names{"checkpoint-000001"});
+  CHECK(Run().count == 1);
+  run.advance(1);
+  CHECK(Run().count == 3);
+}
+
+TEST_CASE_METHOD(CleanFolder, "one rank's SIGUSR1 makes all save once, in a loop with no loader") {
+  Run run;
+  for (run.count = 0; run.count < 5; ++run.count) {
+    if (run.count == 2 && acc().rank() == acc().world_size() - 1) std::raise(SIGUSR1);
+    run.checkpoints.save_if_signalled();
+  }
+  CHECK(listing() == Names{"checkpoint-000001"});
+  CHECK(Run().count == 2);
+}
+
+TEST_CASE("a name must be new, and fit for a file") {
+  accel::Checkpoints checkpoints(acc(), kFolder);
+  int number = 0;
+  CHECK_CONTAINS(error_of([&] { checkpoints.track("../up", number); }), "cannot name a file");
+  CHECK_CONTAINS(error_of([&] { checkpoints.track("random", number); }), "already tracked");
+}
+
+TEST_CASE("safetensors files keep every type and shape, and a cut one is refused") {
+  const fs::path path = "state" + std::to_string(acc().rank()) + ".safetensors";
+  const at::Tensor numbers = at::arange(6, acc().device()).view({2, 3});
+  const accel::StateDict state{{"bool", numbers.gt(2)},
+                               {"transposed", numbers.t()},
+                               {"half", numbers.to(at::kBFloat16)},
+                               {"scalar", numbers[1][1].to(at::kDouble)},
+                               {"empty", numbers.narrow(0, 0, 0)}};
+  accel::save_safetensors(path, state);
+  const auto loaded = accel::load_safetensors(path);
+  CHECK(loaded.size() == state.size());
+  for (const auto& [name, tensor] : state) {
+    CHECK(loaded.at(name).scalar_type() == tensor.scalar_type());
+    CHECK(loaded.at(name).equal(tensor.cpu()));
+  }
+
+  replace_in(path, "[3,2]", "[9,9]");
+  CHECK_CONTAINS(error_of([&] { accel::load_safetensors(path); }), "does not fit its bytes");
+  accel::save_safetensors(path, state);
+  for (auto size = fs::file_size(path); size-- > 0;) {
+    fs::resize_file(path, size);
+    CHECK_CONTAINS(error_of([&] { accel::load_safetensors(path); }),
+                   "not a whole safetensors file");
+  }
+  fs::remove(path);
+}

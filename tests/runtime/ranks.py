@@ -1,0 +1,52 @@
+"""Starting the runtime's programs: on the CPU, or on GPUs with ACCEL_TEST_GPU."""
+
+import os
+import re
+import socket
+
+import pytest
+from support.jobs import BIN, TEST_BIN
+
+ON_GPU = bool(os.environ.get("ACCEL_TEST_GPU"))
+TRAIN = BIN / "train"
+SUITE = TEST_BIN / "runtime_test"
+WORKER = TEST_BIN / "runtime_worker"
+
+
+def needs(program):
+    """The marks of a file whose tests run `program`."""
+    missing = pytest.mark.skipif(not program.exists(), reason=f"{program.name} is not built")
+    return [pytest.mark.torch, missing]
+
+
+def on(ranks):
+    """The start of accel's arguments for a job of that size."""
+    return ["launch", "--oversubscribe" if ON_GPU else "--cpu", "--num_processes", ranks]
+
+
+def by_hand(rank, world_size, port):
+    """The variables of a rank that no launcher started."""
+    return {
+        "RANK": str(rank),
+        "WORLD_SIZE": str(world_size),
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(port),
+    }
+
+
+def reserve_port():
+    """A socket that keeps its port from others, and still lets rank 0 listen there."""
+    reserved = socket.socket()
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reserved.bind(("127.0.0.1", 0))
+    return reserved
+
+
+def read_pids(job, ranks):
+    """Reads the job's output until that many ranks have printed their pid."""
+    pids = []
+    while len(pids) < ranks:
+        line = job.stdout.readline()
+        assert line, job.communicate()[1]
+        pids += map(int, re.findall(r"^pid (\d+)", line))
+    return pids

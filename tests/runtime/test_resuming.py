@@ -1,0 +1,127 @@
+"""A run that is stopped, killed or resized, and then resumed."""
+
+import contextlib
+import os
+import random
+import re
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from runtime.ranks import WORKER, needs, on, read_pids
+
+pytestmark = needs(WORKER)
+
+RUN = [WORKER, "resumable"]
+
+
+def settings(**values):
+    return {name: str(int(value)) for name, value in values.items()}
+
+
+def take_weights():
+    """The weights that a run ended with. Its checkpoints go, so that the next starts afresh."""
+    shutil.rmtree("checkpoints", ignore_errors=True)
+    path = Path("trained.safetensors")
+    weights = path.read_bytes()
+    path.unlink()
+    return weights
+
+
+def saved():
+    return sorted(path.name for path in Path("checkpoints").glob("*"))
+
+
+# With 3 ranks an epoch has 9 steps, and with 2 it has 13. A window has 2.
+@pytest.mark.parametrize(
+    ("ranks", "flags", "shm", "stop_at", "resumed"),
+    [
+        (3, [], True, 11, "epoch 1 at step 13"),
+        (3, [], False, 12, "epoch 1 at step 13"),
+        (2, [], True, 12, "epoch 0 at step 13"),
+        (2, ["--mixed_precision", "fp16"], True, 20, "epoch 1 at step 21"),
+        (1, [], True, 30, "epoch 1 at step 32"),
+    ],
+)
+def test_one_ranks_sigterm_saves_and_the_resume_is_bit_identical(
+    accel, ranks, flags, shm, stop_at, resumed
+):
+    command = [*on(ranks), *flags, *RUN]
+    env = settings(ACCEL_SHM=shm)
+    accel(*command, env=env)
+    expected = take_weights()
+
+    stopped = accel(*command, env=env | settings(SIGNAL_AT=stop_at), code=143)
+    assert "saved checkpoints/checkpoint-000001 before stopping" in stopped.stderr
+    result = accel(*command, env=env)
+    assert f"resumed in {resumed}\n" in result.stdout
+    assert result.stdout.count("pid ") == ranks
+    assert "visits: 3 to 3" in result.stdout
+    assert take_weights() == expected
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_signals_to_the_launcher_save_and_then_stop(accel, stop):
+    job = accel.start(*on(2), *RUN, env=settings(EPOCHS=10**9))
+    read_pids(job, 2)
+    job.send_signal(signal.SIGUSR1)
+    assert any("saved checkpoints/checkpoint-000001" in line for line in job.stderr)
+    job.send_signal(stop)
+    job.communicate()
+    assert job.returncode == 128 + stop
+    assert saved() == ["checkpoint-000001", "checkpoint-000002"]
+
+
+def test_nothing_is_saved_after_a_peers_failure(accel):
+    accel(*on(3), *RUN, env=settings(FAIL_AT=4), code=1)
+    assert saved() == []
+
+
+@pytest.mark.parametrize(("before", "after"), [(2, 3), (3, 1)])
+def test_another_world_size_repeats_and_skips_no_sample(accel, before, after):
+    accel(*on(before), *RUN, env=settings(SIGNAL_AT=15), code=143)
+    result = accel(*on(after), *RUN)
+    assert f"the world size has changed from {before} to {after}" in result.stderr
+    assert "visits: 3 to 3" in result.stdout
+
+
+def test_a_damaged_checkpoint_is_named(accel):
+    accel(*on(2), *RUN, env=settings(SAVE_EVERY=10))
+    expected = Path("trained.safetensors").read_bytes()
+    weights = Path("checkpoints/checkpoint-000002/model.safetensors")
+    weights.write_bytes(weights.read_bytes()[:-4] + b"oops")
+    result = accel(*on(2), *RUN)
+    assert "checkpoint-000002 is damaged: model.safetensors has the wrong checksum" in result.stderr
+    assert take_weights() == expected
+
+
+@pytest.mark.timeout(1800)
+def test_random_kills_change_nothing(accel):
+    """ACCEL_TEST_KILLS=100 makes this the full soak. Most of the run's time goes into saves."""
+    wanted = int(os.environ.get("ACCEL_TEST_KILLS", 4))
+    env = settings(EPOCHS=8, SAVE_EVERY=1)
+    job = accel.start(*on(2), *RUN, env=env)
+    read_pids(job, 2)
+    began = time.monotonic()
+    job.communicate()
+    duration = time.monotonic() - began
+    expected = take_weights()
+
+    dice = random.Random(0)
+    kills = 0
+    while kills < wanted:
+        job = accel.start(*on(2), "--max_restarts", 2, *RUN, env=env)
+        for _ in range(2):
+            victim = dice.choice(read_pids(job, 2))
+            time.sleep(dice.uniform(0, duration / 2))
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(victim, signal.SIGKILL)
+            if not any("restart" in line for line in job.stderr):
+                break
+            kills += 1
+        stderr = job.communicate()[1]
+        assert job.returncode == 0, stderr
+        assert all(re.fullmatch(r"checkpoint-\d+(\.partial)?", name) for name in saved())
+        assert take_weights() == expected
