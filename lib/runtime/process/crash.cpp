@@ -63,6 +63,13 @@ bool begin_report() {
   return false;
 }
 
+/// The calling thread's stack from `innermost` outwards, in the memory of `addresses`.
+std::span<void*> stack_from(const void* innermost, Addresses& addresses) {
+  const auto stack = std::span(addresses).first(backtrace(addresses.data(), addresses.size()));
+  const auto first = std::ranges::find(stack, innermost);
+  return first == stack.end() ? stack : std::span(first, stack.end());
+}
+
 std::string describe_current_exception() {
   const std::type_info* type = abi::__cxa_current_exception_type();
   if (!type) return "call of std::terminate, as by a std::thread that was never joined";
@@ -82,9 +89,8 @@ std::string describe_current_exception() {
 [[noreturn]] void on_terminate() {
   if (begin_report()) {
     Addresses addresses;
-    const int depth = backtrace(addresses.data(), addresses.size());
     const std::string message = describe_current_exception();
-    const std::string stack = format_stack(std::span(addresses).first(depth).subspan(1));
+    const std::string stack = format_stack(stack_from(__builtin_return_address(0), addresses));
     if (const char* path = std::getenv(contract::kErrorFile)) {
       std::ofstream(path) << contract::to_json({.message = message, .stack = stack});
     }
@@ -113,6 +119,7 @@ bool print_stack_from_copy(std::span<void* const> addresses) {
 }
 
 void on_fatal_signal(int number, siginfo_t* info, void*) {
+  const void* const handler_caller = __builtin_return_address(0);
   // One that was sent from outside asks where the program is stuck, which the main thread knows.
   if (info->si_code == SI_USER && syscall(SYS_gettid) != getpid()) {
     syscall(SYS_tgkill, getpid(), getpid(), number);
@@ -124,9 +131,8 @@ void on_fatal_signal(int number, siginfo_t* info, void*) {
     write_error(std::ranges::find(kFatalSignals, number, &FatalSignal::number)->name);
     write_error("\n");
     Addresses addresses;
-    const int depth = backtrace(addresses.data(), addresses.size());
-    // The first two are this handler and the kernel's return from it.
-    const auto frames = std::span(addresses).first(depth).subspan(std::min(depth, 2));
+    // This handler returns to the C library, and what the signal interrupted comes after that.
+    const auto frames = stack_from(handler_caller, addresses).subspan(1);
     if (!print_stack_from_copy(frames)) {
       backtrace_symbols_fd(frames.data(), frames.size(), STDERR_FILENO);
     }

@@ -101,6 +101,7 @@ int wait_for(pid_t launcher) {
 
 int launch(const std::function<void()>& function, int processes,
            const std::vector<std::string>& flags) {
+  detail::report_crashes();
   if (processes < 1) throw std::invalid_argument("accel::launch needs at least one process");
   static std::atomic<int> calls = 0;
   const std::string call = std::to_string(calls++);
@@ -108,7 +109,6 @@ int launch(const std::function<void()>& function, int processes,
   if (const auto wanted = detail::variable(kCall); !wanted.empty()) {
     if (wanted != call) return 0;
     unsetenv(kCall);  // It is not meant for the programs that this rank runs.
-    detail::report_crashes();
     function();
     std::exit(0);
   }

@@ -13,6 +13,10 @@
 namespace accel::detail {
 namespace {
 
+/// The frames between a std::function or a std::thread and what it calls.
+const std::initializer_list<std::string_view> kPlumbing{"std::_", "std::function", "__invoke",
+                                                        "_M_"};
+
 bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> prefixes) {
   return std::ranges::any_of(prefixes, [&](auto prefix) { return text.starts_with(prefix); });
 }
@@ -62,7 +66,7 @@ std::string format_stack(std::span<void* const> addresses) {
     auto lines = library.empty() ? describe_code(address) : std::vector<std::string>();
     if (lines.empty()) lines.push_back(describe_export(address, place));
     for (const auto& line : lines | std::views::reverse) {
-      if (!starts_with_any(line, {"std::_", "std::function"})) text.insert(0, "  " + line + "\n");
+      if (!starts_with_any(line, kPlumbing)) text.insert(0, "  " + line + "\n");
     }
   }
   return text;
