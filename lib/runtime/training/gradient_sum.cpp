@@ -5,7 +5,6 @@
 
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/distributed/c10d/reducer.hpp>
-#include <torch/version.h>
 
 namespace accel::detail {
 namespace {
@@ -43,22 +42,32 @@ class SumHook : public c10d::CommHookInterface {
   bool& done_;
 };
 
+/// Later versions of LibTorch take one more argument than 2.10: a list of bucket sizes.
+template <typename Reducer, typename... Arguments>
+std::unique_ptr<Reducer> make_reducer(const Arguments&... arguments) {
+  using Base = typename Reducer::Base;
+  if constexpr (requires { Base({}, {}, {}, {}, 0, false, false, {}, 0, false, false); }) {
+    return std::make_unique<Reducer>(arguments...);
+  } else {
+    return std::make_unique<Reducer>(arguments..., std::vector<std::int64_t>());
+  }
+}
+
 }  // namespace
 
 class GradientSum::Reducer : public c10d::Reducer {
  public:
+  using Base = c10d::Reducer;
+
+  template <typename... Newer>
   Reducer(const c10::intrusive_ptr<c10d::ProcessGroup>& group,
-          const std::vector<at::Tensor>& parameters, std::int64_t bucket_bytes)
+          const std::vector<at::Tensor>& parameters, std::int64_t bucket_bytes, Newer... newer)
       : c10d::Reducer(parameters, assign_buckets(parameters, bucket_bytes), group,
                       /*expect_sparse_gradients=*/{}, bucket_bytes,
                       /*find_unused_parameters=*/false, /*gradient_as_bucket_view=*/true,
                       /*param_names=*/{}, c10d::kDefaultFirstBucketBytes,
-                      /*skip_all_reduce_unused_params=*/false, /*use_python_reducer=*/false
-#if TORCH_VERSION_MINOR >= 11
-                      ,
-                      /*bucket_bytes_cap_list=*/{}
-#endif
-        ) {
+                      /*skip_all_reduce_unused_params=*/false, /*use_python_reducer=*/false,
+                      newer...) {
     // Buckets that changed after the first step would change the order of the sums, and a resumed
     // run would then differ in its last bits.
     has_rebuilt_bucket_ = true;
@@ -75,7 +84,7 @@ GradientSum::GradientSum(const Group& group, std::vector<NamedTensor> parameters
   std::vector<at::Tensor> tensors;
   tensors.reserve(parameters_.size());
   for (const auto& parameter : parameters_) tensors.push_back(parameter.tensor);
-  reducer_ = std::make_unique<Reducer>(group.process_group(), tensors, bucket_bytes);
+  reducer_ = make_reducer<Reducer>(group.process_group(), tensors, bucket_bytes);
 
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     hooks_.push_back(tensors[i].register_hook([this, i](const at::Tensor& gradient) {
