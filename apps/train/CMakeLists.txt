@@ -1,3 +1,8 @@
+# A project that includes accel may well have a 'train' of its own.
+if(NOT PROJECT_IS_TOP_LEVEL)
+  return()
+endif()
+
 # The digits are built into the program, from the copy that scikit-learn carries.
 if(NOT EXISTS "${ACCEL_DIGITS}")
   find_package(Python3 QUIET COMPONENTS Interpreter)
@@ -9,10 +14,8 @@ if(NOT EXISTS "${ACCEL_DIGITS}")
             PATH_SUFFIXES datasets/data DOC "scikit-learn's digits.csv.gz, for the example")
 endif()
 if(NOT EXISTS "${ACCEL_DIGITS}")
-  if(PROJECT_IS_TOP_LEVEL)
-    message(WARNING "The example 'train' is left out, because its data was not found. Install "
-                    "scikit-learn, or pass -DACCEL_DIGITS=<its digits.csv.gz>.")
-  endif()
+  message(WARNING "The example 'train' is left out, because its data was not found. Install "
+                  "scikit-learn, or pass -DACCEL_DIGITS=<its digits.csv.gz>.")
   return()
 endif()
 file(READ "${ACCEL_DIGITS}" digits HEX)

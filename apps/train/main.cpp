@@ -5,6 +5,7 @@
 #include <torch/nn/modules/activation.h>
 #include <torch/nn/modules/container/sequential.h>
 #include <torch/nn/modules/linear.h>
+#include <torch/nn/modules/loss.h>
 #include <torch/optim/adam.h>
 #include <torch/optim/schedulers/step_lr.h>
 
@@ -66,6 +67,7 @@ void run(const Options& options, const Data& data) {
             acc.world_size(), ", ", acc.device().type(), ", ", to_string(acc.precision()));
 
   auto model = make_model(data);
+  torch::nn::CrossEntropyLoss loss(torch::nn::CrossEntropyLossOptions().label_smoothing(0.1));
   torch::optim::Adam optimizer(model->parameters(), torch::optim::AdamOptions(2e-3));
   torch::optim::StepLR scheduler(optimizer, /*step_size=*/2000, /*gamma=*/0.5);
   auto trainer = acc.prepare(model, optimizer, {.scheduler = &scheduler});
@@ -85,9 +87,7 @@ void run(const Options& options, const Data& data) {
 
   for (auto epoch = loader.current_epoch(); epoch < options.epochs; ++epoch) {
     for (auto& batch : loader.epoch(epoch)) {
-      trainer.step(batch, [&] {
-        return torch::cross_entropy_loss(model->forward(batch.data), batch.target);
-      });
+      trainer.step(batch, [&] { return loss(model->forward(batch.data), batch.target); });
     }
     acc.print("epoch ", epoch + 1, "/", options.epochs, ": accuracy ", std::fixed,
               std::setprecision(4), evaluate(acc, model, test_loader));
