@@ -2,6 +2,10 @@
 # headers: those beside conda's LibTorch or the PyPI wheel, or else those of a toolkit.
 
 option(ACCEL_REQUIRE_CUDA "Fail rather than build a runtime that cannot use GPUs" OFF)
+set(level WARNING)
+if(ACCEL_REQUIRE_CUDA)
+  set(level FATAL_ERROR)
+endif()
 
 set(lacking "")
 if(ACCEL_TORCH_CUDA)
@@ -29,10 +33,6 @@ if(ACCEL_TORCH_CUDA AND NOT lacking)
 endif()
 
 target_sources(accel_runtime PRIVATE comm/no_cuda.cpp)
-set(level WARNING)
-if(ACCEL_REQUIRE_CUDA)
-  set(level FATAL_ERROR)
-endif()
 if(lacking)
   list(JOIN lacking ", " lacking)
   message(${level} "accel's runtime cannot use GPUs: LibTorch has CUDA, but these headers were not "
