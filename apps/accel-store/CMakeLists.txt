@@ -1,0 +1,1 @@
+accel_program(accel-store SOURCES main.cpp LINK accel::torch)

@@ -8,6 +8,7 @@
 
 #include "base/log.hpp"
 #include "base/port.hpp"
+#include "rendezvous/member.hpp"
 
 namespace accel::rendezvous {
 namespace {
@@ -70,10 +71,10 @@ class Solo final : public Session {
 
 }  // namespace
 
-std::unique_ptr<Session> open_session(asio::io_context& io, Children& /*children*/,
-                                      const plan::JobSpec& job, const host::Host& /*host*/,
+std::unique_ptr<Session> open_session(asio::io_context& io, Children& children,
+                                      const plan::JobSpec& job, const host::Host& host,
                                       Session::Listener& listener) {
-  if (job.cluster.launchers > 1) throw Error("this build of accel runs on one machine only");
+  if (job.cluster.launchers > 1) return std::make_unique<Member>(io, children, job, host, listener);
   return std::make_unique<Solo>(io, job, listener);
 }
 

@@ -1,0 +1,28 @@
+"""Serves PyTorch's c10d store on a socket that accel hands over, where accel-store is missing.
+
+usage: python store.py LISTENING_FD ADDRESS PORT
+"""
+
+import resource
+import signal
+import sys
+
+
+def main(descriptor: str, address: str, port: str) -> None:
+    # A scheduler signals every process of a job, whose launchers need the store to stop together.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+    from torch.distributed import TCPStore
+
+    _store = TCPStore(
+        address, int(port), is_master=True, wait_for_workers=False, master_listen_fd=int(descriptor)
+    )
+    while True:
+        signal.pause()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

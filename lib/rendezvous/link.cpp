@@ -1,0 +1,52 @@
+#include "rendezvous/link.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace accel::rendezvous {
+
+Link::Link(asio::io_context& io, const std::string& address, int port, std::string token,
+           const StoreClient::OnLoss& on_loss)
+    : token_(std::move(token)),
+      reader_(io, address, port, on_loss),
+      writer_(io, address, port, on_loss),
+      heart_(io) {}
+
+void Link::post(const Message& message, std::function<void()> then) {
+  postings_.push_back({encode({message, token_}), std::move(then)});
+  if (postings_.size() == 1) deliver();
+}
+
+void Link::deliver() {
+  writer_.add(key::kTickets, 1, [this](std::int64_t ticket) {
+    writer_.create(key::inbox(ticket), postings_.front().bytes, [this](std::string_view held) {
+      // The coordinator skips a ticket that stays unused for long, and a new one must be taken.
+      if (held != postings_.front().bytes) return deliver();
+      const auto then = std::move(postings_.front().then);
+      postings_.pop_front();
+      if (!postings_.empty()) deliver();
+      if (then) then();
+    });
+  });
+}
+
+void Link::keep_alive(double timeout, std::function<void()> on_silence) {
+  timeout_ = timeout;
+  interval_ = std::clamp(timeout / 8, 0.001, 2.0);
+  on_silence_ = std::move(on_silence);
+  heart_.set(interval_, [this] { beat(); });
+}
+
+// Silence is counted in beats, so time that this process spent suspended is not held against
+// others.
+void Link::beat() {
+  silence_ += interval_;
+  if (silence_ >= timeout_) return std::exchange(on_silence_, nullptr)();
+  if (postings_.empty()) post(Beat{});
+  writer_.add(key::kPulse, 0, [this](std::int64_t pulse) {
+    if (std::exchange(pulse_, pulse) != pulse) silence_ = 0;
+  });
+  heart_.set(interval_, [this] { beat(); });
+}
+
+}  // namespace accel::rendezvous

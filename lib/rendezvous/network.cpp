@@ -1,0 +1,148 @@
+#include "rendezvous/network.hpp"
+
+#include <ifaddrs.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <cstring>
+
+#include <asio/io_context.hpp>
+#include <asio/ip/tcp.hpp>
+#include <asio/post.hpp>
+#include <fmt/format.h>
+
+#include "base/error.hpp"
+
+namespace accel::rendezvous {
+namespace {
+
+using Endpoint = asio::ip::tcp::endpoint;
+
+std::optional<Endpoint> parse(const std::string& address, int port = 0) {
+  asio::error_code error;
+  const auto number = asio::ip::make_address(address, error);
+  if (error || text::contains(address, std::string_view("\0", 1))) return std::nullopt;
+  return Endpoint(number, static_cast<std::uint16_t>(port));
+}
+
+Fd open_socket(const Endpoint& endpoint, int type) {
+  return Fd(socket(endpoint.protocol().family(), type | SOCK_CLOEXEC, 0));
+}
+
+void set_option(const Fd& socket, int level, int option, int value) {
+  setsockopt(socket.get(), level, option, &value, sizeof value);
+}
+
+Fd listen_at(const Endpoint& endpoint) {
+  Fd socket = open_socket(endpoint, SOCK_STREAM);
+  if (!socket) return socket;
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (endpoint.address().is_v6()) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  if (bind(socket.get(), endpoint.data(), endpoint.size()) != 0 ||
+      listen(socket.get(), SOMAXCONN) != 0) {
+    const int error = errno;
+    socket.close();
+    errno = error;
+  }
+  return socket;
+}
+
+}  // namespace
+
+bool is_address(const std::string& text) { return parse(text).has_value(); }
+
+bool is_loopback(const std::string& address) {
+  const auto endpoint = parse(address);
+  return endpoint && endpoint->address().is_loopback();
+}
+
+bool is_local(const std::string& address) {
+  const auto endpoint = parse(address);
+  if (!endpoint) return false;
+  const Fd socket = open_socket(*endpoint, SOCK_DGRAM);
+  return socket && bind(socket.get(), endpoint->data(), endpoint->size()) == 0;
+}
+
+std::optional<std::string> address_towards(const std::string& peer) {
+  // Connecting a datagram socket only consults the routing table.
+  const auto endpoint = parse(peer, 1);
+  if (!endpoint) return std::nullopt;
+  const Fd socket = open_socket(*endpoint, SOCK_DGRAM);
+  Endpoint local;
+  auto size = static_cast<socklen_t>(local.capacity());
+  if (!socket || connect(socket.get(), endpoint->data(), endpoint->size()) != 0 ||
+      getsockname(socket.get(), local.data(), &size) != 0) {
+    return std::nullopt;
+  }
+  return local.address().to_string();
+}
+
+std::optional<std::string> interface_of(const std::string& address) {
+  const auto wanted = parse(address);
+  ifaddrs* first = nullptr;
+  if (!wanted || getifaddrs(&first) != 0) return std::nullopt;
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    if (!entry->ifa_addr || entry->ifa_addr->sa_family != wanted->protocol().family()) continue;
+    Endpoint found;
+    std::memcpy(found.data(), entry->ifa_addr, wanted->size());
+    const bool both_loopback = found.address().is_loopback() && wanted->address().is_loopback();
+    if (both_loopback || found.address() == wanted->address()) return entry->ifa_name;
+  }
+  return std::nullopt;
+}
+
+std::string endpoint_text(const std::string& host, int port) {
+  return text::contains(host, ":") ? fmt::format("[{}]:{}", host, port)
+                                   : fmt::format("{}:{}", host, port);
+}
+
+Fd listen_on(const std::string& address, int port) {
+  if (address != kEveryAddress) return listen_at(parse(address, port).value());
+  Fd socket = listen_at(*parse("::", port));
+  if (socket || errno != EAFNOSUPPORT) return socket;
+  return listen_at(*parse("0.0.0.0", port));
+}
+
+Fd claim_port(const std::string& address, int port) {
+  // An abstract socket has the scope of the port, its network namespace, and leaves no file.
+  sockaddr_un name{.sun_family = AF_UNIX};
+  ("accel-store " + endpoint_text(address, port)).copy(name.sun_path + 1, sizeof name.sun_path - 1);
+  Fd claim(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (!claim) throw_errno("cannot open a socket");
+  if (bind(claim.get(), reinterpret_cast<sockaddr*>(&name), sizeof name) != 0 &&
+      errno == EADDRINUSE) {
+    claim.close();
+  }
+  return claim;
+}
+
+struct Resolver::State {
+  explicit State(asio::io_context& io) : resolver(io) {}
+
+  asio::ip::tcp::resolver resolver;
+};
+
+Resolver::Resolver(asio::io_context& io) : state_(std::make_shared<State>(io)) {}
+
+void Resolver::resolve(const std::string& name, std::function<void(const text::Strings&)> then) {
+  auto answer = [alive = std::weak_ptr(state_),
+                 then = std::move(then)](const text::Strings& found) {
+    if (!alive.expired()) then(found);
+  };
+  if (const auto endpoint = parse(name)) {
+    asio::post(state_->resolver.get_executor(),
+               [answer, address = endpoint->address().to_string()] { answer({address}); });
+    return;
+  }
+  using asio::ip::tcp;
+  state_->resolver.async_resolve(
+      name, "0", tcp::resolver::numeric_service,
+      [answer](const asio::error_code&, const tcp::resolver::results_type& results) {
+        text::Strings found;
+        for (const auto& result : results) found.push_back(result.endpoint().address().to_string());
+        answer(found);
+      });
+}
+
+}  // namespace accel::rendezvous

@@ -1,0 +1,54 @@
+// Names, addresses and interfaces. An address is always numeric.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/fd.hpp"
+#include "base/text.hpp"
+
+namespace asio {
+class io_context;
+}
+
+namespace accel::rendezvous {
+
+/// Stands for every address of this machine, of both families.
+inline constexpr auto kEveryAddress = "*";
+
+bool is_address(const std::string& text);
+bool is_loopback(const std::string& address);
+/// Whether a socket can be bound to `address`.
+bool is_local(const std::string& address);
+
+/// The address that this machine sends from to reach `peer`.
+std::optional<std::string> address_towards(const std::string& peer);
+/// The name of the interface that has `address`.
+std::optional<std::string> interface_of(const std::string& address);
+
+/// "node-a:29500", "[::1]:29500"
+std::string endpoint_text(const std::string& host, int port);
+
+/// A listening socket. Empty, with errno set, if there can be none.
+Fd listen_on(const std::string& address, int port);
+
+/// Tells this machine's other launchers, while it is open, that accel has that port. Empty if
+/// another holds the claim.
+Fd claim_port(const std::string& address, int port);
+
+/// Looks names up without blocking. Destroying it drops the answer.
+class Resolver {
+ public:
+  explicit Resolver(asio::io_context& io);
+
+  /// Gives no address for a name that does not resolve.
+  void resolve(const std::string& name, std::function<void(const text::Strings& addresses)> then);
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace accel::rendezvous

@@ -1,0 +1,30 @@
+// What follows from the launchers' hellos alone.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "rendezvous/messages.hpp"
+
+namespace accel::rendezvous {
+
+/// "machine", or "task" where a scheduler starts several launchers on one.
+std::string unit_of(const Hello& hello);
+
+/// "machine 2 (node-c)", or "machine node-c" while it has no number.
+std::string name_of(const Hello& hello, std::optional<int> index);
+/// The name that it has before the launchers meet.
+std::string name_of(const Hello& hello);
+
+/// In what two launchers of one job disagree, if they do.
+std::optional<std::string> disagreement(const Hello& first, const Hello& second);
+
+/// What is wrong with the sum of all launchers' ranks, if anything.
+std::optional<std::string> miscount(const std::vector<Hello>& all);
+
+/// The places of launchers that are listed in their order, but for the port. The one at
+/// `store_host` hosts the store.
+std::vector<Place> places_of(const std::vector<Hello>& all, int store_host);
+
+}  // namespace accel::rendezvous
