@@ -52,6 +52,10 @@ config::Loaded load_settings(const Invocation& invocation, const host::Host& hos
     }
   }
   given.merge(invocation.flags);
+  if (invocation.settled) {
+    const std::string file = given.text("config_file");
+    return {given, file.empty() ? std::nullopt : std::optional(file)};
+  }
   return config::load(given, host.environment);
 }
 

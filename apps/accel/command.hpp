@@ -16,6 +16,8 @@ struct Invocation {
   text::Strings operands;
   /// The words after the subcommand's name and before the operands, as they were typed.
   text::Strings flag_words;
+  /// Whether `flags` holds every setting, as for a launcher that accel placed, so no file is read.
+  bool settled = false;
 };
 
 /// A subcommand. The parser, the help, the completions and the man page all read this.

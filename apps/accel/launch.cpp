@@ -50,19 +50,20 @@ void print_text(const plan::LaunchPlan& plan) {
 
 }  // namespace
 
-int launch([[maybe_unused]] std::string_view subcommand, const Invocation& invocation,
-           const ChooseProgram& choose) {
+int launch(std::string_view subcommand, const Invocation& invocation, const ChooseProgram& choose) {
   host::Host host = host::probe(contract::current_variables());
   auto [config, file, warnings, errors] = load_settings(invocation, host);
   for (const std::string& warning : warnings) log::warn(warning);
   if (!errors.empty()) throw Error(text::join(errors, "\n"));
   if (config.is_on("json") && !config.is_on("dry_run")) throw Error("--json needs --dry_run");
+  if (const auto code = launch_elsewhere(subcommand, invocation, config, file, host)) return *code;
 
   if (plan::needs_accelerators(config))
     host.accelerators = host::find_accelerators(host.environment);
   if (plan::needs_topology(config)) host.topology = host::read_topology(host.accelerators);
   const text::Strings command = choose(config, host);
   const plan::JobSpec job = plan::plan(config, host, command);
+  if (job.cluster.echoes) log::be_quiet();
   for (const std::string& warning : job.warnings) log::warn(warning);
   log::info(fmt::format("{}, {}", job.summary, file ? "config " + *file : "no config file"));
   if (!config.is_on("dry_run")) return supervise::run(job, host);

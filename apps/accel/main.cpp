@@ -4,6 +4,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "command_line.hpp"
+#include "elsewhere.hpp"
 
 int main(int argc, char** argv) {
   using namespace accel;
@@ -12,6 +13,7 @@ int main(int argc, char** argv) {
     if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);
   }
   try {
+    if (argc == 2 && argv[1] == placement::kPlacedArgument) return run_placed();
     return run_command_line({argv + 1, argv + argc});
   } catch (const Error& error) {
     for (const std::string& line : text::split(error.what(), "\n")) log::error(line);

@@ -8,6 +8,7 @@
 #include <array>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 
 namespace accel {
 
@@ -51,6 +52,14 @@ std::optional<std::string> read_file(const std::string& path, std::size_t limit)
     if (got < 0 && errno != EINTR) return std::nullopt;
   }
   return content;
+}
+
+std::string last_line(const Fd& file) {
+  std::string tail(1024, '\0');
+  const off_t start = std::max<off_t>(lseek(file.get(), 0, SEEK_END) - std::ssize(tail), 0);
+  tail.resize(std::max<ssize_t>(pread(file.get(), tail.data(), tail.size(), start), 0));
+  const text::Strings lines = text::split(text::printable(tail), "\n");
+  return lines.empty() ? "" : lines.back();
 }
 
 }  // namespace accel

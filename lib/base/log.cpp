@@ -18,10 +18,17 @@ std::function<void(std::string_view)> destination = [](std::string_view line) {
   write_all(STDERR_FILENO, line);
 };
 
+Diversion::Taker diversion;
+
 /// Hands over each message as one piece, so that it cannot mix with workers' output.
 class LineSink final : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
   void sink_it_(const spdlog::details::log_msg& message) override {
     const bool warning = message.level == spdlog::level::warn;
+    if (diversion) {
+      const Level other = message.level == spdlog::level::err ? Level::error : Level::info;
+      return diversion(warning ? Level::warning : other,
+                       {message.payload.data(), message.payload.size()});
+    }
     std::string line = warning ? "accel: warning:" : "accel:";
     if (use_colour(STDERR_FILENO)) {
       const int colour = message.level == spdlog::level::err ? 31 : warning ? 33 : 36;
@@ -59,5 +66,9 @@ Redirect::Redirect(std::function<void(std::string_view)> sink)
     : previous_(std::exchange(destination, std::move(sink))) {}
 
 Redirect::~Redirect() { destination = std::move(previous_); }
+
+Diversion::Diversion(Taker taker) : previous_(std::exchange(diversion, std::move(taker))) {}
+
+Diversion::~Diversion() { diversion = std::move(previous_); }
 
 }  // namespace accel::log

@@ -28,4 +28,20 @@ class Redirect {
   std::function<void(std::string_view)> previous_;
 };
 
+enum class Level { info, warning, error };
+
+/// While one lives, messages go to `taker` and nowhere else.
+class Diversion {
+ public:
+  using Taker = std::function<void(Level level, std::string_view message)>;
+
+  explicit Diversion(Taker taker);
+  Diversion(const Diversion&) = delete;
+  Diversion& operator=(const Diversion&) = delete;
+  ~Diversion();
+
+ private:
+  Taker previous_;
+};
+
 }  // namespace accel::log

@@ -151,6 +151,8 @@ void place_launcher(const Config& config, const host::Host& host, ClusterSpec& c
     cluster.first_local_rank = scheduler->task->local_index;
     cluster.local_world_size = scheduler->task->local_count;
   }
+  const bool placed_by_mpirun = scheduler && scheduler->is_mpi() && config.given("mpirun_hostfile");
+  cluster.echoes = placed_by_mpirun ? cluster.index > 0 : cluster.first_local_rank > 0;
   cluster.on_arrival = config.text("rdzv_backend") == "c10d";
 
   if (cluster.machine_rank < cluster.machines) return;

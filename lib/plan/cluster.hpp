@@ -27,6 +27,8 @@ struct ClusterSpec {
   /// Set where a scheduler starts one launcher for each rank.
   int first_local_rank = 0;
   std::optional<int> local_world_size;
+  /// Whether another launcher, which writes to the same console, says all that this one would.
+  bool echoes = false;
 
   std::string address = "127.0.0.1";  ///< Where the launchers meet: a name or a number.
   /// The port there. For one launcher, the one wanted for the workers' store, or 0 for any.

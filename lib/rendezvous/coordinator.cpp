@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -154,7 +155,8 @@ void Coordinator::hear(Member& member, const End& end) {
   --present_;
   const std::string name =
       member.index ? name_of(member.hello, member.index) : name_of(member.hello);
-  fail(std::max(end.code, kExitFailure), fmt::format("{} left the job: {}", name, end.why));
+  fail(std::max(end.code, kExitFailure),
+       fmt::format("{} left the job{}{}", name, end.why.empty() ? "" : ": ", end.why));
 }
 
 void Coordinator::number_members() {

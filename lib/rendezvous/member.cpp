@@ -5,7 +5,6 @@
 
 #include <fmt/format.h>
 
-#include "base/log.hpp"
 #include "rendezvous/roster.hpp"
 
 namespace accel::rendezvous {
@@ -199,6 +198,7 @@ void Member::take_answer(std::string_view bytes) {
   stage_ = Stage::meeting;
   deadline_.cancel();
   reminder_.cancel();
+  if (cluster_.echoes) muted_.emplace([](log::Level, std::string_view) {});
   link_->keep_alive(answer->heartbeat_timeout, [this, timeout = answer->heartbeat_timeout] {
     lose_store(fmt::format("no heartbeat for {} (--heartbeat_timeout)", text::duration(timeout)));
   });
@@ -296,6 +296,7 @@ void Member::lose_store(const std::string& cause) {
   link_.reset();
   if (stage_ == Stage::over) return on_left_ ? finish_leaving() : void();
   if (stage_ == Stage::finding) return finder_.look();
+  muted_.reset();
 
   const Error loss(fmt::format("lost {}: {}; its launcher died, or the network between the "
                                "machines is down",

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "base/log.hpp"
 #include "base/port.hpp"
 #include "rendezvous/finder.hpp"
 #include "rendezvous/hub.hpp"
@@ -71,6 +72,7 @@ class Member final : public Session {
   std::string store_name_;
   std::int64_t next_news_ = 0;
   std::optional<Error> loss_;  ///< Of the store, between attempts, when it need not matter.
+  std::optional<log::Diversion> muted_;
 
   Alarm deadline_;
   Alarm reminder_;

@@ -1,7 +1,6 @@
 #include "rendezvous/store_host.hpp"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <csignal>
 
@@ -16,14 +15,6 @@ namespace {
 constexpr auto kRemedy =
     "Machines meet through PyTorch's store: install accel-store, or name a Python that has torch "
     "with --python";
-
-std::string last_line(const Fd& file) {
-  std::string tail(1024, '\0');
-  const off_t start = std::max<off_t>(lseek(file.get(), 0, SEEK_END) - std::ssize(tail), 0);
-  tail.resize(std::max<ssize_t>(pread(file.get(), tail.data(), tail.size(), start), 0));
-  const text::Strings lines = text::split(text::printable(tail), "\n");
-  return lines.empty() ? "" : lines.back();
-}
 
 }  // namespace
 

@@ -1,0 +1,2 @@
+target_sources(accel PRIVATE elsewhere.cpp)
+target_link_libraries(accel PRIVATE accel::placement)
