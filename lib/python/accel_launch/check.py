@@ -170,7 +170,10 @@ def choose_device() -> torch.device:
             index = int(os.environ.get("LOCAL_RANK", "0")) % module.device_count()
             module.set_device(index)
             return torch.device(kind, index)
-    if "ACCEL_LAUNCHER" in os.environ:
+    # accel marks several ranks on the CPU as such, unless DeepSpeed chooses their device.
+    unmarked = "RANK" in os.environ and "ACCELERATE_USE_DEEPSPEED" not in os.environ
+    hardware = any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd")))
+    if "ACCEL_LAUNCHER" in os.environ and (unmarked or hardware):
         raise Failure(
             f"the job is set up for GPUs, but torch {torch.__version__} sees none; "
             "install a build of torch for this hardware, or pass --cpu"
