@@ -11,3 +11,5 @@ if(NOT ACCEL_SANITIZE)
   target_compile_options(shm_threads_test PRIVATE -fsanitize=thread -O1 -g1)
   target_link_options(shm_threads_test PRIVATE -fsanitize=thread)
 endif()
+
+accel_test(shm_backend SOURCES backend_test.cpp LINK accel_connect Threads::Threads)
