@@ -73,9 +73,9 @@ const Setting& setting(std::string_view key) {
 }
 
 bool is_torchrun_layout_flag(std::string_view flag) {
-  static constexpr auto kFlags = std::to_array<std::string_view>(
-      {"nproc_per_node", "nnodes", "node_rank", "master_addr", "master_port", "standalone",
-       "rdzv_endpoint", "rdzv_id", "virtual_local_rank"});
+  static constexpr auto kFlags =
+      std::to_array<std::string_view>({"nproc_per_node", "nnodes", "node_rank", "master_addr",
+                                       "master_port", "standalone", "rdzv_endpoint", "rdzv_id"});
   return std::ranges::find(kFlags, flag) != kFlags.end();
 }
 
