@@ -1,0 +1,146 @@
+"""The command line of scripts/bench."""
+
+import argparse
+import contextlib
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import reduce
+from pathlib import Path
+
+from bench import cluster, launcher, peers, report, soak, training
+from bench.harness import ROOT, Bench, BenchError
+from bench.results import Finding, Result, Run
+
+Benchmark = Callable[[Bench], Iterator[Result]]
+
+ALL: list[Benchmark] = [
+    launcher.start,
+    launcher.memory,
+    launcher.scale,
+    launcher.failure,
+    launcher.logs,
+    launcher.env,
+    training.first,
+    cluster.two_launchers,
+    cluster.launchers,
+    training.all_reduce,
+    training.step,
+    soak.faults,
+    soak.restarts,
+]
+
+
+def name_of(benchmark: Benchmark) -> str:
+    return benchmark.__name__.replace("_", "-")
+
+
+BY_NAME = {name_of(benchmark): benchmark for benchmark in ALL}
+
+
+def parse_arguments() -> argparse.Namespace:
+    listing = "\n".join(f"  {name:<15}{benchmark.__doc__}" for name, benchmark in BY_NAME.items())
+    parser = argparse.ArgumentParser(
+        "scripts/bench",
+        description="Runs accel and its peers in turns, and prints medians and ratios.",
+        epilog=f"benchmarks:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help="the benchmarks to run (default: all)")
+    add("--json", action="store_true", help="print JSON, with every sample")
+    add("--quick", action="store_true", help="a tenth of the repeats")
+    add("--gpu", action="store_true", help="compare the training step over NCCL instead")
+    add("--python", default=sys.executable, help="for --gpu, a Python whose torch has CUDA")
+    add("--docs", action="store_true", help="rewrite the tables and chart of docs/performance.md")
+    add(
+        "--load",
+        action="append",
+        type=Path,
+        metavar="FILE",
+        help="read the output of --json instead of running; a later file wins",
+    )
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in BY_NAME]:
+        parser.error(f"there is no benchmark '{unknown[0]}'; choose from {', '.join(BY_NAME)}")
+    if sum(map(bool, (options.names, options.gpu, options.load))) > 1:
+        parser.error("give only one of NAME, --gpu and --load")
+    if not shutil.which(options.python):
+        parser.error(f"--python: there is no program '{options.python}'")
+    if options.gpu and training.count_gpus(options.python) == 0:
+        parser.error(f"{options.python} has no torch that sees a GPU; name another with --python")
+    if options.docs and (options.names or options.gpu or options.quick):
+        parser.error("--docs replaces every figure, so it takes a full run or --load")
+    return options
+
+
+def build(gpu: bool) -> Path:
+    """$ACCEL_BUILD_DIR names a build to take as it is."""
+    if folder := os.environ.get("ACCEL_BUILD_DIR"):
+        return Path(folder).resolve()
+    targets = ["accel", "accel-store", "bench-probe", "bench-worker"]
+    subprocess.run([str(ROOT / "scripts" / "build"), *["--cuda"] * gpu, *targets], check=True)
+    return ROOT / ("build-cuda" if gpu else "build")
+
+
+@contextlib.contextmanager
+def clean_slate() -> Iterator[None]:
+    """Jobs run in a folder of their own, out of reach of the user's configs and scheduler."""
+    for name in list(os.environ):
+        if name.startswith(("ACCELERATE_", "ACCEL_CONFIG", "ACCEL_SHM", "SLURM_", "PET_", "OMP_")):
+            del os.environ[name]
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        os.environ.update(XDG_CONFIG_HOME=folder, HF_HOME=folder, TMPDIR=folder)
+        yield
+
+
+def measure(bench: Bench, benchmarks: list[Benchmark]) -> Run:
+    results: list[Result] = []
+    with clean_slate():
+        for benchmark in benchmarks:
+            print(f"==> {name_of(benchmark)}: {benchmark.__doc__}", file=sys.stderr)
+            try:
+                results.extend(benchmark(bench))
+            except BenchError as error:
+                print(error, file=sys.stderr)
+                results.append(Finding(name_of(benchmark), "could not be measured", False))
+    return Run(peers.describe_machine(), results)
+
+
+def load(file: Path) -> Run:
+    try:
+        return Run.from_json(json.loads(file.read_text()))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        sys.exit(f"scripts/bench: {file} is not the output of scripts/bench --json: {error}")
+
+
+def main() -> int:
+    options = parse_arguments()
+    if options.load:
+        run = reduce(Run.updated, map(load, options.load))
+    else:
+        chosen = [BY_NAME[name] for name in options.names] or ALL
+        if options.gpu:
+            chosen = [training.gpu_step]
+        python = Path((shutil.which(options.python) if options.gpu else None) or sys.executable)
+        run = measure(Bench(build(options.gpu), python.absolute(), options.quick), chosen)
+    print(json.dumps(run.to_json(), indent=1) if options.json else report.markdown(run).rstrip())
+    if options.docs:
+        report.write_docs(run, ROOT / "docs" / "performance.md")
+    # A missed ratio is a figure to read. A property that does not hold is a fault.
+    return int(any(isinstance(result, Finding) and not result.holds for result in run.results))
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except subprocess.CalledProcessError as error:
+        sys.exit(f"scripts/bench: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,45 @@
+"""Several launchers, which meet on loopback as machines would."""
+
+import statistics
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from bench.harness import Bench, Command, reserved_port, time_to_last_stamp
+from bench.launcher import LINEAR_SLACK
+from bench.results import Comparison, Finding, Result, amount
+from bench.training import PYTHON_WORKER
+
+
+def meet(launcher: Callable[..., Command], machines: int, *program: object) -> float:
+    """Starts a launcher with one rank for each machine. Both kinds take torchrun's flags."""
+    with reserved_port() as port:
+        layout = ["--nnodes", machines, "--master_addr", "127.0.0.1", "--master_port", port]
+        commands = [launcher(*layout, "--node_rank", rank, *program) for rank in range(machines)]
+        return time_to_last_stamp(commands, 1)
+
+
+def one_rank(bench: Bench, *words: object) -> Command:
+    return [bench.accel, "launch", "--cpu", "--nproc_per_node", 1, *words]
+
+
+def launchers(bench: Bench) -> Iterator[Result]:
+    """Up to 256 launchers meet and start a rank each."""
+    few, many = 64, 256
+    own = partial(one_rank, bench)
+    contenders = {str(n): partial(meet, own, n, bench.probe, "stamp") for n in (few, many)}
+    small, large = map(statistics.median, bench.interleave(3, contenders).values())
+    yield Finding(
+        "Time to meet linear in the launchers",
+        f"{few} launchers: {amount(small, 's')}; {many}: {amount(large, 's')}",
+        large / small <= LINEAR_SLACK * many / few,
+    )
+
+
+def two_launchers(bench: Bench) -> Iterator[Result]:
+    """From the start of two launchers to the first all-reduce between their ranks."""
+    contenders = {
+        "accel": partial(meet, partial(one_rank, bench), 2, bench.worker, "first"),
+        "torchrun": partial(meet, partial(bench.torchrun, 1), 2, PYTHON_WORKER, "first"),
+    }
+    samples = bench.interleave(5, contenders)
+    yield Comparison("Two launchers to first all-reduce", "s", samples, {"torchrun": 3})
