@@ -151,12 +151,22 @@ void Coordinator::hear(Member& member, const Concluded& /*concluded*/) {
 }
 
 void Coordinator::hear(Member& member, const End& end) {
-  member.gone = true;
-  --present_;
-  const std::string name =
-      member.index ? name_of(member.hello, member.index) : name_of(member.hello);
+  const std::string name = dismiss(member);
   fail(std::max(end.code, kExitFailure),
        fmt::format("{} left the job{}{}", name, end.why.empty() ? "" : ": ", end.why));
+}
+
+void Coordinator::hear(Member& member, const Vanished& /*vanished*/) {
+  fail(kExitTimeout,
+       fmt::format(
+           "lost {}: the connection was closed; its launcher was killed, or gave up on this one",
+           dismiss(member)));
+}
+
+std::string Coordinator::dismiss(Member& member) {
+  member.gone = true;
+  --present_;
+  return member.index ? name_of(member.hello, member.index) : name_of(member.hello);
 }
 
 void Coordinator::number_members() {
@@ -201,10 +211,7 @@ void Coordinator::find_lost() {
   text::Strings names;
   for (const std::string& token : order_) {
     Member& member = members_[token];
-    if (!silent(member, heartbeat_timeout_ * 0.7)) continue;
-    member.gone = true;
-    --present_;
-    names.push_back(member.index ? name_of(member.hello, member.index) : name_of(member.hello));
+    if (silent(member, heartbeat_timeout_ * 0.7)) names.push_back(dismiss(member));
   }
   fail(kExitTimeout,
        fmt::format("lost {}: no heartbeat for {} (--heartbeat_timeout); a launcher died, or the "

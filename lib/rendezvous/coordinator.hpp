@@ -45,8 +45,11 @@ class Coordinator {
   void hear(Member& member, const Notice& notice);
   void hear(Member& member, const Concluded& concluded);
   void hear(Member& member, const End& end);
+  void hear(Member& member, const Vanished& vanished);
   void hear(Member& /*member*/, const auto& /*other*/) {}
 
+  /// Returns its name.
+  std::string dismiss(Member& member);
   void number_members();
   void start_attempt();
   void find_lost();

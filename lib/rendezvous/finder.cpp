@@ -56,8 +56,7 @@ void Finder::dial_next() {
     on_found_(address, *greeting);
   });
   alarm_.set(kConnectTimeout, [this] {
-    if (client_->local_address().empty())
-      return give_up_on_address("no answer; is there a firewall?");
+    if (client_->local_port() == 0) return give_up_on_address("no answer; is there a firewall?");
     obstacle_ = "something listens there, but has not answered as accel does";
     alarm_.set(kGreetingTimeout, [this] { give_up_on_address(obstacle_); });
   });

@@ -42,7 +42,10 @@ void Hub::read_inbox() {
     // The mark of a skipped slot stays, for its late holder to find.
     if (bytes != kSkipped) reader_->erase(key::inbox(next_ticket_));
     ++next_ticket_;
-    if (const auto letter = decode(bytes)) coordinator_.receive(*letter);
+    if (const auto letter = decode(bytes)) {
+      if (const auto* beat = std::get_if<Beat>(&letter->message)) watch(letter->from, *beat);
+      coordinator_.receive(*letter);
+    }
     read_inbox();
     close_if_deserted();
   });
@@ -51,6 +54,7 @@ void Hub::read_inbox() {
 // The coordinator's clock counts ticks on which the store answered and old letters were read. So
 // nobody is blamed for a store that is starting, a busy host, or a job that was suspended whole.
 void Hub::tick() {
+  report_closed_connections();
   writer_->add(key::kPulse, 1, nullptr);
   writer_->add(key::kTickets, 0, [this](std::int64_t tickets) {
     if (next_ticket_ > tickets_) {
@@ -63,6 +67,26 @@ void Hub::tick() {
     tickets_ = tickets;
     ticker_.set(tick_, [this] { tick(); });
     close_if_deserted();
+  });
+}
+
+// The store tells nobody when a client goes, but its kernel does. A connection that it does not
+// know by the launcher's description, as through NAT, is left to the heartbeat.
+void Hub::watch(const std::string& token, const Beat& beat) {
+  if (watched_.contains(token)) return;
+  Connection connection{beat.dialled, port_, beat.address, beat.port};
+  if (is_established(connection) == true) watched_.emplace(token, std::move(connection));
+}
+
+void Hub::report_closed_connections() {
+  std::erase_if(watched_, [this](const auto& entry) {
+    if (is_established(entry.second) != false) return false;
+    // Through the inbox, this comes after the goodbye of a launcher that left in order.
+    writer_->add(key::kTickets, 1,
+                 [this, letter = encode({Vanished{}, entry.first})](std::int64_t ticket) {
+                   writer_->create(key::inbox(ticket), letter, nullptr);
+                 });
+    return true;
   });
 }
 

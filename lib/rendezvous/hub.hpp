@@ -1,11 +1,13 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 
 #include "rendezvous/alarm.hpp"
 #include "rendezvous/coordinator.hpp"
+#include "rendezvous/network.hpp"
 #include "rendezvous/store_client.hpp"
 #include "rendezvous/store_host.hpp"
 
@@ -31,6 +33,8 @@ class Hub {
  private:
   void read_inbox();
   void tick();
+  void watch(const std::string& token, const Beat& beat);
+  void report_closed_connections();
   void skip_unused_tickets();
   void close_if_deserted();
   void shut();
@@ -49,6 +53,7 @@ class Hub {
   std::int64_t next_ticket_ = 1;
   std::int64_t tickets_ = 0;  ///< How many had been taken at the last tick.
   double stalled_ = 0;
+  std::map<std::string, Connection> watched_;  ///< By token.
 };
 
 }  // namespace accel::rendezvous

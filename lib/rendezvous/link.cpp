@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "rendezvous/network.hpp"
+
 namespace accel::rendezvous {
 
 Link::Link(asio::io_context& io, const std::string& address, int port, std::string token,
            const StoreClient::OnLoss& on_loss)
     : token_(std::move(token)),
+      beat_{address, address_towards(address).value_or("")},
       reader_(io, address, port, on_loss),
       writer_(io, address, port, on_loss),
       heart_(io) {}
@@ -34,6 +37,8 @@ void Link::keep_alive(double timeout, std::function<void()> on_silence) {
   timeout_ = timeout;
   interval_ = std::clamp(timeout / 8, 0.001, 2.0);
   on_silence_ = std::move(on_silence);
+  beat_.port = reader_.local_port();
+  post(beat_);
   heart_.set(interval_, [this] { beat(); });
 }
 
@@ -42,7 +47,7 @@ void Link::keep_alive(double timeout, std::function<void()> on_silence) {
 void Link::beat() {
   silence_ += interval_;
   if (silence_ >= timeout_) return std::exchange(on_silence_, nullptr)();
-  if (postings_.empty()) post(Beat{});
+  if (postings_.empty()) post(beat_);
   writer_.add(key::kPulse, 0, [this](std::int64_t pulse) {
     if (std::exchange(pulse_, pulse) != pulse) silence_ = 0;
   });

@@ -35,6 +35,7 @@ class Link {
   void beat();
 
   std::string token_;
+  Beat beat_;
   StoreClient reader_;
   StoreClient writer_;
   std::deque<Posting> postings_;

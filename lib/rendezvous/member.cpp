@@ -78,11 +78,16 @@ void Member::leave(const Error& why, std::function<void()> done) {
   if (!link_) deadline_.set(0, [this] { finish_leaving(); });
 }
 
-void Member::start_looking() {
+void Member::await_admission() {
+  stage_ = Stage::finding;
   deadline_.set(cluster_.join_timeout, [this] {
     break_with(Error(awaited() + "; gave up at --rdzv_timeout", kExitTimeout));
   });
   remind(4);
+}
+
+void Member::start_looking() {
+  await_admission();
   if (cluster_.local_address.empty()) return finder_.look();
   resolver_.resolve(cluster_.local_address, [this](const text::Strings& resolved) {
     if (stage_ != Stage::finding) return;
@@ -149,9 +154,7 @@ void Member::watch_for_rival() {
     link_.reset();
     hub_.reset();
     cluster_.hosting = plan::Hosting::never;
-    stage_ = Stage::finding;
-    start_looking();
-    finder_.stop();
+    await_admission();
     join(address, greeting);
   };
   rival_.emplace(io_, cluster_.address, cluster_.port, nullptr, yield).look();
@@ -305,7 +308,7 @@ void Member::lose_store(const std::string& cause) {
   if (stage_ == Stage::between) {
     loss_ = loss;
   } else if (own_store_died) {
-    stage_ = Stage::finding;
+    stage_ = Stage::breaking;
     deadline_.set(0.5, [this, loss] { break_with(loss); });
   } else {
     break_with(loss);

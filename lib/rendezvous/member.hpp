@@ -26,9 +26,10 @@ class Member final : public Session {
   void leave(const Error& why, std::function<void()> done) override;
 
  private:
-  enum class Stage { finding, meeting, running, between, over };
+  enum class Stage { finding, meeting, running, between, breaking, over };
 
   void start_looking();
+  void await_admission();
   text::Strings host_if_ours(const text::Strings& resolved);
   void open_hub(const std::string& bound, const std::string& address);
   void watch_for_rival();

@@ -46,6 +46,7 @@ void fields(Answer& m, auto& f) {
   f(m.refusal, kSentences), f(m.next_news, Range{0, INT32_MAX}), f(m.heartbeat_timeout, Seconds{});
 }
 void fields(Ready& m, auto& f) { f(m.port, kPort), f(m.patience, Seconds{}); }
+void fields(Beat& m, auto& f) { f(m.dialled, Address{}), f(m.address, Address{}), f(m.port, kPort); }
 void fields(Notice& m, auto& f) { f(m.launcher, kCount), f(m.text, Anything{}); }
 void fields(End& m, auto& f) { f(m.code, Range{0, 255}), f(m.why, kSentences); }
 void fields(Waiting& m, auto& f) { f(m.text, kSentences); }

@@ -52,8 +52,15 @@ struct Ready {
   double patience = 0;  ///< The seconds that it will wait.
 };
 
-/// A letter that only shows life.
-struct Beat {};
+/// A letter that shows life, and describes one of its sender's connections to the store.
+struct Beat {
+  std::string dialled;
+  std::string address;
+  int port = 0;
+};
+
+/// A letter that the store's host posts in the name of a launcher whose connection has closed.
+struct Vanished {};
 
 /// A letter that is passed on as news.
 struct Notice {
@@ -95,8 +102,8 @@ struct Place {
   std::string store_name;  ///< The Greeting's name, now that all have their numbers.
 };
 
-using Message =
-    std::variant<Greeting, Hello, Answer, Ready, Beat, Notice, Concluded, End, Waiting, Met, Place>;
+using Message = std::variant<Greeting, Hello, Answer, Ready, Beat, Notice, Concluded, End, Waiting,
+                             Met, Place, Vanished>;
 
 struct Letter {
   Message message;

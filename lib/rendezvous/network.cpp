@@ -1,6 +1,10 @@
 #include "rendezvous/network.hpp"
 
 #include <ifaddrs.h>
+#include <linux/inet_diag.h>
+#include <linux/netlink.h>
+#include <linux/sock_diag.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -45,6 +49,12 @@ Fd listen_at(const Endpoint& endpoint) {
     errno = error;
   }
   return socket;
+}
+
+void copy_address(const Endpoint& endpoint, void* to) {
+  const auto copy = [to](const auto& bytes) { std::memcpy(to, bytes.data(), bytes.size()); };
+  const asio::ip::address address = endpoint.address();
+  address.is_v4() ? copy(address.to_v4().to_bytes()) : copy(address.to_v6().to_bytes());
 }
 
 }  // namespace
@@ -115,6 +125,41 @@ Fd claim_port(const std::string& address, int port) {
     claim.close();
   }
   return claim;
+}
+
+std::optional<bool> is_established(const Connection& connection) {
+  const auto local = parse(connection.local_address);
+  const auto peer = parse(connection.peer_address);
+  if (!local || !peer || local->protocol() != peer->protocol()) return std::nullopt;
+
+  struct {
+    nlmsghdr header;
+    inet_diag_req_v2 body;
+  } question{};
+  question.header = {sizeof question, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST};
+  question.body.sdiag_family = local->protocol().family();
+  question.body.sdiag_protocol = IPPROTO_TCP;
+  inet_diag_sockid& id = question.body.id;
+  id.idiag_sport = htons(connection.local_port);
+  id.idiag_dport = htons(connection.peer_port);
+  id.idiag_cookie[0] = id.idiag_cookie[1] = INET_DIAG_NOCOOKIE;
+  copy_address(*local, id.idiag_src);
+  copy_address(*peer, id.idiag_dst);
+
+  struct {
+    nlmsghdr header;
+    union {
+      inet_diag_msg socket;
+      nlmsgerr failure;
+    };
+  } answer{};
+  const Fd kernel(socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_SOCK_DIAG));
+  if (!kernel || send(kernel.get(), &question, sizeof question, 0) < 0 ||
+      recv(kernel.get(), &answer, sizeof answer, 0) <= 0) {
+    return std::nullopt;
+  }
+  if (answer.header.nlmsg_type != NLMSG_ERROR) return answer.socket.idiag_state == TCP_ESTABLISHED;
+  return answer.failure.error == -ENOENT ? std::optional(false) : std::nullopt;
 }
 
 struct Resolver::State {

@@ -38,6 +38,18 @@ Fd listen_on(const std::string& address, int port);
 /// another holds the claim.
 Fd claim_port(const std::string& address, int port);
 
+/// A TCP connection, as the machine that accepted it sees it.
+struct Connection {
+  std::string local_address;
+  int local_port = 0;
+  std::string peer_address;
+  int peer_port = 0;
+};
+
+/// Whether some process of this machine has that connection, and its peer has not closed it. None
+/// if the kernel does not say.
+std::optional<bool> is_established(const Connection& connection);
+
 /// Looks names up without blocking. Destroying it drops the answer.
 class Resolver {
  public:

@@ -78,7 +78,7 @@ class StoreClient::Connection : public std::enable_shared_from_this<Connection> 
     on_loss_(cause);
   }
 
-  std::string local_address;
+  int local_port = 0;
 
  private:
   struct Answer {
@@ -115,7 +115,7 @@ class StoreClient::Connection : public std::enable_shared_from_this<Connection> 
     if (error || to_itself) return lose("connection refused");
     socket_.set_option(asio::ip::tcp::no_delay(true),
                        error);  // NOLINT(bugprone-unused-return-value)
-    local_address = local.address().to_string();
+    local_port = local.port();
     flush();
     read();
   }
@@ -127,7 +127,7 @@ class StoreClient::Connection : public std::enable_shared_from_this<Connection> 
   }
 
   void flush() {
-    if (closed_ || local_address.empty() || !sending_.empty() || unsent_.empty()) return;
+    if (closed_ || local_port == 0 || !sending_.empty() || unsent_.empty()) return;
     sending_.swap(unsent_);
     asio::async_write(socket_, asio::buffer(sending_), guarded([this](std::size_t) {
                         sending_.clear();
@@ -180,7 +180,7 @@ StoreClient::StoreClient(asio::io_context& io, const std::string& address, int p
 
 StoreClient::~StoreClient() { connection_->close(); }
 
-const std::string& StoreClient::local_address() const { return connection_->local_address; }
+int StoreClient::local_port() const { return connection_->local_port; }
 
 void StoreClient::set(std::string_view key, std::string_view value) {
   connection_->send(Query::set, key, value);

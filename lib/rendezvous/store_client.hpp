@@ -30,8 +30,8 @@ class StoreClient {
   StoreClient& operator=(const StoreClient&) = delete;
   ~StoreClient();
 
-  /// The address of this end; empty until the connection is made.
-  const std::string& local_address() const;
+  /// The port of this end; 0 until the connection is made.
+  int local_port() const;
 
   void set(std::string_view key, std::string_view value);
   /// Sets `key` unless it exists, and gives the value that it then has.

@@ -1,0 +1,1 @@
+accel_test(placement SOURCES placement_test.cpp LINK accel::placement)

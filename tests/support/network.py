@@ -12,6 +12,7 @@ import pytest
 from support.jobs import BIN
 
 SEARCH_PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
+NAMESPACES = ["--net", "--uts", "--mount"]
 
 needs_store = pytest.mark.torch
 """Machines meet through PyTorch's store, whatever their workers are."""
@@ -44,11 +45,16 @@ def codes(processes):
     return [process.returncode for process in processes]
 
 
-# A worker that prints where it stands, as one line of JSON.
+# A worker that prints where it stands, as a line of JSON that is short enough for mpirun to keep.
 WHERE = [
     sys.executable,
     "-Sc",
-    "import json, os; print(json.dumps({**os.environ, 'host': os.uname().nodename}))",
+    """
+import json, os, re
+wanted = re.compile("RANK|WORLD_SIZE|^MASTER_|IFNAME|RUN_ID|PRECISION|^PWD")
+variables = {name: value for name, value in os.environ.items() if wanted.search(name)}
+os.write(1, json.dumps({**variables, "host": os.uname().nodename}).encode() + b"\\n")
+""",
 ]
 
 
@@ -64,7 +70,7 @@ class Machine:
         self.daemons = []
         # The namespaces last as long as this cat, which ends with the tests at the latest.
         self.holder = subprocess.Popen(
-            [tool("unshare"), "--net", "--uts", "--mount", "cat"],
+            [tool("unshare"), *NAMESPACES, "cat"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
@@ -72,14 +78,15 @@ class Machine:
         self.holder.stdin.write(b"\n")
         assert self.holder.stdout.readline() == b"\n"
         self.shell(
-            f"echo {name} > /proc/sys/kernel/hostname; ip link set lo up;"
+            f"hostname {name}; ip link set lo up;"
             f"mount --bind {self.hosts_file} /etc/hosts; mount -t tmpfs -o mode=755 none /run"
         )
 
     @property
     def enter(self):
         """The words that make a command run on this machine, in the current folder."""
-        return [tool("nsenter"), "-t", str(self.holder.pid), "-num", "env", "-C", os.getcwd()]
+        target = f"--target={self.holder.pid}"
+        return [tool("nsenter"), target, *NAMESPACES, "env", "-C", os.getcwd()]
 
     def shell(self, script):
         subprocess.run([*self.enter, f"PATH={SEARCH_PATH}", "sh", "-ec", script], check=True)
@@ -171,7 +178,7 @@ class Network:
 @contextlib.contextmanager
 def open_network(folder: Path, size):
     tool("ip")
-    probe = [tool("unshare"), "--net", "--uts", "--mount", "true"]
+    probe = [tool("unshare"), *NAMESPACES, "true"]
     if subprocess.run(probe, capture_output=True).returncode != 0:
         pytest.skip("making namespaces needs root")
     network = Network(folder, size)

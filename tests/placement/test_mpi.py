@@ -1,0 +1,90 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from support.jobs import MISBEHAVE, wait_for, write
+from support.network import WHERE, built, finish, needs_store, tool
+
+pytestmark = needs_store
+
+
+@pytest.fixture(autouse=True)
+def open_mpi(monkeypatch, login):
+    tool("ompi_info")
+    monkeypatch.setenv("OMPI_ALLOW_RUN_AS_ROOT", "1")
+    monkeypatch.setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
+    monkeypatch.setenv("OMPI_MCA_oob_tcp_if_include", "10.77.0.0/24")
+    monkeypatch.setenv("OMPI_MCA_plm_rsh_no_tree_spawn", "1")
+
+
+def layout_of(result):
+    ranks = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
+    names = ["RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK"]
+    return sorted((*(int(rank[name]) for name in names), rank["host"]) for rank in ranks)
+
+
+def under_mpirun(machine, *options):
+    return {"through": [*machine.enter, tool("mpirun"), "-x", "ACCEL_TEST_MARK", *options]}
+
+
+def test_a_task_for_each_rank(accel, cluster):
+    mpirun = under_mpirun(cluster.nodes[0], "--host", "node-0:1,node-1:2", "--bind-to", "none")
+    assert layout_of(accel("launch", "--cpu", *WHERE, **mpirun)) == [
+        (0, 3, 0, 1, 0, "node-0"),
+        (1, 3, 0, 2, 1, "node-1"),
+        (2, 3, 1, 2, 1, "node-1"),
+    ]
+
+
+def test_a_task_for_each_machine_started_from_a_third(accel, cluster):
+    mpirun = under_mpirun(cluster.login, "--host", "node-0,node-1", "-x", "MASTER_ADDR=node-0")
+    layout = layout_of(accel("launch", "--cpu", "--nproc_per_node", 2, *WHERE, **mpirun))
+    assert [place[:3] for place in layout] == [(0, 4, 0), (1, 4, 1), (2, 4, 0), (3, 4, 1)]
+
+
+def test_accel_test(accel, cluster):
+    built("accel-check")
+    accel("test", "--cpu", **under_mpirun(cluster.nodes[0], "--host", "node-0,node-1"))
+
+
+@pytest.fixture
+def accelerate_config():
+    write("hostfile", "node-0 slots=2\nnode-1 slots=2\n")
+    text = """
+        distributed_type: MULTI_CPU
+        main_process_ip: 127.0.0.1
+        main_process_port: 29500
+        mpirun_config:
+          mpirun_hostfile: hostfile
+        num_machines: 2
+        num_processes: 4
+        use_cpu: true
+    """
+    return ["launch", "--config_file", write("mpi.yaml", text)]
+
+
+def test_mpirun_hostfile(accel, login, accelerate_config):
+    assert layout_of(accel(*accelerate_config, *WHERE, **login)) == [
+        (rank, 4, rank % 2, 2, rank // 2, f"node-{rank // 2}") for rank in range(4)
+    ]
+
+
+def test_mpirun_takes_none_of_the_programs_arguments(accel, login, accelerate_config):
+    words = [":", "-np", "9", "--mca", "a b", ""]
+    show = "import json, sys; print(json.dumps(sys.argv[1:]))"
+    stdout = accel(*accelerate_config, sys.executable, "-Sc", show, *words, **login).stdout
+    assert stdout.splitlines().count(json.dumps(words)) == 4
+
+
+def test_a_failure_is_reported_once(accel, login, accelerate_config):
+    stderr = accel(*accelerate_config, MISBEHAVE, "3:exit=7", "sleep", code=7, **login).stderr
+    assert stderr.count("rank 3 (node-1") == 1
+
+
+def test_stopping_accel_stops_the_tasks(accel, login, accelerate_config):
+    process = accel.start(*accelerate_config, MISBEHAVE, "touch=up{}", "sleep", **login)
+    wait_for(lambda: all(Path(f"up{rank}").exists() for rank in range(4)), "the ranks")
+    process.terminate()
+    assert finish([process])[0].returncode == 143
+    wait_for(lambda: not accel.survivors(), "the end of every process")

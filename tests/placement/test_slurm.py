@@ -1,0 +1,105 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from support.jobs import ACCEL, MISBEHAVE, wait_for, write
+from support.network import WHERE, built, needs_store, open_network, tool
+
+pytestmark = needs_store
+
+
+@pytest.fixture(scope="module")
+def slurm(tmp_path_factory):
+    """The words that run a command where Slurm's clients find a controller and two nodes."""
+    folder = tmp_path_factory.mktemp("slurm")
+    munged, slurmctld, slurmd, sinfo = map(tool, ["munged", "slurmctld", "slurmd", "sinfo"])
+    (folder / "key").write_bytes(os.urandom(128))
+    (folder / "key").chmod(0o600)
+    conf = write(
+        folder / "slurm.conf",
+        f"""
+        ClusterName=test
+        SlurmctldHost=login
+        SlurmUser=root
+        AuthInfo=socket={folder}/munge
+        StateSaveLocation={folder}/state
+        SlurmdSpoolDir={folder}/spool-%n
+        ProctrackType=proctrack/linuxproc
+        TaskPlugin=task/none
+        MpiDefault=none
+        MailProg=/bin/true
+        SelectType=select/cons_tres
+        SelectTypeParameters=CR_CPU
+        SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
+        SlurmdParameters=config_overrides
+        ReturnToService=2
+        NodeName=node-[0-1] CPUs=8
+        PartitionName=all Nodes=ALL Default=YES State=UP
+        """,
+    )
+    with open_network(folder, 2) as network:
+        log = folder / "log"
+        files = {"socket": "munge", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
+        paths = [f"--{option}={folder}/{name}" for option, name in files.items()]
+        network.login.serve(log, munged, "--foreground", "--force", *paths)
+        wait_for((folder / "munge").exists, "munged")
+        network.login.serve(log, slurmctld, "-D", "-f", conf)
+        wait_for(network.login.listens_on, "slurmctld")
+        for node in network.nodes:
+            node.serve(log, slurmd, "-D", "-f", conf)
+
+        def client(*command):
+            return [*network.login.enter, f"SLURM_CONF={conf}", *map(str, command)]
+
+        def idle():
+            return subprocess.check_output(client(sinfo, "-ho", "%D %t"), text=True) == "2 idle\n"
+
+        wait_for(idle, "the nodes")
+        yield client
+        # A step's daemon outlives slurmd, so the last job must have gone first.
+        wait_for(idle, "the end of the jobs")
+
+
+def layout_of(stdout):
+    names = ["RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK"]
+    ranks = map(json.loads, stdout.splitlines())
+    return sorted((*(int(rank[name]) for name in names), rank["host"]) for rank in ranks)
+
+
+def test_a_task_for_each_node(accel, slurm):
+    result = accel("launch", "--cpu", "--nproc_per_node", 2, *WHERE, through=slurm("srun", "-N2"))
+    assert layout_of(result.stdout) == [
+        (rank, 4, rank % 2, 2, rank // 2, f"node-{rank // 2}") for rank in range(4)
+    ]
+
+
+def test_a_task_for_each_rank_overrules_the_config_file(accel, slurm):
+    write("config/accel/default_config.yaml", "num_machines: 1\nnum_processes: 8\n")
+    result = accel("launch", *WHERE, through=slurm("srun", "-N2", "-n3", "-m", "cyclic"))
+    assert layout_of(result.stdout) == [
+        (0, 3, 0, 2, 0, "node-0"),
+        (1, 3, 0, 1, 1, "node-1"),
+        (2, 3, 1, 2, 0, "node-0"),
+    ]
+
+
+def test_a_failure_is_reported_once_on_each_node(accel, slurm):
+    srun = slurm("srun", "-N2", "--ntasks-per-node=2")
+    stderr = accel("launch", MISBEHAVE, "3:exit=7", "sleep", code=7, through=srun).stderr
+    assert stderr.count("rank 3 (node-1") == 2
+
+
+def test_a_batch_script_is_not_a_step(accel, slurm):
+    script = f"{ACCEL} launch --quiet --num_processes 2 sh -c 'echo $WORLD_SIZE'; touch done"
+    sbatch = slurm("sbatch", "-N2", "-n4", "-o", "out", "--wrap", script)
+    subprocess.run(sbatch, check=True, env=accel.environment(), capture_output=True)
+    wait_for(Path("done").exists, "the batch job")
+    assert Path("out").read_text() == "2\n2\n"
+    wait_for(lambda: not accel.survivors(), "the end of the script")
+
+
+def test_accel_test(accel, slurm):
+    built("accel-check")
+    accel("test", "--cpu", through=slurm("srun", "-N2", "-n3"))

@@ -1,0 +1,156 @@
+#include "rendezvous/coordinator.hpp"
+
+#include "base/text.hpp"
+#include "rendezvous/roster.hpp"
+#include "support/catch.hpp"
+
+namespace accel::rendezvous {
+namespace {
+
+Hello hello(int index, int launchers) {
+  const std::string number = std::to_string(index);
+  return {.run_id = "job",
+          .host_name = "h" + number,
+          .launchers = launchers,
+          .index = index,
+          .dialled = "10.0.0.1",
+          .address = "10.0.1." + std::to_string(index % 256)};
+}
+
+/// A coordinator over a store in memory, whose launchers' tokens are "0", "1" and so on.
+struct Job {
+  explicit Job(const Hello& own)
+      : coordinator(own, "0", 30, [this](const std::string& key, const Message& message) {
+          store[key] = encode({message});
+          bytes += store[key].size();
+        }) {
+    join(0, own);
+  }
+  explicit Job(int launchers, int present) : Job(hello(0, launchers)) {
+    for (int index = 1; index < present; ++index) join(index, hello(index, launchers));
+  }
+
+  void post(int from, const Message& message) {
+    coordinator.receive({message, std::to_string(from)});
+  }
+  void join(int from, const Hello& said, double patience = 900) {
+    post(from, said);
+    post(from, Ready{1000 + from, patience});
+  }
+  template <typename Kind>
+  std::optional<Kind> read(const std::string& key) {
+    return store.contains(key) ? decode_as<Kind>(store[key]) : std::nullopt;
+  }
+  template <typename Kind>
+  std::optional<Kind> latest() {
+    int count = 0;
+    while (store.contains(key::news(count))) ++count;
+    return read<Kind>(key::news(count - 1));
+  }
+  Place place(int from) { return read<Place>(key::place(std::to_string(from))).value(); }
+
+  std::map<std::string, std::string> store;
+  std::size_t bytes = 0;
+  Coordinator coordinator;
+};
+
+TEST_CASE("meeting costs each launcher the same, however many there are") {
+  Job small(256, 256);
+  Job large(4096, 4096);
+  REQUIRE(large.latest<Met>());
+  CHECK(large.place(4095).world_size == 4096);
+  CHECK(large.store.size() <= 16 * small.store.size());
+  CHECK(large.bytes < 18 * small.bytes);
+}
+
+TEST_CASE("the least patient launcher ends the wait") {
+  Job job(4, 2);
+  job.join(3, hello(3, 4), 10);
+  job.coordinator.pass(9);
+  CHECK(job.latest<Waiting>()->text == "3 of 4 machines here, waiting for 2");
+  job.coordinator.pass(1);
+  CHECK(job.latest<End>()->code == 124);
+}
+
+TEST_CASE("only the silent are lost") {
+  Job job(3, 3);
+  job.coordinator.pass(29);
+  job.post(0, Beat{});
+  job.post(2, Beat{});
+  CHECK(job.latest<Met>());
+  job.coordinator.pass(1);
+  CHECK(job.latest<End>()->why.starts_with("lost machine 1 (h1):"));
+  job.post(0, End{});
+  CHECK_FALSE(job.coordinator.deserted());
+  job.post(2, End{});
+  CHECK(job.coordinator.deserted());
+}
+
+TEST_CASE("leaving after an attempt matters only to those who want another") {
+  Job job(2, 2);
+  job.post(0, Concluded{});
+  job.post(0, Concluded{});
+  CHECK(job.latest<Met>());
+  job.post(1, Concluded{});
+  job.post(1, End{143, "stopped"});
+  CHECK(job.latest<Concluded>());
+  job.post(0, Ready{1, 900});
+  CHECK(job.latest<End>()->code == 143);
+}
+
+TEST_CASE("a launcher that comes between attempts is refused only if the job goes on") {
+  Job job(2, 2);
+  job.post(0, Concluded{});
+  job.post(1, Concluded{});
+  job.join(7, hello(1, 2));
+  CHECK_FALSE(job.read<Answer>(key::answer("7")));
+  job.post(0, Ready{1, 900});
+  CHECK_FALSE(job.read<Answer>(key::answer("7"))->refusal.empty());
+}
+
+TEST_CASE("a straggler learns why the others gave up") {
+  Job job(3, 1);
+  job.join(1, hello(1, 4));
+  job.post(0, End{});
+  job.post(1, End{});
+  CHECK_FALSE(job.coordinator.deserted());
+  job.join(2, hello(2, 3));
+  const auto first_news = job.read<Answer>(key::answer("2"))->next_news;
+  CHECK(text::contains(job.read<End>(key::news(first_news))->why, "num_machines is 3"));
+}
+
+TEST_CASE("on arrival, claims hold only if they are all different") {
+  const auto numbers = [](int first, int second, int third) {
+    const auto wish = [](int index) {
+      Hello said = hello(index, 3);
+      said.on_arrival = true;
+      return said;
+    };
+    Job job(wish(first));
+    job.join(1, wish(second));
+    job.join(2, wish(third));
+    return std::vector{job.place(0).index, job.place(1).index, job.place(2).index,
+                       job.place(0).master_port};
+  };
+  CHECK(numbers(2, 0, 1) == std::vector{2, 0, 1, 1001});
+  CHECK(numbers(2, 0, 0) == std::vector{0, 1, 2, 1000});
+}
+
+TEST_CASE("rank 0 is reached at its own address where another machine hosts the store") {
+  CHECK(places_of({hello(0, 2), hello(1, 2)}, 0)[1].master_addr == "10.0.0.1");
+  CHECK(places_of({hello(0, 2), hello(1, 2)}, 1)[1].master_addr == "10.0.1.0");
+}
+
+TEST_CASE("what comes from the store is checked, bounded and stripped") {
+  for (const char* junk :
+       {"", "null", "{}", "[]", "[99,\"\"]", "[7,\"\",256,\"x\"]", "[7,\"\",1,2]"}) {
+    CHECK_FALSE(decode(junk));
+  }
+  CHECK_FALSE(decode(std::string(1 << 20, '[') + std::string(1 << 20, ']')));
+  CHECK_FALSE(decode(encode({Place{.master_addr = "$(reboot)"}})));
+  CHECK(decode_as<End>(encode({End{1, "a\x1b]0;title\x07\x1b[2Jb\r"}}))->why == "ab");
+  CHECK(decode_as<End>(encode({End{1, std::string(1 << 20, 'x')}}))->why.size() == 4096);
+}
+
+}  // namespace
+}  // namespace accel::rendezvous
