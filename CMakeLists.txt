@@ -4,8 +4,13 @@ project(accel VERSION 0.1.0 LANGUAGES CXX
 
 option(ACCEL_RUNTIME "Build the LibTorch runtime and the programs that use it" ON)
 option(ACCEL_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(ACCEL_INSTALL "Add the rules of cmake --install" ${PROJECT_IS_TOP_LEVEL})
 option(ACCEL_WERROR "Treat warnings as errors" OFF)
 set(ACCEL_SANITIZE "" CACHE STRING "Sanitizers to build with, as in -fsanitize=")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+endif()
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/lib/cmake")
 include(AccelTargets)
@@ -19,4 +24,7 @@ add_subdirectory(apps)
 if(ACCEL_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+if(ACCEL_INSTALL)
+  include(AccelInstall)
 endif()
