@@ -3,11 +3,12 @@
 import inspect
 import os
 import signal
+import socket
 from pathlib import Path
 
 import pytest
 from accel_launch import binary, notebook_launcher
-from support.jobs import ACCEL, wait_for, write
+from support.jobs import ACCEL, ROOT, wait_for, write
 
 
 def test_results_come_in_rank_order_as_often_as_it_is_called(kernel):
@@ -56,7 +57,7 @@ def test_output_arrives_while_the_job_runs(kernel):
 
 
 def test_a_failure_raises_with_the_causing_ranks_traceback(kernel):
-    kernel("""
+    _, stderr = kernel("""
         def step():
             raise ValueError("no good")
         def work():
@@ -71,6 +72,9 @@ def test_a_failure_raises_with_the_causing_ranks_traceback(kernel):
         assert (error.rank, error.exit_code) == (1, 139) and "SIGSEGV" in str(error)
         assert failure(sys.exit, (7,)).exit_code == 7
     """)
+    pointers = [line for line in stderr.splitlines() if line.startswith("accel: the logs")]
+    assert len(pointers) == 2 and not any("accel-notebook" in line for line in pointers)
+    assert "config.yaml" not in stderr
 
 
 def test_a_restart_returns_the_last_attempts_results(kernel):
@@ -175,6 +179,20 @@ def test_the_job_ends_with_a_kernel_that_is_killed(kernel, accel):
 
 
 @pytest.mark.torch
+def test_two_notebooks_are_two_machines(kernel):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    cell = """
+        work = lambda: (rank(), os.environ["WORLD_SIZE"])
+        print(notebook_launcher(work, (), 2, use_port={}, node_rank={}, num_nodes=2))
+    """
+    nodes = [kernel.start(cell.format(port, node), f"node{node}.py") for node in range(2)]
+    printed = [node.communicate()[0] for node in nodes]
+    assert printed == ["[(0, '4'), (1, '4')]\n", "[(2, '4'), (3, '4')]\n"]
+
+
+@pytest.mark.torch
 def test_what_was_on_gpu_0_goes_to_each_ranks_own(kernel):
     # Stands in for two GPUs: a tensor's "device" is the number written over its bytes.
     write(
@@ -210,6 +228,12 @@ def test_what_was_on_gpu_0_goes_to_each_ranks_own(kernel):
         """,
         env={"PYTHONPATH": f"{kernel.environment['PYTHONPATH']}:{Path('two_gpus').resolve()}"},
     )
+
+
+@pytest.mark.torch
+def test_the_manuals_example_runs(kernel):
+    page = (ROOT / "docs/notebooks.md").read_text()
+    kernel(page.split("```python\n")[1].split("```")[0])
 
 
 @pytest.mark.torch

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import re
 import selectors
 import shutil
 import subprocess
@@ -51,7 +52,9 @@ def find_accel() -> str:
 class Launcher:
     """A running accel. Leaving the `with` block early stops the job, and waits until it is gone."""
 
-    def __init__(self, arguments: Sequence[str]) -> None:
+    def __init__(self, arguments: Sequence[str], hidden: re.Pattern[str]) -> None:
+        """What `hidden` matches is left out of stderr."""
+        self.hidden = hidden
         # A session of its own keeps the kernel's SIGINT away, so that only `__exit__` stops it.
         self.process = subprocess.Popen(
             [sys.executable, "-IS", "-c", _TETHER, str(os.getpid()), find_accel(), *arguments],
@@ -90,6 +93,7 @@ class Launcher:
                     self.pipes.unregister(pipe.fd)
                 text = decoder.decode(data, final=not data)
                 if name == "stderr":
+                    text = self.hidden.sub("", text)
                     self.last_words = (self.last_words + text)[-4000:]
                 print(text, end="", file=getattr(sys, name), flush=True)
         return self.process.wait()

@@ -25,14 +25,15 @@ def is_accelerator(device: object) -> bool:
 
 def select() -> None:
     """Makes this rank's GPU the current one, so that nothing is put on GPU 0 by default."""
-    if on_xla() or _on_cpu() or not importlib.util.find_spec("torch"):
+    local_rank = os.environ.get("LOCAL_RANK")
+    if not local_rank or on_xla() or _on_cpu() or not importlib.util.find_spec("torch"):
         return
     torch = importlib.import_module("torch")
     for kind in ("cuda", "xpu"):
         module = getattr(torch, kind, None)
         if module and module.is_available():
             # The remainder is for --oversubscribe.
-            module.set_device(int(os.environ.get("LOCAL_RANK", "0")) % module.device_count())
+            module.set_device(int(local_rank) % module.device_count())
             return
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import operator
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -62,7 +64,7 @@ def notebook_launcher(
             "it is imported, move the call under `if __name__ == '__main__':`"
         )
     flags = {
-        "num_processes": None if num_processes is None else int(num_processes) * num_nodes,
+        "num_processes": num_processes and operator.index(num_processes) * num_nodes,
         "mixed_precision": mixed_precision,
         "main_process_port": use_port,
         "main_process_ip": master_addr or ("127.0.0.1" if num_nodes > 1 else None),
@@ -91,7 +93,11 @@ def notebook_launcher(
         logs = Path(flags.get("log_dir") or folder.logs)
         earlier = set(logs.glob("*/report.json"))
 
-        with Launcher(["launch", *_words({**flags, "log_dir": logs}), str(folder.script)]) as accel:
+        arguments = ["launch", *_words({**flags, "log_dir": logs}), str(folder.script)]
+        # accel need not point the user to files that are about to be removed.
+        own = re.escape(path)
+        hidden = re.compile(rf", config {own}/config\.yaml|accel: the logs .* in {own}/.*\n")
+        with Launcher(arguments, hidden) as accel:
             code = accel.wait()
         if code == 0:
             return [parcel.receive_result(file) for file in folder.results()]
