@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <iostream>
 #include <sstream>
 #include <stdexcept>
 
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
+#include <torch/version.h>
 
 #include "comm/sockets.hpp"
 #include "shm/backend.hpp"
@@ -27,6 +29,18 @@ bool on_one_machine(const Identity& identity) {
                                "SLURM_STEP_NUM_NODES"};
   return std::ranges::any_of(kLayout, [](const char* name) { return !variable(name).empty(); });
 }
+
+/// The Gloo of LibTorch 2.10 announces its connections on std::cout, among the program's results.
+class MuteOldGloo {
+ public:
+  MuteOldGloo() {
+    if (TORCH_VERSION_MINOR < 14) std::cout.setstate(std::ios::failbit);
+  }
+  ~MuteOldGloo() { std::cout.clear(before_); }
+
+ private:
+  std::ios::iostate before_ = std::cout.rdstate();
+};
 
 std::string in_seconds(milliseconds time) { return c10::str(time.count() / 1000.0, " s"); }
 
@@ -111,6 +125,7 @@ c10::intrusive_ptr<c10d::Backend> make_gloo(const c10::intrusive_ptr<c10d::Store
                                                         : Gloo::createDefaultDevice());
   }
   options->threads = 2 * options->devices.size();
+  const MuteOldGloo mute;
   return c10::make_intrusive<Gloo>(c10::make_intrusive<c10d::PrefixStore>("gloo", store),
                                    identity.rank, identity.world_size, options);
 }
