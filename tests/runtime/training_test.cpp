@@ -301,9 +301,10 @@ TEST_CASE("mistakes in training are named") {
   auto trainer = make_accelerator({}, /*debug=*/true).prepare(net, optimizer);
   const Tensor x = samples(2, 0);
   CHECK_CONTAINS(error_of([&] { trainer.step([&] { return net.shared(x); }); }), "Double[2, 4]");
-  const accel::Batch astray{.data = x, .target = x.to(torch::kMeta), .real = 2};
+  const accel::Batch astray{.data = x, .target = x.to(torch::kMeta)};
   CHECK_CONTAINS(error_of([&] { trainer.step(astray, [&] { return net.loss(x, x); }); }),
                  "batch.target is on meta");
+  CHECK_CONTAINS(error_of([&] { trainer.step({}, [&] { return net.loss(x, x); }); }), "'real'");
   CHECK_CONTAINS(error_of([&] { acc().prepare(Linear(1, 1), optimizer); }), "register_parameter");
 
   if (acc().world_size() == 1) return;

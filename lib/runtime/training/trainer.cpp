@@ -112,6 +112,10 @@ Trainer::Trainer(const Accelerator& accelerator, const ModuleRef& model,
 
 Step Trainer::step(const Batch& batch, const std::function<Loss()>& loss) {
   if (detail::Context::of(impl_->accelerator)->debug) require_on_device(batch, impl_->accelerator);
+  if (batch.real == 0 && !batch.indices.defined()) {
+    throw std::invalid_argument(
+        "a Batch that does not come from a Loader needs its rows in 'real'");
+  }
   Loss value = batch.real > 0 ? impl_->evaluate(loss) : Loss::none();
   if (!value.count) value.count = batch.real;
   return impl_->step(std::move(value), batch.last);

@@ -22,7 +22,7 @@ struct Batch {
   at::Tensor indices;               ///< The rows' places in the dataset, on the CPU.
   /// How many rows are real: all of them, or 0 if an epoch's last samples do not reach this rank.
   /// It then gets padding, so that all ranks take the same number of steps.
-  std::int64_t real = 0;
+  std::int64_t real = data.defined() ? data.size(0) : 0;
   bool last = false;  ///< Whether this ends the epoch.
 };
 
