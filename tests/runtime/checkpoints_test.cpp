@@ -178,6 +178,18 @@ TEST_CASE_METHOD(CleanFolder, "one rank's SIGUSR1 makes all save once, in a loop
   CHECK(Run().count == 2);
 }
 
+TEST_CASE_METHOD(CleanFolder, "a tracked loader serves a signal also where nothing is trained") {
+  auto loader = acc().shard({at::arange(4 * acc().world_size())}, {});
+  accel::Checkpoints checkpoints(acc(), kFolder);
+  checkpoints.track("loader", loader);
+  for (const auto& batch : loader.epoch()) {
+    if (batch.data.item<int>() == 0) std::raise(SIGUSR1);
+  }
+  REQUIRE(checkpoints.resume());
+  auto rest = loader.epoch();
+  CHECK(std::ranges::distance(rest.begin(), rest.end()) == 3);
+}
+
 TEST_CASE("a name must be new, and fit for a file") {
   accel::Checkpoints checkpoints(acc(), kFolder);
   int number = 0;

@@ -74,7 +74,11 @@ class Checkpoints::Impl {
   }
 
   void watch(Loader loader) {
-    loader.between_batches([this] { serve_requests(); });
+    loader.between_batches([this] {
+      // Where a model is trained, the votes ride on its updates.
+      if (accumulating_.empty()) vote();
+      serve_requests();
+    });
     loaders_.push_back(std::move(loader));
     defer_stops();
   }
@@ -144,13 +148,19 @@ class Checkpoints::Impl {
     return path;
   }
 
+  void vote() const {
+    const Group::Call call(group(), "save_if_signalled");
+    std::vector<double> nothing;
+    context->sum_and_vote(nothing);
+  }
+
   /// Acts on the signals that the ranks have agreed on, as soon as no window is open.
   void serve_requests() {
     const detail::Requests requests = context->requests;
     if (!requests || std::ranges::any_of(accumulating_, [](auto& open) { return open(); })) return;
     try {
       tell("saved " + save().string() + (requests.stop_signal ? " before stopping" : ""));
-    } catch (const DiskFailure& failure) {
+    } catch (const CheckpointError& failure) {
       tell(failure.what());
     }
     if (requests.stop_signal == 0) return;
@@ -161,15 +171,10 @@ class Checkpoints::Impl {
     detail::die_by(requests.stop_signal);
   }
 
-  Group& group() const { return context->group; }
-
   const std::shared_ptr<detail::Context> context;
 
  private:
-  /// A failure on rank 0's disk, which leaves the group in working order.
-  struct DiskFailure : std::runtime_error {
-    using runtime_error::runtime_error;
-  };
+  Group& group() const { return context->group; }
 
   /// Runs `work` on rank 0. Every rank gets its result, or throws its error after `failure`.
   std::string from_main(const std::string& failure, const std::function<std::string()>& work) {
@@ -181,7 +186,7 @@ class Checkpoints::Impl {
       problem = failure + ": " + message_of(error);
     }
     problem = group().broadcast(std::move(problem));
-    if (!problem.empty()) throw DiskFailure(problem);
+    if (!problem.empty()) throw CheckpointError(problem);
     return group().broadcast(std::move(result));
   }
 
@@ -301,11 +306,7 @@ fs::path Checkpoints::save() { return impl_->save(); }
 
 void Checkpoints::save_if_signalled() {
   impl_->defer_stops();
-  {
-    const Group::Call call(impl_->group(), "save_if_signalled");
-    std::vector<double> nothing;
-    impl_->context->sum_and_vote(nothing);
-  }
+  impl_->vote();
   impl_->serve_requests();
 }
 

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <type_traits>
 
@@ -15,6 +16,11 @@ namespace accel {
 
 struct CheckpointOptions {
   int keep = 3;  ///< How many checkpoints stay; 0 keeps all.
+};
+
+/// The folder cannot be written or resumed from. Every rank gets this, so the group still works.
+struct ACCEL_API CheckpointError : std::runtime_error {
+  using runtime_error::runtime_error;
 };
 
 /// Whether a piece of state is saved for each rank, or is the same on all and saved once.
@@ -58,7 +64,7 @@ class ACCEL_API Checkpoints {
   std::optional<std::filesystem::path> resume();
 
   /// Writes a checkpoint and returns its path. Call it between updates. If it cannot be written,
-  /// every rank throws and the earlier ones stay.
+  /// it throws CheckpointError and the earlier ones stay.
   std::filesystem::path save();
 
   /// Saves if any rank has had SIGUSR1, SIGTERM or SIGINT; after the last two the process then ends
