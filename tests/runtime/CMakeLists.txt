@@ -8,3 +8,5 @@ accel_program(runtime_worker SOURCES worker.cpp LINK accel::runtime)
 # Optimising LibTorch's headers takes longer than these programs ever run.
 target_compile_options(runtime_test PRIVATE -O0)
 target_compile_options(runtime_worker PRIVATE -O0 -g1)
+# Without cpptrace, a stack shows only exported names.
+set_target_properties(runtime_worker PROPERTIES ENABLE_EXPORTS ON)

@@ -9,6 +9,7 @@ import signal
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from runtime.ranks import WORKER, needs, on, read_pids
 
@@ -110,18 +111,20 @@ def test_random_kills_change_nothing(accel):
     expected = take_weights()
 
     dice = random.Random(0)
-    kills = 0
+    kills = in_saves = 0
     while kills < wanted:
         job = accel.start(*on(2), "--max_restarts", 2, *RUN, env=env)
         for _ in range(2):
-            victim = dice.choice(read_pids(job, 2))
-            time.sleep(dice.uniform(0, duration / 2))
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(victim, signal.SIGKILL)
+            with contextlib.suppress(psutil.NoSuchProcess):
+                victim = psutil.Process(dice.choice(read_pids(job, 2)))
+                time.sleep(dice.uniform(0, duration / 2))
+                victim.kill()
             if not any("restart" in line for line in job.stderr):
                 break
             kills += 1
+            in_saves += any(name.endswith(".partial") for name in saved())
         stderr = job.communicate()[1]
         assert job.returncode == 0, stderr
         assert all(re.fullmatch(r"checkpoint-\d+(\.partial)?", name) for name in saved())
         assert take_weights() == expected
+    print(f"{kills} kills, {in_saves} of them in the middle of a save")
