@@ -6,6 +6,7 @@ usage: python store.py LISTENING_FD ADDRESS PORT
 import resource
 import signal
 import sys
+from typing import Any
 
 
 def main(descriptor: str, address: str, port: str) -> None:
@@ -15,9 +16,10 @@ def main(descriptor: str, address: str, port: str) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
-    from torch.distributed import TCPStore
+    import torch.distributed
 
-    _store = TCPStore(
+    dist: Any = torch.distributed  # What it exports depends on how torch was built.
+    _store = dist.TCPStore(
         address, int(port), is_master=True, wait_for_workers=False, master_listen_fd=int(descriptor)
     )
     while True:
