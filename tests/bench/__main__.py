@@ -101,6 +101,7 @@ def clean_slate() -> Iterator[None]:
 
 
 def measure(bench: Bench, benchmarks: list[Benchmark]) -> Run:
+    machine = peers.describe_machine()
     results: list[Result] = []
     with clean_slate():
         for benchmark in benchmarks:
@@ -110,7 +111,7 @@ def measure(bench: Bench, benchmarks: list[Benchmark]) -> Run:
             except BenchError as error:
                 print(error, file=sys.stderr)
                 results.append(Finding(name_of(benchmark), "could not be measured", False))
-    return Run(peers.describe_machine(), results)
+    return Run(machine, results)
 
 
 def load(file: Path) -> Run:

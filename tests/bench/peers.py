@@ -68,4 +68,5 @@ def describe_machine() -> str:
     return (
         f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()} "
         f"with {memory:.0f} GiB, Linux {platform.release().split('-')[0]}, {', '.join(versions)}"
+        f"; the load average was {os.getloadavg()[0]:.1f} at the start"
     )

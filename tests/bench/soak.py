@@ -52,11 +52,6 @@ def marked(mark: str) -> list[psutil.Process]:
     return found
 
 
-def shared_files() -> set[str]:
-    """Without the file that OpenMP keeps for any torch program that is running."""
-    return {name for name in os.listdir("/dev/shm") if not name.startswith("__KMP_")}
-
-
 def kill_launcher(job: Job, fault: Fault, mark: str) -> None:
     time.sleep(fault.delay_ms / 1000)
     front = psutil.Process(job.process.pid)
@@ -81,14 +76,13 @@ def check_report(job: Job, fault: Fault) -> None:
         raise job.error(f"did not blame rank {fault.victim}")
 
 
-def inject(bench: Bench, seed: int) -> None:
+def run_faulty_job(bench: Bench, seed: int) -> None:
     fault, mark = Fault.draw(seed), uuid.uuid4().hex
     flags = ["--quiet", *(["--hang_timeout", 0.3] if fault.kind == "stop" else [])]
     # No rank is the victim where the launcher is.
     victim = fault.ranks if fault.kind == "kill" else fault.victim
     action = "exit" if fault.kind == "exit" else "raise"
     program = [bench.probe, "fault", victim, fault.delay_ms, action, fault.value]
-    shared_before = shared_files()
     with tempfile.TemporaryDirectory() as folder:
         env = {"ACCEL_BENCH_MARK": mark, "TMPDIR": folder, "XDG_RUNTIME_DIR": folder}
         with Job(bench.launch(fault.ranks, *flags, *program), env, cwd=folder) as job:
@@ -104,8 +98,18 @@ def inject(bench: Bench, seed: int) -> None:
                         process.kill()
             if survivors:
                 raise job.error(f"left {len(survivors)} processes behind")
-            if files := [*os.listdir(folder), *shared_files() - shared_before]:
+            if files := os.listdir(folder):
                 raise job.error(f"left {files} behind")
+
+
+def inject(bench: Bench, seed: int) -> None:
+    """Other programs make files in /dev/shm too. Those of the job come back whenever it runs."""
+    for _ in range(4):
+        before = set(os.listdir("/dev/shm"))
+        run_faulty_job(bench, seed)
+        if not (files := set(os.listdir("/dev/shm")) - before):
+            return
+    raise BenchError(f"left {sorted(files)} in /dev/shm")
 
 
 def count_successes(work: str, trials: int, trial: Callable[[int], None], what: str) -> Finding:

@@ -50,7 +50,8 @@ def column(samples: dict[str, list[list[float]]], index: int) -> dict[str, list[
 
 def all_reduce(bench: Bench) -> Iterator[Result]:
     """The sum of float32 tensors on 2 ranks."""
-    goals = {4 << 10: 50, 1 << 20: 10, 16 << 20: 4}
+    # Largest first: the smallest is over before the scheduler has given each rank a core.
+    goals = {16 << 20: 4, 1 << 20: 10, 4 << 10: 50}
     command = bench.launch(2, bench.worker, "all-reduce", *goals)
     contenders = {
         "accel": partial(timings, command, "gloo+shm"),
@@ -60,7 +61,7 @@ def all_reduce(bench: Bench) -> Iterator[Result]:
         program = mpi.compile(HERE / "mpi_worker.cpp")
         contenders["Open MPI"] = partial(timings, mpi.run(2, program, *goals), "mpi")
     samples = bench.interleave(9, contenders)
-    for index, (size, goal) in enumerate(goals.items()):
+    for index, (size, goal) in reversed(list(enumerate(goals.items()))):
         work = f"All-reduce {amount(size, 'B')}"
         yield Comparison(work, "s", column(samples, index), {"Gloo": goal, "Open MPI": 1})
 
