@@ -133,6 +133,23 @@ void fit_slots(Targets& targets, const Config& config, const std::string& key) {
   for (Target& target : targets) target.slots.resize(each);
 }
 
+void mention_overruled_counts(const Targets& targets, const Config& config,
+                              text::Strings& warnings) {
+  int total = 0;
+  bool all_as_asked = true;
+  for (const Target& target : targets) {
+    const int slots = static_cast<int>(target.slots.size());
+    total += slots;
+    all_as_asked &= slots == 0 || slots == config.integer("nproc_per_node");
+  }
+  const auto mention = [&](const char* count) {
+    if (config.source(count) != Source::flag) return;
+    warnings.push_back(config.cite(count) + " is overruled by the hosts' slots");
+  };
+  if (!all_as_asked) mention("nproc_per_node");
+  if (total > 0 && total != config.integer("num_processes")) mention("num_processes");
+}
+
 Request request_for(Request request, const Targets& targets, std::size_t index) {
   Config& settings = request.settings;
   decide(settings, "num_machines", std::to_string(targets.size()));
@@ -165,13 +182,15 @@ text::Strings ssh_command(const Target& target, const Config& config, const host
                       text::shell_quote(host.accel))};
 }
 
-Layout through_ssh(Request request, const std::string& key, const host::Host& host) {
+Layout through_ssh(Request request, const std::string& key, const host::Host& host,
+                   text::Strings& warnings) {
   const Config config = request.settings;
   const Targets listed = read_targets(config, key);
   Targets targets = filter(listed, config);
   // As in accelerate, a filter alone says how many ranks there are.
   const bool filtered = targets != listed;
   if (!filtered) fit_slots(targets, config, key);
+  mention_overruled_counts(targets, config, warnings);
   if (!filtered && config.source("num_machines") == Source::flag &&
       config.integer("num_machines") != std::ssize(targets)) {
     throw Error(fmt::format("{} does not fit the {} of {}; leave it out",
@@ -298,7 +317,7 @@ std::optional<Layout> lay_out(const Request& request, const host::Host& host,
   travelling.folder = host.working_folder;
   travelling.variables = travelling_variables(host.environment, request.settings);
   return key == "mpirun_hostfile" ? through_mpirun(travelling, host, warnings)
-                                  : through_ssh(travelling, *key, host);
+                                  : through_ssh(travelling, *key, host, warnings);
 }
 
 Command command_of(const Launcher& launcher, const host::Host& host) {

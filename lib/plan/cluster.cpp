@@ -173,7 +173,10 @@ ClusterSpec plan_cluster(const Config& config, const host::Host& host, text::Str
                       .join_timeout = config.number("rdzv_timeout"),
                       .heartbeat_timeout = config.number("heartbeat_timeout")};
   if (config.given("rdzv_id")) cluster.run_id = config.text("rdzv_id");
-  if (stands_alone(config, warnings)) return cluster;
+  if (stands_alone(config, warnings)) {
+    apply_rdzv_conf(config, cluster, warnings);
+    return cluster;
+  }
 
   place_launcher(config, host, cluster);
   Endpoint place = meeting_place(config);

@@ -167,3 +167,9 @@ def test_a_dry_run_connects_to_nothing_and_shows_no_value(accel):
     assert first["settings"] == {"num_machines": "2", "machine_rank": "0", "nproc_per_node": "2"}
     assert "KEY" in second["variables"]
     assert "hush" not in json.dumps(plan)
+
+
+def test_a_count_that_slots_overrule_is_mentioned(accel):
+    plan = accel.plan("--hosts", "a:2,b", "--num_processes", 6, "t.py")
+    assert plan["warnings"] == ["--num_processes 6 is overruled by the hosts' slots"]
+    assert accel.plan("--hosts", "a:2,b:4", "--num_processes", 6, "t.py")["warnings"] == []

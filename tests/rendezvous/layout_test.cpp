@@ -87,6 +87,7 @@ TEST_CASE("rdzv_conf sets what it can, and says what it cannot") {
   REQUIRE(cluster.warnings.size() == 1);
   CHECK(text::contains(cluster.warnings[0], "'last_call_timeout' has no effect"));
   CHECK(plan({{"rdzv_conf", "timeout=5"}, {"rdzv_timeout", "9"}}).join_timeout == 9);
+  CHECK(plan({{"rdzv_conf", "read_timeout=5"}, {"standalone", "true"}}).warnings.size() == 1);
   for (const char* wrong : {"timeout", "=1", "timeout=soon", "is_host=maybe"}) {
     CHECK_THROWS_AS(plan({{"rdzv_conf", wrong}}), Error);
   }
