@@ -102,12 +102,17 @@ def run_faulty_job(bench: Bench, seed: int) -> None:
                 raise job.error(f"left {files} behind")
 
 
+def shared_files() -> set[str]:
+    """Without the file that OpenMP keeps for any torch program that is running."""
+    return {name for name in os.listdir("/dev/shm") if not name.startswith("__KMP_")}
+
+
 def inject(bench: Bench, seed: int) -> None:
     """Other programs make files in /dev/shm too. Those of the job come back whenever it runs."""
     for _ in range(4):
-        before = set(os.listdir("/dev/shm"))
+        before = shared_files()
         run_faulty_job(bench, seed)
-        if not (files := set(os.listdir("/dev/shm")) - before):
+        if not (files := shared_files() - before):
             return
     raise BenchError(f"left {sorted(files)} in /dev/shm")
 
