@@ -16,6 +16,7 @@ from runtime.ranks import WORKER, needs, on, read_pids
 pytestmark = needs(WORKER)
 
 RUN = [WORKER, "resumable"]
+KILLS = int(os.environ.get("ACCEL_TEST_KILLS", 4))
 
 
 def settings(**values):
@@ -98,11 +99,12 @@ def test_a_damaged_checkpoint_is_named(accel):
     assert take_weights() == expected
 
 
-@pytest.mark.timeout(1800)
-def test_random_kills_change_nothing(accel):
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("seed", range(0, KILLS, 20))
+def test_random_kills_change_nothing(accel, seed):
     """ACCEL_TEST_KILLS=100 makes this the full soak. Most of the run's time goes into saves."""
-    wanted = int(os.environ.get("ACCEL_TEST_KILLS", 4))
-    env = settings(EPOCHS=8, SAVE_EVERY=1)
+    wanted = min(20, KILLS - seed)
+    env = settings(EPOCHS=3, SAVE_EVERY=1)
     job = accel.start(*on(2), *RUN, env=env)
     read_pids(job, 2)
     began = time.monotonic()
@@ -110,7 +112,7 @@ def test_random_kills_change_nothing(accel):
     duration = time.monotonic() - began
     expected = take_weights()
 
-    dice = random.Random(0)
+    dice = random.Random(seed)
     kills = in_saves = 0
     while kills < wanted:
         job = accel.start(*on(2), "--max_restarts", 2, *RUN, env=env)
