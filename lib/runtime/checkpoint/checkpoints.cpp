@@ -119,7 +119,7 @@ class Checkpoints::Impl {
     const Group::Call call(group(), "resume");
     resumed_ = true;
     std::optional<detail::CheckpointFolder::Saved> found;
-    const fs::path path = from_main("cannot resume", [&] {
+    fs::path path = from_main("cannot resume", [&] {
       found = folder_.newest_whole();
       return found ? found->path : fs::path();
     });
