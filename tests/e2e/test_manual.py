@@ -1,0 +1,59 @@
+"""The manual's commands run, its Python runs, and its links lead somewhere."""
+
+import itertools
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+from support.jobs import ACCEL, BIN, ROOT, write
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Jobs that need other machines or hardware are planned, not started.
+ELSEWHERE = re.compile(r"--(hosts|hostfile|num_machines|nnodes|tpu|\w+_hostfile)\b")
+
+
+def blocks(page, language):
+    fences = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S)
+    return [body for tag, body in fences if tag in language]
+
+
+def commands(page):
+    text = "".join(blocks(page, ("sh", ""))).replace("\\\n", " ")
+    return re.findall(r"^(?:srun (?:-\S+ )*|mpirun .*? )?accel (?!\|)(.*)", text, re.M)
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("page", filter(commands, PAGES), ids=lambda page: page.stem)
+def test_commands(accel, page):
+    write("train.py", "import os; print(os.environ.get('RANK'))")
+    for command in commands(page):
+        words = shlex.split(command, comments=True)
+        if words[0] in ("launch", "test") and ELSEWHERE.search(command):
+            words.insert(1, "--dry_run")
+        for flag, value in itertools.pairwise(words):
+            if flag.endswith("hostfile"):
+                write(value, "node-a slots=2\nnode-b slots=2\n")
+        if "train" in words and not (BIN / "train").exists():
+            continue
+        accel(*words, input="\n")
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    "code", [code for page in PAGES for code in blocks(page, ("python",))], ids=lambda _: ""
+)
+def test_python(accel, code):
+    env = accel.environment({"PYTHONPATH": str(ROOT / "lib/python"), "ACCEL_LAUNCHER": str(ACCEL)})
+    subprocess.run([sys.executable, write("example.py", code)], env=env, check=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
