@@ -71,7 +71,7 @@ int count_by_word(Planner& planner, const std::string& word) {
   if (word == "cpu" || (word == "auto" && devices.kind == DeviceKind::cpu)) {
     return planner.host.cores;
   }
-  if (!devices.visible) {
+  if (devices.kind == DeviceKind::cpu) {
     planner.lack(fmt::format("{} needs a count of devices, and accel found none; give a number",
                              planner.config.cite("nproc_per_node")));
   }
