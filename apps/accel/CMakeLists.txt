@@ -1,8 +1,7 @@
 accel_program(accel
-  SOURCES command.cpp command_line.cpp completion.cpp config.cpp env.cpp help.cpp launch.cpp main.cpp
-          manual.cpp test.cpp
-  LINK accel::supervise accel::wizard CLI11::CLI11 nlohmann_json::nlohmann_json)
-include(elsewhere.cmake OPTIONAL)
+  SOURCES command.cpp command_line.cpp completion.cpp config.cpp elsewhere.cpp env.cpp help.cpp
+          launch.cpp main.cpp manual.cpp test.cpp
+  LINK accel::placement accel::supervise accel::wizard CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 target_compile_definitions(accel PRIVATE
   ACCEL_VERSION="${PROJECT_VERSION}"

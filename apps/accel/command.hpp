@@ -14,8 +14,6 @@ namespace accel {
 struct Invocation {
   config::Config flags;
   text::Strings operands;
-  /// The words after the subcommand's name and before the operands, as they were typed.
-  text::Strings flag_words;
   /// Whether `flags` holds every setting, as for a launcher that accel placed, so no file is read.
   bool settled = false;
 };

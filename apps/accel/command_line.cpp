@@ -75,7 +75,6 @@ std::pair<const Flag*, std::string> identify(const Subcommand& command,
 
 /// A command line with its flags set apart from its operands, and spelled as the table does.
 struct Sorted {
-  Strings flag_words;
   Strings canonical;
   std::map<std::string, const Flag*> used;
   Strings operands;
@@ -103,7 +102,6 @@ Sorted sort_words(const Subcommand& command, const std::vector<Flag>& flags, con
       const std::size_t end = attached ? 2 : std::min(word->find('='), word->size());
       const auto [flag, name] = identify(command, flags, word->substr(0, end));
       sorted.used.emplace(name, flag);
-      sorted.flag_words.push_back(*word);
       sorted.canonical.push_back(dashed(name));
       if (end < word->size()) {
         const std::string value = word->substr(attached ? end : end + 1);
@@ -117,8 +115,7 @@ Sorted sort_words(const Subcommand& command, const std::vector<Flag>& flags, con
           throw Error(
               fmt::format("{} needs a value: {}", *word, config::allowed_values(*flag->setting)));
         }
-        sorted.flag_words.push_back(*++word);
-        sorted.canonical.push_back(*word);
+        sorted.canonical.push_back(*++word);
       }
     }
   }
@@ -214,7 +211,7 @@ int run_command_line(Strings words) {
     fmt::print("{}", help_for(command, *sorted.help_all));
     return 0;
   }
-  const Invocation invocation{parse_flags(sorted), sorted.operands, sorted.flag_words};
+  const Invocation invocation{parse_flags(sorted), sorted.operands};
   check_operands(command, invocation.operands);
   if (invocation.flags.is_on("quiet")) log::be_quiet();
   return command.run(invocation);

@@ -185,8 +185,8 @@ class Crew final : private Remote::Listener {
   supervise::Consoles consoles_;
   log::Redirect own_words_;
   supervise::Signals signals_;
-  supervise::Timer stop_timer_{io_};
-  supervise::Timer echo_timer_{io_};
+  Timer stop_timer_{io_};
+  Timer echo_timer_{io_};
   std::vector<Host> hosts_;
   std::vector<Whereabouts> whereabouts_;
   std::deque<Remote> remotes_;

@@ -72,9 +72,12 @@ std::string summarise(const Planner& planner) {
   const bool engine =
       planner.type == "FSDP" || planner.type == "DEEPSPEED" || planner.type == "MEGATRON_LM";
   const std::string precision = planner.config.text("mixed_precision");
-  return fmt::format("{} × {}, {}{}, {}", text::count(layout.machines, "machine"), ranks,
-                     job.devices.label, engine ? " with " + planner.type : "",
-                     precision == "no" ? "fp32" : precision);
+  // Other machines may give other counts of their own.
+  const bool uneven =
+      layout.machines > 1 && planner.config.source("nproc_per_node") == Source::flag;
+  return fmt::format("{} × {}{}, {}{}, {}", text::count(layout.machines, "machine"), ranks,
+                     uneven ? " here" : "", job.devices.label,
+                     engine ? " with " + planner.type : "", precision == "no" ? "fp32" : precision);
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
 accel_library(rendezvous
-  SOURCES alarm.cpp coordinator.cpp finder.cpp hub.cpp link.cpp member.cpp messages.cpp network.cpp
+  SOURCES coordinator.cpp finder.cpp hub.cpp link.cpp member.cpp messages.cpp network.cpp
           roster.cpp session.cpp store_client.cpp store_host.cpp
   PUBLIC accel::plan
   PRIVATE nlohmann_json::nlohmann_json)

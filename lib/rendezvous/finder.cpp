@@ -21,10 +21,10 @@ Finder::Finder(asio::io_context& io, std::string name, int port, Choose choose, 
       port_(port),
       choose_(std::move(choose)),
       on_found_(std::move(on_found)),
-      alarm_(io) {}
+      timer_(io) {}
 
 void Finder::look() {
-  alarm_.set(pause_, [this] {
+  timer_.start(pause_, [this] {
     resolver_.emplace(io_).resolve(name_, [this](const text::Strings& resolved) {
       if (resolved.empty()) obstacle_ = "the name does not resolve";
       untried_ = choose_ ? choose_(resolved) : resolved;
@@ -38,7 +38,7 @@ void Finder::look() {
 void Finder::stop() {
   resolver_.reset();
   client_.reset();
-  alarm_.cancel();
+  timer_.cancel();
 }
 
 void Finder::dial_next() {
@@ -55,10 +55,10 @@ void Finder::dial_next() {
     obstacle_ = "the store there is still busy with another job";
     on_found_(address, *greeting);
   });
-  alarm_.set(kConnectTimeout, [this] {
+  timer_.start(kConnectTimeout, [this] {
     if (client_->local_port() == 0) return give_up_on_address("no answer; is there a firewall?");
     obstacle_ = "something listens there, but has not answered as accel does";
-    alarm_.set(kGreetingTimeout, [this] { give_up_on_address(obstacle_); });
+    timer_.start(kGreetingTimeout, [this] { give_up_on_address(obstacle_); });
   });
 }
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "rendezvous/alarm.hpp"
+#include "base/events.hpp"
 #include "rendezvous/messages.hpp"
 #include "rendezvous/network.hpp"
 #include "rendezvous/store_client.hpp"
@@ -39,7 +39,7 @@ class Finder {
   OnFound on_found_;
   std::optional<Resolver> resolver_;
   std::optional<StoreClient> client_;
-  Alarm alarm_;
+  Timer timer_;
   text::Strings untried_;
   double pause_ = 0;
   std::string obstacle_ = "no answer";

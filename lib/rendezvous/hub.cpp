@@ -33,7 +33,7 @@ Hub::Hub(asio::io_context& io, Children& children, Command store, Venue venue, c
 
 void Hub::close(double patience, std::function<void()> done) {
   on_closed_ = std::move(done);
-  closing_.set(host_.running() ? patience : 0, [this] { shut(); });
+  closing_.start(host_.running() ? patience : 0, [this] { shut(); });
   close_if_deserted();
 }
 
@@ -65,7 +65,7 @@ void Hub::tick() {
       skip_unused_tickets();
     }
     tickets_ = tickets;
-    ticker_.set(tick_, [this] { tick(); });
+    ticker_.start(tick_, [this] { tick(); });
     close_if_deserted();
   });
 }

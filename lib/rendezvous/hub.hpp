@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "rendezvous/alarm.hpp"
+#include "base/events.hpp"
 #include "rendezvous/coordinator.hpp"
 #include "rendezvous/network.hpp"
 #include "rendezvous/store_client.hpp"
@@ -46,8 +46,8 @@ class Hub {
   std::optional<StoreClient> reader_;
   std::optional<StoreClient> writer_;
   Coordinator coordinator_;
-  Alarm ticker_;
-  Alarm closing_;
+  Timer ticker_;
+  Timer closing_;
   std::function<void()> on_closed_;
 
   std::int64_t next_ticket_ = 1;

@@ -39,7 +39,7 @@ void Link::keep_alive(double timeout, std::function<void()> on_silence) {
   on_silence_ = std::move(on_silence);
   beat_.port = reader_.local_port();
   post(beat_);
-  heart_.set(interval_, [this] { beat(); });
+  heart_.start(interval_, [this] { beat(); });
 }
 
 // Silence is counted in beats, so time that this process spent suspended is not held against
@@ -51,7 +51,7 @@ void Link::beat() {
   writer_.add(key::kPulse, 0, [this](std::int64_t pulse) {
     if (std::exchange(pulse_, pulse) != pulse) silence_ = 0;
   });
-  heart_.set(interval_, [this] { beat(); });
+  heart_.start(interval_, [this] { beat(); });
 }
 
 }  // namespace accel::rendezvous

@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "rendezvous/alarm.hpp"
+#include "base/events.hpp"
 #include "rendezvous/messages.hpp"
 #include "rendezvous/store_client.hpp"
 
@@ -40,7 +40,7 @@ class Link {
   StoreClient writer_;
   std::deque<Posting> postings_;
 
-  Alarm heart_;
+  Timer heart_;
   double interval_ = 0;
   double timeout_ = 0;
   double silence_ = 0;

@@ -58,7 +58,7 @@ void Member::meet(int attempt) {
   if (stage_ == Stage::finding) return start_looking();
   if (stage_ != Stage::between) return;
   stage_ = Stage::meeting;
-  if (loss_) return deadline_.set(0, [this] { break_with(*loss_); });
+  if (loss_) return deadline_.start(0, [this] { break_with(*loss_); });
   post_ready();
 }
 
@@ -75,12 +75,12 @@ void Member::conclude(const std::string& outcome) {
 void Member::leave(const Error& why, std::function<void()> done) {
   on_left_ = std::move(done);
   if (stage_ != Stage::over) say_goodbye(why);
-  if (!link_) deadline_.set(0, [this] { finish_leaving(); });
+  if (!link_) deadline_.start(0, [this] { finish_leaving(); });
 }
 
 void Member::await_admission() {
   stage_ = Stage::finding;
-  deadline_.set(cluster_.join_timeout, [this] {
+  deadline_.start(cluster_.join_timeout, [this] {
     break_with(Error(awaited() + "; gave up at --rdzv_timeout", kExitTimeout));
   });
   remind(4);
@@ -161,7 +161,7 @@ void Member::watch_for_rival() {
 }
 
 void Member::remind(double delay) {
-  reminder_.set(delay, [this] {
+  reminder_.start(delay, [this] {
     log::info(awaited());
     remind(60);
   });
@@ -309,7 +309,7 @@ void Member::lose_store(const std::string& cause) {
     loss_ = loss;
   } else if (own_store_died) {
     stage_ = Stage::breaking;
-    deadline_.set(0.5, [this, loss] { break_with(loss); });
+    deadline_.start(0.5, [this, loss] { break_with(loss); });
   } else {
     break_with(loss);
   }
@@ -336,7 +336,7 @@ void Member::say_goodbye(const Error& why) {
   };
   said_goodbye_ = true;
   link_->post(End{std::clamp(why.exit_code(), 0, 255), why.what()}, hang_up);
-  deadline_.set(kGoodbyeTimeout, hang_up);
+  deadline_.start(kGoodbyeTimeout, hang_up);
 }
 
 void Member::finish_leaving() {

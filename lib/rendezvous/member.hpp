@@ -75,8 +75,8 @@ class Member final : public Session {
   std::optional<Error> loss_;  ///< Of the store, between attempts, when it need not matter.
   std::optional<log::Diversion> muted_;
 
-  Alarm deadline_;
-  Alarm reminder_;
+  Timer deadline_;
+  Timer reminder_;
   bool said_goodbye_ = false;
   std::function<void()> on_left_;
 };

@@ -1,3 +1,3 @@
 accel_library(supervise
-  SOURCES attempt.cpp console.cpp events.cpp guard.cpp logs.cpp relay.cpp supervisor.cpp worker.cpp
+  SOURCES attempt.cpp console.cpp guard.cpp logs.cpp relay.cpp supervisor.cpp worker.cpp
   PUBLIC accel::diagnose accel::plan accel::rendezvous)

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "supervise/events.hpp"
+#include "base/events.hpp"
 
 namespace accel::supervise {
 

@@ -3,8 +3,8 @@
 
 #include <functional>
 
+#include "base/events.hpp"
 #include "base/fd.hpp"
-#include "supervise/events.hpp"
 
 namespace accel::supervise {
 

@@ -10,7 +10,7 @@ namespace asio {
 class io_context;
 }
 
-namespace accel::supervise {
+namespace accel {
 
 /// Seconds on a clock that only moves forward.
 double now();
@@ -43,4 +43,4 @@ class Watch {
   std::shared_ptr<State> state_;
 };
 
-}  // namespace accel::supervise
+}  // namespace accel

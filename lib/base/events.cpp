@@ -1,4 +1,4 @@
-#include "supervise/events.hpp"
+#include "base/events.hpp"
 
 #include <algorithm>
 #include <chrono>
@@ -8,7 +8,7 @@
 #include <asio/posix/stream_descriptor.hpp>
 #include <asio/steady_timer.hpp>
 
-namespace accel::supervise {
+namespace accel {
 
 using Seconds = std::chrono::duration<double>;
 
@@ -67,4 +67,4 @@ void Watch::when_readable(std::function<void()> callback) {
       });
 }
 
-}  // namespace accel::supervise
+}  // namespace accel
