@@ -41,6 +41,7 @@ dependencies:
   - huggingface_hub=1.32
   # Linters
   - clang-tools=22.1.0
+  - clang-22=22.1.0 # The built-in headers that clang-tidy needs.
   - mypy=1.19.1
   - ruff=0.15.9
   - shellcheck=0.11.0
