@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+
 from support.jobs import ROOT, TEST_BIN, write
 
 EXAMPLES = sorted((ROOT / "configs").glob("*.yaml"))

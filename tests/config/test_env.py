@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+
 from support.jobs import TEST_BIN, wait_for, write
 
 NVML = {"ACCEL_NVML_LIBRARY": str(TEST_BIN / "libfake_nvml.so")}

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from support.jobs import ROOT, gpus
 
 pytestmark = pytest.mark.torch

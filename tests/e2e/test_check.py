@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from support.jobs import BIN, ROOT, write
 
 pytestmark = pytest.mark.torch

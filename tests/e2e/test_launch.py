@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from support.jobs import ACCEL, MISBEHAVE, gpus, ranks_ready, write
 
 DUMP = """

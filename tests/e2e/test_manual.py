@@ -1,13 +1,15 @@
-"""The manual's commands run, its Python runs, and its links lead somewhere."""
+"""The manual's commands and Python run, its C++ compiles, and its links lead somewhere."""
 
 import itertools
+import json
 import re
 import shlex
 import subprocess
 import sys
 
 import pytest
-from support.jobs import ACCEL, BIN, ROOT, write
+
+from support.jobs import ACCEL, BIN, BUILD, ROOT, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Jobs that need other machines or hardware are planned, not started.
@@ -25,7 +27,7 @@ def commands(page):
 
 
 @pytest.mark.torch
-@pytest.mark.parametrize("page", filter(commands, PAGES), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.stem)
 def test_commands(accel, page):
     write("train.py", "import os; print(os.environ.get('RANK'))")
     for command in commands(page):
@@ -47,6 +49,39 @@ def test_commands(accel, page):
 def test_python(accel, code):
     env = accel.environment({"PYTHONPATH": str(ROOT / "lib/python"), "ACCEL_LAUNCHER": str(ACCEL)})
     subprocess.run([sys.executable, write("example.py", code)], env=env, check=True)
+
+
+# What the manual's C++ fragments take for granted.
+SURROUNDINGS = """
+#include <accel/accel.hpp>
+#include <torch/torch.h>
+extern accel::Accelerator acc;
+extern accel::Trainer trainer;
+extern accel::Loader loader, test_loader;
+extern accel::Batch batch;
+extern torch::nn::Linear model, generator, discriminator;
+extern torch::optim::SGD optimizer_g, optimizer_d;
+extern double best_accuracy;
+extern int64_t hits;
+using LossOf = torch::Tensor(const accel::Batch&);
+LossOf loss_of, generator_loss, discriminator_loss;
+void train();
+"""
+
+
+@pytest.mark.torch
+@pytest.mark.skipif(not (BIN / "train").exists(), reason="the runtime is not built")
+def test_cpp():
+    source = SURROUNDINGS
+    for index, code in enumerate(code for page in PAGES for code in blocks(page, ("cpp",))):
+        scope = f"namespace example{index}" if "int main(" in code else f"void example{index}()"
+        source += f"{scope} {{\n{re.sub(r'^#include.*', '', code, flags=re.M)}}}\n"
+    assert "example3" in source
+    entries = json.loads((BUILD / "compile_commands.json").read_text())
+    [entry] = [entry for entry in entries if entry["file"].endswith("apps/train/main.cpp")]
+    words = shlex.split(entry["command"])
+    command = [*words[: words.index("-o")], "-fsyntax-only", "-Wno-shadow", "-xc++", "-"]
+    subprocess.run(command, input=source, text=True, cwd=entry["directory"], check=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+
 from support.jobs import write
 
 pytestmark = pytest.mark.torch

@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from support.jobs import ACCEL, ROOT
 
 pytestmark = [pytest.mark.ecosystem, pytest.mark.torch, pytest.mark.timeout(900)]

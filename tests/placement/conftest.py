@@ -4,6 +4,7 @@ import os
 import subprocess
 
 import pytest
+
 from support.jobs import wait_for, write
 from support.network import open_network, tool
 

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from support.jobs import MISBEHAVE, wait_for, write
 from support.network import WHERE, built, finish, needs_store, tool
 

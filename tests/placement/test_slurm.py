@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from support.jobs import ACCEL, MISBEHAVE, wait_for, write
 from support.network import WHERE, built, needs_store, open_network, tool
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+
 from support.jobs import BIN, MISBEHAVE, wait_for, write
 from support.network import WHERE, built, finish, needs_store
 

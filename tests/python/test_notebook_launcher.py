@@ -7,6 +7,7 @@ import socket
 from pathlib import Path
 
 import pytest
+
 from accel_launch import binary, notebook_launcher
 from support.jobs import ACCEL, ROOT, wait_for, write
 

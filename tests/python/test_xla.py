@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from support.jobs import write
 
 REAL = [pytest.mark.ecosystem, pytest.mark.torch]

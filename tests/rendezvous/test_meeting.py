@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+
 from support.jobs import ACCEL, BUILD, MISBEHAVE, wait_for, write
 from support.network import WHERE, codes, finish, free_port, needs_store
 

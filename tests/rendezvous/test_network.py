@@ -5,6 +5,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+
 from support.jobs import MISBEHAVE, wait_for
 from support.network import WHERE, built, codes, finish, needs_store, open_network
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+
 from support.jobs import BIN, ROOT, TEST_BIN
 from support.network import needs_store
 

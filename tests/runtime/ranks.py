@@ -5,6 +5,7 @@ import re
 import socket
 
 import pytest
+
 from support.jobs import BIN, TEST_BIN
 
 ON_GPU = bool(os.environ.get("ACCEL_TEST_GPU"))

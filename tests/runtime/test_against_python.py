@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from runtime.ranks import WORKER, needs, on
 
 pytestmark = needs(WORKER)

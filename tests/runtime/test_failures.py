@@ -4,6 +4,7 @@ import os
 import signal
 
 import pytest
+
 from runtime.ranks import WORKER, needs, on, read_pids
 
 pytestmark = needs(WORKER)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+
 from runtime.ranks import WORKER, by_hand, needs, on, read_pids, reserve_port
 from support.jobs import wait_for
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+
 from runtime.ranks import WORKER, needs, on, read_pids
 
 pytestmark = needs(WORKER)

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from runtime.ranks import ON_GPU, SUITE, needs, on
 
 pytestmark = needs(SUITE)

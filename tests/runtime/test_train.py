@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from runtime.ranks import TRAIN, needs, on
 
 pytestmark = needs(TRAIN)

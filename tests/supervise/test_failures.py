@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
+
 from support.jobs import MISBEHAVE, gpus, wait_for, write
 
 

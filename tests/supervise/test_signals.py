@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+
 from support.jobs import ACCEL, MISBEHAVE, ranks_ready, wait_for
 from support.terminal import Terminal
 

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from support.jobs import BIN
 
 SEARCH_PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"

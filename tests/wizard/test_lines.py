@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+
 from support.jobs import TEST_BIN, write
 
 FILE = Path("config/accel/default_config.yaml")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+
 from support.jobs import BUILD, wait_for
 
 FILE = Path("config/accel/default_config.yaml")
