@@ -15,7 +15,7 @@ using config::Group;
 using config::Source;
 
 std::string spell(const config::Entry& entry) {
-  const std::string value = entry.text();
+  std::string value = entry.text();
   switch (entry.setting->spelling) {
     case config::Spelling::lower: return text::lower(value);
     case config::Spelling::python: return value == "true" ? "True" : "False";

@@ -57,10 +57,11 @@ void Hub::tick() {
   report_closed_connections();
   writer_->add(key::kPulse, 1, nullptr);
   writer_->add(key::kTickets, 0, [this](std::int64_t tickets) {
+    stalled_ += tick_;
     if (next_ticket_ > tickets_) {
       stalled_ = 0;
       coordinator_.pass(tick_);
-    } else if ((stalled_ += tick_) >= kLongestStall) {
+    } else if (stalled_ >= kLongestStall) {
       stalled_ = 0;
       skip_unused_tickets();
     }

@@ -42,7 +42,7 @@ void put(std::string& bytes, const Field& field) {
 template <typename Number>
 Number take(std::string_view bytes) {
   Number number{};
-  std::memcpy(&number, bytes.data(), sizeof number);
+  bytes.copy(reinterpret_cast<char*>(&number), sizeof number);
   return number;
 }
 
@@ -113,8 +113,8 @@ class StoreClient::Connection : public std::enable_shared_from_this<Connection> 
     const bool to_itself = local == store;
     if (to_itself) forgo_lingering();
     if (error || to_itself) return lose("connection refused");
-    socket_.set_option(asio::ip::tcp::no_delay(true),
-                       error);  // NOLINT(bugprone-unused-return-value)
+    // NOLINTNEXTLINE(bugprone-unused-return-value): without it the store is only slower.
+    socket_.set_option(asio::ip::tcp::no_delay(true), error);
     local_port = local.port();
     flush();
     read();

@@ -43,7 +43,7 @@ bool has_inline_deepspeed(const Situation& now) {
 }
 
 std::string earlier_kind(const Situation& now) {
-  const std::string kind = now.before.text("distributed_type");
+  std::string kind = now.before.text("distributed_type");
   if (!kind.empty() && kind != "NO") return kind;
   const bool several = kind.empty() && now.before.integer("num_processes") > 1;
   const bool cpu = now.before.is_on("use_cpu") || (kind.empty() && !now.host.accelerators.vendor);

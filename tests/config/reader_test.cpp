@@ -31,9 +31,10 @@ Strings errors(std::string_view bytes) {
 
 /// What a file sets, which must draw no complaint.
 Values values(std::string_view bytes) {
-  CHECK(errors(bytes) == Strings{});
   const Reading reading = read(bytes);
-  CHECK(reading.warnings == Strings{});
+  CAPTURE(errors(bytes), reading.warnings);
+  CHECK(errors(bytes).empty());
+  CHECK(reading.warnings.empty());
   Values found;
   for (const Entry& entry : reading.config.entries()) {
     found[std::string(entry.setting->key)] = entry.text();

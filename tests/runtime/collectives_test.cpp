@@ -60,8 +60,8 @@ TEST_CASE("broadcast and gather move tensors of every type") {
 }
 
 TEST_CASE("gather takes unequal lengths, empty tensors and scalars") {
-  std::vector<at::Tensor> expected;
-  for (int rank = 0; rank < acc().world_size(); ++rank) expected.push_back(filled({rank, 2}, rank));
+  std::vector<at::Tensor> expected(acc().world_size());
+  for (int rank = 0; rank < acc().world_size(); ++rank) expected[rank] = filled({rank, 2}, rank);
   CHECK(acc().gather(expected[acc().rank()]).equal(at::cat(expected)));
   CHECK(acc().gather(filled({0}, 0)).numel() == 0);
   CHECK(values_of(acc().gather(filled({}, acc().rank()))) ==

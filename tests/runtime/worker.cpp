@@ -25,7 +25,8 @@ using accel::Accelerator;
   std::cout << torch::ones({2, 3}).mm(torch::ones({2, 3}));
 }
 [[gnu::noinline]] void write_to_nowhere() {
-  *reinterpret_cast<volatile int*>(std::size_t(getpid() < 0)) = 1;
+  volatile int* volatile nowhere = nullptr;
+  *nowhere = 1;
 }
 [[gnu::noinline]] void wait_forever() {
   while (getpid() > 0) pause();

@@ -59,8 +59,8 @@ bool begin_report() {
   const long self = syscall(SYS_gettid);
   long reporter = 0;
   if (reporting_thread.compare_exchange_strong(reporter, self)) return true;
-  while (reporter != self) pause();
-  return false;
+  if (reporter == self) return false;
+  while (true) pause();
 }
 
 /// The calling thread's stack from `innermost` outwards, in the memory of `addresses`.

@@ -73,14 +73,14 @@ struct Sum {
 struct Min {
   template <typename T>
   static T apply(T a, T b) {
-    return b < a || b != b ? b : a;
+    return b < a || b != b ? b : a;  // NOLINT(misc-redundant-expression): true of a NaN.
   }
 };
 
 struct Max {
   template <typename T>
   static T apply(T a, T b) {
-    return b > a || b != b ? b : a;
+    return b > a || b != b ? b : a;  // NOLINT(misc-redundant-expression): true of a NaN.
   }
 };
 

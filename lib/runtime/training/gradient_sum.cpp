@@ -61,7 +61,8 @@ class GradientSum::Reducer : public c10d::Reducer {
 
   template <typename... Newer>
   Reducer(const c10::intrusive_ptr<c10d::ProcessGroup>& group,
-          const std::vector<at::Tensor>& parameters, std::int64_t bucket_bytes, Newer... newer)
+          const std::vector<at::Tensor>& parameters, std::int64_t bucket_bytes,
+          const Newer&... newer)
       : c10d::Reducer(parameters, assign_buckets(parameters, bucket_bytes), group,
                       /*expect_sparse_gradients=*/{}, bucket_bytes,
                       /*find_unused_parameters=*/false, /*gradient_as_bucket_view=*/true,

@@ -38,7 +38,7 @@ std::vector<T> run(Kernel kernel, Type type, Op op, std::vector<std::vector<T>> 
 
 template <typename T>
 void check_against_a_plain_loop(Type type) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the test must repeat.
   std::normal_distribution<double> values(0, 1e4);
   for (std::size_t count = 0; count < 100; ++count) {
     std::vector arrays(1 + count % 5, std::vector<T>(count));
@@ -114,7 +114,7 @@ TEST_CASE("both instruction sets agree on every 16-bit value") {
   std::vector<std::uint16_t> all(1 << 16);
   std::iota(all.begin(), all.end(), 0);
   auto shuffled = all;
-  std::ranges::shuffle(shuffled, std::mt19937(2));
+  std::ranges::shuffle(shuffled, std::mt19937(2));  // NOLINT(bugprone-random-generator-seed)
   for (const auto& [type, infinity] :
        {std::pair{Type::float16, 0x7c00}, {Type::bfloat16, 0x7f80}}) {
     for (const Op op : {Op::sum, Op::min, Op::max}) {
