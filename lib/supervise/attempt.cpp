@@ -134,6 +134,7 @@ void Attempt::kill() {
 }
 
 void Attempt::pass_on(int signal) {
+  if (signal == SIGCONT && !paused_) return;
   if (signal == SIGTSTP || signal == SIGCONT) {
     paused_ = signal == SIGTSTP;
     last_progress_ = now();

@@ -120,4 +120,5 @@ int main(int argc, char** argv) {
     const auto equals = word.find('=');
     act(word.substr(0, equals), equals == word.npos ? "" : word.substr(equals + 1));
   }
+  _exit(0);  // LeakSanitizer's check at exit hangs if a SIGCONT arrives during it.
 }
