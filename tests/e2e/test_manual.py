@@ -80,7 +80,9 @@ def test_cpp():
     entries = json.loads((BUILD / "compile_commands.json").read_text())
     [entry] = [entry for entry in entries if entry["file"].endswith("apps/train/main.cpp")]
     words = shlex.split(entry["command"])
-    command = [*words[: words.index("-o")], "-fsyntax-only", "-Wno-shadow", "-xc++", "-"]
+    # Both warnings come from the wrapping: a main() inside a namespace is an ordinary function.
+    flags = ["-fsyntax-only", "-Wno-shadow", "-Wno-return-type", "-xc++", "-"]
+    command = [*words[: words.index("-o")], *flags]
     subprocess.run(command, input=source, text=True, cwd=entry["directory"], check=True)
 
 
