@@ -133,7 +133,7 @@ TEST_CASE("damaged files are read and edited without harm") {
       "{\"dynamo_backend\": \"NO\", \"gpu_ids\": [0, null],\n \"fsdp_config\": {}, \"env\": "
       "{\"A\": 1}}",
   };
-  for (unsigned seed = 0; seed < 1000; ++seed) {
+  for (unsigned seed = 0; seed < 4000; ++seed) {
     Dice dice(seed);
     std::string file = dice.one_of(files);
     for (auto cuts = 1 + dice.below(3); cuts > 0; --cuts) {
