@@ -3,11 +3,13 @@ accel_program(accel
           launch.cpp main.cpp manual.cpp test.cpp
   LINK accel::placement accel::supervise accel::wizard CLI11::CLI11 nlohmann_json::nlohmann_json)
 
-target_compile_definitions(accel PRIVATE
-  ACCEL_VERSION="${PROJECT_VERSION}"
-  ACCEL_BUILD="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}, $<CONFIG>")
-foreach(version ACCEL_TORCH_VERSION ACCEL_NCCL_VERSION)
-  if(${version})
-    set_property(SOURCE env.cpp APPEND PROPERTY COMPILE_DEFINITIONS ${version}="${${version}}")
-  endif()
-endforeach()
+accel_launcher_options(accel)
+
+# A header and not definitions, which would keep the precompiled header from being used.
+file(GENERATE OUTPUT version.hpp CONTENT "#pragma once
+#define ACCEL_VERSION \"${PROJECT_VERSION}\"
+#define ACCEL_BUILD \"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}, ${CMAKE_BUILD_TYPE}\"
+#define ACCEL_TORCH_VERSION \"${ACCEL_TORCH_VERSION}\"
+#define ACCEL_NCCL_VERSION \"${ACCEL_NCCL_VERSION}\"
+")
+target_include_directories(accel PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")

@@ -6,11 +6,12 @@
 #include <CLI/CLI.hpp>
 #include <fmt/format.h>
 
-#include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/os/error.hpp"
 #include "command.hpp"
 #include "config/value.hpp"
 #include "help.hpp"
+#include "version.hpp"
 
 namespace accel {
 namespace {

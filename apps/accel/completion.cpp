@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "base/error.hpp"
+#include "base/os/error.hpp"
 #include "command.hpp"
 
 namespace accel {

@@ -4,8 +4,8 @@
 
 #include <accel/contract.hpp>
 
-#include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/os/error.hpp"
 #include "command.hpp"
 #include "config/editor.hpp"
 #include "config/files.hpp"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/os/error.hpp"
 #include "placement/agent.hpp"
 #include "placement/crew.hpp"
 #include "placement/layout.hpp"

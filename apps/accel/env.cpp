@@ -2,16 +2,10 @@
 
 #include <accel/contract.hpp>
 
-#include "base/error.hpp"
+#include "base/os/error.hpp"
 #include "command.hpp"
 #include "diagnose/env_report.hpp"
-
-#ifndef ACCEL_TORCH_VERSION
-#define ACCEL_TORCH_VERSION ""
-#endif
-#ifndef ACCEL_NCCL_VERSION
-#define ACCEL_NCCL_VERSION ""
-#endif
+#include "version.hpp"
 
 namespace accel {
 namespace {

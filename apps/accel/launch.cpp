@@ -5,8 +5,8 @@
 
 #include <accel/contract.hpp>
 
-#include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/os/error.hpp"
 #include "elsewhere.hpp"
 #include "plan/plan.hpp"
 #include "supervise/supervisor.hpp"

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "help.hpp"
+#include "version.hpp"
 
 namespace accel {
 namespace {

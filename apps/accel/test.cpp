@@ -1,4 +1,4 @@
-#include "base/error.hpp"
+#include "base/os/error.hpp"
 #include "host/programs.hpp"
 #include "launch.hpp"
 #include "plan/plan.hpp"

@@ -1,5 +1,10 @@
+add_subdirectory(os)
+
 accel_library(base
-  SOURCES children.cpp error.cpp events.cpp fd.cpp log.cpp port.cpp process.cpp
-          process_tree.cpp text.cpp
-  PUBLIC fmt::fmt accel::asio
-  PRIVATE spdlog::spdlog)
+  SOURCES children.cpp events.cpp log.cpp port.cpp process_tree.cpp text.cpp
+  PUBLIC accel::os fmt::fmt accel::asio nlohmann_json::nlohmann_json spdlog::spdlog)
+
+# The rest of the launcher reuses this precompiled header.
+target_precompile_headers(accel_base PRIVATE
+  <algorithm> <array> <chrono> <deque> <filesystem> <functional> <map> <memory> <optional> <set>
+  <string> <variant> <vector> <fmt/format.h> <nlohmann/json.hpp>)

@@ -7,7 +7,7 @@
 #include <asio/io_context.hpp>
 #include <asio/signal_set.hpp>
 
-#include "base/process.hpp"
+#include "base/os/process.hpp"
 
 namespace accel {
 

@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "base/fd.hpp"
+#include "base/os/fd.hpp"
 
 namespace asio {
 class io_context;

@@ -9,7 +9,7 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/base_sink.h>
 
-#include "base/fd.hpp"
+#include "base/os/fd.hpp"
 
 namespace accel::log {
 namespace {

@@ -3,7 +3,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-#include "base/error.hpp"
+#include "base/os/error.hpp"
 
 namespace accel {
 namespace {

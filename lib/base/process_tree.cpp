@@ -11,7 +11,7 @@
 
 #include <fmt/format.h>
 
-#include "base/fd.hpp"
+#include "base/os/fd.hpp"
 #include "base/text.hpp"
 
 namespace accel {

@@ -159,6 +159,11 @@ std::string printable(std::string_view text) {
   return result;
 }
 
+std::string last_line(std::string_view text) {
+  const Strings lines = split(printable(text), "\n");
+  return lines.empty() ? "" : lines.back();
+}
+
 std::string shell_quote(std::string_view word) {
   const auto plain = [](unsigned char letter) {
     return std::isalnum(letter) || std::string_view("_-+=/.,:@%").find(letter) != std::string::npos;

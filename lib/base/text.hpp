@@ -31,6 +31,9 @@ std::optional<std::string> nearest(std::string_view word, const Strings& candida
 /// characters but tabs and newlines.
 std::string printable(std::string_view text);
 
+/// The last line that is not empty, made printable.
+std::string last_line(std::string_view text);
+
 /// `word` as a POSIX shell must be given it.
 std::string shell_quote(std::string_view word);
 

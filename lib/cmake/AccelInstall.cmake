@@ -65,7 +65,8 @@ endif()
 # The libraries and their CMake package
 
 set_target_properties(accel_contract PROPERTIES EXPORT_NAME contract)
-install(TARGETS accel_contract EXPORT accel_contract DESTINATION lib INCLUDES DESTINATION include)
+set_target_properties(accel_os PROPERTIES EXPORT_NAME os)
+install(TARGETS accel_contract accel_os EXPORT accel_contract DESTINATION lib INCLUDES DESTINATION include)
 install(DIRECTORY lib/contract/include/ DESTINATION include)
 install(EXPORT accel_contract NAMESPACE accel:: DESTINATION lib/cmake/accel FILE accelContract.cmake)
 

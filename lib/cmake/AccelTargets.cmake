@@ -28,15 +28,35 @@ function(accel_compile_options target)
   endif()
 endfunction()
 
+# accel_launcher_options(TARGET) keeps the launcher quick to build. A target is compiled as
+# one file, on accel::base's precompiled header unless it does without that library. The launcher's
+# time goes into system calls, so optimising for size costs it nothing and compiles twice as fast.
+function(accel_launcher_options target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  # A program gets -fPIE, with which the header would not fit.
+  target_compile_options(${target} PRIVATE -fPIC $<$<NOT:$<CONFIG:Debug>>:-Os>)
+  if(NOT target MATCHES "^accel_(os|contract|base)$")
+    target_precompile_headers(${target} REUSE_FROM accel_base)
+  endif()
+endfunction()
+
 # accel_library(NAME SOURCES file... [PUBLIC target...] [PRIVATE target...])
-# One of the launcher's libraries, accel::NAME, whose headers are included as "NAME/file.hpp".
+# The library accel::NAME, whose headers are included by their path under lib/. The include path
+# that it gives leads to its own folder alone, so a target can include only what it links.
 function(accel_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")
   add_library(accel_${name} STATIC ${arg_SOURCES})
   add_library(accel::${name} ALIAS accel_${name})
-  target_include_directories(accel_${name} PUBLIC "${PROJECT_SOURCE_DIR}/lib")
   target_link_libraries(accel_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
   accel_compile_options(accel_${name})
+  accel_launcher_options(accel_${name})
+
+  file(RELATIVE_PATH folder "${PROJECT_SOURCE_DIR}/lib" "${CMAKE_CURRENT_SOURCE_DIR}")
+  set(headers "${PROJECT_BINARY_DIR}/headers/${name}/lib")
+  cmake_path(GET folder PARENT_PATH parent)
+  file(MAKE_DIRECTORY "${headers}/${parent}")
+  file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}" "${headers}/${folder}" SYMBOLIC)
+  target_include_directories(accel_${name} PUBLIC $<BUILD_INTERFACE:${headers}>)
 endfunction()
 
 # accel_program(NAME SOURCES file... [LINK target...])

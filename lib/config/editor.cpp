@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "base/error.hpp"
+#include "base/os/error.hpp"
 #include "config/keys.hpp"
 #include "config/reader.hpp"
 #include "config/splice.hpp"

@@ -10,8 +10,8 @@
 
 #include <fmt/format.h>
 
-#include "base/error.hpp"
-#include "base/fd.hpp"
+#include "base/os/error.hpp"
+#include "base/os/fd.hpp"
 
 namespace accel::config {
 namespace {

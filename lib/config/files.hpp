@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/process.hpp"
+#include "base/os/process.hpp"
 #include "config/config.hpp"
 #include "config/document.hpp"
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "base/process.hpp"
+#include "base/os/process.hpp"
 #include "config/config.hpp"
 
 namespace accel::config {

@@ -1,6 +1,5 @@
-add_library(accel_contract STATIC board.cpp contract.cpp)
-add_library(accel::contract ALIAS accel_contract)
+accel_library(contract
+  SOURCES board.cpp contract.cpp
+  PRIVATE accel::os $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 target_include_directories(accel_contract PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_compile_features(accel_contract PUBLIC cxx_std_20)
-target_link_libraries(accel_contract PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
-accel_compile_options(accel_contract)

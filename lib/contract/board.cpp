@@ -1,6 +1,4 @@
 #include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -10,6 +8,8 @@
 
 #include <accel/board.hpp>
 
+#include "base/os/shared_memory.hpp"
+
 namespace accel::contract {
 namespace {
 
@@ -17,11 +17,6 @@ namespace {
 constexpr std::uint64_t kMagic = 0x6163'6365'6c00'0001;
 constexpr std::size_t kCacheLine = 64;
 constexpr auto kRelaxed = std::memory_order_relaxed;
-
-void* map(int fd, std::size_t size) {
-  void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-  return memory == MAP_FAILED ? nullptr : memory;
-}
 
 }  // namespace
 
@@ -38,51 +33,32 @@ struct alignas(kCacheLine) Board::Slot {
 };
 
 Board Board::create(int slots) {
-  const std::size_t size = sizeof(Header) + slots * sizeof(Slot);
-  Board board(memfd_create("accel-board", MFD_CLOEXEC), nullptr, size);
-  if (board.fd_ >= 0 && ftruncate(board.fd_, size) == 0) board.memory_ = map(board.fd_, size);
-  if (!board.memory_) {
-    throw std::system_error(errno, std::generic_category(), "cannot share memory with workers");
-  }
+  Board board(std::make_unique<SharedMemory>(sizeof(Header) + slots * sizeof(Slot), "accel-board"));
   board.header().magic = kMagic;
   return board;
 }
 
-std::optional<Board> Board::open(const std::string& path) {
-  const int fd = ::open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-  if (fd < 0) return std::nullopt;
-  struct stat file{};
-  const bool fits = fstat(fd, &file) == 0 && std::cmp_greater_equal(file.st_size, sizeof(Header));
-  Board board(-1, fits ? map(fd, file.st_size) : nullptr, file.st_size);
-  close(fd);
-  if (!board.memory_ || board.header().magic != kMagic) return std::nullopt;
+std::optional<Board> Board::open(const std::string& path) try {
+  Fd file(::open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK));
+  Board board(std::make_unique<SharedMemory>(std::move(file)));
+  if (board.memory_->size() < sizeof(Header) || board.header().magic != kMagic) return std::nullopt;
   return board;
+} catch (const std::system_error&) {
+  return std::nullopt;
 }
 
-Board::Board(int fd, void* memory, std::size_t size) : fd_(fd), memory_(memory), size_(size) {}
-
-Board::Board(Board&& other) noexcept
-    : fd_(std::exchange(other.fd_, -1)),
-      memory_(std::exchange(other.memory_, nullptr)),
-      size_(other.size_) {}
-
-Board& Board::operator=(Board&& other) noexcept {
-  std::swap(fd_, other.fd_);
-  std::swap(memory_, other.memory_);
-  std::swap(size_, other.size_);
-  return *this;
-}
-
-Board::~Board() {
-  if (memory_) munmap(memory_, size_);
-  if (fd_ >= 0) close(fd_);
-}
+Board::Board(std::unique_ptr<SharedMemory> memory) : memory_(std::move(memory)) {}
+Board::Board(Board&& other) noexcept = default;
+Board& Board::operator=(Board&& other) noexcept = default;
+Board::~Board() = default;
 
 std::string Board::path() const {
   // /proc/self is asked for the pid, because getpid() differs where /proc is another namespace's.
   std::array<char, 32> self{};
   const bool known = readlink("/proc/self", self.data(), self.size() - 1) > 0;
-  return known ? "/proc/" + std::string(self.data()) + "/fd/" + std::to_string(fd_) : "";
+  return known
+             ? "/proc/" + std::string(self.data()) + "/fd/" + std::to_string(memory_->descriptor())
+             : "";
 }
 
 void Board::set_stop_reason(StopReason reason) { header().stop_reason = reason; }
@@ -124,10 +100,11 @@ Progress Board::progress(int slot) const {
   return seen;
 }
 
-Board::Header& Board::header() const { return *static_cast<Header*>(memory_); }
+Board::Header& Board::header() const { return *reinterpret_cast<Header*>(memory_->data()); }
 
 Board::Slot* Board::find(int slot) const {
-  if (slot < 0 || sizeof(Header) + (slot + std::size_t{1}) * sizeof(Slot) > size_) return nullptr;
+  if (slot < 0 || sizeof(Header) + (slot + std::size_t{1}) * sizeof(Slot) > memory_->size())
+    return nullptr;
   return reinterpret_cast<Slot*>(&header() + 1) + slot;
 }
 

@@ -9,35 +9,15 @@
 
 #include <accel/contract.hpp>
 
+#include "base/os/process.hpp"
+#include "contract/schedulers.hpp"
+
 namespace accel::contract {
 namespace {
 
-/// What one launcher calls the four numbers that place a worker.
-struct Dialect {
-  const char* rank;
-  const char* world_size;
-  const char* local_rank;
-  const char* local_world_size;
-};
-
-constexpr std::array<Dialect, 4> kDialects{{
-    {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
-    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
-     "OMPI_COMM_WORLD_LOCAL_SIZE"},
-    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
-    // A batch script has SLURM_PROCID too, but only a job step has SLURM_STEP_NUM_TASKS.
-    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", ""},
-}};
-
-std::optional<std::string> text(const Variables& variables, std::string_view name) {
-  const auto found = variables.find(name);
-  if (found == variables.end() || found->second.empty()) return std::nullopt;
-  return found->second;
-}
-
 std::optional<int> number(const Variables& variables, const std::string& name, int least,
                           int most) {
-  const auto raw = text(variables, name);
+  const auto raw = lookup(variables, name);
   if (!raw) return std::nullopt;
   int value = 0;
   const auto [end, error] = std::from_chars(raw->data(), raw->data() + raw->size(), value);
@@ -72,32 +52,30 @@ Variables to_variables(const Identity& identity) {
 
 std::optional<Identity> read_identity(const Variables& variables) {
   constexpr int kMost = 1 << 24;
-  for (const Dialect& names : kDialects) {
-    const auto world_size = number(variables, names.world_size, 1, kMost);
+  for (const TaskVariables& names : kLaunchers) {
+    const auto world_size = number(variables, names.size, 1, kMost);
     if (!world_size) continue;
     const auto rank = number(variables, names.rank, 0, *world_size - 1);
     if (!rank && *world_size > 1) {
-      throw std::invalid_argument(std::string(names.world_size) + " is " +
-                                  std::to_string(*world_size) + ", but " + names.rank +
+      throw std::invalid_argument(std::string(names.size) + " is " + std::to_string(*world_size) +
+                                  ", but " + names.rank +
                                   " is not set; start the program with 'accel launch'");
     }
     Identity id{.rank = rank.value_or(0), .world_size = *world_size};
-    auto machines = number(variables, "GROUP_WORLD_SIZE", 1, kMost);
-    if (!machines && &names == &kDialects.back()) {
-      machines = number(variables, "SLURM_STEP_NUM_NODES", 1, kMost);
-    }
+    auto machines = number(variables, kTorchrun.machines, 1, kMost);
+    if (!machines) machines = number(variables, names.machines, 1, kMost);
     const auto ceil_div = [&](int parts) { return (id.world_size + parts - 1) / parts; };
-    id.local_world_size = number(variables, names.local_world_size, 1, id.world_size)
+    id.local_world_size = number(variables, names.local_size, 1, id.world_size)
                               .value_or(ceil_div(machines.value_or(1)));
     id.local_rank = number(variables, names.local_rank, 0, id.world_size - 1)
                         .value_or(id.rank % id.local_world_size);
     id.machines = machines.value_or(ceil_div(id.local_world_size));
     id.machine_rank =
         number(variables, "GROUP_RANK", 0, kMost).value_or(id.rank / id.local_world_size);
-    id.master_addr = text(variables, "MASTER_ADDR").value_or("");
+    id.master_addr = lookup(variables, "MASTER_ADDR").value_or("");
     id.master_port = number(variables, "MASTER_PORT", 0, 65535).value_or(0);
-    id.role = text(variables, "ROLE_NAME").value_or(id.role);
-    id.run_id = text(variables, "TORCHELASTIC_RUN_ID").value_or(id.run_id);
+    id.role = lookup(variables, "ROLE_NAME").value_or(id.role);
+    id.run_id = lookup(variables, "TORCHELASTIC_RUN_ID").value_or(id.run_id);
     id.attempt = number(variables, "TORCHELASTIC_RESTART_COUNT", 0, kMost).value_or(0);
     id.max_restarts = number(variables, "TORCHELASTIC_MAX_RESTARTS", 0, INT32_MAX).value_or(0);
     return id;

@@ -10,8 +10,8 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include "base/error.hpp"
-#include "base/fd.hpp"
+#include "base/os/error.hpp"
+#include "base/os/fd.hpp"
 #include "config/secrets.hpp"
 #include "host/packages.hpp"
 #include "host/programs.hpp"

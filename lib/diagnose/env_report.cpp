@@ -9,8 +9,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/error.hpp"
-#include "base/fd.hpp"
+#include "base/os/error.hpp"
+#include "base/os/fd.hpp"
 #include "diagnose/env_facts.hpp"
 #include "host/answer.hpp"
 

@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include "base/error.hpp"
+#include "base/os/error.hpp"
 #include "base/text.hpp"
 
 namespace accel::diagnose {

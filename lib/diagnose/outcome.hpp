@@ -8,7 +8,7 @@
 
 #include <accel/board.hpp>
 
-#include "base/process.hpp"
+#include "base/os/process.hpp"
 #include "diagnose/last_words.hpp"
 
 namespace accel::diagnose {

@@ -7,7 +7,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include "base/error.hpp"
+#include "base/os/error.hpp"
 #include "base/text.hpp"
 #include "diagnose/hang.hpp"
 #include "diagnose/hints.hpp"

@@ -2,7 +2,7 @@ accel_library(host
   SOURCES accelerators.cpp answer.cpp host.cpp packages.cpp programs.cpp resources.cpp scheduler.cpp
           topology.cpp
   PUBLIC accel::base
-  PRIVATE ${CMAKE_DL_LIBS})
+  PRIVATE accel::contract ${CMAKE_DL_LIBS})
 
 # Only hwloc's header is needed: linking the library would cost every start 4 ms.
 find_path(ACCEL_HWLOC_INCLUDE_DIR hwloc.h REQUIRED)

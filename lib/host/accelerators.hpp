@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/process.hpp"
+#include "base/os/process.hpp"
 
 namespace accel::host {
 

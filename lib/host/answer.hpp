@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "base/fd.hpp"
+#include "base/os/fd.hpp"
 
 namespace accel::host {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "base/process.hpp"
+#include "base/os/process.hpp"
 #include "host/accelerators.hpp"
 #include "host/scheduler.hpp"
 #include "host/topology.hpp"

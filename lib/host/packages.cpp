@@ -8,8 +8,8 @@
 
 #include <fmt/format.h>
 
-#include "base/error.hpp"
-#include "base/fd.hpp"
+#include "base/os/error.hpp"
+#include "base/os/fd.hpp"
 #include "base/text.hpp"
 #include "host/answer.hpp"
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "base/process.hpp"
+#include "base/os/process.hpp"
 
 namespace accel::host {
 

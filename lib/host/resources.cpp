@@ -8,7 +8,7 @@
 #include <array>
 #include <cmath>
 
-#include "base/fd.hpp"
+#include "base/os/fd.hpp"
 #include "base/text.hpp"
 
 namespace accel::host {

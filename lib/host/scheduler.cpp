@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "base/text.hpp"
+#include "contract/schedulers.hpp"
 
 namespace accel::host {
 namespace {
@@ -81,18 +82,18 @@ std::optional<Scheduler> find_slurm(const Environment& environment) {
   // A batch script has no step, salloc's shell has one with a huge number, and of `srun --pty`
   // only the first task has anyone typing.
   const auto step = count_in(environment, "SLURM_STEP_ID");
-  const int tasks = count_in(environment, "SLURM_STEP_NUM_TASKS").value_or(1);
+  const int tasks = count_in(environment, contract::kSlurm.size).value_or(1);
   if (!step || tasks < 2 || lookup(environment, "SLURM_PTY_PORT")) return slurm;
 
   const int node = count_in(environment, "SLURM_NODEID").value_or(0);
   const auto tasks_here =
       tasks_on(node, lookup(environment, "SLURM_STEP_TASKS_PER_NODE").value_or(""));
-  const Task task{.index = count_in(environment, "SLURM_PROCID").value_or(0),
+  const Task task{.index = count_in(environment, contract::kSlurm.rank).value_or(0),
                   .count = tasks,
-                  .local_index = count_in(environment, "SLURM_LOCALID").value_or(0),
+                  .local_index = count_in(environment, contract::kSlurm.local_rank).value_or(0),
                   .local_count = tasks_here.value_or(1)};
-  lay_out(slurm, environment, task, count_in(environment, "SLURM_STEP_NUM_NODES").value_or(1), node,
-          first_node(lookup(environment, "SLURM_STEP_NODELIST").value_or("")),
+  lay_out(slurm, environment, task, count_in(environment, contract::kSlurm.machines).value_or(1),
+          node, first_node(lookup(environment, "SLURM_STEP_NODELIST").value_or("")),
           fmt::format("slurm-{}.{}", *job, *step));
   return slurm;
 }
@@ -107,17 +108,10 @@ std::string first_address(std::string_view uri) {
 }
 
 std::optional<Scheduler> find_mpi(const Environment& environment) {
-  // Open MPI, MVAPICH, and the Hydra of MPICH and Intel MPI, each in the order of Task's fields.
-  static constexpr std::array<std::array<const char*, 4>, 3> kFamilies{{
-      {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
-       "OMPI_COMM_WORLD_LOCAL_SIZE"},
-      {"MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_RANK",
-       "MV2_COMM_WORLD_LOCAL_SIZE"},
-      {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
-  }};
-  for (const auto& names : kFamilies) {
-    const auto field = [&](int at) { return count_in(environment, names.at(at)).value_or(-1); };
-    const Task task{field(0), field(1), field(2), field(3)};
+  for (const auto& names : {contract::kOpenMpi, contract::kMvapich, contract::kHydra}) {
+    const auto field = [&](const char* name) { return count_in(environment, name).value_or(-1); };
+    const Task task{field(names.rank), field(names.size), field(names.local_rank),
+                    field(names.local_size)};
     if (task.index < 0 || task.count < 1 || task.local_index < 0 || task.local_count < 1) continue;
 
     Scheduler mpi{
@@ -126,7 +120,7 @@ std::optional<Scheduler> find_mpi(const Environment& environment) {
     if (task.count == 1) return mpi;
     // MPI does not number its machines. These are right for an even layout, and the launchers
     // learn the true ones when they meet.
-    const int machines = count_in(environment, "OMPI_MCA_orte_num_nodes")
+    const int machines = count_in(environment, names.machines)
                              .value_or((task.count + task.local_count - 1) / task.local_count);
     const auto job = lookup(environment, "PMIX_NAMESPACE");
     lay_out(mpi, environment, task, machines, std::min(task.index / task.local_count, machines - 1),

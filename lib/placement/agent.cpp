@@ -13,9 +13,9 @@
 
 #include <fmt/format.h>
 
-#include "base/error.hpp"
-#include "base/fd.hpp"
 #include "base/log.hpp"
+#include "base/os/error.hpp"
+#include "base/os/fd.hpp"
 #include "base/port.hpp"
 #include "placement/frames.hpp"
 

@@ -8,7 +8,7 @@
 
 #include <fmt/format.h>
 
-#include "base/error.hpp"
+#include "base/os/error.hpp"
 
 namespace accel::placement {
 namespace {

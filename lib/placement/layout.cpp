@@ -8,8 +8,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "base/error.hpp"
-#include "base/fd.hpp"
+#include "base/os/error.hpp"
+#include "base/os/fd.hpp"
 #include "placement/hosts.hpp"
 #include "rendezvous/messages.hpp"
 #include "rendezvous/network.hpp"

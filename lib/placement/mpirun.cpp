@@ -3,7 +3,7 @@
 #include <csignal>
 
 #include "base/children.hpp"
-#include "base/error.hpp"
+#include "base/os/error.hpp"
 #include "supervise/guard.hpp"
 
 namespace accel::placement {

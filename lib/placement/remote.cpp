@@ -122,7 +122,8 @@ void Remote::take(const Frame& frame) {
 void Remote::report_failure() {
   if (over_ || !closed_ || !status_) return;
   over_ = true;
-  std::string said = last_line(complaints_);
+  std::string said =
+      text::last_line(read_file(fmt::format("/proc/self/fd/{}", complaints_.get())).value_or(""));
   if (said.empty()) said = "ssh " + status_->describe();
 
   if (greeted_) {

@@ -7,7 +7,7 @@
 #include <asio/posix/stream_descriptor.hpp>
 
 #include "base/children.hpp"
-#include "base/error.hpp"
+#include "base/os/error.hpp"
 #include "placement/frames.hpp"
 #include "placement/layout.hpp"
 #include "supervise/relay.hpp"

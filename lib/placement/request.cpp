@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/error.hpp"
+#include "base/os/error.hpp"
 #include "placement/frames.hpp"
 
 namespace accel::placement {

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/process.hpp"
+#include "base/os/process.hpp"
 #include "config/config.hpp"
 
 namespace accel::placement {

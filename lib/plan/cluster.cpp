@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-#include "base/error.hpp"
+#include "base/os/error.hpp"
 #include "config/value.hpp"
 #include "plan/job.hpp"
 

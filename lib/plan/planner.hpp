@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "base/error.hpp"
+#include "base/os/error.hpp"
 #include "config/config.hpp"
 #include "host/host.hpp"
 #include "plan/job.hpp"

@@ -6,7 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "base/error.hpp"
+#include "base/os/error.hpp"
 #include "base/text.hpp"
 #include "rendezvous/roster.hpp"
 

@@ -15,7 +15,7 @@
 #include <asio/post.hpp>
 #include <fmt/format.h>
 
-#include "base/error.hpp"
+#include "base/os/error.hpp"
 
 namespace accel::rendezvous {
 namespace {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "base/fd.hpp"
+#include "base/os/fd.hpp"
 #include "base/text.hpp"
 
 namespace asio {

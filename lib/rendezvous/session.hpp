@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/error.hpp"
+#include "base/os/error.hpp"
 #include "plan/job.hpp"
 
 namespace asio {

@@ -64,7 +64,10 @@ Error StoreHost::death(const ExitStatus& status) const {
   const std::string what = fmt::format("the store's host, {}, {}", program_, status.describe());
   // The other machines see the same loss, and exit with this code.
   if (status.signal != 0) return Error(what + ", so the other machines are lost", kExitTimeout);
-  return Error(fmt::format("{}: {}\n{}", what, last_line(complaints_), kRemedy));
+  return Error(fmt::format(
+      "{}: {}\n{}", what,
+      text::last_line(read_file(fmt::format("/proc/self/fd/{}", complaints_.get())).value_or("")),
+      kRemedy));
 }
 
 }  // namespace accel::rendezvous

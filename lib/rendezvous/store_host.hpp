@@ -5,8 +5,8 @@
 #include <functional>
 #include <string>
 
-#include "base/error.hpp"
-#include "base/fd.hpp"
+#include "base/os/error.hpp"
+#include "base/os/fd.hpp"
 #include "host/host.hpp"
 
 namespace accel {

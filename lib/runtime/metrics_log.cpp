@@ -14,7 +14,7 @@ MetricsLog::MetricsLog(const Accelerator& accelerator, std::filesystem::path pat
   if (!accelerator.is_main()) return;
   if (path_.has_parent_path()) std::filesystem::create_directories(path_.parent_path());
   file_.open(path_, std::ios::app);
-  if (!file_) detail::throw_errno("cannot open the metrics log " + path_.string());
+  if (!file_) throw_errno("cannot open the metrics log " + path_.string());
 }
 
 void MetricsLog::write(std::int64_t step, const std::map<std::string, double>& values) {

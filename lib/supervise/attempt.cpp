@@ -7,8 +7,8 @@
 #include <fmt/format.h>
 
 #include "base/children.hpp"
-#include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/os/error.hpp"
 #include "base/process_tree.hpp"
 #include "diagnose/report.hpp"
 #include "host/resources.hpp"
@@ -53,9 +53,9 @@ void Attempt::start(const plan::Membership& membership, const std::string& error
       worker.start(rank, environment, [this, &worker] { worker_exited(worker); });
       ++running_;
     }
-  } catch (const Error& error) {
+  } catch (const std::exception& error) {
     outcome_.start_error = error.what();
-    outcome_.start_exit_code = error.exit_code();
+    outcome_.start_exit_code = exit_code_of(error);
     events_.failed(false);
   }
 }

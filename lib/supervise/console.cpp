@@ -10,7 +10,7 @@
 #include <thread>
 #include <utility>
 
-#include "base/error.hpp"
+#include "base/os/error.hpp"
 
 namespace accel::supervise {
 namespace {

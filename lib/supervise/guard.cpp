@@ -11,9 +11,9 @@
 
 #include <fmt/format.h>
 
-#include "base/error.hpp"
 #include "base/log.hpp"
-#include "base/process.hpp"
+#include "base/os/error.hpp"
+#include "base/os/process.hpp"
 #include "base/process_tree.hpp"
 
 namespace accel::supervise {

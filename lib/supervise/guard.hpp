@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "base/events.hpp"
-#include "base/fd.hpp"
+#include "base/os/fd.hpp"
 
 namespace accel::supervise {
 

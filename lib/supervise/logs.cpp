@@ -10,8 +10,8 @@
 
 #include <fmt/format.h>
 
-#include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/os/error.hpp"
 
 namespace accel::supervise {
 namespace {

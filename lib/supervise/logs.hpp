@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/fd.hpp"
+#include "base/os/fd.hpp"
 #include "plan/job.hpp"
 
 namespace accel::supervise {

@@ -8,7 +8,7 @@ accel_library(wizard
 find_package(ftxui 6 QUIET)
 if(ftxui_FOUND)
   add_library(accel_menus MODULE menus.cpp)
-  target_include_directories(accel_menus PRIVATE "${PROJECT_SOURCE_DIR}/lib")
+  target_include_directories(accel_menus PRIVATE $<TARGET_PROPERTY:accel_wizard,INTERFACE_INCLUDE_DIRECTORIES>)
   target_link_libraries(accel_menus PRIVATE ftxui::component)
   set_target_properties(accel_menus PROPERTIES OUTPUT_NAME menus PREFIX ""
                         LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib/accel")

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/error.hpp"
+#include "base/os/error.hpp"
 #include "config/editor.hpp"
 #include "config/reader.hpp"
 #include "config/secrets.hpp"

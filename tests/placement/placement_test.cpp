@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "base/error.hpp"
+#include "base/os/error.hpp"
 #include "placement/frames.hpp"
 #include "placement/hosts.hpp"
 #include "placement/layout.hpp"

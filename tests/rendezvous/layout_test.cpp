@@ -1,5 +1,5 @@
 // From flags and a scheduler's variables to the place where launchers meet.
-#include "base/error.hpp"
+#include "base/os/error.hpp"
 #include "plan/cluster.hpp"
 #include "support/catch.hpp"
 

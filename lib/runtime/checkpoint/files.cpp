@@ -11,7 +11,7 @@ namespace fs = std::filesystem;
 
 std::string read_file(const fs::path& path) {
   const auto fail = [&] { throw_errno("cannot read " + path.string()); };
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status{};
   if (!file || fstat(file.get(), &status) != 0) fail();
   std::string bytes(status.st_size, '\0');
@@ -26,7 +26,7 @@ std::string read_file(const fs::path& path) {
 
 void write_file(const fs::path& path, std::string_view bytes) {
   const auto fail = [&] { throw_errno("cannot write " + path.string()); };
-  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   if (!file) fail();
   while (!bytes.empty()) {
     const auto count = write(file.get(), bytes.data(), bytes.size());
@@ -42,7 +42,7 @@ void rename_durably(const fs::path& from, const fs::path& to) {
 }
 
 void sync_folder(const fs::path& folder) {
-  const Descriptor handle(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  const Fd handle(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   // Some file systems cannot sync a folder.
   if (!handle || (fsync(handle.get()) != 0 && errno != EINVAL)) {
     throw_errno("cannot sync " + folder.string());

@@ -121,7 +121,7 @@ std::optional<CheckpointFolder::Saved> CheckpointFolder::newest_whole() {
 void CheckpointFolder::claim() {
   if (lock_) return;
   fs::create_directories(path_);
-  Descriptor lock(open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  Fd lock(open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!lock) throw_errno("cannot open " + path_.string());
   // Any other failure means a file system without locks.
   if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {

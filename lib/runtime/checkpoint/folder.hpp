@@ -45,7 +45,7 @@ class CheckpointFolder {
   std::filesystem::path path_;
   int keep_;
   bool searched_ = false;
-  Descriptor lock_;
+  Fd lock_;
 };
 
 }  // namespace accel::detail

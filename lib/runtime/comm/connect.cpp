@@ -62,7 +62,7 @@ c10::intrusive_ptr<c10d::Store> open_store(const Identity& identity, millisecond
   options.timeout = timeout;
   if (options.isServer && local) {
     // Left to itself, the store would listen on every interface.
-    Descriptor listener = listen_on_loopback(port);
+    Fd listener = listen_on_loopback(port);
     if (port == 0) announce_port(port = port_of(listener), identity.world_size - 1, deadline);
     options.masterListenFd = listener.release();
   } else if (!options.isServer) {

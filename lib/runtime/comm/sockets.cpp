@@ -22,11 +22,11 @@ sockaddr* generic(Address& address) {
   return reinterpret_cast<sockaddr*>(&address);
 }
 
-Descriptor open_socket(int family, int flags = 0) {
-  return Descriptor(socket(family, SOCK_STREAM | SOCK_CLOEXEC | flags, 0));
+Fd open_socket(int family, int flags = 0) {
+  return Fd(socket(family, SOCK_STREAM | SOCK_CLOEXEC | flags, 0));
 }
 
-bool await_event(const Descriptor& socket, short event, Deadline deadline) {
+bool await_event(const Fd& socket, short event, Deadline deadline) {
   pollfd watched{.fd = socket.get(), .events = event};
   while (Clock::now() < deadline) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
@@ -47,7 +47,7 @@ bool retry_until(Deadline deadline, Attempt attempt) {
 }
 
 bool accepts(const addrinfo& address, Deadline deadline) {
-  const Descriptor probe = open_socket(address.ai_family, SOCK_NONBLOCK);
+  const Fd probe = open_socket(address.ai_family, SOCK_NONBLOCK);
   if (connect(probe.get(), address.ai_addr, address.ai_addrlen) == 0) return true;
   if (errno != EINPROGRESS) return false;
   int error = -1;
@@ -70,7 +70,7 @@ sockaddr_un job_address() {
   return address;
 }
 
-bool is_same_user(const Descriptor& connection) {
+bool is_same_user(const Fd& connection) {
   ucred peer{};
   socklen_t size = sizeof peer;
   return getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
@@ -79,8 +79,8 @@ bool is_same_user(const Descriptor& connection) {
 
 }  // namespace
 
-Descriptor listen_on_loopback(int port) {
-  Descriptor listener = open_socket(AF_INET);
+Fd listen_on_loopback(int port) {
+  Fd listener = open_socket(AF_INET);
   // The launcher reserves the port with a socket that is bound in the same way.
   const int on = 1;
   setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
@@ -93,7 +93,7 @@ Descriptor listen_on_loopback(int port) {
   return listener;
 }
 
-int port_of(const Descriptor& socket) {
+int port_of(const Fd& socket) {
   sockaddr_in address{};
   socklen_t size = sizeof address;
   getsockname(socket.get(), generic(address), &size);
@@ -112,14 +112,14 @@ bool await_listener(const std::string& host, int port, Deadline deadline) {
 }
 
 void announce_port(int port, int listeners, Deadline deadline) {
-  const Descriptor server = open_socket(AF_UNIX);
+  const Fd server = open_socket(AF_UNIX);
   auto address = job_address();
   if (bind(server.get(), generic(address), sizeof address) != 0 ||
       listen(server.get(), SOMAXCONN) != 0) {
     throw_errno("the ranks need MASTER_PORT, because rank 0 cannot tell them a port");
   }
   while (listeners > 0 && await_event(server, POLLIN, deadline)) {
-    const Descriptor rank(accept4(server.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    const Fd rank(accept4(server.get(), nullptr, nullptr, SOCK_CLOEXEC));
     if (is_same_user(rank) && send(rank.get(), &port, sizeof port, MSG_NOSIGNAL) > 0) --listeners;
   }
 }
@@ -128,7 +128,7 @@ int await_port(Deadline deadline) {
   auto address = job_address();
   int port = 0;
   retry_until(deadline, [&] {
-    const Descriptor server = open_socket(AF_UNIX);
+    const Fd server = open_socket(AF_UNIX);
     return connect(server.get(), generic(address), sizeof address) == 0 && is_same_user(server) &&
            await_event(server, POLLIN, deadline) && recv(server.get(), &port, sizeof port, 0) > 0;
   });

@@ -13,8 +13,8 @@ using Deadline = std::chrono::steady_clock::time_point;
 inline constexpr const char* kLoopback = "127.0.0.1";
 
 /// Port 0 takes a free one.
-Descriptor listen_on_loopback(int port);
-int port_of(const Descriptor& socket);
+Fd listen_on_loopback(int port);
+int port_of(const Fd& socket);
 
 /// Whether something listened there in time. c10d's client would sleep for up to a second between
 /// its attempts, so it is made only once this has succeeded.

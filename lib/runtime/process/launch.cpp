@@ -1,5 +1,4 @@
 #include <dlfcn.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -12,6 +11,7 @@
 #include <accel/contract.hpp>
 #include <accel/launch.hpp>
 
+#include "base/os/process.hpp"
 #include "process/crash.hpp"
 #include "process/system.hpp"
 
@@ -51,29 +51,18 @@ std::vector<std::string> launcher_command(int processes, const std::vector<std::
   return command;
 }
 
-std::vector<char*> pointers_to(std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (auto& text : strings) pointers.push_back(text.data());
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
-/// Starts the launcher so that it stops the job if this thread dies.
-pid_t start(std::vector<std::string> command, std::vector<std::string> environment) {
-  const auto argv = pointers_to(command);
-  const auto envp = pointers_to(environment);
-  const std::string failure = "accel: accel::launch cannot run '" + command[0] +
-                              "'; put accel on PATH, or name it in " + contract::kLauncher + "\n";
-  const pid_t parent = getpid();
+/// Starts the launcher so that the terminal's signals reach it, and so that it stops the job if
+/// this thread dies.
+pid_t start(std::vector<std::string> command, Environment environment) {
+  if (command[0].find('/') == std::string::npos) {
+    command[0] = find_on_path(command[0], environment).value_or(command[0]);
+  }
   std::fflush(nullptr);
-  const pid_t child = fork();
-  if (child < 0) detail::throw_errno("accel::launch cannot start a process");
-  if (child > 0) return child;
-  prctl(PR_SET_PDEATHSIG, SIGTERM);
-  if (getppid() == parent) execvpe(argv[0], argv.data(), envp.data());
-  std::ignore = write(STDERR_FILENO, failure.data(), failure.size());
-  std::_Exit(127);
+  return spawn({.argv = std::move(command),
+                .environment = std::move(environment),
+                .descriptors = {},
+                .own_group = false,
+                .death_signal = SIGTERM});
 }
 
 void forward(int signal, siginfo_t* info, void*) {
@@ -93,8 +82,8 @@ int wait_for(pid_t launcher) {
   pid_t ended = 0;
   while ((ended = waitpid(launcher, &status, 0)) < 0 && errno == EINTR) continue;
   for (std::size_t i = 0; i < before.size(); ++i) sigaction(kForwarded[i], &before[i], nullptr);
-  if (ended < 0) detail::throw_errno("accel::launch cannot wait for its job (is SIGCHLD ignored?)");
-  return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+  if (ended < 0) throw_errno("accel::launch cannot wait for its job (is SIGCHLD ignored?)");
+  return ExitStatus::from_wait(status).shell_code();
 }
 
 }  // namespace
@@ -126,10 +115,13 @@ int launch(const std::function<void()>& function, int processes,
   }
 
   variables[kCall] = call;
-  std::vector<std::string> environment;
-  environment.reserve(variables.size());
-  for (const auto& [name, value] : variables) environment.push_back(name + "=" + value);
-  return wait_for(start(launcher_command(processes, flags), std::move(environment)));
+  try {
+    return wait_for(start(launcher_command(processes, flags), std::move(variables)));
+  } catch (const Error& error) {
+    detail::notice(std::string("accel::launch ") + error.what() +
+                   "; put accel on PATH, or name it in " + contract::kLauncher);
+    return kExitNotFound;
+  }
 }
 
 }  // namespace accel

@@ -64,7 +64,7 @@ struct alignas(kLineBytes) Barrier::Seat {
 
 std::size_t Barrier::bytes(int ranks) { return sizeof(Shared) + ranks * sizeof(Seat); }
 
-Barrier::Barrier(const Segment& segment, int rank, int ranks)
+Barrier::Barrier(const SharedMemory& segment, int rank, int ranks)
     : shared_(reinterpret_cast<Shared*>(segment.data())),
       seats_(reinterpret_cast<Seat*>(shared_ + 1)),
       presence_(segment, rank),

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "segment.hpp"
+#include "presence.hpp"
 
 namespace accel::shm {
 
@@ -21,7 +21,7 @@ class Barrier {
   static std::size_t bytes(int ranks);
 
   /// Every rank must have made its barrier before any waits: an absent one counts as dead.
-  Barrier(const Segment& segment, int rank, int ranks);
+  Barrier(const SharedMemory& segment, int rank, int ranks);
 
   /// Throws std::runtime_error if a peer has gone, or has not come within `timeout`.
   void wait(std::chrono::milliseconds timeout);

@@ -45,7 +45,7 @@ std::size_t Group::bytes(int ranks) {
   return Barrier::bytes(ranks) + 2 * ranks * (sizeof(Lane) + piece_bytes(ranks));
 }
 
-Group::Group(std::shared_ptr<const Segment> segment, int rank, int ranks)
+Group::Group(std::shared_ptr<const SharedMemory> segment, int rank, int ranks)
     : segment_(std::move(segment)),
       barrier_(*segment_, rank, ranks),
       rank_(rank),

@@ -7,7 +7,7 @@
 
 #include "barrier.hpp"
 #include "kernels.hpp"
-#include "segment.hpp"
+#include "presence.hpp"
 
 namespace accel::shm {
 
@@ -30,7 +30,7 @@ class Group {
   /// The size of the segment, whatever the size of the tensors: under 33 MiB.
   static std::size_t bytes(int ranks);
 
-  Group(std::shared_ptr<const Segment> segment, int rank, int ranks);
+  Group(std::shared_ptr<const SharedMemory> segment, int rank, int ranks);
 
   /// Replaces `data` by the reduction, in rank order, of every rank's: all get the same bits.
   /// Throws std::runtime_error if the ranks' calls differ, which leaves `data` as it was and the
@@ -46,7 +46,7 @@ class Group {
   void reduce_by_slices(const Round& round);
   void meet(const Round& round);
 
-  std::shared_ptr<const Segment> segment_;
+  std::shared_ptr<const SharedMemory> segment_;
   Barrier barrier_;
   int rank_;
   int ranks_;

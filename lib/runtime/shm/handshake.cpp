@@ -4,6 +4,7 @@
 #include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <climits>
@@ -15,9 +16,7 @@ namespace {
 
 constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
 
-Descriptor make_socket() {
-  return Descriptor(checked(::socket(AF_UNIX, SOCK_STREAM | kSocketFlags, 0), "socket"));
-}
+Fd make_socket() { return Fd(checked(::socket(AF_UNIX, SOCK_STREAM | kSocketFlags, 0), "socket")); }
 
 /// A name in the abstract namespace, which leaves no file behind.
 class Address {
@@ -56,15 +55,15 @@ struct Envelope {
   msghdr header{};
 };
 
-bool is_same_user(const Descriptor& socket) {
+bool is_same_user(const Fd& socket) {
   ucred peer{};
   socklen_t size = sizeof peer;
   checked(::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size), "getsockopt");
   return peer.uid == ::geteuid();
 }
 
-Descriptor listen_on(const Token& token) {
-  Descriptor socket = make_socket();
+Fd listen_on(const Token& token) {
+  Fd socket = make_socket();
   const Address address(token);
   checked(::bind(socket.get(), address.get(), address.size()), "bind");
   checked(::listen(socket.get(), SOMAXCONN), "listen");
@@ -72,8 +71,8 @@ Descriptor listen_on(const Token& token) {
 }
 
 /// None if nobody on this host listens there.
-Descriptor connect_to(const Token& token) {
-  Descriptor socket = make_socket();
+Fd connect_to(const Token& token) {
+  Fd socket = make_socket();
   const Address address(token);
   const int result = ::connect(socket.get(), address.get(), address.size());
   if (result < 0 && errno == ECONNREFUSED) return {};
@@ -83,8 +82,8 @@ Descriptor connect_to(const Token& token) {
 }
 
 /// Every peer is already in the listener's queue. One that misses out says so in the last vote.
-void hand_out(const Descriptor& listener, int memory) {
-  while (const Descriptor peer{::accept4(listener.get(), nullptr, nullptr, kSocketFlags)}) {
+void hand_out(const Fd& listener, int memory) {
+  while (const Fd peer{::accept4(listener.get(), nullptr, nullptr, kSocketFlags)}) {
     if (!is_same_user(peer)) continue;
     Envelope envelope;
     cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
@@ -96,7 +95,7 @@ void hand_out(const Descriptor& listener, int memory) {
   }
 }
 
-Descriptor receive(const Descriptor& socket, std::chrono::milliseconds timeout) {
+Fd receive(const Fd& socket, std::chrono::milliseconds timeout) {
   pollfd readable{socket.get(), POLLIN, 0};
   const int limit = std::clamp<std::int64_t>(timeout.count(), 0, INT_MAX);
   checked(TEMP_FAILURE_RETRY(::poll(&readable, 1, limit)), "poll");
@@ -109,7 +108,7 @@ Descriptor receive(const Descriptor& socket, std::chrono::milliseconds timeout) 
   }
   int memory = -1;
   std::memcpy(&memory, CMSG_DATA(rights), sizeof memory);
-  return Descriptor(memory);
+  return Fd(memory);
 }
 
 }  // namespace
@@ -128,7 +127,7 @@ Outcome handshake(Peers& peers, const Request& request) {
   };
 
   Token token{};
-  Descriptor socket;
+  Fd socket;
   if (wanted && first) {
     attempt([&] {
       checked(::getrandom(token.data(), token.size(), 0), "getrandom");
@@ -141,10 +140,12 @@ Outcome handshake(Peers& peers, const Request& request) {
 
   attempt([&] {
     // Closed however this step ends, which releases the peers that wait on it.
-    const Descriptor link = std::move(socket);
+    const Fd link = std::move(socket);
     const std::size_t bytes = Group::bytes(request.ranks);
-    auto segment = first ? std::make_shared<Segment>(bytes)
-                         : std::make_shared<Segment>(receive(link, request.timeout), bytes);
+    auto segment = first ? std::make_shared<SharedMemory>(bytes)
+                         : std::make_shared<SharedMemory>(receive(link, request.timeout));
+    if (segment->size() != bytes)
+      throw std::runtime_error("the ranks run different versions of accel");
     if (first) hand_out(link, segment->descriptor());
     outcome.group = std::make_unique<Group>(std::move(segment), request.rank, request.ranks);
   });

@@ -5,7 +5,7 @@ accel_test(shm SOURCES kernels_test.cpp processes_test.cpp LINK accel_shm_core T
 # The same core, compiled again so that ThreadSanitizer sees inside it.
 get_target_property(core_sources accel_shm_core SOURCES)
 list(TRANSFORM core_sources PREPEND "${PROJECT_SOURCE_DIR}/lib/runtime/shm/")
-accel_test(shm_threads SOURCES threads_test.cpp ${core_sources} LINK Threads::Threads)
+accel_test(shm_threads SOURCES threads_test.cpp ${core_sources} LINK accel::os Threads::Threads)
 target_include_directories(shm_threads_test PRIVATE "${PROJECT_SOURCE_DIR}/lib/runtime")
 if(NOT ACCEL_SANITIZE)
   target_compile_options(shm_threads_test PRIVATE -fsanitize=thread -O1 -g1)

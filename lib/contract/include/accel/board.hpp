@@ -1,11 +1,15 @@
 // Shared memory between the supervisor and the workers of one machine.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+
+namespace accel {
+class SharedMemory;
+}
 
 namespace accel::contract {
 
@@ -37,7 +41,7 @@ class Board {
   Board& operator=(Board&& other) noexcept;
   ~Board();
 
-  /// What `open` takes. Only the board that `create` made knows it.
+  /// What `open` takes.
   std::string path() const;
 
   void set_stop_reason(StopReason reason);
@@ -53,13 +57,11 @@ class Board {
   struct Header;
   struct Slot;
 
-  Board(int fd, void* memory, std::size_t size);
+  explicit Board(std::unique_ptr<SharedMemory> memory);
   Header& header() const;
   Slot* find(int slot) const;
 
-  int fd_;
-  void* memory_;
-  std::size_t size_;
+  std::unique_ptr<SharedMemory> memory_;
 };
 
 }  // namespace accel::contract

@@ -1,4 +1,4 @@
-#include "base/fd.hpp"
+#include "base/os/fd.hpp"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -7,8 +7,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/error.hpp"
-#include "base/text.hpp"
+#include "base/os/error.hpp"
 
 namespace accel {
 
@@ -52,14 +51,6 @@ std::optional<std::string> read_file(const std::string& path, std::size_t limit)
     if (got < 0 && errno != EINTR) return std::nullopt;
   }
   return content;
-}
-
-std::string last_line(const Fd& file) {
-  std::string tail(1024, '\0');
-  const off_t start = std::max<off_t>(lseek(file.get(), 0, SEEK_END) - std::ssize(tail), 0);
-  tail.resize(std::max<ssize_t>(pread(file.get(), tail.data(), tail.size(), start), 0));
-  const text::Strings lines = text::split(text::printable(tail), "\n");
-  return lines.empty() ? "" : lines.back();
 }
 
 }  // namespace accel

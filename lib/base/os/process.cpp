@@ -1,4 +1,4 @@
-#include "base/process.hpp"
+#include "base/os/process.hpp"
 
 #include <fcntl.h>
 #include <sched.h>
@@ -9,13 +9,10 @@
 #include <unistd.h>
 
 #include <bitset>
-#include <csignal>
+#include <sstream>
 
-#include <fmt/format.h>
-
-#include "base/error.hpp"
-#include "base/fd.hpp"
-#include "base/text.hpp"
+#include "base/os/error.hpp"
+#include "base/os/fd.hpp"
 
 namespace accel {
 namespace {
@@ -35,6 +32,7 @@ const struct Inheritance {
 
 /// A Command in the form that system calls take, since the child of vfork may not allocate.
 struct Prepared {
+  const Command& command;
   std::vector<char*> argv;
   std::vector<char*> envp;
   std::vector<int> descriptors;
@@ -67,8 +65,8 @@ std::vector<unsigned long> cpu_mask(const std::vector<int>& cpus) {
     action.sa_handler = inherited.ignored[signal] && signal != SIGCHLD ? SIG_IGN : SIG_DFL;
     sigaction(signal, &action, nullptr);
   }
-  setpgid(0, 0);
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (child.command.own_group) setpgid(0, 0);
+  prctl(PR_SET_PDEATHSIG, child.command.death_signal);
   if (getppid() != child.parent) _exit(kExitFailure);
 
   const int count = static_cast<int>(child.descriptors.size());
@@ -103,7 +101,7 @@ std::vector<unsigned long> cpu_mask(const std::vector<int>& cpus) {
   } else if (error == ENOEXEC) {
     cause = "it is not a program for this machine; a script needs a #! line";
   }
-  throw Error(fmt::format("cannot run '{}': {}", program, cause),
+  throw Error("cannot run '" + program + "': " + cause,
               error == ENOENT ? kExitNotFound : kExitNotExecutable);
 }
 
@@ -124,7 +122,7 @@ int ExitStatus::shell_code() const { return signal != 0 ? kExitSignalBase + sign
 
 std::string ExitStatus::describe() const {
   return signal != 0 ? "was killed by " + signal_name(signal)
-                     : fmt::format("exited with code {}", code);
+                     : "exited with code " + std::to_string(code);
 }
 
 std::string signal_name(int signal) {
@@ -137,15 +135,15 @@ std::string signal_name(int signal) {
       {SIGPROF, "PROF"}, {SIGIO, "IO"},     {SIGPWR, "PWR"},   {SIGSYS, "SYS"},
   };
   const auto found = names.find(signal);
-  return found != names.end() ? fmt::format("SIG{}", found->second)
-                              : fmt::format("signal {}", signal);
+  return found != names.end() ? std::string("SIG") + found->second
+                              : "signal " + std::to_string(signal);
 }
 
 pid_t spawn(const Command& command) {
   std::vector<std::string> variables;
   variables.reserve(command.environment.size());
   for (const auto& [name, value] : command.environment) variables.push_back(name + "=" + value);
-  Prepared child{pointers(command.argv), pointers(variables), command.descriptors,
+  Prepared child{command, pointers(command.argv), pointers(variables), command.descriptors,
                  cpu_mask(command.cpus)};
 
   // A source among the target numbers could be overwritten before its turn, so it is moved above.
@@ -163,10 +161,10 @@ pid_t spawn(const Command& command) {
   // No handler may run in the child while it shares this process's memory.
   sigset_t all, before;
   sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
+  sigprocmask(SIG_SETMASK, &all, &before);
   const pid_t pid = start(child);
   const int error = errno;
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  sigprocmask(SIG_SETMASK, &before, nullptr);
 
   if (pid < 0) throw_errno("cannot start " + command.argv[0], error);
   if (child.error != 0) {
@@ -189,9 +187,9 @@ bool is_executable(const std::string& path) {
 }
 
 std::optional<std::string> find_on_path(std::string_view name, const Environment& environment) {
-  const std::string folders = lookup(environment, "PATH").value_or("/usr/local/bin:/usr/bin:/bin");
-  for (const std::string& folder : text::split(folders, ":")) {
-    std::string path = fmt::format("{}/{}", folder, name);
+  std::istringstream folders(lookup(environment, "PATH").value_or("/usr/local/bin:/usr/bin:/bin"));
+  for (std::string path; std::getline(folders, path, ':');) {
+    path.append("/").append(name);
     if (is_executable(path)) return path;
   }
   return std::nullopt;

@@ -3,7 +3,7 @@
 #include <cerrno>
 #include <stdexcept>
 #include <string>
-#include <string_view>
+#include <system_error>
 
 namespace accel {
 
@@ -27,10 +27,27 @@ class Error : public std::runtime_error {
   int exit_code_;
 };
 
+/// What accel exits with if `error` ends it.
+inline int exit_code_of(const std::exception& error) {
+  const auto* own = dynamic_cast<const Error*>(&error);
+  return own ? own->exit_code() : kExitFailure;
+}
+
 /// "No such file or directory", and so on.
-std::string errno_text(int number = errno);
+inline std::string errno_text(int number = errno) {
+  return std::generic_category().message(number);
+}
 
 /// Throws "WHAT: errno's text" for a system call that failed through no fault of the user's input.
-[[noreturn]] void throw_errno(std::string_view what, int number = errno);
+[[noreturn]] inline void throw_errno(const std::string& what, int number = errno) {
+  throw std::system_error(number, std::generic_category(), what);
+}
+
+/// Passes on the result of a system call, or throws if it says that the call failed.
+template <typename Result>
+Result checked(Result result, const char* what) {
+  if (result < 0) throw_errno(what);
+  return result;
+}
 
 }  // namespace accel

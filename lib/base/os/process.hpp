@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <csignal>
 #include <functional>
 #include <map>
 #include <optional>
@@ -22,7 +23,9 @@ struct Command {
   Environment environment;        ///< All of it.
   /// The child's descriptors 0, 1, 2 and up, where -1 is /dev/null.
   std::vector<int> descriptors{-1, 1, 2};
-  std::vector<int> cpus;  ///< The logical CPUs to pin it to, if any.
+  std::vector<int> cpus;       ///< The logical CPUs to pin it to, if any.
+  bool own_group = true;       ///< Whether it leads a new process group.
+  int death_signal = SIGKILL;  ///< What it gets when the thread that started it ends.
 };
 
 /// How a process ended.
@@ -42,8 +45,8 @@ struct ExitStatus {
 /// "SIGSEGV"
 std::string signal_name(int signal);
 
-/// Starts `command` as the leader of a new process group. It gets the signal dispositions and the
-/// descriptor limit that accel itself was given, and is killed if the calling thread ends.
+/// Starts `command` with the signal dispositions and the descriptor limit that this process was
+/// given.
 /// Throws an Error with a shell's exit code, 126 or 127, if the program cannot be executed.
 pid_t spawn(const Command& command);
 

@@ -43,7 +43,4 @@ bool write_all(int fd, std::string_view bytes);
 /// The first `limit` bytes of a file. None, with errno set, if it cannot be read.
 std::optional<std::string> read_file(const std::string& path, std::size_t limit = 1 << 20);
 
-/// The last line of an open file, safe to print: what a program said before it ended.
-std::string last_line(const Fd& file);
-
 }  // namespace accel
