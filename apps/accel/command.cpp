@@ -7,14 +7,14 @@ namespace accel {
 std::vector<Flag> flags_of(const Subcommand& command) {
   std::vector<Flag> flags;
   const auto takes = [&](const config::Setting& setting) {
-    return std::ranges::count(command.flags, setting.key) > 0 ||
+    return std::ranges::count(command.flags, config::Key(setting)) > 0 ||
            (command.takes_settings && setting.in_file());
   };
   for (const config::Shorthand& shorthand : config::shorthands()) {
-    const config::Setting& setting = config::setting(shorthand.key);
+    const config::Setting& setting = *shorthand.key;
     if (!takes(setting)) continue;
     flags.push_back({.names = {std::string(shorthand.flag)},
-                     .setting = &setting,
+                     .setting = setting,
                      .fixed_value = shorthand.value,
                      .help = shorthand.help,
                      .common = shorthand.common});
@@ -22,11 +22,11 @@ std::vector<Flag> flags_of(const Subcommand& command) {
   for (const config::Setting& setting : config::settings()) {
     if (!setting.has_flag || !takes(setting)) continue;
     Flag& flag = flags.emplace_back(Flag{.names = text::split(setting.aliases, "|"),
-                                         .setting = &setting,
+                                         .setting = setting,
                                          .help = setting.help,
                                          .common = setting.common || !setting.in_file()});
     flag.names.emplace(flag.names.begin(), setting.key);
-    if (!setting.idle.empty()) flag.common = false;
+    if (!setting.ignored.empty()) flag.common = false;
   }
   std::ranges::stable_sort(flags, {}, [](const Flag& flag) { return flag.setting->group; });
   return flags;
@@ -48,7 +48,8 @@ config::Loaded load_settings(const Invocation& invocation, const host::Host& hos
   config::Config given;
   if (host.scheduler) {
     for (const auto& [key, value] : host.scheduler->layout) {
-      given.set(key, {value}, {config::Source::scheduler, host.scheduler->name});
+      given.set(*config::find_setting(key), {value},
+                {config::Source::scheduler, host.scheduler->name});
     }
   }
   given.merge(invocation.flags);

@@ -25,15 +25,15 @@ struct Subcommand {
       operands;  ///< "KEY VALUE". If it ends in "...]", flags stop at the first operand.
   std::string_view summary;
   text::Strings examples;
-  text::Strings flags;          ///< The keys of the settings that it takes as flags.
-  bool takes_settings = false;  ///< And every setting that a file can hold.
+  std::vector<config::Key> flags;  ///< The settings that it takes as flags.
+  bool takes_settings = false;     ///< And every setting that a file can hold.
   int (*run)(const Invocation&) = nullptr;
 };
 
 /// One flag of a subcommand.
 struct Flag {
   text::Strings names;  ///< Without dashes; the first is the main one.
-  const config::Setting* setting = nullptr;
+  config::Key setting;
   std::string_view fixed_value;  ///< What a shorthand such as `--cpu` sets.
   std::string_view help;
   bool common = false;

@@ -18,6 +18,14 @@ namespace {
 
 using text::Strings;
 
+/// Whether `flag`, without its dashes, is one by which torchrun lays out a job.
+bool is_torchrun_layout_flag(std::string_view flag) {
+  static constexpr auto kFlags =
+      std::to_array<std::string_view>({"nproc_per_node", "nnodes", "node_rank", "master_addr",
+                                       "master_port", "standalone", "rdzv_endpoint", "rdzv_id"});
+  return std::ranges::find(kFlags, flag) != kFlags.end();
+}
+
 std::string did_you_mean(std::string_view word, const Strings& candidates, std::string_view help) {
   const auto nearest = text::nearest(word, candidates);
   return nearest ? fmt::format("did you mean '{}'?", *nearest) : fmt::format("see '{}'", help);
@@ -59,8 +67,7 @@ std::pair<const Flag*, std::string> identify(const Subcommand& command,
     for (const std::string& candidate : flag.names) {
       if (candidate == name) return {&flag, candidate};
       // torchrun takes any unique start of a flag, and `--nproc 4` is all over the tutorials.
-      if (name.size() > 3 && candidate.starts_with(name) &&
-          config::is_torchrun_layout_flag(candidate)) {
+      if (name.size() > 3 && candidate.starts_with(name) && is_torchrun_layout_flag(candidate)) {
         abbreviated.emplace_back(&flag, candidate);
       }
     }
@@ -124,8 +131,9 @@ Sorted sort_words(const Subcommand& command, const std::vector<Flag>& flags, con
 }
 
 void record(config::Config& flags, const Flag& flag, const std::string& name, std::string value) {
-  const std::string_view key = flag.setting->key;
+  const config::Key key = flag.setting;
   const config::Origin origin{config::Source::flag, dashed(name)};
+  if (is_torchrun_layout_flag(name)) flags.dialect = config::Dialect::torchrun;
   if (!flag.fixed_value.empty()) {
     if (config::parse_boolean(value) == false) return;
     if (config::parse_boolean(value) == true) value = flag.fixed_value;

@@ -96,7 +96,7 @@ Candidates candidates(Strings before, const std::string& current) {
       if (setting.in_file()) found.emplace(setting.key, setting.help);
     }
   } else if (command->operands == "KEY VALUE" && config::find_setting(operands[0])) {
-    return values_of(config::setting(operands[0]));
+    return values_of(*config::find_setting(operands[0]));
   }
   return found;
 }

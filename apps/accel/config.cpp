@@ -73,7 +73,7 @@ struct Draft {
 
   Editor blank() const {
     Editor editor(config::parse_document(""), path);
-    editor.set(config::setting("compute_environment"), {"LOCAL_MACHINE"});
+    editor.set(*config::Key("compute_environment"), {"LOCAL_MACHINE"});
     return editor;
   }
 
@@ -136,7 +136,7 @@ int write_default(const Invocation& invocation) {
   }
   draft.source.reset();
   Editor editor = draft.proposed(host);
-  editor.set(config::setting("mixed_precision"), flags.list("mixed_precision"));
+  editor.set(*config::Key("mixed_precision"), flags.list("mixed_precision"));
   return draft.save(editor, host);
 }
 
@@ -153,7 +153,7 @@ int get(const Invocation& invocation) {
   const config::Loaded loaded = load_settings(invocation, this_host());
   for (const std::string& warning : loaded.warnings) log::warn(warning);
   refuse(loaded.errors);
-  const Strings items = loaded.config.list(setting.key);
+  const Strings items = loaded.config.list(setting);
   if (items.empty()) return kExitFailure;
   const bool may_hold_commas =
       setting.type == config::Type::list || setting.type == config::Type::variables;
@@ -167,7 +167,7 @@ int set(const Invocation& invocation) {
   const auto items = config::parse_value(setting, raw);
   if (!items) {
     const config::Origin origin{config::Source::flag, std::string(setting.key)};
-    throw Error(config::Entry{&setting, raw, origin, false}.problem());
+    throw Error(config::Entry{setting, raw, origin, false}.problem());
   }
   const host::Host host = this_host();
   const Draft draft(invocation, host);

@@ -75,7 +75,7 @@ std::string signature(const Flag& flag) {
 std::string description(const Flag& flag) {
   const config::Setting& setting = *flag.setting;
   std::string words(flag.help);
-  if (!setting.idle.empty()) return fmt::format("{}; no effect: {}", words, setting.idle);
+  if (!setting.ignored.empty()) return fmt::format("{}; no effect: {}", words, setting.ignored);
   if (!flag.takes_value()) return words;
   if (!setting.choices.empty()) {
     words += (setting.type == config::Type::choice ? ": " : "; also ") +

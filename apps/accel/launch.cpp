@@ -83,7 +83,7 @@ Subcommand launch_command() {
                    "accel launch --nproc_per_node 8 --mixed_precision bf16 -m package.train",
                    "accel launch --hosts node-a,node-b --hang_timeout 600 train.py"},
       .flags = {"config_file", "module", "no_python", "run_path", "dry_run", "json", "quiet",
-                "strict", "print_completion"},
+                "verbose", "strict", "print_completion"},
       .takes_settings = true,
       .run = [](const Invocation& invocation) {
         return launch("launch", invocation,

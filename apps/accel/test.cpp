@@ -36,7 +36,8 @@ Subcommand test_command() {
           .summary = "Check that a job with these settings can communicate and train",
           .examples = {"accel test", "accel test --cpu --num_processes 4",
                        "accel test --worker python"},
-          .flags = {"config_file", "worker", "check_timeout", "dry_run", "json", "quiet", "strict"},
+          .flags = {"config_file", "worker", "check_timeout", "dry_run", "json", "quiet", "verbose",
+                    "strict"},
           .takes_settings = true,
           .run = [](const Invocation& invocation) {
             return launch("test", invocation, choose_checker);

@@ -1,6 +1,5 @@
 accel_library(config
   SOURCES config.cpp document.cpp editor.cpp encoding.cpp files.cpp keys.cpp load.cpp reader.cpp
-          secrets.cpp settings.cpp settings_core.cpp settings_engines.cpp splice.cpp tree.cpp
-          value.cpp
+          secrets.cpp settings.cpp splice.cpp tree.cpp value.cpp
   PUBLIC accel::base
   PRIVATE yaml-cpp::yaml-cpp)

@@ -22,14 +22,14 @@ std::string Entry::problem() const {
   return fmt::format("{} is '{}', but must be {}", subject, given, allowed_values(*setting));
 }
 
-void Config::set(std::string_view key, const text::Strings& raw, Origin origin) {
-  const Setting& row = setting(key);
-  const auto items = parse_value(row, raw);
-  entries_.push_back({&row, items.value_or(raw), std::move(origin), items.has_value()});
+void Config::set(Key key, const text::Strings& raw, Origin origin) {
+  const auto items = parse_value(*key, raw);
+  entries_.push_back({key, items.value_or(raw), std::move(origin), items.has_value()});
 }
 
 void Config::merge(const Config& other) {
   entries_.insert(entries_.end(), other.entries_.begin(), other.entries_.end());
+  if (other.dialect == Dialect::torchrun) dialect = other.dialect;
 }
 
 text::Strings Config::problems() const {
@@ -37,31 +37,32 @@ text::Strings Config::problems() const {
   for (const Entry& entry : entries_) {
     // The variables of all sources add up, so none of them is ever replaced.
     const auto in_force = [&] {
-      return entry.setting->type == Type::variables || strongest(*entry.setting) == &entry;
+      return entry.setting->type == Type::variables || strongest(entry.setting) == &entry;
     };
     if (!entry.valid && in_force()) lines.push_back(entry.problem());
   }
   return lines;
 }
 
-Entry Config::get(std::string_view key) const {
-  const Setting& row = setting(key);
-  if (const Entry* entry = strongest(row)) return *entry;
-  return {&row, text::split(row.fallback, ",")};
+Entry Config::get(Key key) const {
+  if (const Entry* entry = strongest(key)) return *entry;
+  return {key, text::split(key->fallback, ",")};
 }
 
-Source Config::source(std::string_view key) const {
-  const Entry* entry = strongest(setting(key));
+Source Config::source(Key key) const {
+  const Entry* entry = strongest(key);
   return entry ? entry->origin.source : Source::built_in;
 }
 
-int Config::integer(std::string_view key) const {
+int Config::integer(KeyOf<Type::integer> key) const {
   return static_cast<int>(text::to_integer(text(key)).value_or(0));
 }
 
-double Config::number(std::string_view key) const { return text::to_number(text(key)).value_or(0); }
+double Config::number(KeyOf<Type::number> key) const {
+  return text::to_number(text(key)).value_or(0);
+}
 
-std::string Config::cite(std::string_view key) const {
+std::string Config::cite(Key key) const {
   const Entry entry = get(key);
   if (entry.origin.source != Source::flag) {
     return fmt::format("{}: {} ({})", entry.setting->name_in_file(), entry.text(),
@@ -74,17 +75,10 @@ std::string Config::cite(std::string_view key) const {
   return stands_alone ? entry.origin.where : entry.origin.where + " " + entry.text();
 }
 
-bool Config::uses_torchrun_layout() const {
-  return std::ranges::any_of(entries_, [](const Entry& entry) {
-    return entry.origin.source == Source::flag &&
-           is_torchrun_layout_flag(text::trim(entry.origin.where, "-"));
-  });
-}
-
-const Entry* Config::strongest(const Setting& setting) const {
+const Entry* Config::strongest(Key key) const {
   const Entry* best = nullptr;
   for (const Entry& entry : entries_) {
-    if (entry.setting != &setting) continue;
+    if (entry.setting != key) continue;
     if (!best || entry.origin.source >= best->origin.source) best = &entry;
   }
   return best;

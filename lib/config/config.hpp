@@ -1,9 +1,7 @@
 #pragma once
 
-#include <cstdint>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "config/settings.hpp"
@@ -20,7 +18,7 @@ struct Origin {
 
 /// One value that one source gave for one setting.
 struct Entry {
-  const Setting* setting;
+  Key setting;
   text::Strings items;  ///< Canonical if `valid`, otherwise as they were given.
   Origin origin;
   bool valid = true;
@@ -35,7 +33,7 @@ struct Entry {
 class Config {
  public:
   /// Converts `raw` by the setting's type.
-  void set(std::string_view key, const text::Strings& raw, Origin origin);
+  void set(Key key, const text::Strings& raw, Origin origin);
   void add(Entry entry) { entries_.push_back(std::move(entry)); }
   void merge(const Config& other);
 
@@ -45,26 +43,26 @@ class Config {
   text::Strings problems() const;
 
   /// The entry in force: the table's default if nobody gave one, with no items if there is none.
-  Entry get(std::string_view key) const;
+  Entry get(Key key) const;
   /// Whether any source gave a value.
-  bool given(std::string_view key) const { return source(key) != Source::built_in; }
-  Source source(std::string_view key) const;
+  bool given(Key key) const { return source(key) != Source::built_in; }
+  Source source(Key key) const;
 
   // The value in force, once `problems` is empty. Without one: empty, false or zero.
-  std::string text(std::string_view key) const { return get(key).text(); }
-  text::Strings list(std::string_view key) const { return get(key).items; }
-  bool is_on(std::string_view key) const { return text(key) == "true"; }
-  int integer(std::string_view key) const;
-  double number(std::string_view key) const;
+  std::string text(Key key) const { return get(key).text(); }
+  text::Strings list(Key key) const { return get(key).items; }
+  bool is_on(KeyOf<Type::toggle, Type::boolean> key) const { return text(key) == "true"; }
+  int integer(KeyOf<Type::integer> key) const;
+  double number(KeyOf<Type::number> key) const;
 
   /// The value in force as a message should cite it: "--num_processes 4", "gpu_ids: 0 (a.yaml:3)".
-  std::string cite(std::string_view key) const;
+  std::string cite(Key key) const;
 
-  /// Whether the command line lays the job out with torchrun's flags.
-  bool uses_torchrun_layout() const;
+  /// torchrun's, if the command line lays the job out with torchrun's flags.
+  Dialect dialect = Dialect::accelerate;
 
  private:
-  const Entry* strongest(const Setting& setting) const;
+  const Entry* strongest(Key key) const;
 
   std::vector<Entry> entries_;
 };

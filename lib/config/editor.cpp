@@ -238,7 +238,7 @@ void Editor::remove(const Setting& setting) {
                           std::ranges::count(document_.root.children, map->key, &Node::key) == 1;
     adopt(is_alone ? without(document_, document_.root, *map) : without(document_, *map, *node));
   }
-  const Node* fp16 = setting.key == "mixed_precision" ? last_key(document_.root, "fp16") : nullptr;
+  const Node* fp16 = Key(setting) == "mixed_precision" ? last_key(document_.root, "fp16") : nullptr;
   if (fp16) adopt(without(document_, document_.root, *fp16));
 }
 
@@ -249,14 +249,14 @@ std::string Editor::migrate_top_key() {
     if (node.merged) continue;
     const std::string key = fold_key(node.key);
     const std::string old = excerpt(node.key);
-    const Setting* heir = key == "fp16"             ? &setting("mixed_precision")
-                          : key == "dynamo_backend" ? &setting(key)
+    const Setting* heir = key == "fp16"             ? &*Key("mixed_precision")
+                          : key == "dynamo_backend" ? find_setting(key)
                                                     : nullptr;
     if (heir || is_retired(key)) {
       adopt(without(document_, document_.root, node));
-      if (!heir || !before.given(heir->key)) return "removed " + old;
-      put(*heir, before.list(heir->key));
-      return fmt::format("{} is now {}: {}", old, heir->path(), excerpt(before.text(heir->key)));
+      if (!heir || !before.given(*heir)) return "removed " + old;
+      put(*heir, before.list(*heir));
+      return fmt::format("{} is now {}: {}", old, heir->path(), excerpt(before.text(*heir)));
     }
     const std::string_view block = block_named(key);
     if (!block.empty() && node.key != block && (key == block || !last_key(document_.root, block))) {
@@ -286,13 +286,13 @@ std::string Editor::migrate_setting() {
       adopt(with_key(document_, node, row.name_in_file()));
       return fmt::format("{} is now {}", old, row.name_in_file());
     }
-    if (!before.given(row.key)) {
-      if (row.key != "compute_environment" && (node.value != "None" || !node.plain)) continue;
+    if (!before.given(row)) {
+      if (Key(row) != "compute_environment" && (node.value != "None" || !node.plain)) continue;
       adopt(without(document_, *place->map, node));
       return fmt::format("removed {}, which had no usable value", old);
     }
-    if (places_of(document_.root, row).size() == 1 && is_misspelled(node, before.get(row.key))) {
-      const std::string value = literal(row, before.list(row.key), document_.root.flow);
+    if (places_of(document_.root, row).size() == 1 && is_misspelled(node, before.get(row))) {
+      const std::string value = literal(row, before.list(row), document_.root.flow);
       adopt(with_value(document_, node, value));
       return fmt::format("the value of {} is now {}", old, excerpt(value));
     }

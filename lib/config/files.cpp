@@ -93,7 +93,7 @@ mode_t mode_of_new_files() {
 std::optional<std::string> file_to_read(const Config& flags, const Environment& environment) {
   if (auto named = named_file(flags, environment)) return named;
   if (std::string own = own_default(environment); has_entry(own)) return own;
-  if (flags.uses_torchrun_layout()) return std::nullopt;
+  if (flags.dialect == Dialect::torchrun) return std::nullopt;
   const std::string theirs = accelerates_default(environment);
   return has_entry(theirs) ? std::optional(theirs) : std::nullopt;
 }

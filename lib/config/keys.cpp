@@ -77,7 +77,7 @@ std::string_view block_named(std::string_view key) {
 
 const Setting* setting_in(std::string_view block, std::string_view key) {
   if (key.empty()) return nullptr;
-  if (block.empty() && key == "dynamo_backend") return &setting(key);  // Where 0.15 wrote it.
+  if (block.empty() && key == "dynamo_backend") return find_setting(key);  // Where 0.15 wrote it.
   return first_in_file(
       [&](const Setting& row) { return row.block() == block && answers_to(row, key); });
 }

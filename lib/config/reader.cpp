@@ -141,7 +141,7 @@ class Reader {
       }
       return items;
     }
-    if (row.type != Type::variables && row.key != "additional_args") return std::nullopt;
+    if (row.type != Type::variables && Key(row) != "additional_args") return std::nullopt;
     for (const Node* child : last_of_each(node, std::identity())) {
       if (child->is_scalar() && !text::contains(child->key, "=")) {
         items.push_back(child->key + "=" + scalar_text(*child));
@@ -160,10 +160,10 @@ class Reader {
     const bool none_is_a_choice =
         node.value == "None" && text::contains(text::lower(row.choices), "none");
     if (is_blank(node) && !none_is_a_choice) return;
-    if (row.key == "num_processes" && text::trim(node.value) == "-1") return;
+    if (Key(row) == "num_processes" && text::trim(node.value) == "-1") return;
     const auto items = items_of(row, node);
     if (!items) {
-      result_.config.add({&row, {node.is_map() ? "{...}" : "[...]"}, origin(node), false});
+      result_.config.add({row, {node.is_map() ? "{...}" : "[...]"}, origin(node), false});
       return;
     }
     if (!std::ranges::all_of(*items, is_utf8)) {
@@ -172,13 +172,13 @@ class Reader {
                       row.name_in_file()));
       return;
     }
-    if (row.key == "compute_environment" && !parse_value(row, *items)) {
+    if (Key(row) == "compute_environment" && !parse_value(row, *items)) {
       warn(node, fmt::format("compute_environment is '{}', but must be {}; going on as {}",
                              excerpt(text::join(*items, ",")), allowed_values(row), row.fallback));
       return;
     }
-    result_.config.set(row.key, *items, origin(node));
-    if (row.key == "distributed_type" && text::upper(node.value) == "TPU") {
+    result_.config.set(row, *items, origin(node));
+    if (Key(row) == "distributed_type" && text::upper(node.value) == "TPU") {
       warn(node, "distributed_type TPU is now called XLA; 'accel config update' renames it");
     }
   }

@@ -2,9 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <stdexcept>
-
-#include "config/row.hpp"
 
 namespace accel::config {
 
@@ -19,15 +16,7 @@ std::string Setting::path() const {
   return (block().empty() ? "" : std::string(block()) + ".") + std::string(name_in_file());
 }
 
-std::span<const Setting> settings() {
-  static const Table table = [] {
-    Table rows;
-    add_core_settings(rows);
-    add_engine_settings(rows);
-    return rows;
-  }();
-  return table;
-}
+std::span<const Setting> settings() { return {kTable<>.rows.data(), kTable<>.size}; }
 
 std::span<const Shorthand> shorthands() {
   static constexpr auto kAll = std::to_array<Shorthand>({
@@ -65,18 +54,6 @@ std::span<const GroupInfo> groups() {
 const Setting* find_setting(std::string_view key) {
   const auto found = std::ranges::find(settings(), key, &Setting::key);
   return found == settings().end() ? nullptr : &*found;
-}
-
-const Setting& setting(std::string_view key) {
-  if (const Setting* found = find_setting(key)) return *found;
-  throw std::logic_error("the settings table has no '" + std::string(key) + "'");
-}
-
-bool is_torchrun_layout_flag(std::string_view flag) {
-  static constexpr auto kFlags =
-      std::to_array<std::string_view>({"nproc_per_node", "nnodes", "node_rank", "master_addr",
-                                       "master_port", "standalone", "rdzv_endpoint", "rdzv_id"});
-  return std::ranges::find(kFlags, flag) != kFlags.end();
 }
 
 }  // namespace accel::config

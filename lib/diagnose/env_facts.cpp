@@ -220,12 +220,12 @@ Facts variable_facts(const Environment& environment) {
 Facts config_facts(const config::Loaded& loaded) {
   Facts settings = Facts::object();
   for (const config::Setting& setting : config::settings()) {
-    config::Entry entry = loaded.config.get(setting.key);
+    config::Entry entry = loaded.config.get(setting);
     if (!setting.in_file() || entry.items.empty()) continue;
     if (setting.type == config::Type::variables) {  // Those of all sources add up.
-      config::Entry all{.setting = &setting, .origin = {.where = ""}};
+      config::Entry all{.setting = setting, .origin = {.where = ""}};
       for (const config::Entry& part : loaded.config.entries()) {
-        if (part.setting != &setting) continue;
+        if (part.setting != setting) continue;
         all.items.insert(all.items.end(), part.items.begin(), part.items.end());
         if (all.origin.where.ends_with(part.origin.where)) continue;
         all.origin.where += (all.origin.where.empty() ? "" : ", ") + part.origin.where;

@@ -156,7 +156,7 @@ std::string settings_table(const Facts& config) {
   std::size_t key_width = 0;
   std::size_t value_width = 0;
   for (const auto& [key, entry] : config["settings"].items()) {
-    if (entry["origin"] == "default" && !config::setting(key).common) continue;
+    if (entry["origin"] == "default" && !config::find_setting(key)->common) continue;
     const auto& row =
         rows.emplace_back(std::array{key, words(entry["value"]), words(entry["origin"])});
     key_width = std::max(key_width, key.size());

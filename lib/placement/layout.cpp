@@ -30,20 +30,24 @@ constexpr auto kFindAccel =
 
 void drop(Config& settings, std::initializer_list<std::string_view> keys) {
   Config kept;
+  kept.dialect = settings.dialect;
   for (const config::Entry& entry : settings.entries()) {
     if (std::ranges::count(keys, entry.setting->key) > 0) continue;
-    kept.set(entry.setting->key, entry.items, entry.origin);
+    kept.set(entry.setting, entry.items, entry.origin);
   }
   settings = std::move(kept);
 }
 
 /// Sets a value that nothing overrules, and that messages cite as its flag.
 void decide(Config& settings, const std::string& key, const std::string& value) {
-  settings.set(key, {value}, {Source::flag, "--" + key});
+  if (key == "nproc_per_node" || key == "rdzv_endpoint" || key == "rdzv_id") {
+    settings.dialect = config::Dialect::torchrun;
+  }
+  settings.set(*config::find_setting(key), {value}, {Source::flag, "--" + key});
 }
 
 std::string where(const Config& config, const std::string& key) {
-  return config.get(key).origin.where;
+  return config.get(*config::find_setting(key)).origin.where;
 }
 
 bool uses_deepspeed_hostfile(const Config& config) {
@@ -58,17 +62,22 @@ std::optional<std::string> naming_key(const Config& config, const host::Host& ho
   text::Strings keys{"hosts", "hostfile"};
   if (uses_deepspeed_hostfile(config)) keys.emplace_back("deepspeed_hostfile");
   if (!host.scheduler || !host.scheduler->is_mpi()) keys.emplace_back("mpirun_hostfile");
-  std::erase_if(keys, [&](const std::string& key) { return config.text(key).empty(); });
+  std::erase_if(keys, [&](const std::string& key) {
+    return config.text(*config::find_setting(key)).empty();
+  });
   if (keys.empty()) return std::nullopt;
-  std::ranges::stable_sort(keys, std::greater(),
-                           [&](const auto& key) { return config.source(key); });
+  std::ranges::stable_sort(keys, std::greater(), [&](const auto& key) {
+    return config.source(*config::find_setting(key));
+  });
 
-  const Source source = config.source(keys.front());
+  const Source source = config.source(*config::find_setting(keys.front()));
   const auto clash = [&](const std::string& other) {
     return Error(fmt::format("{} and {} both say where the job runs; drop one of them",
-                             text::printable(config.cite(keys.front())), text::printable(other)));
+                             text::printable(config.cite(*config::find_setting(keys.front()))),
+                             text::printable(other)));
   };
-  if (keys.size() > 1 && config.source(keys[1]) == source) throw clash(config.cite(keys[1]));
+  if (keys.size() > 1 && config.source(*config::find_setting(keys[1])) == source)
+    throw clash(config.cite(*config::find_setting(keys[1])));
 
   // A scheduler's layout, or a flag for one machine, overrules the hosts of a file.
   const bool scheduled = host.scheduler && !host.scheduler->layout.empty();
@@ -86,48 +95,57 @@ std::optional<std::string> naming_key(const Config& config, const host::Host& ho
 }
 
 Targets read_targets(const Config& config, const std::string& key) {
-  if (key == "hosts") return parse_hosts(config.list(key), where(config, key));
-  const auto text = read_file(config.text(key));
+  if (key == "hosts")
+    return parse_hosts(config.list(*config::find_setting(key)), where(config, key));
+  const auto text = read_file(config.text(*config::find_setting(key)));
   if (!text) {
     const std::string cause = errno_text();
-    throw Error(fmt::format("cannot read {}: {}", text::printable(config.cite(key)), cause));
+    throw Error(fmt::format("cannot read {}: {}",
+                            text::printable(config.cite(*config::find_setting(key))), cause));
   }
-  return parse_hostfile(*text, config.text(key));
+  return parse_hostfile(*text, config.text(*config::find_setting(key)));
 }
 
 Targets filter(const Targets& targets, const Config& config) {
-  const bool includes = !config.text(kInclude).empty();
-  const bool excludes = !config.text(kExclude).empty();
-  if (includes && excludes && config.source(kInclude) == config.source(kExclude)) {
+  const bool includes = !config.text(*config::find_setting(kInclude)).empty();
+  const bool excludes = !config.text(*config::find_setting(kExclude)).empty();
+  if (includes && excludes &&
+      config.source(*config::find_setting(kInclude)) ==
+          config.source(*config::find_setting(kExclude))) {
     throw Error(fmt::format("{} and {} cannot be used together; keep one of them",
-                            text::printable(config.cite(kInclude)),
-                            text::printable(config.cite(kExclude))));
+                            text::printable(config.cite(*config::find_setting(kInclude))),
+                            text::printable(config.cite(*config::find_setting(kExclude)))));
   }
-  if (includes && (!excludes || config.source(kInclude) > config.source(kExclude))) {
-    return include(targets, config.text(kInclude), where(config, kInclude));
+  if (includes && (!excludes || config.source(*config::find_setting(kInclude)) >
+                                    config.source(*config::find_setting(kExclude)))) {
+    return include(targets, config.text(*config::find_setting(kInclude)), where(config, kInclude));
   }
-  return excludes ? exclude(targets, config.text(kExclude), where(config, kExclude)) : targets;
+  return excludes ? exclude(targets, config.text(*config::find_setting(kExclude)),
+                            where(config, kExclude))
+                  : targets;
 }
 
 /// Takes fewer than all slots where the settings ask for fewer ranks.
 void fit_slots(Targets& targets, const Config& config, const std::string& key) {
   const auto uncounted = [](const Target& target) { return target.slots.empty(); };
   if (std::ranges::any_of(targets, uncounted)) return;
-  const auto asked = [&](const char* count) { return config.source(count) >= config.source(key); };
+  const auto asked = [&](const char* count) {
+    return config.source(*config::find_setting(count)) >= config.source(*config::find_setting(key));
+  };
   const auto hosts = std::ssize(targets);
   std::int64_t slots = 0;
   for (const Target& target : targets) slots += std::ssize(target.slots);
 
   const char* count = asked("nproc_per_node") ? "nproc_per_node" : "num_processes";
   const bool total = count == std::string_view("num_processes");
-  const int number = config.integer(count);
+  const int number = config.integer(*config::find_setting(count));
   if (!asked(count) || number == 0 || (total && number == slots)) return;
   const std::size_t each = total ? number / hosts : number;
   const bool fits = std::ranges::all_of(
       targets, [&](const Target& target) { return each <= target.slots.size(); });
   if (!fits || (total && number % hosts != 0)) {
     throw Error(fmt::format("{} does not fit the {} of {}; leave it out to use every slot",
-                            config.cite(count), text::count(slots, "slot"),
+                            config.cite(*config::find_setting(count)), text::count(slots, "slot"),
                             text::count(hosts, "host")));
   }
   for (Target& target : targets) target.slots.resize(each);
@@ -143,8 +161,9 @@ void mention_overruled_counts(const Targets& targets, const Config& config,
     all_as_asked &= slots == 0 || slots == config.integer("nproc_per_node");
   }
   const auto mention = [&](const char* count) {
-    if (config.source(count) != Source::flag) return;
-    warnings.push_back(config.cite(count) + " is overruled by the hosts' slots");
+    if (config.source(*config::find_setting(count)) != Source::flag) return;
+    warnings.push_back(config.cite(*config::find_setting(count)) +
+                       " is overruled by the hosts' slots");
   };
   if (!all_as_asked) mention("nproc_per_node");
   if (total > 0 && total != config.integer("num_processes")) mention("num_processes");
@@ -195,7 +214,7 @@ Layout through_ssh(Request request, const std::string& key, const host::Host& ho
       config.integer("num_machines") != std::ssize(targets)) {
     throw Error(fmt::format("{} does not fit the {} of {}; leave it out",
                             config.cite("num_machines"), text::count(std::ssize(targets), "host"),
-                            text::printable(config.cite(key))));
+                            text::printable(config.cite(*config::find_setting(key)))));
   }
 
   Config& settings = request.settings;
@@ -205,7 +224,8 @@ Layout through_ssh(Request request, const std::string& key, const host::Host& ho
   }
   // A meeting place from a weaker source than the hosts is that of other machines.
   for (const char* place : {"main_process_ip", "main_process_port", "rdzv_endpoint"}) {
-    if (config.source(place) < config.source(key)) drop(settings, {place});
+    if (config.source(*config::find_setting(place)) < config.source(*config::find_setting(key)))
+      drop(settings, {place});
   }
 
   if (key == "deepspeed_hostfile" && config.text("deepspeed_multinode_launcher") == "nossh") {
@@ -289,7 +309,7 @@ Layout through_mpirun(Request request, const host::Host& host, text::Strings& wa
 void mention_idle_flags(const Config& config, const std::optional<std::string>& key,
                         text::Strings& warnings) {
   const auto mention = [&](const char* flag, std::string_view why) {
-    if (config.source(flag) != Source::flag) return;
+    if (config.source(*config::find_setting(flag)) != Source::flag) return;
     warnings.push_back(fmt::format("{} has no effect {}", where(config, flag), why));
   };
   if (!uses_deepspeed_hostfile(config)) {

@@ -10,7 +10,8 @@ Environment layout_settings(const Request& request) {
   Environment shown;
   for (const char* key : {"num_machines", "machine_rank", "num_processes", "nproc_per_node",
                           "gpu_ids", "main_process_ip", "main_process_port", "rdzv_endpoint"}) {
-    if (request.settings.given(key)) shown[key] = request.settings.text(key);
+    if (request.settings.given(*config::find_setting(key)))
+      shown[key] = request.settings.text(*config::find_setting(key));
   }
   return shown;
 }

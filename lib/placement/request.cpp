@@ -34,7 +34,7 @@ std::string encode(const Request& request) {
   text::Strings variables;
   for (const auto& [name, value] : request.variables) variables.push_back(pack({name, value}));
   return pack({request.subcommand, pack(request.operands), pack(settings), request.folder,
-               pack(variables)});
+               pack(variables), std::to_string(static_cast<int>(request.settings.dialect))});
 }
 
 Request decode_request(std::string_view bytes) {
@@ -43,13 +43,14 @@ Request decode_request(std::string_view bytes) {
     if (fields.size() != count) foreign();
     return fields;
   };
-  const text::Strings parts = fields_of(bytes, 5);
+  const text::Strings parts = fields_of(bytes, 6);
   Request request{.subcommand = parts[0], .operands = unpack(parts[1]), .folder = parts[3]};
+  if (parts[5] == "1") request.settings.dialect = config::Dialect::torchrun;
   for (const std::string& packed : unpack(parts[2])) {
     const text::Strings entry = fields_of(packed, 4);
     if (!config::find_setting(entry[0])) foreign();
     const auto source = static_cast<config::Source>(text::to_integer(entry[2]).value_or(0));
-    request.settings.set(entry[0], unpack(entry[1]), {source, entry[3]});
+    request.settings.set(*config::find_setting(entry[0]), unpack(entry[1]), {source, entry[3]});
   }
   if (!request.settings.problems().empty()) foreign();
   for (const std::string& packed : unpack(parts[4])) {

@@ -31,7 +31,7 @@ Endpoint parse_endpoint(const Config& config) {
   const std::string name(text::trim(has_port ? whole.substr(0, colon) : whole, "[]"));
   const auto port = has_port ? text::to_integer(whole.substr(colon + 1)) : 0;
   if (!port || *port < 0 || *port > 65535 ||
-      !config::parse_value(config::setting("main_process_ip"), {name})) {
+      !config::parse_value(*config::Key("main_process_ip"), {name})) {
     throw Error(fmt::format("{} must be HOST or HOST:PORT, with an IPv6 address in brackets",
                             text::printable(config.cite("rdzv_endpoint"))));
   }
@@ -54,7 +54,7 @@ Endpoint meeting_place(const Config& config) {
 /// Takes from torchrun's `rdzv_conf` what no flag of accel's own has said.
 void apply_rdzv_conf(const Config& config, ClusterSpec& cluster, text::Strings& warnings) {
   const auto yields = [&](const char* key) {
-    return config.source(key) >= config.source("rdzv_conf");
+    return config.source(*config::find_setting(key)) >= config.source("rdzv_conf");
   };
   std::optional<double> interval;
   std::optional<double> attempts;
@@ -104,7 +104,7 @@ std::map<std::string, std::string> common_settings(const Config& config) {
       {"MEGATRON_LM", config::Group::megatron}};
   std::map<std::string, std::string> common;
   for (const char* key : {"mixed_precision", "max_restarts", "debug"}) {
-    common[key] = config.text(key);
+    common[key] = config.text(*config::find_setting(key));
   }
   const auto engine = kEngines.find(config.text("distributed_type"));
   if (engine == kEngines.end()) return common;
@@ -113,8 +113,8 @@ std::map<std::string, std::string> common_settings(const Config& config) {
   for (const config::Setting& row : config::settings()) {
     const bool applies = row.group == engine->second || row.group == config::Group::parallelism;
     if (applies && !row.variable.empty() && row.type != config::Type::path &&
-        config.text(row.key) != row.fallback) {
-      common[std::string(row.key)] = config.text(row.key);
+        config.text(row) != row.fallback) {
+      common[std::string(row.key)] = config.text(row);
     }
   }
   return common;
@@ -130,8 +130,9 @@ bool stands_alone(const Config& config, text::Strings& warnings) {
                             config.cite("standalone"), config.cite("num_machines")));
   }
   for (const char* key : {"main_process_ip", "main_process_port", "rdzv_endpoint"}) {
-    if (config.source(key) == Source::flag) {
-      warnings.push_back(fmt::format("{} has no effect with {}", text::printable(config.cite(key)),
+    if (config.source(*config::find_setting(key)) == Source::flag) {
+      warnings.push_back(fmt::format("{} has no effect with {}",
+                                     text::printable(config.cite(*config::find_setting(key))),
                                      config.cite("standalone")));
     }
   }
@@ -206,7 +207,8 @@ ClusterSpec plan_cluster(const Config& config, const host::Host& host, text::Str
   }
   for (const auto& [key, seconds] : {std::pair{"rdzv_timeout", cluster.join_timeout},
                                      std::pair{"heartbeat_timeout", cluster.heartbeat_timeout}}) {
-    if (seconds <= 0) throw Error(config.cite(key) + " must be a number of seconds above 0");
+    if (seconds <= 0)
+      throw Error(config.cite(*config::find_setting(key)) + " must be a number of seconds above 0");
   }
   cluster.address = place.host;
   cluster.port = place.port.value_or(

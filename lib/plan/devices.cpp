@@ -97,7 +97,7 @@ int count_local_ranks(Planner& planner) {
   const bool single = planner.type == "NO" && launchers == 1;
   if (total == 0) {
     // torchrun starts one process unless it is told otherwise.
-    const bool torchrun = config.uses_torchrun_layout() && planner.type.empty();
+    const bool torchrun = config.dialect == config::Dialect::torchrun && planner.type.empty();
     return single || torchrun ? 1 : one_for_each_device(planner.job.devices);
   }
   if (single && total > 1 && total_source <= config.source("distributed_type") &&
@@ -203,10 +203,11 @@ void plan_ranks(Planner& planner) {
   if (job.devices.kind == DeviceKind::xla) return;
 
   job.local_ranks = count_local_ranks(planner);
-  job.distributed =
-      job.local_ranks > 1 || job.cluster.launchers > 1 || planner.config.uses_torchrun_layout() ||
-      planner.config.given("nproc_per_node") || planner.config.is_on("virtual_local_rank") ||
-      !(planner.type.empty() || planner.type == "NO");
+  job.distributed = job.local_ranks > 1 || job.cluster.launchers > 1 ||
+                    planner.config.dialect == config::Dialect::torchrun ||
+                    planner.config.given("nproc_per_node") ||
+                    planner.config.is_on("virtual_local_rank") ||
+                    !(planner.type.empty() || planner.type == "NO");
 
   // A scheduler that binds one GPU to each task has already made every rank's device number 0.
   const bool bound = job.cluster.local_world_size && job.local_ranks == 1 && job.devices.visible &&

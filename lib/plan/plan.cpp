@@ -30,8 +30,8 @@ void refuse_the_unsupported(const config::Config& config) {
 
 void mention_idle_flags(Planner& planner) {
   for (const config::Entry& entry : planner.config.entries()) {
-    if (entry.origin.source == Source::flag && !entry.setting->idle.empty()) {
-      planner.warn(fmt::format("{} has no effect: {}", entry.origin.where, entry.setting->idle));
+    if (entry.origin.source == Source::flag && !entry.setting->ignored.empty()) {
+      planner.warn(fmt::format("{} has no effect: {}", entry.origin.where, entry.setting->ignored));
     }
   }
 }

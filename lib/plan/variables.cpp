@@ -29,11 +29,12 @@ void suggest(Planner& planner, const char* name, std::string value) {
 }
 
 void export_setting(Planner& planner, const config::Setting& setting) {
-  const config::Entry entry = planner.config.get(setting.key);
+  const config::Entry entry = planner.config.get(setting);
   if (setting.variable.empty() || entry.items.empty()) return;
   // torchrun knows none of these, so its users set them themselves.
   const bool theirs = entry.origin.source == Source::built_in &&
-                      planner.config.uses_torchrun_layout() && planner.inherits(setting.variable);
+                      planner.config.dialect == config::Dialect::torchrun &&
+                      planner.inherits(setting.variable);
   if (!theirs) planner.job.variables[std::string(setting.variable)] = spell(entry);
 }
 
@@ -184,7 +185,7 @@ void export_devices(Planner& planner) {
   if (config.given("num_cpu_threads_per_process")) {
     job.variables["OMP_NUM_THREADS"] = config.text("num_cpu_threads_per_process");
   } else if (job.devices.kind != DeviceKind::xla) {
-    const bool alone = config.uses_torchrun_layout() && sharers == 1;
+    const bool alone = config.dialect == config::Dialect::torchrun && sharers == 1;
     const int threads = on_cpu || alone ? std::max(1, planner.host.cores / sharers) : 1;
     suggest(planner, "OMP_NUM_THREADS", std::to_string(threads));
   }
@@ -212,7 +213,7 @@ void export_xla(Planner& planner) {
   if (planner.job.devices.kind != DeviceKind::xla) {
     suggest(planner, "USE_TORCH_XLA", "0");
     for (const char* key : {"downcast_bf16", "main_training_function"}) {
-      if (config.source(key) != Source::flag) continue;
+      if (config.source(*config::find_setting(key)) != Source::flag) continue;
       planner.warn(fmt::format("--{} has no effect without --tpu", key));
     }
   } else if (config.text("mixed_precision") == "bf16") {
@@ -237,7 +238,7 @@ void export_users_variables(Planner& planner) {
 }  // namespace
 
 void plan_variables(Planner& planner) {
-  export_setting(planner, config::setting("mixed_precision"));
+  export_setting(planner, *config::Key("mixed_precision"));
   if (planner.config.is_on("debug")) planner.job.variables[contract::kDebugMode] = "true";
   export_engines(planner);
   export_devices(planner);

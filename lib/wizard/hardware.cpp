@@ -60,7 +60,7 @@ std::string describe_hardware(const host::Host& host) {
 
 config::Config propose(const host::Host& host) {
   config::Config setup;
-  const auto set = [&](std::string_view key, std::string_view value) {
+  const auto set = [&](config::Key key, std::string_view value) {
     setup.set(key, {std::string(value)}, {config::Source::detected, "detected"});
   };
   const host::Vendor* vendor = host.accelerators.vendor;

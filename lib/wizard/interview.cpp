@@ -158,16 +158,14 @@ std::vector<const config::Setting*> Interview::dropped() const {
   const bool new_kind = answers.text("distributed_type") != existing_.text("distributed_type");
   std::vector<const config::Setting*> settings;
   for (const config::Entry& entry : existing_.entries()) {
-    const config::Setting& row = *entry.setting;
-    const bool is_asked =
-        std::ranges::find(questions(), row.key, &Question::key) != questions().end();
-    const bool of_an_engine = row.group == Group::fsdp || row.group == Group::deepspeed ||
-                              row.group == Group::megatron || row.group == Group::parallelism;
+    const config::Key key = entry.setting;
+    const bool is_asked = std::ranges::find(questions(), key, &Question::key) != questions().end();
+    const bool of_an_engine = key->group == Group::fsdp || key->group == Group::deepspeed ||
+                              key->group == Group::megatron || key->group == Group::parallelism;
     const bool is_spent = (is_asked && !is_default(entry)) || (of_an_engine && new_kind) ||
-                          !entry.valid || row.key == "nproc_per_node" ||
-                          row.key == "mixed_precision" ||
-                          (row.key == "compute_environment" && !is_default(entry));
-    if (is_spent && !answers.given(row.key)) settings.push_back(&row);
+                          !entry.valid || key == "nproc_per_node" || key == "mixed_precision" ||
+                          (key == "compute_environment" && !is_default(entry));
+    if (is_spent && !answers.given(key)) settings.push_back(&*key);
   }
   return settings;
 }
@@ -175,7 +173,7 @@ std::vector<const config::Setting*> Interview::dropped() const {
 void Interview::apply(config::Editor& editor) const {
   if (steps_.back().stage != Stage::save) return;
   for (const config::Entry& entry : steps_.back().answers.entries()) {
-    const std::string_view key = entry.setting->key;
+    const config::Key key = entry.setting;
     if (!existing_.given(key) || existing_.list(key) != entry.items) {
       editor.set(*entry.setting, entry.items);
     }

@@ -21,7 +21,7 @@ bool offers(const Options& options, std::string_view value) {
   return std::ranges::find(options, value, &Option::value) != options.end();
 }
 
-Test when(std::string_view key, std::string_view value) {
+Test when(config::Key key, std::string_view value) {
   return [=](const Situation& now) {
     return now.answers.given(key) && now.answers.text(key) == value;
   };
@@ -91,7 +91,7 @@ std::string check_gpu_ids(const Situation& now) {
 }
 
 std::string suggest_processes(const Situation& now) {
-  const auto same = [&](const char* key) { return now.before.text(key) == now.answers.text(key); };
+  const auto same = [&](config::Key key) { return now.before.text(key) == now.answers.text(key); };
   if (now.before.given("num_processes") && same("distributed_type") && same("num_machines") &&
       same("gpu_ids")) {
     return now.before.text("num_processes");
@@ -287,7 +287,7 @@ std::span<const Question> questions() {
 }
 
 Prompt prompt_for(const Question& question, const Situation& situation) {
-  const config::Setting& setting = config::setting(question.key);
+  const config::Setting& setting = *question.key;
   Prompt prompt{
       .heading = std::string(config::groups()[static_cast<int>(setting.group)].title),
       .question = std::string(setting.question),
@@ -314,7 +314,7 @@ Prompt prompt_for(const Question& question, const Situation& situation) {
 
 std::string record(const Question& question, const std::string& text, config::Config& answers) {
   const config::Origin origin{config::Source::flag, "answer"};
-  const config::Setting& setting = config::setting(question.key);
+  const config::Setting& setting = *question.key;
   if (question.key == "distributed_type") {
     const bool one_on_cpu = text == kOneCpuProcess;
     answers.set(question.key, {one_on_cpu ? "NO" : text}, origin);

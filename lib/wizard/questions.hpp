@@ -21,7 +21,7 @@ struct Situation {
 };
 
 struct Question {
-  std::string_view key;
+  config::Key key;
   std::function<bool(const Situation&)> applies;
   /// Without it: yes and no, the setting's choices, or a typed answer.
   std::function<std::vector<Option>(const Situation&)> options;

@@ -8,15 +8,15 @@ namespace {
 
 Editor open(std::string_view bytes) { return {parse_document(bytes), "a.yaml"}; }
 
-std::string after_set(std::string_view bytes, std::string_view key, const std::string& value) {
+std::string after_set(std::string_view bytes, Key key, const std::string& value) {
   Editor editor = open(bytes);
-  editor.set(setting(key), *parse_value(setting(key), {value}));
+  editor.set(*key, *parse_value(*key, {value}));
   return editor.bytes();
 }
 
-std::string after_unset(std::string_view bytes, std::string_view key) {
+std::string after_unset(std::string_view bytes, Key key) {
   Editor editor = open(bytes);
-  editor.unset(setting(key));
+  editor.unset(*key);
   return editor.bytes();
 }
 

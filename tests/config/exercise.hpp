@@ -25,7 +25,7 @@ inline std::string exercise(std::string_view bytes) {
   }
   if (!document.faults.empty()) return {};
 
-  const auto attempt = [&](auto change, std::string_view key, std::string_view wanted) {
+  const auto attempt = [&](auto change, Key key, std::string_view wanted) {
     Editor editor(document, "f");
     try {
       change(editor);
@@ -35,13 +35,13 @@ inline std::string exercise(std::string_view bytes) {
       return true;  // An edit may be refused. It may not go wrong.
     }
   };
-  const Setting& version = setting("fsdp_version");
-  const Setting& precision = setting("mixed_precision");
-  const bool kept = attempt([&](Editor& file) { file.set(version, {"2"}); }, version.key, "2") &&
-                    attempt([&](Editor& file) { file.unset(precision); }, precision.key, "no") &&
-                    attempt([](Editor& file) { file.set(setting("env"), {"A=b"}); }, "role", "") &&
-                    attempt([](Editor& file) { file.migrate(); }, precision.key,
-                            reading.config.text(precision.key));
+  const Setting& version = *Key("fsdp_version");
+  const Setting& precision = *Key("mixed_precision");
+  const bool kept =
+      attempt([&](Editor& file) { file.set(version, {"2"}); }, version, "2") &&
+      attempt([&](Editor& file) { file.unset(precision); }, precision, "no") &&
+      attempt([](Editor& file) { file.set(*Key("env"), {"A=b"}); }, "role", "") &&
+      attempt([](Editor& file) { file.migrate(); }, precision, reading.config.text(precision));
   return kept ? "" : "an edit was not read back";
 }
 

@@ -94,8 +94,8 @@ TEST_CASE("what is written is read back, and the rest of the file survives") {
     const Reading reading = read_document(parse_document(bytes), "f");
     REQUIRE(reading.errors.empty());
     for (const auto& [row, items] : written)
-      REQUIRE(*parse_value(*row, reading.config.list(row->key)) == items);
-    for (const Entry& entry : reading.config.entries()) REQUIRE(written.contains(entry.setting));
+      REQUIRE(*parse_value(*row, reading.config.list(*row)) == items);
+    for (const Entry& entry : reading.config.entries()) REQUIRE(written.contains(&*entry.setting));
     for (const char* kept : {"mystery", "# first", "# second"}) {
       REQUIRE(text::contains(bytes, kept) == text::contains(start, kept));
     }
@@ -109,20 +109,20 @@ TEST_CASE("the strongest source wins, key by key, in whatever order the sources 
     const Setting& row = dice.setting_of_a_file();
     std::vector<Entry> given;
     for (const Source source : {Source::detected, Source::file, Source::scheduler, Source::flag}) {
-      if (dice.below(2) == 0) given.push_back({&row, dice.value_for(row), {source, "here"}});
+      if (dice.below(2) == 0) given.push_back({row, dice.value_for(row), {source, "here"}});
     }
     const Strings expected = given.empty() ? text::split(row.fallback, ",") : given.back().items;
     const Source strongest = given.empty() ? Source::built_in : given.back().origin.source;
     Config config;
     while (!given.empty()) {
       const auto next = given.begin() + dice.below(given.size());
-      config.set(row.key, next->items, next->origin);
+      config.set(row, next->items, next->origin);
       given.erase(next);
       const Setting& other = dice.setting_of_a_file();
-      if (&other != &row) config.set(other.key, dice.value_for(other), {Source::flag, "there"});
+      if (&other != &row) config.set(other, dice.value_for(other), {Source::flag, "there"});
     }
-    REQUIRE(config.list(row.key) == expected);
-    REQUIRE(config.source(row.key) == strongest);
+    REQUIRE(config.list(row) == expected);
+    REQUIRE(config.source(row) == strongest);
   }
 }
 

@@ -158,7 +158,7 @@ TEST_CASE("entries come in the file's order, each with its line") {
   const Config config =
       read("# note\ndeepspeed_config:\n  zero_stage: 2\n  gradient_clipping: 1\ndebug: no").config;
   Strings seen;
-  for (const Entry& entry : config.entries()) seen.push_back(config.cite(entry.setting->key));
+  for (const Entry& entry : config.entries()) seen.push_back(config.cite(entry.setting));
   CHECK(seen == Strings{"zero_stage: 2 (a.yaml:3)", "gradient_clipping: 1.0 (a.yaml:4)",
                         "debug: false (a.yaml:5)"});
 }

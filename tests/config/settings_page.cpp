@@ -16,7 +16,7 @@ std::string flags_of(const Setting& setting) {
     flags.push_back(code((alias.size() == 1 ? "-" : "--") + alias));
   }
   for (const Shorthand& shorthand : shorthands()) {
-    if (shorthand.key != setting.key) continue;
+    if (shorthand.key != setting) continue;
     flags.push_back(fmt::format("`--{}` for {}", shorthand.flag, shorthand.value));
   }
   return text::join(flags, "<br>");
@@ -24,7 +24,7 @@ std::string flags_of(const Setting& setting) {
 
 std::string meaning_of(const Setting& setting) {
   std::string meaning = fmt::format("{}.", setting.help);
-  if (!setting.idle.empty()) meaning += fmt::format(" No effect: {}.", setting.idle);
+  if (!setting.ignored.empty()) meaning += fmt::format(" No effect: {}.", setting.ignored);
   if (!setting.variable.empty()) meaning += fmt::format(" Sets `{}`.", setting.variable);
   for (const std::string& old : text::split(setting.old_keys, "|")) {
     meaning += fmt::format(" Formerly `{}`.", old);

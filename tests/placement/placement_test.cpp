@@ -25,8 +25,10 @@ struct Hostfile {
 std::optional<Layout> lay(const Settings& flags, const Settings& file = {},
                           const host::Host& host = {.accel = "/opt/it's/accel"}) {
   Request request;
-  for (const auto& [key, value] : file) request.settings.set(key, {value}, {Source::file, "a:1"});
-  for (const auto& [key, value] : flags) request.settings.set(key, {value}, {Source::flag, key});
+  for (const auto& [key, value] : file)
+    request.settings.set(*config::find_setting(key), {value}, {Source::file, "a:1"});
+  for (const auto& [key, value] : flags)
+    request.settings.set(*config::find_setting(key), {value}, {Source::flag, key});
   text::Strings warnings;
   return lay_out(request, host, warnings);
 }
@@ -34,7 +36,7 @@ std::optional<Layout> lay(const Settings& flags, const Settings& file = {},
 text::Strings each(const std::optional<Layout>& layout, const char* key) {
   text::Strings values;
   for (const Launcher& launcher : layout.value().launchers) {
-    values.push_back(launcher.request.settings.text(key));
+    values.push_back(launcher.request.settings.text(*config::find_setting(key)));
   }
   return values;
 }

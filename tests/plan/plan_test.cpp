@@ -17,11 +17,12 @@ struct Setup {
   }
 
   Setup& flag(const std::string& key, const std::string& value) {
-    config.set(key, {value}, {config::Source::flag, "--" + key});
+    config.set(*config::find_setting(key), {value}, {config::Source::flag, "--" + key});
+    if (key == "nproc_per_node" || key == "standalone") config.dialect = config::Dialect::torchrun;
     return *this;
   }
   Setup& file(const std::string& key, const std::string& value) {
-    config.set(key, {value}, {config::Source::file, "c.yaml:1"});
+    config.set(*config::find_setting(key), {value}, {config::Source::file, "c.yaml:1"});
     return *this;
   }
   Setup& inherit(const std::string& name, const std::string& value) {

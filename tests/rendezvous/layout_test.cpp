@@ -17,11 +17,13 @@ Planned plan(const Settings& flags, const Environment& environment = {},
              const Settings& file = {}) {
   const host::Host host{.scheduler = host::find_scheduler(environment)};
   config::Config config;
-  for (const auto& [key, value] : file) config.set(key, {value}, {Source::file, "a.yaml:1"});
+  for (const auto& [key, value] : file)
+    config.set(*config::find_setting(key), {value}, {Source::file, "a.yaml:1"});
   for (const auto& [key, value] : host.scheduler.value_or(host::Scheduler{}).layout) {
-    config.set(key, {value}, {Source::scheduler, host.scheduler->name});
+    config.set(*config::find_setting(key), {value}, {Source::scheduler, host.scheduler->name});
   }
-  for (const auto& [key, value] : flags) config.set(key, {value}, {Source::flag, "--" + key});
+  for (const auto& [key, value] : flags)
+    config.set(*config::find_setting(key), {value}, {Source::flag, "--" + key});
   REQUIRE(config.problems().empty());
   text::Strings warnings;
   return {plan_cluster(config, host, warnings), warnings};

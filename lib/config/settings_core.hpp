@@ -1,12 +1,15 @@
+#pragma once
+
 #include "config/row.hpp"
 
 namespace accel::config {
 
-void add_core_settings(Table& table) {
+/// What accel itself acts on.
+constexpr void add_core_settings(Table& table) {
   using enum Type;
   constexpr int kMostRanks = 1 << 20;
   // clang-format off
-  add(table, Group::command, {
+  table.add(Group::command, {
     Row("config_file", path, "The config file to use").common(),
     Row("module", toggle, "Run the program as a Python module").aliases("m").common(),
     Row("no_python", toggle, "Execute the program, even if its name ends in .py"),
@@ -14,15 +17,16 @@ void add_core_settings(Table& table) {
     Row("dry_run", toggle, "Print the plan and start nothing").common(),
     Row("json", toggle, "Print JSON").common(),
     Row("quiet", toggle, "Leave out the line that says what runs").aliases("q").common(),
+    Row("verbose", toggle, "Show a timed trace of accel's own steps"),
     Row("strict", toggle, "Treat an unknown key in the config file as an error"),
     Row("force", toggle, "Replace a file that exists"),
     Row("worker", choice, "Check accel's own runtime, or your Python and torch").choices("native|python"),
     Row("check_timeout", number, "Seconds that each check may take").fallback("60"),
     Row("probe_timeout", number, "Seconds that the report waits for each of its parts").fallback("5"),
-    Row("print_completion", text, "Accepted for torchrun").idle("use 'accel completion SHELL'"),
+    Row("print_completion", text, "Accepted for torchrun").ignored("use 'accel completion SHELL'"),
   });
 
-  add(table, Group::job, {
+  table.add(Group::job, {
     Row("compute_environment", choice, "Where the job runs")
         .choices("LOCAL_MACHINE|AMAZON_SAGEMAKER").fallback("LOCAL_MACHINE").no_flag(),
     Row("distributed_type", choice, "The kind of device or training engine")
@@ -49,7 +53,7 @@ void add_core_settings(Table& table) {
     Row("role", text, "The ranks' ROLE_NAME").fallback("default").own(),
   });
 
-  add(table, Group::machines, {
+  table.add(Group::machines, {
     Row("num_machines", integer, "How many machines take part")
         .from(1).to(kMostRanks).fallback("1").aliases("nnodes").common().ask("How many machines?"),
     Row("machine_rank", integer, "This machine's number, from 0")
@@ -71,22 +75,22 @@ void add_core_settings(Table& table) {
     Row("local_addr", address, "The address at which other machines reach this one").own(),
     Row("standalone", toggle, "One machine on a free port, whatever else is configured").fallback("false").own(),
     Row("same_network", toggle, "Accepted for accelerate").fallback("false")
-        .idle("machines meet the same way on any network"),
+        .ignored("machines meet the same way on any network"),
   });
 
-  add(table, Group::supervision, {
+  table.add(Group::supervision, {
     Row("max_restarts", integer, "How often to start a failed job again").fallback("0").common().own(),
     Row("hang_timeout", number, "Stop the job after this many seconds without progress").common().own(),
     Row("shutdown_timeout", number, "Seconds between SIGTERM and SIGKILL").fallback("30").common().own(),
     Row("signals_to_handle", names, "Signals that stop the job; add SIGUSR1 or SIGUSR2 to stop on them").own(),
-    Row("monitor_interval", number, "Accepted for torchrun").own().idle("accel learns of exits at once"),
+    Row("monitor_interval", number, "Accepted for torchrun").own().ignored("accel learns of exits at once"),
     Row("start_method", choice, "Accepted for torchrun").choices("spawn|fork|forkserver").own()
-        .idle("workers are always executed afresh"),
+        .ignored("workers are always executed afresh"),
     Row("event_log_handler", text, "Accepted for torchrun").own()
-        .idle("--log_dir keeps the report as JSON"),
+        .ignored("--log_dir keeps the report as JSON"),
   });
 
-  add(table, Group::output, {
+  table.add(Group::output, {
     Row("log_dir", path, "Keep each rank's output, and the report, under this folder").common().own(),
     Row("prefix", toggle, "Put [RANK] before each line").fallback("false").common().own(),
     Row("tee", streams, "Log these streams and show them with a prefix: 1 stdout, 2 stderr, 3 both")
@@ -97,24 +101,24 @@ void add_core_settings(Table& table) {
     Row("duplicate_stdout_filters", text, "Also log the stdout lines that hold any of these comma-separated words").own(),
     Row("duplicate_stderr_filters", text, "The same for stderr").own(),
     Row("stdin_rank", integer, "The rank that gets accel's standard input").choices("none").fallback("0").own(),
-    Row("logs_specs", text, "Accepted for torchrun").own().idle("accel loads no Python plug-ins"),
+    Row("logs_specs", text, "Accepted for torchrun").own().ignored("accel loads no Python plug-ins"),
   });
 
-  add(table, Group::mpi, {
+  table.add(Group::mpi, {
     Row("mpirun_hostfile", path, "Start the job through mpirun, on the hosts of this file"),
-    Row("mpirun_ccl", text, "Accepted for old versions of accelerate").idle("CPU ranks use Gloo"),
+    Row("mpirun_ccl", text, "Accepted for old versions of accelerate").ignored("CPU ranks use Gloo"),
   });
 
   constexpr auto kNoPods = "accel does not start TPU pods";
-  add(table, Group::tpu, {
+  table.add(Group::tpu, {
     Row("main_training_function", text, "The script's function that each XLA process runs")
         .fallback("main").ask("Which function of the script should each process run?"),
     Row("downcast_bf16", toggle, "Under bf16 on XLA, make doubles fp32 instead of bf16")
         .fallback("false").ask("Keep doubles as fp32 under bf16?"),
     Row("tpu_use_cluster", toggle, "Start a TPU pod, which accel refuses").fallback("false")
         .aliases("tpu_cluster").old_keys("tpu_cluster"),
-    Row("tpu_use_sudo", toggle, "For TPU pods").fallback("false").idle(kNoPods),
-    Row("tpu_vm", list, "For TPU pods").aliases("vm").idle(kNoPods),
+    Row("tpu_use_sudo", toggle, "For TPU pods").fallback("false").ignored(kNoPods),
+    Row("tpu_vm", list, "For TPU pods").aliases("vm").ignored(kNoPods),
     Row("tpu_env", list, "For TPU pods").no_flag(),
     Row("tpu_name", text, "For TPU pods").no_flag(),
     Row("tpu_zone", text, "For TPU pods").no_flag(),
@@ -126,9 +130,9 @@ void add_core_settings(Table& table) {
   for (const char* key : {"ec2_instance_type", "iam_role_name", "image_uri", "profile", "region",
                           "base_job_name", "transformers_version", "py_version",
                           "sagemaker_inputs_file", "sagemaker_metrics_file"}) {
-    add(table, Group::sagemaker, {Row(key, text, kSageMaker).no_flag()});
+    table.add(Group::sagemaker, {Row(key, text, kSageMaker).no_flag()});
   }
-  add(table, Group::sagemaker, {
+  table.add(Group::sagemaker, {
     Row("pytorch_version", text, kSageMaker).old_keys("pytroch_version").no_flag(),
     Row("additional_args", list, kSageMaker).no_flag(),
     Row("aws_access_key_id", text, kSageMaker).own(),
