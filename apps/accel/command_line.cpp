@@ -1,14 +1,12 @@
 #include "command_line.hpp"
 
 #include <algorithm>
-#include <map>
 
 #include <CLI/CLI.hpp>
 #include <fmt/format.h>
 
 #include "base/log.hpp"
 #include "base/os/error.hpp"
-#include "command.hpp"
 #include "config/value.hpp"
 #include "help.hpp"
 #include "version.hpp"
@@ -31,113 +29,63 @@ std::string did_you_mean(std::string_view word, const Strings& candidates, std::
   return nearest ? fmt::format("did you mean '{}'?", *nearest) : fmt::format("see '{}'", help);
 }
 
-/// Takes the subcommand's name, which is one or two words, off the front of `words`.
-const Subcommand& take_subcommand(Strings& words) {
-  const auto& all = subcommands();
-  auto found = all.end();
-  if (words.size() > 1)
-    found = std::ranges::find(all, words[0] + " " + words[1], &Subcommand::name);
-  const int length = found != all.end() ? 2 : 1;
-  if (length == 1) found = std::ranges::find(all, words[0], &Subcommand::name);
-
-  const bool unknown_verb = length == 1 && found != all.end() && found->operands.empty() &&
-                            words.size() > 1 && !words[1].starts_with('-');
-  if (found == all.end() || unknown_verb) {
-    const std::string typed = unknown_verb ? words[0] + " " + words[1] : words[0];
-    Strings names;
-    for (const Subcommand& command : all) {
-      if (command.name != words[0]) names.emplace_back(command.name);
-    }
-    const bool meant_launch = typed.ends_with(".py") || typed.starts_with("--n");
-    throw Error(fmt::format("unknown command '{}'; {}", typed,
-                            meant_launch ? "did you mean 'accel launch " + typed + "'?"
-                                         : did_you_mean(typed, names, "accel --help")));
+[[noreturn]] void refuse_command(const std::string& typed, const Subcommand* parent) {
+  Strings names;
+  for (const Subcommand& command : subcommands()) {
+    if (&command != parent) names.emplace_back(command.name);
   }
-  words.erase(words.begin(), words.begin() + length);
-  return *found;
+  const bool meant_launch = typed.ends_with(".py") || typed.starts_with("--n");
+  throw Error(fmt::format("unknown command '{}'; {}", typed,
+                          meant_launch ? "did you mean 'accel launch " + typed + "'?"
+                                       : did_you_mean(typed, names, "accel --help")));
 }
 
-/// The flag that `typed` names, and which of its names that is.
-std::pair<const Flag*, std::string> identify(const Subcommand& command,
-                                             const std::vector<Flag>& flags,
-                                             const std::string& typed) {
-  const std::string name = text::replace_all(text::trim(typed, "-"), "-", "_");
-  std::vector<std::pair<const Flag*, std::string>> abbreviated;
-  for (const Flag& flag : flags) {
-    for (const std::string& candidate : flag.names) {
-      if (candidate == name) return {&flag, candidate};
-      // torchrun takes any unique start of a flag, and `--nproc 4` is all over the tutorials.
-      if (name.size() > 3 && candidate.starts_with(name) && is_torchrun_layout_flag(candidate)) {
-        abbreviated.emplace_back(&flag, candidate);
-      }
-    }
-  }
-  if (abbreviated.size() == 1) return abbreviated.front();
+[[noreturn]] void refuse_flag(const Subcommand& command, const FlagUse& use) {
   Strings names;
-  for (const Flag& flag : flags)
+  for (const Flag& flag : flags_of(command))
     std::ranges::transform(flag.names, std::back_inserter(names), dashed);
   const std::string help =
       fmt::format("accel {} --help{}", command.name, command.takes_settings ? "-all" : "");
-  throw Error(fmt::format("unknown flag '{}'; {}", typed, did_you_mean("--" + name, names, help)));
+  throw Error(
+      fmt::format("unknown flag '{}'; {}", use.typed, did_you_mean("--" + use.name, names, help)));
 }
 
-/// A command line with its flags set apart from its operands, and spelled as the table does.
-struct Sorted {
-  Strings canonical;
-  std::map<std::string, const Flag*> used;
-  Strings operands;
-  std::optional<bool> help_all;  ///< Set if help was asked for.
-};
+/// What `word` means if it stands where a flag may.
+FlagUse identify(const std::vector<Flag>& flags, const std::string& word) {
+  // A short flag may have its value attached, as in -t3.
+  const bool is_short = word.size() > 2 && word[1] != '-' && word[2] >= '0' && word[2] <= '9';
+  const std::size_t end = is_short ? 2 : word.find('=');
+  FlagUse use{.typed = word.substr(0, end)};
+  use.name = text::replace_all(text::trim(use.typed, "-"), "-", "_");
+  if (end != word.npos) use.value = word.substr(is_short ? end : end + 1);
 
-/// CLI11 cannot leave all that follows the program untouched, so it is given only what precedes it.
-Sorted sort_words(const Subcommand& command, const std::vector<Flag>& flags, const Strings& words) {
-  Sorted sorted;
-  for (auto word = words.begin(); word != words.end(); ++word) {
-    const bool is_flag = word->size() > 1 && word->starts_with('-') && !text::to_number(*word);
-    if (*word == "--" || (!is_flag && command.operands.ends_with("...]"))) {
-      sorted.operands.insert(sorted.operands.end(), word + (*word == "--"), words.end());
-      break;
-    }
-    if (!is_flag) {
-      sorted.operands.push_back(*word);
-    } else if (*word == "-h" || *word == "--help" || *word == "--help-all" ||
-               *word == "--help_all") {
-      sorted.help_all = word->ends_with("all");
-      break;
-    } else {
-      // A short flag may have its value attached, as in -t3.
-      const bool attached = word->size() > 2 && (*word)[1] != '-' && std::isdigit((*word)[2]);
-      const std::size_t end = attached ? 2 : std::min(word->find('='), word->size());
-      const auto [flag, name] = identify(command, flags, word->substr(0, end));
-      sorted.used.emplace(name, flag);
-      sorted.canonical.push_back(dashed(name));
-      if (end < word->size()) {
-        const std::string value = word->substr(attached ? end : end + 1);
-        if (flag->takes_value() && (name.size() == 1 || !value.starts_with('-'))) {
-          sorted.canonical.push_back(value);
-        } else {
-          sorted.canonical.back() += "=" + value;
-        }
-      } else if (flag->takes_value()) {
-        if (word + 1 == words.end() || word[1].starts_with("--")) {
-          throw Error(
-              fmt::format("{} needs a value: {}", *word, config::allowed_values(*flag->setting)));
-        }
-        sorted.canonical.push_back(*++word);
+  std::vector<FlagUse> abbreviated;
+  for (const Flag& flag : flags) {
+    for (const std::string& name : flag.names) {
+      if (name == use.name) return {use.typed, name, &flag, use.value};
+      // torchrun takes any unique start of a flag, and `--nproc 4` is all over the tutorials.
+      if (use.name.size() > 3 && name.starts_with(use.name) && is_torchrun_layout_flag(name)) {
+        abbreviated.push_back({use.typed, name, &flag, use.value});
       }
     }
   }
-  return sorted;
+  return abbreviated.size() == 1 ? abbreviated.front() : use;
 }
 
-void record(config::Config& flags, const Flag& flag, const std::string& name, std::string value) {
+void record(config::Config& flags, const FlagUse& use) {
+  const Flag& flag = *use.flag;
   const config::Key key = flag.setting;
-  const config::Origin origin{config::Source::flag, dashed(name)};
-  if (is_torchrun_layout_flag(name)) flags.dialect = config::Dialect::torchrun;
+  if (flag.takes_value() && !use.value) {
+    throw Error(fmt::format("{} needs a value: {}", use.typed, config::allowed_values(*key)));
+  }
+  std::string value = use.value.value_or("");
+  if (!flag.takes_value() && value.empty()) value = "true";
+  const config::Origin origin{config::Source::flag, dashed(use.name)};
   if (!flag.fixed_value.empty()) {
     if (config::parse_boolean(value) == false) return;
     if (config::parse_boolean(value) == true) value = flag.fixed_value;
   }
+  if (is_torchrun_layout_flag(use.name)) flags.dialect = config::Dialect::torchrun;
   if (key == "num_machines" && text::contains(value, ":")) {
     const Strings range = text::split(value, ":");
     if (range.size() != 2 || range[0] != range[1]) {
@@ -155,34 +103,9 @@ void record(config::Config& flags, const Flag& flag, const std::string& name, st
       throw Error(fmt::format("{} and {} exclude each other", flags.cite(key), origin.where));
     }
   }
-  const config::Type type = flag.setting->type;
-  Strings items = type == config::Type::list ? flags.list(key) : Strings{};
+  Strings items = key->type == config::Type::list ? flags.list(key) : Strings{};
   items.push_back(std::move(value));
   flags.set(key, items, origin);
-}
-
-config::Config parse_flags(const Sorted& sorted) {
-  // Only the flags in use are declared: all two hundred would take longer than starting the ranks.
-  config::Config flags;
-  CLI::App parser;
-  parser.set_help_flag();
-  for (const auto& [name, flag] : sorted.used) {
-    CLI::Option* option = flag->takes_value()
-                              ? parser.add_option(dashed(name))->allow_extra_args(false)
-                              : parser.add_flag(dashed(name));
-    option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-  }
-  try {
-    parser.parse(Strings(sorted.canonical.rbegin(), sorted.canonical.rend()));
-  } catch (const CLI::ParseError& error) {
-    throw Error(error.what());
-  }
-  std::map<const CLI::Option*, std::size_t> seen;
-  for (const CLI::Option* option : parser.parse_order()) {
-    const std::string name = option->get_single_name();
-    record(flags, *sorted.used.at(name), name, option->results().at(seen[option]++));
-  }
-  return flags;
 }
 
 void check_operands(const Subcommand& command, const Strings& operands) {
@@ -200,6 +123,70 @@ void check_operands(const Subcommand& command, const Strings& operands) {
 
 }  // namespace
 
+const Subcommand* take_subcommand(Strings& words) {
+  for (auto length = std::min<std::size_t>(words.size(), 2); length > 0; --length) {
+    const std::string name = text::join({words.begin(), words.begin() + length}, " ");
+    const auto found = std::ranges::find(subcommands(), name, &Subcommand::name);
+    if (found == subcommands().end()) continue;
+    words.erase(words.begin(), words.begin() + length);
+    return &*found;
+  }
+  return nullptr;
+}
+
+// CLI11 knows one spelling of a flag, and rewrites values such as [[aabb]]. So it parses a copy
+// with one stand-in for each word, and how far it has come in that says which typed word it means.
+Arguments parse_arguments(const Subcommand& command, const std::vector<Flag>& flags,
+                          const Strings& words) {
+  Arguments found;
+  Strings unread;
+  std::vector<bool> is_operand(words.size(), true);
+  const auto take_flag = [&](bool with_next_word) {
+    const std::size_t last = words.size() - unread.size() - 1;
+    const std::size_t first = last - with_next_word;
+    FlagUse& use = found.uses.emplace_back(identify(flags, words[first]));
+    if (with_next_word && !words[last].starts_with("--")) use.value = words[last];
+    is_operand[first] = is_operand[last] = false;
+    return true;
+  };
+
+  const bool stops_at_operand = command.operands.ends_with("...]");
+  CLI::App parser;
+  parser.set_help_flag();
+  parser.allow_extras()->prefix_command(stops_at_operand);
+  for (const std::string& word : words) {
+    if (word.size() < 2 || word[0] != '-' || word == "--" || text::to_number(word)) {
+      unread.emplace_back(word == "--" ? "--" : "operand");
+      continue;
+    }
+    const FlagUse use = identify(flags, word);
+    const bool takes_next = use.flag && use.flag->takes_value() && !use.value;
+    const std::string& name =
+        unread.emplace_back("--" + (use.flag ? use.name : "other") + (takes_next ? ".value" : ""));
+    // Only the flags in use are declared: all two hundred would take longer than starting the
+    // ranks.
+    if (parser.get_option_no_throw(name)) continue;
+    parser.add_option(name, [=](const CLI::results_t&) { return take_flag(takes_next); })
+        ->expected(takes_next ? 1 : 0)
+        ->trigger_on_parse();
+  }
+  std::ranges::reverse(unread);
+  try {
+    parser.parse(unread);
+  } catch (const CLI::ArgumentMismatch&) {
+    take_flag(false);  // The line ends where a value should follow.
+  }
+
+  for (std::size_t index = 0; index < words.size(); ++index) {
+    if (is_operand[index]) found.operands.push_back(words[index]);
+  }
+  const auto mark = std::ranges::find(found.operands, "--");
+  if (mark != found.operands.end() && (!stops_at_operand || mark == found.operands.begin())) {
+    found.operands.erase(mark);
+  }
+  return found;
+}
+
 int run_command_line(Strings words) {
   if (words.size() > 1 && words[0] == "help") {
     words.erase(words.begin());
@@ -213,15 +200,25 @@ int run_command_line(Strings words) {
     fmt::print("accel {}\n", ACCEL_VERSION);
     return 0;
   }
-  const Subcommand& command = take_subcommand(words);
+  const Subcommand* named = take_subcommand(words);
+  if (!named) refuse_command(words[0], nullptr);
+  const Subcommand& command = *named;
+  if (command.operands.empty() && !words.empty() && !words[0].starts_with('-') &&
+      !text::contains(command.name, " ")) {
+    refuse_command(fmt::format("{} {}", command.name, words[0]), named);
+  }
+
   const std::vector<Flag> flags = flags_of(command);
-  const Sorted sorted = sort_words(command, flags, words);
-  if (sorted.help_all) {
-    fmt::print("{}", help_for(command, *sorted.help_all));
+  const auto [uses, operands] = parse_arguments(command, flags, words);
+  if (const auto other = std::ranges::find(uses, nullptr, &FlagUse::flag); other != uses.end()) {
+    const bool all = other->name == "help_all";
+    if (!all && other->name != "help" && other->name != "h") refuse_flag(command, *other);
+    fmt::print("{}", help_for(command, all));
     return 0;
   }
-  const Invocation invocation{parse_flags(sorted), sorted.operands};
-  check_operands(command, invocation.operands);
+  Invocation invocation{.operands = operands};
+  for (const FlagUse& use : uses) record(invocation.flags, use);
+  check_operands(command, operands);
   if (invocation.flags.is_on("quiet")) log::be_quiet();
   return command.run(invocation);
 }

@@ -1,12 +1,10 @@
 // Shell completion. Each shell's script only asks `accel completion words`, so it never goes stale.
-#include <algorithm>
 #include <map>
-#include <utility>
 
 #include <fmt/format.h>
 
 #include "base/os/error.hpp"
-#include "command.hpp"
+#include "command_line.hpp"
 
 namespace accel {
 namespace {
@@ -57,33 +55,21 @@ Candidates values_of(const config::Setting& setting) {
 Candidates candidates(Strings before, const std::string& current) {
   Candidates found;
   const std::string typed = text::join(before, " ") + (before.empty() ? "" : " ");
-  const Subcommand* command = nullptr;
   for (const Subcommand& each : subcommands()) {
-    if (typed.starts_with(std::string(each.name) + " ")) command = &each;
     if (each.name.starts_with(typed) && !text::contains(each.name.substr(typed.size()), " ")) {
       found.emplace(each.name.substr(typed.size()), each.summary);
     }
   }
+  const Subcommand* command = take_subcommand(before);
   if (!command) return found;
-
-  const std::vector<Flag> flags = flags_of(*command);
-  const Flag* awaiting_value = nullptr;
-  Strings operands;
-  before.erase(before.begin(), before.begin() + std::ssize(text::split(command->name, " ")));
-  for (const std::string& word : before) {
-    if (word == "=") continue;  // bash splits --flag=value into three words.
-    if (std::exchange(awaiting_value, nullptr)) continue;
-    if (!word.starts_with('-')) operands.push_back(word);
-    const std::string name = text::replace_all(text::trim(word, "-"), "-", "_");
-    for (const Flag& flag : flags) {
-      if (word.starts_with('-') && flag.takes_value() && std::ranges::count(flag.names, name) > 0) {
-        awaiting_value = &flag;
-      }
-    }
-  }
   if (command->name == "completion") return {{"bash", ""}, {"fish", ""}, {"zsh", ""}};
+
+  std::erase(before, "=");  // bash splits --flag=value into three words.
+  const std::vector<Flag> flags = flags_of(*command);
+  const auto [uses, operands] = parse_arguments(*command, flags, before);
   if (!operands.empty() && command->operands.ends_with("...]")) return {};
-  if (awaiting_value) return values_of(*awaiting_value->setting);
+  const Flag* last = uses.empty() || uses.back().value ? nullptr : uses.back().flag;
+  if (last && last->takes_value()) return values_of(*last->setting);
   if (current.starts_with('-')) {
     const bool hyphens = text::contains(text::trim(current, "-"), "-");
     for (const Flag& flag : flags) {

@@ -22,6 +22,8 @@ def env_of(accel, *flags):
         "--nproc 3 --nnode=1",
         "--nnodes 1:1 --nproc_per_node=3",
         "--num_processes 2 --num_processes 3",
+        "--num_processes=2 ---num_processes 3",
+        "-nproc 3 -t3 -r 0 --debug=false --cpu= --",
     ],
 )
 def test_spellings(accel, flags):
@@ -29,9 +31,26 @@ def test_spellings(accel, flags):
 
 
 def test_values_arrive_as_typed(accel):
-    for value in ("[a,b]", "a=b", "-x", "--", "--cpu", "'quoted'", "{}", "%%", "++"):
+    for value in ("[a,b]", "a=b", "-x", "--", "--cpu", "'quoted'", "{}", "%%", "++", "[[aabb]]"):
         assert env_of(accel, "--standalone", f"--role={value}")["ROLE_NAME"] == value
     assert env_of(accel, "--env", "A=1", "--env", "B=x=y").items() >= {"A": "1", "B": "x=y"}.items()
+
+
+def test_a_value_may_look_like_a_short_flag_or_a_list(accel):
+    for value in ("-m", "-t3", "-1", "[[aabb]]", "[]", "++"):
+        assert env_of(accel, "--standalone", "--role", value)["ROLE_NAME"] == value
+
+
+def test_what_follows_the_program_is_its_own(accel):
+    rest = ["--", "--help", "--num-processes=3", "-t3", "", "[[aabb]]", "--nope", "--role"]
+    for start in (["true"], ["--", "true"]):
+        [rank] = accel.plan("--num_processes", 1, *start, *rest)["ranks"]
+        assert rank["argv"][1:] == rest
+
+
+def test_flags_and_operands_mix_where_no_program_follows(accel):
+    accel("config", "set", "role", "--config_file", "a.yaml", "--", "--cpu")
+    assert accel("config", "get", "--config_file=a.yaml", "role").stdout == "--cpu\n"
 
 
 def test_a_flag_equal_to_the_default_beats_the_file(accel):
@@ -117,6 +136,9 @@ def test_completion_candidates(accel):
     assert offered("launch", "--num_p") == ["--num_processes"]
     assert offered("launch", "--num-p") == ["--num-processes"]
     assert offered("launch", "--mixed_precision", "fp") == ["fp16", "fp8"]
+    assert offered("launch", "--nproc", "g") == ["gpu"]
+    assert offered("launch", "--mixed_precision", "=", "b") == ["bf16"]
+    assert offered("config", "set", "--config_file", "a.yaml", "debug", "t") == ["true"]
     assert offered("launch", "--cpu", "train.py", "--n") == []
 
 
