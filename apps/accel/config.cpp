@@ -60,11 +60,13 @@ void add_contradictions(config::Loaded& loaded, host::Host host) {
 /// accelerate's default file exists: accel's own then begins as a copy, since it will hide that
 /// one.
 struct Draft {
+  host::Host host;
   std::string path;
   std::optional<std::string> source;
 
-  Draft(const Invocation& invocation, const host::Host& host)
-      : path(config::file_to_write(invocation.flags, host.environment)),
+  explicit Draft(const Invocation& invocation)
+      : host(this_host()),
+        path(config::file_to_write(invocation.flags, host.environment)),
         source(config::file_to_read(invocation.flags, host.environment)) {
     if (source && !config::exists(*source)) source.reset();
   }
@@ -73,19 +75,19 @@ struct Draft {
 
   Editor blank() const {
     Editor editor(config::parse_document(""), path);
-    editor.set(*config::Key("compute_environment"), {"LOCAL_MACHINE"});
+    editor.set("compute_environment", {"LOCAL_MACHINE"});
     return editor;
   }
 
-  Editor proposed(const host::Host& host) const {
+  Editor proposed() const {
     Editor editor = blank();
-    const config::Config proposal = wizard::propose(host);
-    for (const config::Entry& entry : proposal.entries()) editor.set(*entry.setting, entry.items);
+    const config::Config proposal = wizard::propose(this_host_with_gpus());
+    for (const config::Entry& entry : proposal.entries()) editor.set(entry.setting, entry.items);
     return editor;
   }
 
   /// A setup may take several commands to complete, so what is still wrong is only a warning.
-  int save(const Editor& editor, const host::Host& host) const {
+  int save(const Editor& editor) const {
     config::write_atomically(path, editor.bytes());
     log::info(source && source != path ? fmt::format("saved {}, starting from {}", path, *source)
                                        : "saved " + path);
@@ -101,13 +103,13 @@ struct Draft {
 
 int run_wizard(const Invocation& invocation) {
   const host::Host host = this_host_with_gpus();
-  Draft draft(invocation, host);
+  Draft draft(invocation);
   if (invocation.flags.is_on("force")) draft.source.reset();
   Editor editor = [&] {
     try {
       return draft.open();
     } catch (const Error& error) {
-      throw Error(fmt::format("{}\nmend the file, or start afresh with 'accel config --force'",
+      throw Error(fmt::format("{}\nfix the file, or start afresh with 'accel config --force'",
                               error.what()));
     }
   }();
@@ -121,23 +123,22 @@ int run_wizard(const Invocation& invocation) {
     return ending == wizard::Ending::interrupted ? kExitSignalBase + SIGINT : 0;
   }
   interview.apply(editor);
-  return draft.save(editor, host);
+  return draft.save(editor);
 }
 
 int write_default(const Invocation& invocation) {
   const config::Config& flags = invocation.flags;
   refuse(flags.problems());
-  const host::Host host = this_host_with_gpus();
-  Draft draft(invocation, host);
+  Draft draft(invocation);
   if (draft.source && !flags.is_on("force")) {
     log::info(fmt::format("{} exists, so nothing was written; --force writes {} anyway",
                           *draft.source, draft.source == draft.path ? "it" : draft.path));
     return 0;
   }
   draft.source.reset();
-  Editor editor = draft.proposed(host);
-  editor.set(*config::Key("mixed_precision"), flags.list("mixed_precision"));
-  return draft.save(editor, host);
+  Editor editor = draft.proposed();
+  editor.set("mixed_precision", flags.list("mixed_precision"));
+  return draft.save(editor);
 }
 
 int show(const Invocation& invocation) {
@@ -169,16 +170,15 @@ int set(const Invocation& invocation) {
     const config::Origin origin{config::Source::flag, std::string(setting.key)};
     throw Error(config::Entry{setting, raw, origin, false}.problem());
   }
-  const host::Host host = this_host();
-  const Draft draft(invocation, host);
-  Editor editor = draft.source ? draft.open() : draft.proposed(this_host_with_gpus());
+  const Draft draft(invocation);
+  Editor editor = draft.source ? draft.open() : draft.proposed();
   editor.set(setting, *items);
-  return draft.save(editor, host);
+  return draft.save(editor);
 }
 
 /// For the commands that make sense only where there is a file.
-Draft existing_draft(const Invocation& invocation, const host::Host& host) {
-  Draft draft(invocation, host);
+Draft existing_draft(const Invocation& invocation) {
+  Draft draft(invocation);
   if (!draft.source)
     throw Error(draft.path + ": there is no such config file; 'accel config' makes one");
   return draft;
@@ -186,20 +186,18 @@ Draft existing_draft(const Invocation& invocation, const host::Host& host) {
 
 int unset(const Invocation& invocation) {
   const config::Setting& setting = config::setting_named(invocation.operands[0]);
-  const host::Host host = this_host();
-  const Draft draft = existing_draft(invocation, host);
+  const Draft draft = existing_draft(invocation);
   Editor editor = draft.open();
   editor.unset(setting);
-  return draft.save(editor, host);
+  return draft.save(editor);
 }
 
 int update(const Invocation& invocation) {
-  const host::Host host = this_host();
-  const Draft draft = existing_draft(invocation, host);
+  const Draft draft = existing_draft(invocation);
   Editor editor = draft.open();
   const Strings changes = editor.migrate();
   for (const std::string& change : changes) log::info(change);
-  if (!changes.empty()) return draft.save(editor, host);
+  if (!changes.empty()) return draft.save(editor);
   log::info(*draft.source + " is up to date");
   return 0;
 }

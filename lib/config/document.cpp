@@ -1,17 +1,42 @@
 #include "config/document.hpp"
 
 #include <algorithm>
-#include <optional>
+#include <cstdint>
 
 #include <fmt/format.h>
 
 #include "base/text.hpp"
-#include "config/tree.hpp"
+
+// The C library's. Under conda, <iconv.h> redirects to a library that every launch would then load.
+extern "C" {
+void* iconv_open(const char* to, const char* from);
+std::size_t iconv(void* converter, char** in, std::size_t* unread, char** out, std::size_t* room);
+int iconv_close(void* converter);
+}
 
 namespace accel::config {
 namespace {
 
 constexpr auto npos = std::string_view::npos;
+
+/// None if `text` is malformed.
+std::optional<std::string> recode(std::string text, const char* from, const char* to) {
+  void* converter = iconv_open(to, from);
+  if (reinterpret_cast<std::intptr_t>(converter) == -1) return std::nullopt;
+  std::string result(2 * text.size(), '\0');
+  char* in = text.data();
+  char* out = result.data();
+  std::size_t unread = text.size();
+  std::size_t room = result.size();
+  iconv(converter, &in, &unread, &out, &room);
+  iconv_close(converter);
+  return unread == 0 ? std::optional(result.erase(result.size() - room)) : std::nullopt;
+}
+
+/// Null for any other file, whose bytes stay as they are: a comment in Latin-1 does no harm.
+const char* utf16_of(std::string_view mark) {
+  return mark == "\xFF\xFE" ? "UTF-16LE" : mark == "\xFE\xFF" ? "UTF-16BE" : nullptr;
+}
 
 int line_at(std::string_view text, std::size_t offset) {
   return 1 + static_cast<int>(std::ranges::count(text.substr(0, offset), '\n'));
@@ -46,8 +71,8 @@ std::string with_plain_spaces(std::string_view text) {
   return result;
 }
 
-/// What is wrong with a line on which a key should stand, if it is one of the usual slips.
-std::optional<std::string> slip_in(std::string_view line) {
+/// What is wrong with a line on which a key should stand, if it is one of the usual typos.
+std::optional<std::string> typo_in(std::string_view line) {
   const std::string_view content = text::trim(line.substr(0, line.find(" #")));
   if (content.empty() || content.starts_with('#')) return std::nullopt;
   if (text::contains(line.substr(0, line.find_first_not_of(" \t")), "\t")) {
@@ -70,22 +95,22 @@ class Checker {
  public:
   explicit Checker(std::string_view text) : text_(text), lines_(lines_of(text)) {}
 
-  /// A slip on a line that the parser took for a key.
-  std::optional<Fault> slip(const Node& node) const {
+  /// A typo on a line that the parser took for a key.
+  std::optional<Fault> typo(const Node& node) const {
     for (const Node& child : node.children) {
       if (node.flow || !node.is_map() || child.merged) continue;
-      if (auto fault = slip_on(child.line)) return fault;
-      if (auto fault = child.aliased ? std::nullopt : slip(child)) return fault;
+      if (auto fault = typo_on(child.line)) return fault;
+      if (auto fault = child.aliased ? std::nullopt : typo(child)) return fault;
     }
     return std::nullopt;
   }
 
-  /// The slip behind a syntax error, which the parser may notice only some lines later.
-  std::optional<Fault> slip_near(int line) const {
+  /// The typo behind a syntax error, which the parser may notice only some lines later.
+  std::optional<Fault> typo_near(int line) const {
     std::optional<Fault> first;
     for (int number = std::min<int>(line, lines_.size()); number > 0; --number) {
       const std::string_view content = text::trim(lines_[number - 1]);
-      if (auto fault = slip_on(number)) {
+      if (auto fault = typo_on(number)) {
         first = std::move(fault);
       } else if (number < line && !content.empty() && !content.starts_with('#')) {
         break;
@@ -147,9 +172,9 @@ class Checker {
   }
 
  private:
-  std::optional<Fault> slip_on(int line) const {
+  std::optional<Fault> typo_on(int line) const {
     if (line < 1 || line > std::ssize(lines_)) return std::nullopt;
-    const auto cause = slip_in(lines_[line - 1]);
+    const auto cause = typo_in(lines_[line - 1]);
     return cause ? std::optional(Fault{line, *cause}) : std::nullopt;
   }
 
@@ -157,23 +182,23 @@ class Checker {
   std::vector<std::string_view> lines_;
 };
 
-/// Reads past the slips that spoil only their own line, so that all of them are told at once.
+/// Reads past the typos that spoil only their own line, so that all of them are told at once.
 void parse_text(Document& document) {
-  constexpr std::size_t kMostSlips = 20;
+  constexpr std::size_t kMostTypos = 20;
   const bool is_json = text::trim(document.text).starts_with('{');
   std::string text = document.text;
   while (true) {
     auto tree = build_tree(text);
     Node* root = std::get_if<Node>(&tree);
     const Checker checker(text);
-    std::optional<Fault> slip;
-    if (!is_json && !root) slip = checker.slip_near(std::get<Fault>(tree).line);
-    if (root) slip = root->is_scalar() ? checker.slip_near(root->line) : checker.slip(*root);
-    if (slip) {
-      document.faults.push_back(*slip);
+    std::optional<Fault> typo;
+    if (!is_json && !root) typo = checker.typo_near(std::get<Fault>(tree).line);
+    if (root) typo = root->is_scalar() ? checker.typo_near(root->line) : checker.typo(*root);
+    if (typo) {
+      document.faults.push_back(*typo);
       const std::size_t rounds = document.faults.size();
-      if (rounds == kMostSlips || rounds * text.size() > kMostBytes / 4) return;
-      text = checker.without(slip->line);
+      if (rounds == kMostTypos || rounds * text.size() > kMostBytes / 4) return;
+      text = checker.without(typo->line);
       continue;
     }
     if (!root) {
@@ -198,9 +223,17 @@ Document parse_document(std::string_view bytes) {
   if (bytes.size() > kMostBytes) {
     return {.faults = {{0, "the file is larger than the limit of 1 MiB; is it a config file?"}}};
   }
-  const auto decoded = decode(bytes);
-  if (!decoded) return {.faults = {{0, "the file's encoding is broken; save it as UTF-8"}}};
-  Document document{.text = with_plain_spaces(decoded->text), .encoding = decoded->encoding};
+  Document document;
+  for (const char* mark : {"\xEF\xBB\xBF", "\xFF\xFE", "\xFE\xFF"}) {
+    if (bytes.starts_with(mark)) document.encoding.mark = mark;
+  }
+  const std::string body(bytes.substr(document.encoding.mark.size()));
+  const char* utf16 = utf16_of(document.encoding.mark);
+  const auto utf8 = utf16 ? recode(body, utf16, "UTF-8") : body;
+  if (!utf8) return {.faults = {{0, "the file's encoding is broken; save it as UTF-8"}}};
+  if (text::contains(*utf8, "\r\n")) document.encoding.line_end = "\r\n";
+  document.text =
+      with_plain_spaces(text::replace_all(text::replace_all(*utf8, "\r\n", "\n"), "\r", "\n"));
   const auto control = std::ranges::find_if(document.text, [](unsigned char letter) {
     return letter < ' ' && letter != '\n' && letter != '\t';
   });
@@ -213,6 +246,19 @@ Document parse_document(std::string_view bytes) {
                      static_cast<int>(*control))});
   }
   return document;
+}
+
+std::optional<std::string> encode(std::string_view text, const Encoding& encoding) {
+  const std::string lines = text::replace_all(text, "\n", encoding.line_end);
+  const char* utf16 = utf16_of(encoding.mark);
+  auto bytes = utf16 ? recode(lines, "UTF-8", utf16) : lines;
+  if (bytes) bytes->insert(0, encoding.mark);
+  return bytes;
+}
+
+bool is_utf8(std::string_view text) {
+  return std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; }) ||
+         recode(std::string(text), "UTF-8", "UTF-16LE");
 }
 
 std::size_t closing_quote(std::string_view text, std::size_t opening) {

@@ -2,11 +2,11 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
-
-#include "config/encoding.hpp"
 
 namespace accel::config {
 
@@ -38,14 +38,28 @@ struct Fault {
   std::string cause;
 };
 
+/// How a file was saved, which an edit keeps.
+struct Encoding {
+  std::string_view mark;  ///< The byte-order mark.
+  std::string_view line_end = "\n";
+};
+
 struct Document {
-  std::string text;
+  std::string text;  ///< UTF-8, with plain line ends.
   Encoding encoding;
   Node root;  ///< A map of what could be read, or null.
   std::vector<Fault> faults;
 };
 
 Document parse_document(std::string_view bytes);
+
+/// The tree of a UTF-8 text, with aliases and `<<` expanded, or the first fault in it.
+std::variant<Node, Fault> build_tree(const std::string& text);
+
+/// The bytes of a file with this text. None if they are to be UTF-16 and the text is not UTF-8.
+std::optional<std::string> encode(std::string_view text, const Encoding& encoding);
+
+bool is_utf8(std::string_view text);
 
 /// The offset of the quote that closes the one at `opening`, or npos.
 std::size_t closing_quote(std::string_view text, std::size_t opening);

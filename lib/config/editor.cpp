@@ -7,7 +7,7 @@
 
 #include "base/os/error.hpp"
 #include "config/keys.hpp"
-#include "config/reader.hpp"
+#include "config/load.hpp"
 #include "config/splice.hpp"
 #include "config/value.hpp"
 
@@ -46,9 +46,9 @@ std::vector<Place> places(const Node& root) {
   return found;
 }
 
-std::vector<Place> places_of(const Node& root, const Setting& setting) {
+std::vector<Place> places_of(const Node& root, Key setting) {
   std::vector<Place> found = places(root);
-  std::erase_if(found, [&](const Place& place) { return place.setting != &setting; });
+  std::erase_if(found, [&](const Place& place) { return place.setting != &*setting; });
   return found;
 }
 
@@ -86,7 +86,7 @@ std::string literal(const Setting& setting, Strings items, bool json) {
 }
 
 /// Whether accelerate, which takes YAML's guess at each type, would read other than `entry`.
-bool is_misspelled(const Node& node, const Entry& entry) {
+bool accelerate_misreads(const Node& node, const Entry& entry) {
   const Setting& setting = *entry.setting;
   if (!entry.valid || node.aliased || setting.own) return false;
   if (!node.is_scalar()) return setting.type != Type::list && setting.type != Type::booleans3;
@@ -112,18 +112,18 @@ std::string Editor::bytes() const {
   return *bytes;
 }
 
-void Editor::set(const Setting& setting, const Strings& items) {
+void Editor::set(Key setting, const Strings& items) {
   const std::string value = text::join(items, ",");
   if (value.empty() ||
-      (setting.own && parse_value(setting, {std::string(setting.fallback)}) == items)) {
+      (setting->own && parse_value(*setting, {std::string(setting->fallback)}) == items)) {
     return unset(setting);
   }
-  if (!is_utf8(value)) throw Error(fmt::format("the value for {} is not UTF-8", setting.key));
+  if (!is_utf8(value)) throw Error(fmt::format("the value for {} is not UTF-8", setting->key));
   Meaning wanted = meaning();
-  Strings& all = wanted[std::string(setting.key)];
-  if (setting.type != Type::variables) {
+  Strings& all = wanted[std::string(setting->key)];
+  if (setting->type != Type::variables) {
     // accelerate drops all of dynamo_config where the old key stands beside it.
-    if (setting.group == Group::dynamo && last_key(document_.root, "dynamo_backend")) {
+    if (setting->group == Group::dynamo && last_key(document_.root, "dynamo_backend")) {
       while (!migrate_top_key().empty()) continue;
     }
     put(setting, all = items);
@@ -133,7 +133,7 @@ void Editor::set(const Setting& setting, const Strings& items) {
     const auto same = std::ranges::find(all, variable_name(item), variable_name);
     (same == all.end() ? all.emplace_back() : *same) = item;
   }
-  const Node* block = last_key(document_.root, setting.key);
+  const Node* block = last_key(document_.root, setting->key);
   if (block && !block->is_map() && (!block->children.empty() || !block->value.empty())) {
     put(setting, all);
   } else {
@@ -142,9 +142,9 @@ void Editor::set(const Setting& setting, const Strings& items) {
   expect(wanted);
 }
 
-void Editor::unset(const Setting& setting) {
+void Editor::unset(Key setting) {
   Meaning wanted = meaning();
-  wanted.erase(std::string(setting.key));
+  wanted.erase(std::string(setting->key));
   remove(setting);
   expect(wanted);
 }
@@ -207,14 +207,14 @@ const Node& Editor::open_block(std::string_view block) {
   return *node;
 }
 
-void Editor::put(const Setting& setting, const Strings& items) {
-  const std::string value = literal(setting, items, document_.root.flow);
+void Editor::put(Key setting, const Strings& items) {
+  const std::string value = literal(*setting, items, document_.root.flow);
   const auto found = places_of(document_.root, setting);
   if (!found.empty() && is_written_here(found.back())) {
     return adopt(with_value(document_, *found.back().node, value));
   }
-  const Node& block = open_block(setting.block());
-  adopt(with_entry(document_, block, setting.name_in_file(), value));
+  const Node& block = open_block(setting->block());
+  adopt(with_entry(document_, block, setting->name_in_file(), value));
 }
 
 void Editor::put_variable(const std::string& item) {
@@ -228,7 +228,7 @@ void Editor::put_variable(const std::string& item) {
   adopt(is_new ? with_entry(document_, block, name, value) : with_value(document_, *last, value));
 }
 
-void Editor::remove(const Setting& setting) {
+void Editor::remove(Key setting) {
   for (auto left = places_of(document_.root, setting).size(); left > 0; --left) {
     const auto found = places_of(document_.root, setting);
     if (found.empty() || !is_written_here(found[0])) give_up();
@@ -238,7 +238,7 @@ void Editor::remove(const Setting& setting) {
                           std::ranges::count(document_.root.children, map->key, &Node::key) == 1;
     adopt(is_alone ? without(document_, document_.root, *map) : without(document_, *map, *node));
   }
-  const Node* fp16 = Key(setting) == "mixed_precision" ? last_key(document_.root, "fp16") : nullptr;
+  const Node* fp16 = setting == "mixed_precision" ? last_key(document_.root, "fp16") : nullptr;
   if (fp16) adopt(without(document_, document_.root, *fp16));
 }
 
@@ -249,14 +249,15 @@ std::string Editor::migrate_top_key() {
     if (node.merged) continue;
     const std::string key = fold_key(node.key);
     const std::string old = excerpt(node.key);
-    const Setting* heir = key == "fp16"             ? &*Key("mixed_precision")
-                          : key == "dynamo_backend" ? find_setting(key)
-                                                    : nullptr;
-    if (heir || is_retired(key)) {
+    const Setting* successor = key == "fp16"             ? &*Key("mixed_precision")
+                               : key == "dynamo_backend" ? find_setting(key)
+                                                         : nullptr;
+    if (successor || is_retired(key)) {
       adopt(without(document_, document_.root, node));
-      if (!heir || !before.given(*heir)) return "removed " + old;
-      put(*heir, before.list(*heir));
-      return fmt::format("{} is now {}: {}", old, heir->path(), excerpt(before.text(*heir)));
+      if (!successor || !before.given(*successor)) return "removed " + old;
+      put(*successor, before.list(*successor));
+      return fmt::format("{} is now {}: {}", old, successor->path(),
+                         excerpt(before.text(*successor)));
     }
     const std::string_view block = block_named(key);
     if (!block.empty() && node.key != block && (key == block || !last_key(document_.root, block))) {
@@ -291,7 +292,7 @@ std::string Editor::migrate_setting() {
       adopt(without(document_, *place->map, node));
       return fmt::format("removed {}, which had no usable value", old);
     }
-    if (places_of(document_.root, row).size() == 1 && is_misspelled(node, before.get(row))) {
+    if (places_of(document_.root, row).size() == 1 && accelerate_misreads(node, before.get(row))) {
       const std::string value = literal(row, before.list(row), document_.root.flow);
       adopt(with_value(document_, node, value));
       return fmt::format("the value of {} is now {}", old, excerpt(value));

@@ -18,8 +18,8 @@ class Editor {
 
   /// `items` are canonical. Variables are added to those that the file has. One of accel's own
   /// keys is removed when it is set to its default, because accelerate rejects it.
-  void set(const Setting& setting, const text::Strings& items);
-  void unset(const Setting& setting);
+  void set(Key setting, const text::Strings& items);
+  void unset(Key setting);
   /// Brings keys and values to the spelling of today's accelerate. Returns a line for each change.
   text::Strings migrate();
 
@@ -34,9 +34,9 @@ class Editor {
   void expect(const Meaning& wanted) const;
   [[noreturn]] void give_up() const;
   void adopt(const std::string& text);
-  void put(const Setting& setting, const text::Strings& items);
+  void put(Key setting, const text::Strings& items);
   void put_variable(const std::string& item);
-  void remove(const Setting& setting);
+  void remove(Key setting);
   const Node& open_block(std::string_view block);
   std::string migrate_top_key();
   std::string migrate_setting();

@@ -1,4 +1,4 @@
-// Finding the config file and merging it under the flags.
+// From a config file to settings.
 #pragma once
 
 #include <optional>
@@ -6,6 +6,7 @@
 
 #include "base/os/process.hpp"
 #include "config/config.hpp"
+#include "config/document.hpp"
 
 namespace accel::config {
 
@@ -16,6 +17,10 @@ struct Loaded {
   text::Strings warnings;
   text::Strings errors;  ///< All that is wrong with the file and with the values in force.
 };
+
+/// One file's settings. Wrong values are among them and not yet errors, since a flag may replace
+/// them. `name` is for origins and messages. Under `strict` an unknown key is an error.
+Loaded read_document(const Document& document, const std::string& name, bool strict = false);
 
 /// Reads the first of `--config_file`, $ACCEL_CONFIG_FILE, accel's default file and accelerate's.
 /// `flags` may hold a scheduler's layout too. Never throws for a fault of the file.

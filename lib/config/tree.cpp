@@ -1,5 +1,4 @@
-#include "config/tree.hpp"
-
+// The one place that calls yaml-cpp.
 #include <algorithm>
 #include <map>
 #include <optional>
@@ -11,6 +10,8 @@
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
+
+#include "config/document.hpp"
 
 namespace accel::config {
 namespace {

@@ -162,10 +162,10 @@ std::vector<const config::Setting*> Interview::dropped() const {
     const bool is_asked = std::ranges::find(questions(), key, &Question::key) != questions().end();
     const bool of_an_engine = key->group == Group::fsdp || key->group == Group::deepspeed ||
                               key->group == Group::megatron || key->group == Group::parallelism;
-    const bool is_spent = (is_asked && !is_default(entry)) || (of_an_engine && new_kind) ||
+    const bool is_stale = (is_asked && !is_default(entry)) || (of_an_engine && new_kind) ||
                           !entry.valid || key == "nproc_per_node" || key == "mixed_precision" ||
                           (key == "compute_environment" && !is_default(entry));
-    if (is_spent && !answers.given(key)) settings.push_back(&*key);
+    if (is_stale && !answers.given(key)) settings.push_back(&*key);
   }
   return settings;
 }
@@ -175,7 +175,7 @@ void Interview::apply(config::Editor& editor) const {
   for (const config::Entry& entry : steps_.back().answers.entries()) {
     const config::Key key = entry.setting;
     if (!existing_.given(key) || existing_.list(key) != entry.items) {
-      editor.set(*entry.setting, entry.items);
+      editor.set(key, entry.items);
     }
   }
   for (const config::Setting* setting : dropped()) editor.unset(*setting);

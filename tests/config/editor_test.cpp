@@ -10,13 +10,13 @@ Editor open(std::string_view bytes) { return {parse_document(bytes), "a.yaml"}; 
 
 std::string after_set(std::string_view bytes, Key key, const std::string& value) {
   Editor editor = open(bytes);
-  editor.set(*key, *parse_value(*key, {value}));
+  editor.set(key, *parse_value(*key, {value}));
   return editor.bytes();
 }
 
 std::string after_unset(std::string_view bytes, Key key) {
   Editor editor = open(bytes);
-  editor.unset(*key);
+  editor.unset(key);
   return editor.bytes();
 }
 
@@ -64,6 +64,10 @@ TEST_CASE("the encoding and the line ends stay") {
     CHECK(after_set(*encode("# é\ndebug: true\n", encoding), "role", "x") ==
           *encode("# é\ndebug: true\nrole: x\n", encoding));
   }
+  using namespace std::string_literals;
+  CHECK(after_set("\xFE\xFF\0r\0o\0l\0e\0:\0 \0x"s, "role", "😀") ==
+        "\xFE\xFF\0r\0o\0l\0e\0:\0 \0'\xD8\x3D\xDE\x00\0'"s);
+  CHECK(after_set("# caf\xE9\nrole: x\n", "role", "z") == "# caf\xE9\nrole: z\n");
 }
 
 TEST_CASE("values are written so that YAML's guess at their type is right") {

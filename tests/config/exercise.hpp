@@ -6,7 +6,7 @@
 
 #include "base/os/error.hpp"
 #include "config/editor.hpp"
-#include "config/reader.hpp"
+#include "config/load.hpp"
 #include "config/secrets.hpp"
 
 namespace accel::config {
@@ -14,7 +14,7 @@ namespace accel::config {
 /// Reads and edits `bytes`, and returns the promise that was broken, if any.
 inline std::string exercise(std::string_view bytes) {
   const Document document = parse_document(bytes);
-  const Reading reading = read_document(document, "f");
+  const Loaded reading = read_document(document, "f");
   for (const text::Strings& lines : {reading.warnings, reading.errors, reading.config.problems()}) {
     for (const std::string& line : lines) {
       if (!line.starts_with("f:") || text::contains(line, "\n") || text::printable(line) != line) {
@@ -35,12 +35,12 @@ inline std::string exercise(std::string_view bytes) {
       return true;  // An edit may be refused. It may not go wrong.
     }
   };
-  const Setting& version = *Key("fsdp_version");
-  const Setting& precision = *Key("mixed_precision");
+  const Key version = "fsdp_version";
+  const Key precision = "mixed_precision";
   const bool kept =
       attempt([&](Editor& file) { file.set(version, {"2"}); }, version, "2") &&
       attempt([&](Editor& file) { file.unset(precision); }, precision, "no") &&
-      attempt([](Editor& file) { file.set(*Key("env"), {"A=b"}); }, "role", "") &&
+      attempt([](Editor& file) { file.set("env", {"A=b"}); }, "role", "") &&
       attempt([](Editor& file) { file.migrate(); }, precision, reading.config.text(precision));
   return kept ? "" : "an edit was not read back";
 }

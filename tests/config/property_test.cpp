@@ -91,7 +91,7 @@ TEST_CASE("what is written is read back, and the rest of the file survives") {
     }
     const std::string bytes = editor.bytes();
     INFO("seed " << seed << "\n" << bytes);
-    const Reading reading = read_document(parse_document(bytes), "f");
+    const Loaded reading = read_document(parse_document(bytes), "f");
     REQUIRE(reading.errors.empty());
     for (const auto& [row, items] : written)
       REQUIRE(*parse_value(*row, reading.config.list(*row)) == items);

@@ -1,5 +1,3 @@
-#include "config/reader.hpp"
-
 #include <array>
 #include <map>
 #include <set>
@@ -7,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "config/keys.hpp"
+#include "config/load.hpp"
 #include "config/secrets.hpp"
 #include "config/value.hpp"
 #include "support/catch.hpp"
@@ -18,12 +17,12 @@ using namespace std::string_literals;
 using text::Strings;
 using Values = std::map<std::string, std::string>;
 
-Reading read(std::string_view bytes, bool strict = false) {
+Loaded read(std::string_view bytes, bool strict = false) {
   return read_document(parse_document(bytes), "a.yaml", strict);
 }
 
 Strings errors(std::string_view bytes) {
-  const Reading reading = read(bytes);
+  const Loaded reading = read(bytes);
   Strings all = reading.errors;
   for (const std::string& problem : reading.config.problems()) all.push_back(problem);
   return all;
@@ -31,7 +30,7 @@ Strings errors(std::string_view bytes) {
 
 /// What a file sets, which must draw no complaint.
 Values values(std::string_view bytes) {
-  const Reading reading = read(bytes);
+  const Loaded reading = read(bytes);
   CAPTURE(errors(bytes), reading.warnings);
   CHECK(errors(bytes).empty());
   CHECK(reading.warnings.empty());
@@ -65,6 +64,28 @@ TEST_CASE("the table's keys are unique, reachable from a file, and have valid de
     CHECK(&setting_named(row.key) == &row);
     CHECK(&setting_named(row.path()) == &row);
   }
+}
+
+template <typename KeyType, const char* kLiteral>
+concept Compiles = requires { typename std::bool_constant<(KeyType(kLiteral), true)>; };
+
+TEST_CASE("a mistyped key, or one read as another type, does not compile") {
+  static constexpr char kRight[] = "num_processes";
+  static constexpr char kMistyped[] = "num_proceses";
+  STATIC_CHECK(Compiles<Key, kRight>);
+  STATIC_CHECK_FALSE(Compiles<Key, kMistyped>);
+  STATIC_CHECK(Compiles<KeyOf<Type::integer>, kRight>);
+  STATIC_CHECK_FALSE(Compiles<KeyOf<Type::toggle, Type::boolean>, kRight>);
+  CHECK(Key("num_processes") == *find_setting(kRight));
+}
+
+TEST_CASE("torchrun's dialect survives a merge from either side") {
+  Config torchrun;
+  torchrun.dialect = Dialect::torchrun;
+  Config plain;
+  torchrun.merge(plain);
+  plain.merge(torchrun);
+  CHECK(plain.dialect == Dialect::torchrun);
 }
 
 TEST_CASE("a value is converted by its key's type, and old forms are migrated") {
@@ -145,7 +166,7 @@ TEST_CASE("a file as people save it gives the clean file's result") {
 }
 
 TEST_CASE("anchors, aliases and merges are expanded") {
-  const Reading reading = read(
+  const Loaded reading = read(
       "base: &base {fsdp_version: 1, fsdp_offload_params: true}\nnum_machines: &n 2\n"
       "num_processes: *n\nfsdp_config:\n  <<: *base\n  fsdp_version: 2\n");
   CHECK_CONTAINS(only(reading.warnings), "unknown key 'base'");

@@ -121,7 +121,7 @@ def test_set_refuses_a_wrong_value(accel, key, value):
     assert not OWN.exists()
 
 
-def test_set_mends_a_wrong_value_but_leaves_a_broken_file_alone(accel):
+def test_set_fixes_a_wrong_value_but_leaves_a_broken_file_alone(accel):
     write(OWN, "gpu_ids: banana  # mine\n")
     accel("config", "set", "gpu_ids", "all")
     assert OWN.read_text() == "gpu_ids: all  # mine\n"
