@@ -5,23 +5,56 @@
 #include "base/os/error.hpp"
 #include "command.hpp"
 #include "diagnose/env_report.hpp"
+#include "host/probe.hpp"
+#include "host/programs.hpp"
 #include "version.hpp"
 
 namespace accel {
 namespace {
 
+using host::Probe;
+
+std::string facts_from(const Probe& probe) try {
+  return probe.answer();
+} catch (const Error& error) {
+  return diagnose::failure_facts(error.what());
+}
+
+/// `asked` is the `python` setting.
+std::string probe_python(const host::Host& host, const std::string& asked, double timeout) {
+  std::string path;
+  const auto inspect = [&] {
+    return diagnose::python_facts(path, host::inspect_python(path, host.environment));
+  };
+  try {
+    path = Probe(timeout, [&] { return host::find_python(host, asked).value_or(""); }).answer();
+    if (path.empty()) throw Error(asked.empty() ? "no Python was found" : asked + " was not found");
+    return Probe(timeout, inspect).answer();
+  } catch (const Error& error) {
+    return diagnose::failure_facts(error.what(), path);
+  }
+}
+
 int report(const Invocation& invocation) {
+  using namespace diagnose;
   const config::Config& flags = invocation.flags;
   if (!flags.problems().empty()) throw Error(text::join(flags.problems(), "\n"));
   const host::Host host = host::probe(contract::current_variables());
-  fmt::print("{}",
-             diagnose::env_report({
-                 .build = {ACCEL_VERSION, ACCEL_BUILD, ACCEL_TORCH_VERSION, ACCEL_NCCL_VERSION},
-                 .host = host,
-                 .load_settings = [&] { return load_settings(invocation, host); },
-                 .timeout = flags.number("probe_timeout"),
-                 .json = flags.is_on("json"),
-             }));
+  const double timeout = flags.number("probe_timeout");
+
+  const Probe gpus(timeout, [&] { return gpu_facts(host::find_accelerators(host.environment)); });
+  const Probe system(timeout, [&] { return system_facts(host::inspect_system(), host.cores); });
+  const Probe config(timeout, [&] { return config_facts(load_settings(invocation, host)); });
+  const bool has_runtime = host::find_helper(host, "accel-check").has_value();
+  EnvFacts facts{.accel = build_facts({ACCEL_VERSION, ACCEL_BUILD, host.accel, has_runtime,
+                                       ACCEL_TORCH_VERSION, ACCEL_NCCL_VERSION}),
+                 .scheduler = scheduler_facts(host),
+                 .variables = variable_facts(host.environment),
+                 .config = facts_from(config)};
+  facts.python = probe_python(host, python_setting(facts.config), timeout);
+  facts.system = facts_from(system);
+  facts.gpus = facts_from(gpus);
+  fmt::print("{}", env_report(facts, flags.is_on("json")));
   return 0;
 }
 

@@ -1,24 +1,19 @@
-#include "diagnose/env_facts.hpp"
-
-#include <sys/resource.h>
-#include <sys/utsname.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include "base/os/error.hpp"
-#include "base/os/fd.hpp"
 #include "config/secrets.hpp"
-#include "host/packages.hpp"
-#include "host/programs.hpp"
-#include "host/resources.hpp"
+#include "diagnose/env_report.hpp"
 
 namespace accel::diagnose {
 namespace {
+
+using Facts = nlohmann::ordered_json;
+
+std::string as_text(const Facts& facts) {
+  return facts.dump(2, ' ', false, Facts::error_handler_t::replace);
+}
 
 template <typename Value>
 Facts or_null(const std::optional<Value>& value) {
@@ -27,74 +22,16 @@ Facts or_null(const std::optional<Value>& value) {
 
 Facts or_null(const std::string& value) { return value.empty() ? Facts() : Facts(value); }
 
-/// The value of the first line of `file` that is `name`, a `sign` and a value.
-std::string field_of(const std::string& file, std::string_view name, char sign) {
-  for (const std::string& line : text::split(read_file(file, 8192).value_or(""), "\n")) {
-    const auto at = line.find(sign);
-    if (at != line.npos && text::trim(std::string_view(line).substr(0, at)) == name) {
-      return std::string(text::trim(std::string_view(line).substr(at + 1), " \""));
-    }
-  }
-  return {};
-}
-
-template <typename Resource>
-Facts soft_limit(Resource resource) {
-  rlimit limit{};
-  getrlimit(resource, &limit);
-  return limit.rlim_cur == RLIM_INFINITY ? Facts("unlimited") : Facts(limit.rlim_cur);
-}
-
 bool is_relevant(std::string_view name) {
-  static constexpr auto kStarts = std::to_array<std::string_view>({"ACCEL_",
-                                                                   "ACCELERATE_",
-                                                                   "CUDA_",
-                                                                   "NVIDIA_",
-                                                                   "NCCL_",
-                                                                   "GLOO_",
-                                                                   "TORCH",
-                                                                   "PYTORCH_",
-                                                                   "PET_",
-                                                                   "OMP_",
-                                                                   "MKL_",
-                                                                   "KMP_",
-                                                                   "HIP_",
-                                                                   "ROCR_",
-                                                                   "HSA_",
-                                                                   "RCCL_",
-                                                                   "ZE_",
-                                                                   "CCL_",
-                                                                   "XLA_",
-                                                                   "PJRT_",
-                                                                   "TPU_",
-                                                                   "FSDP_",
-                                                                   "DS_",
-                                                                   "DEEPSPEED_",
-                                                                   "HF_",
-                                                                   "UCX_",
-                                                                   "FI_",
-                                                                   "SLURM_",
-                                                                   "OMPI_",
-                                                                   "PMI_",
-                                                                   "I_MPI_",
-                                                                   "PBS_",
-                                                                   "LSB_",
-                                                                   "MASTER_",
-                                                                   "LOCAL_",
-                                                                   "GROUP_RANK",
-                                                                   "NODE_RANK",
-                                                                   "WORLD_SIZE",
-                                                                   "PYTHONPATH",
-                                                                   "PYTHONHOME",
-                                                                   "PYTHON_EXEC",
-                                                                   "VIRTUAL_ENV",
-                                                                   "CONDA_PREFIX",
-                                                                   "LD_LIBRARY_PATH",
-                                                                   "LD_PRELOAD",
-                                                                   "MEGATRON_LM_",
-                                                                   "PARALLELISM_CONFIG_"});
+  static const text::Strings kStarts = text::split(
+      "ACCEL_ ACCELERATE_ CUDA_ NVIDIA_ NCCL_ GLOO_ TORCH PYTORCH_ PET_ OMP_ MKL_ KMP_ HIP_ ROCR_ "
+      "HSA_ RCCL_ ZE_ CCL_ XLA_ PJRT_ TPU_ FSDP_ DS_ DEEPSPEED_ HF_ UCX_ FI_ SLURM_ OMPI_ PMI_ "
+      "I_MPI_ PBS_ LSB_ MASTER_ LOCAL_ GROUP_RANK NODE_RANK WORLD_SIZE PYTHONPATH PYTHONHOME "
+      "PYTHON_EXEC VIRTUAL_ENV CONDA_PREFIX LD_LIBRARY_PATH LD_PRELOAD MEGATRON_LM_ "
+      "PARALLELISM_CONFIG_",
+      " ");
   return name == "RANK" || name.ends_with("_VISIBLE_DEVICES") ||
-         std::ranges::any_of(kStarts, [&](auto start) { return name.starts_with(start); });
+         std::ranges::any_of(kStarts, [&](const auto& start) { return name.starts_with(start); });
 }
 
 Facts typed(const config::Setting& setting, const std::string& item) {
@@ -130,41 +67,33 @@ Facts masked_lines(text::Strings lines) {
 
 }  // namespace
 
-Facts build_facts(const Build& build, const host::Host& host) {
-  return {{"version", build.version},
-          {"build", build.toolchain},
-          {"path", host.accel},
-          {"runtime", host::find_helper(host, "accel-check").has_value()},
-          {"libtorch", or_null(build.libtorch)},
-          {"nccl", or_null(build.nccl)}};
+std::string build_facts(const Build& build) {
+  return as_text({{"version", build.version},
+                  {"build", build.toolchain},
+                  {"path", build.path},
+                  {"runtime", build.has_runtime},
+                  {"libtorch", or_null(build.libtorch)},
+                  {"nccl", or_null(build.nccl)}});
 }
 
-Facts system_facts(const host::Host& host) {
-  utsname kernel{};
-  uname(&kernel);
-  std::array<char, 64> libc{};
-  confstr(_CS_GNU_LIBC_VERSION, libc.data(), libc.size());
-  const auto shm = host::shared_memory();
-  return {{"os", or_null(field_of("/etc/os-release", "PRETTY_NAME", '='))},
-          {"kernel", fmt::format("{} {} {}", kernel.sysname, kernel.release, kernel.machine)},
-          {"libc", or_null(std::string(libc.data()))},
-          {"cpu", or_null(field_of("/proc/cpuinfo", "model name", ':'))},
-          {"cores", sysconf(_SC_NPROCESSORS_ONLN)},
-          {"usable_cores", host.cores},
-          {"memory", host::physical_memory()},
-          {"memory_limit", or_null(host::Cgroup().memory_limit())},
-          {"shm_size", shm ? Facts(shm->total) : Facts()},
-          {"shm_free", shm ? Facts(shm->free) : Facts()},
-          {"limits",
-           {{"open_files", soft_limit(RLIMIT_NOFILE)},
-            {"processes", soft_limit(RLIMIT_NPROC)},
-            {"locked_memory", soft_limit(RLIMIT_MEMLOCK)},
-            {"stack", soft_limit(RLIMIT_STACK)},
-            {"address_space", soft_limit(RLIMIT_AS)}}}};
+std::string system_facts(const host::System& system, int usable_cores) {
+  Facts limits;
+  for (const auto& [name, most] : system.limits)
+    limits[name] = most ? Facts(*most) : Facts("unlimited");
+  return as_text({{"os", or_null(system.os)},
+                  {"kernel", system.kernel},
+                  {"libc", or_null(system.libc)},
+                  {"cpu", or_null(system.cpu)},
+                  {"cores", system.cores},
+                  {"usable_cores", usable_cores},
+                  {"memory", system.memory},
+                  {"memory_limit", or_null(system.memory_limit)},
+                  {"shm_size", system.shm ? Facts(system.shm->total) : Facts()},
+                  {"shm_free", system.shm ? Facts(system.shm->free) : Facts()},
+                  {"limits", limits}});
 }
 
-Facts gpu_facts(const host::Host& host) {
-  const host::Accelerators found = host::find_accelerators(host.environment);
+std::string gpu_facts(const host::Accelerators& found) {
   Facts devices = found.gpus ? Facts::array() : Facts();
   for (const host::Gpu& gpu : found.gpus.value_or(std::vector<host::Gpu>())) {
     devices.push_back(
@@ -174,50 +103,43 @@ Facts gpu_facts(const host::Host& host) {
          {"compute_capability", fmt::format("{}.{}", gpu.compute_major, gpu.compute_minor)},
          {"pci_address", gpu.pci_address}});
   }
-  return {{"kind", found.vendor ? Facts(found.vendor->distributed_type) : Facts()},
-          {"driver", or_null(found.driver)},
-          {"cuda", or_null(found.cuda)},
-          {"nvml_fault", or_null(found.nvml_fault)},
-          {"devices", devices}};
+  return as_text({{"kind", found.vendor ? Facts(found.vendor->distributed_type) : Facts()},
+                  {"driver", or_null(found.driver)},
+                  {"cuda", or_null(found.cuda)},
+                  {"nvml_fault", or_null(found.nvml_fault)},
+                  {"devices", devices}});
 }
 
-Facts python_facts(const host::Host& host, const std::string& asked, double timeout) {
-  const auto python = host::find_python(host, asked);
-  Facts facts{{"path", or_null(python)}};
-  try {
-    if (!python) throw Error(asked.empty() ? "no Python was found" : asked + " was not found");
-    const host::PythonInstall install = host::inspect_python(*python, host.environment, timeout);
-    facts["version"] = install.version;
-    facts["torch_toolkit"] = or_null(install.torch_toolkit);
-    facts["packages"] = {{"torch", nullptr}, {"accelerate", nullptr}, {"torch_xla", nullptr}};
-    for (const auto& [name, version] : install.packages) {
-      if (facts["packages"].contains(name) || name == "deepspeed" || name == "transformers" ||
-          name == "accel_launch" || name.starts_with("nvidia_nccl")) {
-        facts["packages"][name] = version;
-      }
+std::string python_facts(const std::string& path, const host::PythonInstall& install) {
+  Facts packages{{"torch", nullptr}, {"accelerate", nullptr}, {"torch_xla", nullptr}};
+  for (const auto& [name, version] : install.packages) {
+    if (packages.contains(name) || name == "deepspeed" || name == "transformers" ||
+        name == "accel_launch" || name.starts_with("nvidia_nccl")) {
+      packages[name] = version;
     }
-  } catch (const Error& error) {
-    facts["error"] = config::masked_text(error.what());
   }
-  return facts;
+  return as_text({{"path", path},
+                  {"version", install.version},
+                  {"torch_toolkit", or_null(install.torch_toolkit)},
+                  {"packages", packages}});
 }
 
-Facts scheduler_facts(const host::Host& host) {
-  if (!host.scheduler) return {};
+std::string scheduler_facts(const host::Host& host) {
+  if (!host.scheduler) return as_text(nullptr);
   Facts layout = Facts::object();
   for (const auto& [key, value] : host.scheduler->layout) layout[key] = value;
-  return {{"name", host.scheduler->name}, {"layout", layout}};
+  return as_text({{"name", host.scheduler->name}, {"layout", layout}});
 }
 
-Facts variable_facts(const Environment& environment) {
+std::string variable_facts(const Environment& environment) {
   Facts variables = Facts::object();
   for (const auto& [name, value] : environment) {
     if (is_relevant(name)) variables[name] = config::masked_value(name, value);
   }
-  return variables;
+  return as_text(variables);
 }
 
-Facts config_facts(const config::Loaded& loaded) {
+std::string config_facts(const config::Loaded& loaded) {
   Facts settings = Facts::object();
   for (const config::Setting& setting : config::settings()) {
     config::Entry entry = loaded.config.get(setting);
@@ -235,10 +157,22 @@ Facts config_facts(const config::Loaded& loaded) {
     settings[std::string(setting.key)] = {{"value", value_of(entry)},
                                           {"origin", entry.origin.where}};
   }
-  return {{"file", or_null(loaded.file)},
-          {"settings", settings},
-          {"warnings", masked_lines(loaded.warnings)},
-          {"errors", masked_lines(loaded.errors)}};
+  return as_text({{"file", or_null(loaded.file)},
+                  {"settings", settings},
+                  {"warnings", masked_lines(loaded.warnings)},
+                  {"errors", masked_lines(loaded.errors)}});
+}
+
+std::string failure_facts(const std::string& cause, const std::optional<std::string>& path) {
+  Facts facts;
+  if (path) facts["path"] = or_null(*path);
+  facts["error"] = config::masked_text(cause);
+  return as_text(facts);
+}
+
+std::string python_setting(const std::string& config) {
+  const Facts value = Facts::parse(config)["settings"]["python"]["value"];
+  return value.is_string() ? value.get<std::string>() : "";
 }
 
 }  // namespace accel::diagnose

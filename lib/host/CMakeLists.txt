@@ -1,6 +1,6 @@
 accel_library(host
-  SOURCES accelerators.cpp answer.cpp host.cpp packages.cpp programs.cpp resources.cpp scheduler.cpp
-          topology.cpp
+  SOURCES accelerators.cpp host.cpp inventory.cpp probe.cpp programs.cpp resources.cpp
+          scheduler.cpp topology.cpp
   PUBLIC accel::base
   PRIVATE accel::contract ${CMAKE_DL_LIBS})
 

@@ -9,13 +9,6 @@ namespace {
 
 std::string parent(const std::string& path) { return path.substr(0, path.rfind('/')); }
 
-text::Strings on_path(const Host& host, const std::string& name) {
-  text::Strings paths =
-      text::split(lookup(host.environment, "PATH").value_or("/usr/local/bin:/usr/bin:/bin"), ":");
-  for (std::string& folder : paths) folder += "/" + name;
-  return paths;
-}
-
 std::optional<std::string> first(const Host& host, const text::Strings& paths, FileKind kind) {
   const auto found = std::ranges::find(paths, kind, host.file_kind);
   return found == paths.end() ? std::nullopt : std::optional(*found);
@@ -27,7 +20,7 @@ std::optional<std::string> find_program(const Host& host, const std::string& nam
   if (text::contains(name, "/")) {
     return host.file_kind(name) == FileKind::missing ? std::nullopt : std::optional(name);
   }
-  text::Strings paths = on_path(host, name);
+  text::Strings paths = path_candidates(name, host.environment);
   paths.insert(paths.begin(), "./" + name);
   paths.push_back(parent(host.accel) + "/" + name);
   const auto executable = first(host, paths, FileKind::executable);
@@ -50,7 +43,7 @@ std::optional<std::string> find_python(const Host& host, const std::string& aske
     paths.push_back(prefix + "/bin/python");
   }
   for (const char* name : {"python3", "python"}) {
-    std::ranges::move(on_path(host, name), std::back_inserter(paths));
+    std::ranges::move(path_candidates(name, host.environment), std::back_inserter(paths));
   }
   return first(host, paths, FileKind::executable);
 }

@@ -2,7 +2,6 @@
 
 #include <sched.h>
 #include <sys/statvfs.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -101,8 +100,6 @@ int usable_cores() {
   return std::max(1,
                   static_cast<int>(std::min(cpus, std::ceil(Cgroup().cpu_quota().value_or(cpus)))));
 }
-
-std::uint64_t physical_memory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
 
 std::optional<Space> shared_memory() {
   struct statvfs disk{};

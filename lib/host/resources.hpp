@@ -32,8 +32,6 @@ std::vector<int> allowed_cpus();
 /// How many of those the cgroup's quota lets this process keep busy; at least one.
 int usable_cores();
 
-std::uint64_t physical_memory();
-
 struct Space {
   std::uint64_t total = 0;
   std::uint64_t free = 0;

@@ -186,10 +186,17 @@ bool is_executable(const std::string& path) {
   return stat(path.c_str(), &file) == 0 && S_ISREG(file.st_mode) && access(path.c_str(), X_OK) == 0;
 }
 
-std::optional<std::string> find_on_path(std::string_view name, const Environment& environment) {
+std::vector<std::string> path_candidates(std::string_view name, const Environment& environment) {
   std::istringstream folders(lookup(environment, "PATH").value_or("/usr/local/bin:/usr/bin:/bin"));
-  for (std::string path; std::getline(folders, path, ':');) {
-    path.append("/").append(name);
+  std::vector<std::string> paths;
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    if (!folder.empty()) paths.push_back(folder.append("/").append(name));
+  }
+  return paths;
+}
+
+std::optional<std::string> find_on_path(std::string_view name, const Environment& environment) {
+  for (const std::string& path : path_candidates(name, environment)) {
     if (is_executable(path)) return path;
   }
   return std::nullopt;

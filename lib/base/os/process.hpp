@@ -58,7 +58,9 @@ bool ignored_from_start(int signal);
 
 bool is_executable(const std::string& path);
 
-/// The first executable called `name` in the environment's PATH.
+/// `name` in each folder of the environment's PATH.
+std::vector<std::string> path_candidates(std::string_view name, const Environment& environment);
+/// The first of those that is executable.
 std::optional<std::string> find_on_path(std::string_view name, const Environment& environment);
 
 }  // namespace accel
