@@ -83,6 +83,13 @@ struct Setting {
 class Row {
   using Text = std::string_view;
 
+  // Clang can evaluate a template only if it is defined before its use.
+  template <typename Field>
+  constexpr Row& set(Field& field, Field value) {
+    field = value;
+    return *this;
+  }
+
  public:
   constexpr Row(Text key, Type type, Text help)
       : setting_{.key = key, .type = type, .help = help} {}
@@ -108,12 +115,6 @@ class Row {
   constexpr const Setting& setting() const { return setting_; }
 
  private:
-  template <typename Field>
-  constexpr Row& set(Field& field, Field value) {
-    field = value;
-    return *this;
-  }
-
   Setting setting_;
 };
 
