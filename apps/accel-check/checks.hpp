@@ -11,7 +11,7 @@
 
 namespace accel::check {
 
-/// What a check found wrong on this rank, and the likely mend. A check throws it only after its
+/// What a check found wrong on this rank, and the likely fix. A check throws it only after its
 /// last collective, so the ranks stay in step.
 class Failure : public std::runtime_error {
  public:

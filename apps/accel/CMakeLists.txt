@@ -1,7 +1,7 @@
 accel_program(accel
-  SOURCES command.cpp command_line.cpp completion.cpp config.cpp elsewhere.cpp env.cpp help.cpp
-          launch.cpp main.cpp manual.cpp test.cpp
-  LINK accel::placement accel::supervise accel::wizard CLI11::CLI11 nlohmann_json::nlohmann_json)
+  SOURCES command.cpp command_line.cpp completion.cpp config.cpp dry_run.cpp env.cpp help.cpp
+          launch.cpp main.cpp manual.cpp
+  LINK accel::supervise accel::wizard CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 accel_launcher_options(accel)
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "config/scheduler.hpp"
+
 namespace accel {
 
 std::vector<Flag> flags_of(const Subcommand& command) {
@@ -45,18 +47,9 @@ const std::vector<Subcommand>& subcommands() {
 }
 
 config::Loaded load_settings(const Invocation& invocation, const host::Host& host) {
-  config::Config given;
-  if (host.scheduler) {
-    for (const auto& [key, value] : host.scheduler->layout) {
-      given.set(*config::find_setting(key), {value},
-                {config::Source::scheduler, host.scheduler->name});
-    }
-  }
+  config::Config given =
+      config::find_scheduler(host.environment).value_or(config::Scheduler{}).layout;
   given.merge(invocation.flags);
-  if (invocation.settled) {
-    const std::string file = given.text("config_file");
-    return {given, file.empty() ? std::nullopt : std::optional(file)};
-  }
   return config::load(given, host.environment);
 }
 

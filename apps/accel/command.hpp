@@ -14,8 +14,6 @@ namespace accel {
 struct Invocation {
   config::Config flags;
   text::Strings operands;
-  /// Whether `flags` holds every setting, as for a launcher that accel placed, so no file is read.
-  bool settled = false;
 };
 
 /// A subcommand. The parser, the help, the completions and the man page all read this.

@@ -7,6 +7,7 @@
 
 #include "base/log.hpp"
 #include "base/os/error.hpp"
+#include "config/resolve.hpp"
 #include "config/value.hpp"
 #include "help.hpp"
 #include "version.hpp"
@@ -219,7 +220,7 @@ int run_command_line(Strings words) {
   Invocation invocation{.operands = operands};
   for (const FlagUse& use : uses) record(invocation.flags, use);
   check_operands(command, operands);
-  if (invocation.flags.is_on("quiet")) log::be_quiet();
+  log::set_level(config::log_level(invocation.flags));
   return command.run(invocation);
 }
 

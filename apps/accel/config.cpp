@@ -10,9 +10,10 @@
 #include "config/editor.hpp"
 #include "config/files.hpp"
 #include "config/keys.hpp"
+#include "config/resolve.hpp"
 #include "config/value.hpp"
 #include "diagnose/env_report.hpp"
-#include "plan/plan.hpp"
+#include "launch.hpp"
 #include "wizard/ask.hpp"
 #include "wizard/hardware.hpp"
 #include "wizard/interview.hpp"
@@ -38,19 +39,10 @@ void refuse(const Strings& errors) {
 /// Adds what a dry run would say of these settings on this machine.
 void add_contradictions(config::Loaded& loaded, host::Host host) {
   if (!loaded.errors.empty()) return;
-  config::Config config = loaded.config;
-  config.set("dry_run", {"true"}, {config::Source::flag, "--dry_run"});
-  // accel itself stands in for the program, which under XLA has to be Python's.
-  if (config.text("distributed_type") == "XLA") {
-    config.set("run_path", {"true"}, {config::Source::flag, "--run_path"});
-  }
-  if (plan::needs_accelerators(config))
-    host.accelerators = host::find_accelerators(host.environment);
-  if (plan::needs_topology(config)) host.topology = host::read_topology(host.accelerators);
   try {
-    for (const std::string& warning : plan::plan(config, host, {host.accel}).warnings) {
-      loaded.warnings.push_back(warning);
-    }
+    config::Options options = config::resolve(loaded, host.environment, loaded.warnings);
+    options.dry_run = true;
+    plan_here(options, host, loaded.warnings);
   } catch (const Error& error) {
     loaded.errors = text::split(error.what(), "\n");
   }

@@ -1,77 +1,105 @@
+// `accel launch`, `accel test`, and the launchers that either starts on other hosts.
 #include "launch.hpp"
 
-#include <fmt/format.h>
-#include <nlohmann/json.hpp>
+#include <unistd.h>
+
+#include <cstdlib>
 
 #include <accel/contract.hpp>
 
 #include "base/log.hpp"
 #include "base/os/error.hpp"
-#include "elsewhere.hpp"
-#include "plan/plan.hpp"
+#include "command.hpp"
+#include "config/resolve.hpp"
+#include "dry_run.hpp"
 #include "supervise/supervisor.hpp"
+#include "supervise/uplink.hpp"
 
 namespace accel {
 namespace {
 
-void print_json(const plan::LaunchPlan& plan, const text::Strings& warnings) {
-  using Json = nlohmann::ordered_json;
-  Json ranks = Json::array();
-  for (const plan::RankPlan& rank : plan.ranks) {
-    ranks.push_back({{"rank", rank.rank}, {"argv", rank.argv}, {"env", rank.variables}});
-    if (!rank.cpus.empty()) ranks.back()["cpus"] = rank.cpus;
-  }
-  const Json whole{{"ranks", ranks}, {"warnings", warnings}};
-  fmt::print("{}\n", whole.dump(2, ' ', false, Json::error_handler_t::replace));
+void warn_of(const text::Strings& warnings) {
+  for (const std::string& warning : warnings) log::warn(warning);
 }
 
-/// Prints what all ranks share once, then what is each rank's own.
-void print_text(const plan::LaunchPlan& plan) {
-  Environment shared = plan.ranks.front().variables;
-  for (const plan::RankPlan& rank : plan.ranks) {
-    std::erase_if(shared, [&](const auto& variable) {
-      const auto own = rank.variables.find(variable.first);
-      return own == rank.variables.end() || own->second != variable.second;
-    });
+void introduce(const plan::JobSpec& job, const text::Strings& warnings) {
+  if (job.cluster.silent) log::set_level(log::Level::warning);
+  warn_of(warnings);
+  log::info(job.summary);
+}
+
+/// Without operands, it runs the checks of `accel test`.
+int launch(const Invocation& invocation) {
+  host::Host host = host::probe(contract::current_variables());
+  const config::Loaded loaded = load_settings(invocation, host);
+  warn_of(loaded.warnings);
+  if (!loaded.errors.empty()) throw Error(text::join(loaded.errors, "\n"));
+  const bool as_json = invocation.flags.is_on("json");
+  if (as_json && !invocation.flags.is_on("dry_run")) throw Error("--json needs --dry_run");
+
+  text::Strings warnings;
+  config::Options options = config::resolve(loaded, host.environment, warnings);
+  options.program.command = invocation.operands;
+  if (invocation.operands.empty()) options.program.kind = config::ProgramOptions::Kind::check;
+  const auto planned = plan_here(options, host, warnings);
+  const auto* job = std::get_if<plan::JobSpec>(&planned);
+  job ? introduce(*job, warnings) : warn_of(warnings);
+
+  warnings.insert(warnings.begin(), loaded.warnings.begin(), loaded.warnings.end());
+  return std::visit(
+      [&](const auto& plan) {
+        if (!options.dry_run) return supervise::run(plan, host);
+        as_json ? print_json(plan, host, warnings) : print_text(plan, host);
+        return 0;
+      },
+      planned);
+}
+
+/// Enters the job's folder and environment, and runs this host's ranks.
+int run_remote(plan::RemoteJob remote, supervise::Uplink* uplink) {
+  log::set_level(remote.options.log_level);
+  if (chdir(remote.folder.c_str()) != 0) {
+    const std::string cause = errno_text();
+    throw Error("cannot enter " + remote.folder + ": " + cause +
+                "; every host needs the folder that accel starts in");
   }
-  fmt::print("every rank runs\n ");
-  for (const std::string& word : plan.ranks.front().argv)
-    fmt::print(" {}", text::shell_quote(word));
-  fmt::print("\nwith\n");
-  for (const auto& [name, value] : shared) fmt::print("  {}={}\n", name, value);
-  for (const plan::RankPlan& rank : plan.ranks) {
-    fmt::print("rank {} on {}{}\n", rank.rank, rank.device,
-               rank.cpus.empty() ? "" : ", pinned to CPU " + text::ranges(rank.cpus));
-    for (const auto& [name, value] : rank.variables) {
-      if (!shared.contains(name)) fmt::print("  {}={}\n", name, value);
-    }
-  }
+  remote.variables["PWD"] = remote.folder;
+  for (const auto& [name, value] : remote.variables) setenv(name.c_str(), value.c_str(), 1);
+  host::Host host = host::probe(contract::current_variables());
+  if (!uplink) config::adopt_mpi_layout(remote.options.machines, host.environment);
+
+  text::Strings warnings;
+  auto job = std::get<plan::JobSpec>(plan_here(remote.options, host, warnings));
+  introduce(job, warnings);
+  if (uplink) uplink->await_start(job.cluster);
+  return supervise::run(job, host, uplink);
 }
 
 }  // namespace
 
-int launch(std::string_view subcommand, const Invocation& invocation, const ChooseProgram& choose) {
-  host::Host host = host::probe(contract::current_variables());
-  auto [config, file, warnings, errors] = load_settings(invocation, host);
-  for (const std::string& warning : warnings) log::warn(warning);
-  if (!errors.empty()) throw Error(text::join(errors, "\n"));
-  if (config.is_on("json") && !config.is_on("dry_run")) throw Error("--json needs --dry_run");
-  if (const auto code = launch_elsewhere(subcommand, invocation, config, file, host)) return *code;
-
-  if (plan::needs_accelerators(config))
+std::variant<plan::JobSpec, plan::Placement> plan_here(const config::Options& options,
+                                                       host::Host& host, text::Strings& warnings) {
+  if (plan::needs_accelerators(options)) {
+    log::debug("looking for accelerators");
     host.accelerators = host::find_accelerators(host.environment);
-  if (plan::needs_topology(config)) host.topology = host::read_topology(host.accelerators);
-  const text::Strings command = choose(config, host);
-  const plan::JobSpec job = plan::plan(config, host, command);
-  if (job.cluster.echoes) log::be_quiet();
-  for (const std::string& warning : job.warnings) log::warn(warning);
-  log::info(fmt::format("{}, {}", job.summary, file ? "config " + *file : "no config file"));
-  if (!config.is_on("dry_run")) return supervise::run(job, host);
+  }
+  if (options.devices.pin) host.topology = host::read_topology(host.accelerators);
+  return plan::plan(options, host, warnings);
+}
 
-  const plan::LaunchPlan plan = plan::assign(job, plan::as_configured(job), host.environment);
-  warnings.insert(warnings.end(), job.warnings.begin(), job.warnings.end());
-  config.is_on("json") ? print_json(plan, warnings) : print_text(plan);
-  return 0;
+int run_remote_launcher() {
+  if (const char* encoded = std::getenv(plan::kRemoteVariable)) {
+    const plan::RemoteJob job = supervise::decode_job(encoded);
+    unsetenv(plan::kRemoteVariable);
+    return run_remote(job, nullptr);
+  }
+  supervise::Uplink uplink;
+  try {
+    return run_remote(uplink.job(), &uplink);
+  } catch (const std::exception& error) {
+    uplink.send(supervise::Result{exit_code_of(error), error.what()});
+    return exit_code_of(error);
+  }
 }
 
 Subcommand launch_command() {
@@ -85,10 +113,18 @@ Subcommand launch_command() {
       .flags = {"config_file", "module", "no_python", "run_path", "dry_run", "json", "quiet",
                 "verbose", "strict", "print_completion"},
       .takes_settings = true,
-      .run = [](const Invocation& invocation) {
-        return launch("launch", invocation,
-                      [&](config::Config&, const host::Host&) { return invocation.operands; });
-      }};
+      .run = launch};
+}
+
+Subcommand test_command() {
+  return {.name = "test",
+          .summary = "Check that a job with these settings can communicate and train",
+          .examples = {"accel test", "accel test --cpu --num_processes 4",
+                       "accel test --worker python"},
+          .flags = {"config_file", "worker", "check_timeout", "dry_run", "json", "quiet", "verbose",
+                    "strict"},
+          .takes_settings = true,
+          .run = launch};
 }
 
 }  // namespace accel

@@ -1,15 +1,14 @@
 #pragma once
 
-#include <functional>
-
-#include "command.hpp"
+#include "plan/plan.hpp"
 
 namespace accel {
 
-/// Says what each rank runs, once the settings are known. It may add to them.
-using ChooseProgram = std::function<text::Strings(config::Config&, const host::Host&)>;
+/// Learns those facts of this machine that the options make the planner need, and plans.
+std::variant<plan::JobSpec, plan::Placement> plan_here(const config::Options& options,
+                                                       host::Host& host, text::Strings& warnings);
 
-/// Resolves the settings, then runs the job or, in a dry run, prints its plan.
-int launch(std::string_view subcommand, const Invocation& invocation, const ChooseProgram& choose);
+/// The whole of `main` for an accel that another one started, through ssh or mpirun.
+int run_remote_launcher();
 
 }  // namespace accel

@@ -4,7 +4,7 @@
 #include "base/log.hpp"
 #include "base/os/error.hpp"
 #include "command_line.hpp"
-#include "elsewhere.hpp"
+#include "launch.hpp"
 
 int main(int argc, char** argv) {
   using namespace accel;
@@ -13,13 +13,10 @@ int main(int argc, char** argv) {
     if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);
   }
   try {
-    if (argc == 2 && argv[1] == placement::kPlacedArgument) return run_placed();
+    if (argc == 2 && argv[1] == plan::kRemoteArgument) return run_remote_launcher();
     return run_command_line({argv + 1, argv + argc});
-  } catch (const Error& error) {
-    for (const std::string& line : text::split(error.what(), "\n")) log::error(line);
-    return error.exit_code();
   } catch (const std::exception& error) {
-    log::error(error.what());
-    return kExitFailure;
+    for (const std::string& line : text::split(error.what(), "\n")) log::error(line);
+    return exit_code_of(error);
   }
 }

@@ -1,16 +1,23 @@
 #include "base/children.hpp"
 
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <fmt/format.h>
+
+#include "base/log.hpp"
 #include "base/process_tree.hpp"
 
 namespace accel {
 
-Children::Children(asio::io_context& io) : sigchld_(io, SIGCHLD) { await_exits(); }
+Children::Children(asio::io_context& io) : sigchld_(io, signal_descriptor(SIGCHLD)) {
+  await_exits();
+}
 
 pid_t Children::start(const Command& command, OnExit on_exit) {
   const pid_t pid = spawn(command);
+  log::debug(fmt::format("started {} as pid {}", command.argv.front(), pid));
   awaited_.emplace(pid, std::move(on_exit));
   return pid;
 }
@@ -23,18 +30,16 @@ std::vector<pid_t> Children::strays() const {
   return children;
 }
 
-void Children::reap() {
-  int status = 0;
-  for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-    if (auto entry = awaited_.extract(pid)) entry.mapped()(ExitStatus::from_wait(status));
-  }
-}
-
 void Children::await_exits() {
-  sigchld_.async_wait([this](const asio::error_code& error, int) {
-    if (error) return;
+  sigchld_.when_readable([this] {
+    signalfd_siginfo taken;
+    while (read(sigchld_.fd(), &taken, sizeof taken) > 0) continue;
     await_exits();
-    reap();
+    int status = 0;
+    for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+      log::debug(fmt::format("pid {} {}", pid, ExitStatus::from_wait(status).describe()));
+      if (auto entry = awaited_.extract(pid)) entry.mapped()(ExitStatus::from_wait(status));
+    }
   });
 }
 

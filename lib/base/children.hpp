@@ -4,9 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include <asio/io_context.hpp>
-#include <asio/signal_set.hpp>
-
+#include "base/events.hpp"
 #include "base/os/process.hpp"
 
 namespace accel {
@@ -27,13 +25,10 @@ class Children {
   /// Children that nobody waits for: orphans that this process adopted as their subreaper.
   std::vector<pid_t> strays() const;
 
-  /// Handles the exits that have happened, without waiting for the event loop to.
-  void reap();
-
  private:
   void await_exits();
 
-  asio::signal_set sigchld_;
+  Watch sigchld_;
   std::unordered_map<pid_t, OnExit> awaited_;
 };
 

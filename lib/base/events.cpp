@@ -1,12 +1,17 @@
 #include "base/events.hpp"
 
+#include <sys/signalfd.h>
+
 #include <algorithm>
 #include <chrono>
+#include <csignal>
 #include <utility>
 
 #include <asio/io_context.hpp>
 #include <asio/posix/stream_descriptor.hpp>
 #include <asio/steady_timer.hpp>
+
+#include "base/os/error.hpp"
 
 namespace accel {
 
@@ -55,16 +60,24 @@ Watch::Watch(asio::io_context& io, Fd fd) : state_(std::make_shared<State>(io, s
 
 int Watch::fd() const { return state_->descriptor.native_handle(); }
 
-void Watch::when_readable(std::function<void()> callback) {
+void Watch::await(bool writable, std::function<void()> callback) {
   if (std::exchange(state_->waiting, true)) return;
   state_->descriptor.async_wait(
-      asio::posix::descriptor_base::wait_read,
+      writable ? asio::posix::descriptor_base::wait_write : asio::posix::descriptor_base::wait_read,
       [weak = std::weak_ptr(state_), callback = std::move(callback)](const asio::error_code&) {
         if (const auto state = weak.lock()) {
           state->waiting = false;
           callback();
         }
       });
+}
+
+Fd signal_descriptor(int signal) {
+  sigset_t one;
+  sigemptyset(&one);
+  sigaddset(&one, signal);
+  sigprocmask(SIG_BLOCK, &one, nullptr);
+  return Fd(checked(signalfd(-1, &one, SFD_CLOEXEC), "cannot watch for signals"));
 }
 
 }  // namespace accel

@@ -29,18 +29,24 @@ class Timer {
   std::shared_ptr<State> state_;
 };
 
-/// Owns a descriptor, makes it non-blocking, and tells when it can be read.
+/// Owns a descriptor, makes it non-blocking, and tells when it is ready.
 class Watch {
  public:
   Watch(asio::io_context& io, Fd fd);
 
   int fd() const;
-  /// Calls back once. Does nothing while an earlier call still waits.
-  void when_readable(std::function<void()> callback);
+  // These call back once, and do nothing while an earlier call of either still waits.
+  void when_readable(std::function<void()> callback) { await(false, std::move(callback)); }
+  void when_writable(std::function<void()> callback) { await(true, std::move(callback)); }
 
  private:
+  void await(bool writable, std::function<void()> callback);
+
   struct State;
   std::shared_ptr<State> state_;
 };
+
+/// Blocks `signal`, and gives a descriptor from which it can be read instead.
+Fd signal_descriptor(int signal);
 
 }  // namespace accel

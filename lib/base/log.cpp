@@ -2,73 +2,66 @@
 
 #include <unistd.h>
 
+#include <array>
+#include <cstdio>
 #include <cstdlib>
-#include <utility>
 
-#include <spdlog/details/null_mutex.h>
 #include <spdlog/logger.h>
-#include <spdlog/sinks/base_sink.h>
+#include <spdlog/sinks/ansicolor_sink.h>
 
 #include "base/os/fd.hpp"
 
 namespace accel::log {
+
+Writer console = [](std::string_view bytes) { write_all(STDERR_FILENO, bytes); };
+Diversion diversion;
+Writer file;
+
 namespace {
 
-std::function<void(std::string_view)> destination = [](std::string_view line) {
-  write_all(STDERR_FILENO, line);
-};
+Level least_shown = Level::info;
 
-Diversion::Taker diversion;
-
-/// Hands over each message as one piece, so that it cannot mix with workers' output.
-class LineSink final : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
-  void sink_it_(const spdlog::details::log_msg& message) override {
-    const bool warning = message.level == spdlog::level::warn;
-    if (diversion) {
-      const Level other = message.level == spdlog::level::err ? Level::error : Level::info;
-      return diversion(warning ? Level::warning : other,
-                       {message.payload.data(), message.payload.size()});
-    }
-    std::string line = warning ? "accel: warning:" : "accel:";
-    if (use_colour(STDERR_FILENO)) {
-      const int colour = message.level == spdlog::level::err ? 31 : warning ? 33 : 36;
-      line = "\x1b[1;" + std::to_string(colour) + "m" + line + "\x1b[0m";
-    }
-    destination(line + " " + std::string(message.payload.data(), message.payload.size()) + "\n");
-  }
-  void flush_() override {}
-};
-
-spdlog::logger& logger() {
-  static spdlog::logger instance("accel", std::make_shared<LineSink>());
-  return instance;
-}
-
-void say(spdlog::level::level_enum level, std::string_view message) {
-  logger().log(level, spdlog::string_view_t(message.data(), message.size()));
+/// spdlog's sinks write to a FILE, so this makes one of `writer`, which need not block.
+spdlog::logger logger_for(Writer& writer, const std::string& pattern, bool colour) {
+  const auto write = [](void* cookie, const char* bytes, std::size_t size) -> ssize_t {
+    (*static_cast<Writer*>(cookie))({bytes, size});
+    return size;
+  };
+  const auto sink =
+      std::make_shared<spdlog::sinks::ansicolor_sink<spdlog::details::console_nullmutex>>(
+          fopencookie(&writer, "w", {.write = write}),
+          colour ? spdlog::color_mode::always : spdlog::color_mode::never);
+  sink->set_color(spdlog::level::info, "\x1b[1;36m");  // Green would pass for success.
+  spdlog::logger logger("accel", sink);
+  logger.set_pattern(pattern);
+  logger.set_level(spdlog::level::debug);
+  return logger;
 }
 
 }  // namespace
 
-void info(std::string_view message) { say(spdlog::level::info, message); }
-void warn(std::string_view message) { say(spdlog::level::warn, message); }
-void error(std::string_view message) { say(spdlog::level::err, message); }
+void say(Level level, std::string_view message) {
+  const auto severity =
+      std::array{spdlog::level::debug, spdlog::level::info, spdlog::level::warn, spdlog::level::err}
+          .at(static_cast<int>(level));
+  if (file) {
+    static spdlog::logger kept = logger_for(file, "%Y-%m-%d %T.%e %l: %v", false);
+    kept.log(severity, message);
+  }
+  if (level < least_shown) return;
+  if (diversion) return diversion(level, message);
+  static spdlog::logger shown =
+      logger_for(console, least_shown == Level::debug ? "%T.%e %^%n:%$ %v" : "%^%n:%$ %v",
+                 use_colour(STDERR_FILENO));
+  shown.log(severity, (level == Level::warning ? "warning: " : "") + std::string(message));
+}
 
-void be_quiet() { logger().set_level(spdlog::level::warn); }
+void set_level(Level least) { least_shown = least; }
 
 bool use_colour(int fd) {
   const char* refusal = std::getenv("NO_COLOR");
   const char* terminal = std::getenv("TERM");
   return isatty(fd) && !(refusal && *refusal) && terminal && std::string_view(terminal) != "dumb";
 }
-
-Redirect::Redirect(std::function<void(std::string_view)> sink)
-    : previous_(std::exchange(destination, std::move(sink))) {}
-
-Redirect::~Redirect() { destination = std::move(previous_); }
-
-Diversion::Diversion(Taker taker) : previous_(std::exchange(diversion, std::move(taker))) {}
-
-Diversion::~Diversion() { diversion = std::move(previous_); }
 
 }  // namespace accel::log

@@ -1,47 +1,51 @@
-// accel's own words. They go to stderr behind "accel: ".
+// accel's own messages. They go to stderr behind "accel: ".
 #pragma once
 
 #include <functional>
 #include <string_view>
+#include <type_traits>
+#include <utility>
 
 namespace accel::log {
 
-void info(std::string_view message);
-void warn(std::string_view message);
-void error(std::string_view message);
+/// `debug` is the trace of accel's own steps, which --verbose shows.
+enum class Level { debug, info, warning, error };
 
-/// Drops `info` from now on.
-void be_quiet();
+void say(Level level, std::string_view message);
+inline void debug(std::string_view message) { say(Level::debug, message); }
+inline void info(std::string_view message) { say(Level::info, message); }
+inline void warn(std::string_view message) { say(Level::warning, message); }
+inline void error(std::string_view message) { say(Level::error, message); }
+
+/// The least level that is shown, at first `info`. Under `debug`, lines start with the time.
+void set_level(Level least);
 
 /// Whether `fd` is a terminal on which the user has not turned colours off.
 bool use_colour(int fd);
 
-/// While one lives, finished lines go to `sink` instead of stderr.
-class Redirect {
+using Writer = std::function<void(std::string_view bytes)>;
+using Diversion = std::function<void(Level level, std::string_view message)>;
+
+/// Writes the bytes of the lines that are shown. At first it writes to stderr.
+extern Writer console;
+/// If set, takes the messages that would be shown, in place of `console`.
+extern Diversion diversion;
+/// If set, also gets a line with the date and time for every message, whatever its level.
+extern Writer file;
+
+/// Replaces one of those three for as long as it lives.
+template <typename Hook>
+class Override {
  public:
-  explicit Redirect(std::function<void(std::string_view)> sink);
-  Redirect(const Redirect&) = delete;
-  Redirect& operator=(const Redirect&) = delete;
-  ~Redirect();
+  Override(Hook& hook, std::type_identity_t<Hook> replacement)
+      : hook_(hook), previous_(std::exchange(hook, std::move(replacement))) {}
+  Override(const Override&) = delete;
+  Override& operator=(const Override&) = delete;
+  ~Override() { hook_ = std::move(previous_); }
 
  private:
-  std::function<void(std::string_view)> previous_;
-};
-
-enum class Level { info, warning, error };
-
-/// While one lives, messages go to `taker` and nowhere else.
-class Diversion {
- public:
-  using Taker = std::function<void(Level level, std::string_view message)>;
-
-  explicit Diversion(Taker taker);
-  Diversion(const Diversion&) = delete;
-  Diversion& operator=(const Diversion&) = delete;
-  ~Diversion();
-
- private:
-  Taker previous_;
+  Hook& hook_;
+  Hook previous_;
 };
 
 }  // namespace accel::log

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cmath>
 #include <numeric>
+#include <random>
 
 #include <fmt/format.h>
 
@@ -170,6 +171,20 @@ std::string shell_quote(std::string_view word) {
   };
   if (!word.empty() && std::all_of(word.begin(), word.end(), plain)) return std::string(word);
   return "'" + replace_all(word, "'", "'\\''") + "'";
+}
+
+std::string random_token() {
+  std::random_device random;
+  return fmt::format("{:08x}{:08x}", random(), random());
+}
+
+std::string list(Strings names) {
+  constexpr std::size_t kMostNames = 8;
+  if (names.size() > kMostNames) {
+    names[kMostNames] = fmt::format("{} more", names.size() - kMostNames);
+    names.resize(kMostNames + 1);
+  }
+  return join(names, ", ");
 }
 
 std::string count(std::int64_t number, std::string_view noun) {

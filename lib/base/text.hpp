@@ -24,7 +24,7 @@ std::string join(const Strings& pieces, std::string_view separator);
 std::optional<std::int64_t> to_integer(std::string_view text);
 std::optional<double> to_number(std::string_view text);
 
-/// The candidate that `word` is most likely a slip for, if any is close.
+/// The candidate that `word` is most likely a typo of, if any is close.
 std::optional<std::string> nearest(std::string_view word, const Strings& candidates);
 
 /// Untrusted text made safe for a terminal: valid UTF-8 with no escape sequences and no control
@@ -37,6 +37,11 @@ std::string last_line(std::string_view text);
 /// `word` as a POSIX shell must be given it.
 std::string shell_quote(std::string_view word);
 
+/// Sixteen random hexadecimal digits.
+std::string random_token();
+
+/// "a, b, c", or the first few and "5 more".
+std::string list(Strings names);
 /// "1 rank", "2 ranks", "3 processes".
 std::string count(std::int64_t number, std::string_view noun);
 /// "0-2, 5"

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "config/scheduler.hpp"
 #include "config/secrets.hpp"
 #include "diagnose/env_report.hpp"
 
@@ -125,10 +126,13 @@ std::string python_facts(const std::string& path, const host::PythonInstall& ins
 }
 
 std::string scheduler_facts(const host::Host& host) {
-  if (!host.scheduler) return as_text(nullptr);
+  const auto scheduler = config::find_scheduler(host.environment);
+  if (!scheduler) return as_text(nullptr);
   Facts layout = Facts::object();
-  for (const auto& [key, value] : host.scheduler->layout) layout[key] = value;
-  return as_text({{"name", host.scheduler->name}, {"layout", layout}});
+  for (const config::Entry& entry : scheduler->layout.entries()) {
+    layout[entry.setting->key] = entry.text();
+  }
+  return as_text({{"name", scheduler->name}, {"layout", layout}});
 }
 
 std::string variable_facts(const Environment& environment) {

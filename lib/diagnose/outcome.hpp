@@ -61,9 +61,9 @@ std::string name_ranks(const Witnesses& ranks);
 std::vector<Witnesses> group_by_words(const Witnesses& ranks);
 
 /// Last words beyond `budget` bytes in all are left out, those of ranks that accel stopped first.
-std::string encode(const Outcome& outcome, std::size_t budget);
+std::string encode(Outcome outcome, std::size_t budget);
 
 /// What another machine sent: text is made printable, and nonsense becomes a `start_error`.
-Outcome decode(std::string_view message);
+Outcome decode(std::string_view bytes);
 
 }  // namespace accel::diagnose

@@ -24,8 +24,8 @@ bool is_crash(int signal) {
          signal == SIGABRT;
 }
 
-/// The ranks by the part that they played, each list from the first to end to the last.
-struct Cast {
+/// The ranks by their role in the failure, each list from the first to end to the last.
+struct Roles {
   Witnesses all;
   Witnesses causes;
   Witnesses victims;   ///< Lost their connection.
@@ -33,15 +33,15 @@ struct Cast {
   Witnesses finished;  ///< Exited with 0 by themselves.
 };
 
-Cast cast_of(const std::vector<Outcome>& machines, int stop_signal) {
-  Cast cast;
+Roles roles_of(const std::vector<Outcome>& machines, int stop_signal) {
+  Roles roles;
   for (const Outcome& machine : machines) {
-    for (const RankOutcome& rank : machine.ranks) cast.all.push_back({&machine, &rank});
+    for (const RankOutcome& rank : machine.ranks) roles.all.push_back({&machine, &rank});
   }
-  std::ranges::sort(cast.all, {}, [](const Witness& witness) {
+  std::ranges::sort(roles.all, {}, [](const Witness& witness) {
     return std::tuple(witness->signalled, witness->ended, witness->rank);
   });
-  for (const Witness& witness : cast.all) {
+  for (const Witness& witness : roles.all) {
     const RankOutcome& rank = *witness.rank;
     // A scheduler signals every process of a job, so a rank can die of it before accel acts.
     const bool told = rank.signalled || (stop_signal != 0 && rank.status.signal == stop_signal);
@@ -49,14 +49,14 @@ Cast cast_of(const std::vector<Outcome>& machines, int stop_signal) {
     const bool failing =
         !told || (stop_signal == 0 && (rank.words.is_error || is_crash(rank.status.signal)));
     if (rank.status.ok()) {
-      (told ? cast.stopped : cast.finished).push_back(witness);
+      (told ? roles.stopped : roles.finished).push_back(witness);
     } else if (is_consequence(rank)) {
-      cast.victims.push_back(witness);
+      roles.victims.push_back(witness);
     } else {
-      (failing ? cast.causes : cast.stopped).push_back(witness);
+      (failing ? roles.causes : roles.stopped).push_back(witness);
     }
   }
-  return cast;
+  return roles;
 }
 
 std::string indented(std::string_view lines) {
@@ -90,11 +90,11 @@ json describe(const Witness& witness) {
           {"error", witness->words.text}};
 }
 
-void explain_failure(const Cast& cast, Report& report, json& details) {
-  const bool cause_known = !cast.causes.empty() &&
-                           (!cast.causes.front()->signalled || cast.causes.front()->words.is_error);
+void explain_failure(const Roles& roles, Report& report, json& details) {
+  const bool cause_known = !roles.causes.empty() && (!roles.causes.front()->signalled ||
+                                                     roles.causes.front()->words.is_error);
   const Witness culprit =
-      cause_known || cast.victims.empty() ? cast.causes.front() : cast.victims.front();
+      cause_known || roles.victims.empty() ? roles.causes.front() : roles.victims.front();
   // A culprit that accel had to stop before it could exit has no code of its own.
   const bool cut_short =
       culprit->signalled && culprit->status.signal != 0 && !is_crash(culprit->status.signal);
@@ -109,7 +109,7 @@ void explain_failure(const Cast& cast, Report& report, json& details) {
   details["cause"] = describe(culprit);
   details["cause"]["hint"] = hint;
 
-  std::vector<Witnesses> groups = group_by_words(cast.causes);
+  std::vector<Witnesses> groups = group_by_words(roles.causes);
   for (std::size_t i = 0; i < groups.size(); ++i) {
     std::erase_if(groups[i], [&](const Witness& witness) { return witness.rank == culprit.rank; });
     if (groups[i].empty()) continue;
@@ -126,26 +126,26 @@ void explain_failure(const Cast& cast, Report& report, json& details) {
       prose.note(name_ranks(rest) + " also failed, in other ways");
     }
   }
-  if (cause_known && !cast.victims.empty()) {
-    prose.note(fmt::format("{} then lost {} connection to rank {}", name_ranks(cast.victims),
-                           cast.victims.size() == 1 ? "its" : "their", culprit->rank));
-  } else if (!cast.victims.empty() && !cast.finished.empty()) {
+  if (cause_known && !roles.victims.empty()) {
+    prose.note(fmt::format("{} then lost {} connection to rank {}", name_ranks(roles.victims),
+                           roles.victims.size() == 1 ? "its" : "their", culprit->rank));
+  } else if (!roles.victims.empty() && !roles.finished.empty()) {
     prose.note(fmt::format(
         "hint: {} exited with code 0 while others still needed it; every rank must enter the same "
         "collectives",
-        name_ranks(cast.finished)));
-  } else if (!cast.victims.empty() && !cast.stopped.empty()) {
+        name_ranks(roles.finished)));
+  } else if (!roles.victims.empty() && !roles.stopped.empty()) {
     prose.note(fmt::format(
         "hint: this looks like a consequence; the cause may be in {}, which did not exit",
-        name_ranks(cast.stopped)));
+        name_ranks(roles.stopped)));
   }
-  if (!cast.stopped.empty()) prose.note("accel stopped " + name_ranks(cast.stopped));
+  if (!roles.stopped.empty()) prose.note("accel stopped " + name_ranks(roles.stopped));
   report.text = prose.text;
 }
 
-void explain_hang(const Cast& cast, double timeout, Report& report, json& details) {
+void explain_hang(const Roles& roles, double timeout, Report& report, json& details) {
   report.exit_code = kExitTimeout;
-  Witnesses ranks = cast.all;
+  Witnesses ranks = roles.all;
   std::ranges::sort(ranks, {}, [](const Witness& witness) { return witness->rank; });
   const Laggards laggards = find_laggards(ranks);
   Prose prose{fmt::format("job hung after {}: no progress for {}", text::duration(report.seconds),
@@ -207,7 +207,7 @@ Report judge(const std::vector<Outcome>& machines) {
     if (!machine.start_error.empty() && !unstarted) unstarted = &machine;
   }
   const int stop_signal = signalled ? signalled->stop_signal : 0;
-  const Cast cast = cast_of(machines, stop_signal);
+  const Roles roles = roles_of(machines, stop_signal);
   const auto on = [&](const Outcome* machine) {
     return machines.size() > 1 ? " on " + machine->host : "";
   };
@@ -220,11 +220,11 @@ Report judge(const std::vector<Outcome>& machines) {
     report.text = fmt::format("job did not start{}: {}", on(unstarted), unstarted->start_error);
   } else if (hung_after > 0) {
     report.ending = Ending::hung;
-    explain_hang(cast, hung_after, report, details);
-  } else if (std::ranges::any_of(cast.causes, ended_alone) ||
-             (!signalled && !(cast.causes.empty() && cast.victims.empty()))) {
+    explain_hang(roles, hung_after, report, details);
+  } else if (std::ranges::any_of(roles.causes, ended_alone) ||
+             (!signalled && !(roles.causes.empty() && roles.victims.empty()))) {
     report.ending = Ending::failed;
-    explain_failure(cast, report, details);
+    explain_failure(roles, report, details);
   } else if (signalled) {
     report.ending = Ending::stopped;
     report.exit_code = kExitSignalBase + stop_signal;
@@ -242,10 +242,10 @@ Report judge(const std::vector<Outcome>& machines) {
   details["exit_code"] = report.exit_code;
   details["seconds"] = report.seconds;
   details["text"] = report.text;
-  for (const auto& [part, ranks] : {std::pair{"cause", &cast.causes},
-                                    {"consequence", &cast.victims},
-                                    {"stopped", &cast.stopped},
-                                    {"finished", &cast.finished}}) {
+  for (const auto& [part, ranks] : {std::pair{"cause", &roles.causes},
+                                    {"consequence", &roles.victims},
+                                    {"stopped", &roles.stopped},
+                                    {"finished", &roles.finished}}) {
     for (const Witness& witness : *ranks) {
       details["ranks"].emplace_back(describe(witness))["part"] =
           hung_after > 0 && witness->signalled ? "stopped" : part;

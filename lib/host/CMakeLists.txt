@@ -1,8 +1,8 @@
 accel_library(host
   SOURCES accelerators.cpp host.cpp inventory.cpp probe.cpp programs.cpp resources.cpp
-          scheduler.cpp topology.cpp
+          topology.cpp
   PUBLIC accel::base
-  PRIVATE accel::contract ${CMAKE_DL_LIBS})
+  PRIVATE ${CMAKE_DL_LIBS})
 
 # Only hwloc's header is needed: linking the library would cost every start 4 ms.
 find_path(ACCEL_HWLOC_INCLUDE_DIR hwloc.h REQUIRED)

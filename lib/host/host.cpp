@@ -23,13 +23,11 @@ Host probe(Environment environment) {
   utsname system{};
   uname(&system);
   std::error_code ignored;
-  auto scheduler = find_scheduler(environment);
   return {.name = system.nodename,
           .working_folder = std::filesystem::current_path(ignored),
           .accel = std::filesystem::read_symlink("/proc/self/exe", ignored),
           .environment = std::move(environment),
           .cores = usable_cores(),
-          .scheduler = std::move(scheduler),
           .file_kind = file_kind};
 }
 

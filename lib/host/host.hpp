@@ -6,7 +6,6 @@
 
 #include "base/os/process.hpp"
 #include "host/accelerators.hpp"
-#include "host/scheduler.hpp"
 #include "host/topology.hpp"
 
 namespace accel::host {
@@ -20,7 +19,6 @@ struct Host {
   std::string accel;  ///< The path of this binary.
   Environment environment;
   int cores = 1;
-  std::optional<Scheduler> scheduler;
   std::function<FileKind(const std::string& path)> file_kind;
 
   // These take milliseconds to learn, so `probe` leaves them to callers that need them.

@@ -1,23 +1,22 @@
 // Which CPUs each rank is pinned to.
 #include <algorithm>
 
-#include "plan/plan.hpp"
 #include "plan/planner.hpp"
 
 namespace accel::plan {
 namespace {
 
 using host::CpuSet;
-using Groups = std::vector<CpuSet>;
+using CpuSets = std::vector<CpuSet>;
 
-Groups touching(Groups groups, const CpuSet& cpus) {
+CpuSets touching(CpuSets groups, const CpuSet& cpus) {
   std::erase_if(groups, [&](const CpuSet& group) {
     return std::ranges::find_first_of(group, cpus) == group.end();
   });
   return groups;
 }
 
-CpuSet merged(Groups::const_iterator first, Groups::const_iterator last) {
+CpuSet merged(CpuSets::const_iterator first, CpuSets::const_iterator last) {
   CpuSet all;
   for (; first != last; ++first) all.insert(all.end(), first->begin(), first->end());
   std::ranges::sort(all);
@@ -40,13 +39,13 @@ CpuSet home_of(const Planner& planner, int local_rank, int local_world_size) {
 CpuSet share(const host::Topology& topology, std::string_view mode, const CpuSet& home,
              std::size_t place, std::size_t sharers) {
   if (mode == "socket") {
-    const Groups sockets = touching(topology.sockets, home);
+    const CpuSets sockets = touching(topology.sockets, home);
     if (!sockets.empty()) return merged(sockets.begin(), sockets.end());
   } else if (mode == "core-complex") {
-    const Groups caches = touching(topology.l3_caches, home);
+    const CpuSets caches = touching(topology.l3_caches, home);
     if (!caches.empty()) return caches[place % caches.size()];
   } else if (mode == "exclusive") {
-    const Groups cores = touching(topology.cores, home);
+    const CpuSets cores = touching(topology.cores, home);
     if (cores.size() < sharers) return cores[place % cores.size()];
     return merged(cores.begin() + place * cores.size() / sharers,
                   cores.begin() + (place + 1) * cores.size() / sharers);
@@ -57,16 +56,16 @@ CpuSet share(const host::Topology& topology, std::string_view mode, const CpuSet
 }  // namespace
 
 void plan_binding(Planner& planner) {
-  if (!needs_topology(planner.config)) return;
+  if (!planner.options.devices.pin) return;
   if (!planner.host.topology || planner.host.topology->numa_nodes.empty()) {
     return planner.warn("ranks are not pinned to cores, because hwloc (libhwloc.so.15) is missing");
   }
   JobSpec& job = planner.job;
-  std::string mode = planner.config.text("numa_binding");
+  std::string mode = planner.options.devices.numa_binding;
   if (mode.empty()) mode = job.devices.kind == DeviceKind::cpu ? "exclusive" : "node";
 
   const int local_world_size = job.cluster.local_world_size.value_or(job.local_ranks);
-  Groups homes;
+  CpuSets homes;
   homes.reserve(local_world_size);
   for (int local_rank = 0; local_rank < local_world_size; ++local_rank) {
     homes.push_back(home_of(planner, local_rank, local_world_size));

@@ -8,7 +8,6 @@
 namespace accel::plan {
 namespace {
 
-using config::Source;
 using text::Strings;
 
 /// `gpu_ids` within the set that the environment grants, which it must never leave.
@@ -18,7 +17,7 @@ Strings narrow(Planner& planner, const Strings& wanted, const Strings& granted) 
   };
   if (std::ranges::all_of(wanted, is_granted)) return wanted;
 
-  const std::string asked = planner.config.cite("gpu_ids");
+  const std::string asked = planner.options.devices.gpu_ids.citation;
   const std::string grant = planner.job.devices.variable + "=" + text::join(granted, ",");
   Strings chosen;
   for (const std::string& id : wanted) {
@@ -44,8 +43,8 @@ void choose_accelerators(Planner& planner, const host::Vendor& vendor) {
              .variable = std::string(vendor.visible_devices),
              .visible = host::granted_devices(vendor, planner.host.environment)};
 
-  const Strings wanted = planner.config.list("gpu_ids");
-  devices.narrowed = wanted != Strings{"all"};
+  const Strings& wanted = planner.options.devices.gpu_ids.value;
+  devices.narrowed = !wanted.empty();
   if (devices.narrowed && devices.visible) {
     devices.visible = narrow(planner, wanted, *devices.visible);
   } else if (devices.narrowed) {
@@ -53,7 +52,7 @@ void choose_accelerators(Planner& planner, const host::Vendor& vendor) {
     for (const std::string& id : wanted) {
       if (!counted || id.starts_with("MIG-") || host::find_gpu(found, id)) continue;
       planner.lack(fmt::format("{} names GPU {}, but this machine has {}",
-                               planner.config.cite("gpu_ids"), id,
+                               planner.options.devices.gpu_ids.citation, id,
                                text::count(std::ssize(*found.gpus), "GPU")));
     }
   } else if (counted && !devices.visible) {
@@ -73,37 +72,37 @@ int count_by_word(Planner& planner, const std::string& word) {
   }
   if (devices.kind == DeviceKind::cpu) {
     planner.lack(fmt::format("{} needs a count of devices, and accel found none; give a number",
-                             planner.config.cite("nproc_per_node")));
+                             planner.options.ranks.per_machine.citation));
   }
   return one_for_each_device(devices);
 }
 
 int count_local_ranks(Planner& planner) {
-  const config::Config& config = planner.config;
+  const config::RankOptions& ranks = planner.options.ranks;
   const int launchers = planner.job.cluster.launchers;
-  const int total = config.integer("num_processes");
-  const Source total_source = config.source("num_processes");
+  const int total = ranks.total.value;
 
-  if (config.given("nproc_per_node") && config.source("nproc_per_node") >= total_source) {
-    const std::string word = config.text("nproc_per_node");
+  if (ranks.per_machine.given) {
     const int count =
-        text::to_integer(word) ? config.integer("nproc_per_node") : count_by_word(planner, word);
-    if (launchers == 1 && total_source == config.source("nproc_per_node") && total != count) {
-      planner.refuse(fmt::format("{} and {} differ on one machine; give only one of them",
-                                 config.cite("num_processes"), config.cite("nproc_per_node")));
+        ranks.word.empty() ? ranks.per_machine.value : count_by_word(planner, ranks.word);
+    if (launchers == 1 && ranks.total.given && total != count) {
+      const std::string clash =
+          fmt::format("{} and {} differ on one machine; give only one of them",
+                      ranks.total.citation, ranks.per_machine.citation);
+      ranks.word.empty() ? planner.refuse(clash) : planner.lack(clash);
     }
     return count;
   }
-  const bool single = planner.type == "NO" && launchers == 1;
+  const bool single = planner.engine() == Engine::single && launchers == 1;
   if (total == 0) {
     // torchrun starts one process unless it is told otherwise.
-    const bool torchrun = config.dialect == config::Dialect::torchrun && planner.type.empty();
+    const bool torchrun = planner.options.dialect == config::Dialect::torchrun &&
+                          planner.engine() == Engine::unspecified;
     return single || torchrun ? 1 : one_for_each_device(planner.job.devices);
   }
-  if (single && total > 1 && total_source <= config.source("distributed_type") &&
-      total_source != Source::flag) {
+  if (single && total > 1 && ranks.single_overrules_total) {
     planner.warn(fmt::format("{} runs one process, despite {}; pass --num_processes {} to run {}",
-                             config.cite("distributed_type"), config.cite("num_processes"), total,
+                             planner.options.devices.engine.citation, ranks.total.citation, total,
                              total));
     return 1;
   }
@@ -111,9 +110,13 @@ int count_local_ranks(Planner& planner) {
     planner.refuse(fmt::format(
         "{} does not divide evenly over {} machines; give each machine its own count with "
         "--nproc_per_node",
-        config.cite("num_processes"), launchers));
+        ranks.total.citation, launchers));
   }
   return std::max(1, total / launchers);
+}
+
+bool names_an_engine(const Planner& planner) {
+  return planner.engine() != Engine::unspecified && planner.engine() != Engine::single;
 }
 
 void check_devices_suffice(Planner& planner) {
@@ -122,7 +125,7 @@ void check_devices_suffice(Planner& planner) {
   if (job.devices.kind != DeviceKind::accelerator) return;
   if (!found.gpus || job.devices.variable != host::nvidia().visible_devices ||
       !job.devices.visible) {
-    if (job.devices.visible && !planner.config.given("num_processes")) return;
+    if (job.devices.visible && !planner.options.ranks.total.given) return;
     planner.warn(fmt::format(
         "cannot count this machine's {}s ({}); starting {} unchecked", job.devices.label,
         found.nvml_fault.empty() ? "NVML is not there" : "NVML says: " + found.nvml_fault,
@@ -133,7 +136,7 @@ void check_devices_suffice(Planner& planner) {
   const int needed = job.virtual_local_rank && visible.size() == 1 && job.cluster.local_world_size
                          ? 1
                          : job.cluster.first_local_rank + job.local_ranks;
-  if (needed > std::ssize(visible) && !planner.config.is_on("oversubscribe")) {
+  if (needed > std::ssize(visible) && !planner.options.devices.oversubscribe) {
     const bool limited =
         job.devices.narrowed || planner.host.environment.contains(job.devices.variable);
     planner.lack(fmt::format(
@@ -151,48 +154,22 @@ std::string Devices::of(int local_rank) const {
   return (*visible)[local_rank % visible->size()];
 }
 
-bool asks_for_cpu(const config::Config& config) {
-  const std::string type = config.text("distributed_type");
-  if (type == "MULTI_CPU") return true;
-  if (!config.is_on("use_cpu")) return false;
-  return type.empty() || type == "NO" ||
-         config.source("use_cpu") > config.source("distributed_type");
-}
-
 void plan_devices(Planner& planner) {
-  const config::Config& config = planner.config;
-  std::string& type = planner.type = config.text("distributed_type");
-  const bool typeless = type.empty() || type == "NO";
-
-  if (asks_for_cpu(config)) {
-    if (!typeless && !type.starts_with("MULTI_")) {
-      planner.warn(
-          fmt::format("{} overrides {}", config.cite("use_cpu"), config.cite("distributed_type")));
-    }
-    if (!typeless) type = "MULTI_CPU";
-  } else if (type == "XLA") {
+  const config::DeviceOptions& options = planner.options.devices;
+  if (planner.engine() == Engine::xla) {
     planner.job.devices = {.kind = DeviceKind::xla, .label = "XLA"};
-  } else {
-    const bool both =
-        config.is_on("use_cpu") && config.source("use_cpu") == config.source("distributed_type");
-    if (both && config.source("use_cpu") == Source::flag) {
-      planner.refuse(fmt::format("{} and {} exclude each other", config.cite("use_cpu"),
-                                 config.cite("distributed_type")));
-    } else if (both && type != "DEEPSPEED") {
-      planner.warn(fmt::format("{} has no effect beside {}; pass --cpu to run on the CPU",
-                               config.cite("use_cpu"), config.cite("distributed_type")));
-    }
-    const host::Vendor* vendor = host::vendor_of(type);
+  } else if (!options.cpu) {
+    const host::Vendor* vendor = host::vendor_of(options.distributed_type);
     if (!vendor) vendor = planner.host.accelerators.vendor;
-    if (vendor && typeless) {
+    if (vendor && !names_an_engine(planner)) {
       const auto granted = host::granted_devices(*vendor, planner.host.environment);
       if (granted && granted->empty()) vendor = nullptr;
     }
-    if (!vendor && !typeless) vendor = &host::nvidia();
-    if (vendor && !(both && type == "DEEPSPEED")) choose_accelerators(planner, *vendor);
+    if (!vendor && names_an_engine(planner)) vendor = &host::nvidia();
+    if (vendor) choose_accelerators(planner, *vendor);
   }
-  if (planner.job.devices.kind != DeviceKind::accelerator && config.text("gpu_ids") != "all") {
-    planner.warn(fmt::format("{} has no effect: the job runs on {}", config.cite("gpu_ids"),
+  if (planner.job.devices.kind != DeviceKind::accelerator && options.gpu_ids.given) {
+    planner.warn(fmt::format("{} has no effect: the job runs on {}", options.gpu_ids.citation,
                              planner.job.devices.label));
   }
 }
@@ -204,16 +181,19 @@ void plan_ranks(Planner& planner) {
 
   job.local_ranks = count_local_ranks(planner);
   job.distributed = job.local_ranks > 1 || job.cluster.launchers > 1 ||
-                    planner.config.dialect == config::Dialect::torchrun ||
-                    planner.config.given("nproc_per_node") ||
-                    planner.config.is_on("virtual_local_rank") ||
-                    !(planner.type.empty() || planner.type == "NO");
+                    planner.options.ranks.always_distributed || names_an_engine(planner);
 
   // A scheduler that binds one GPU to each task has already made every rank's device number 0.
   const bool bound = job.cluster.local_world_size && job.local_ranks == 1 && job.devices.visible &&
                      job.devices.visible->size() == 1;
-  job.virtual_local_rank = planner.config.is_on("virtual_local_rank") || bound;
+  job.virtual_local_rank = planner.options.devices.virtual_local_rank || bound;
   check_devices_suffice(planner);
+
+  const config::Cited<int>& reader = planner.options.output.stdin_rank;
+  if (job.cluster.launchers == 1 && reader.value >= job.local_ranks) {
+    planner.refuse(fmt::format("{} names no rank of a job with {}", reader.citation,
+                               text::count(job.local_ranks, "process")));
+  }
 }
 
 }  // namespace accel::plan

@@ -7,7 +7,7 @@
 
 #include "base/os/process.hpp"
 #include "base/text.hpp"
-#include "plan/cluster.hpp"
+#include "config/options.hpp"
 
 namespace accel::plan {
 
@@ -25,49 +25,71 @@ struct Devices {
   std::string of(int local_rank) const;
 };
 
-/// What becomes of one output stream of one rank.
-struct Route {
-  bool show = true;
-  bool log = false;
-  bool prefix = false;
-};
+/// How the job is spread over machines, and where their launchers meet.
+struct ClusterSpec {
+  int launchers = 1;
+  int index = 0;  ///< This launcher's place among them. With c10d it is only a wish.
+  int machine_rank = 0;
+  /// Set where a scheduler starts one launcher for each rank.
+  int first_local_rank = 0;
+  std::optional<int> local_world_size;
+  /// Whether another launcher, which writes to the same console, says all that this one would.
+  bool silent = false;
 
-struct OutputSpec {
-  std::string log_dir;
-  std::string prefix_template;
-  std::vector<Route> stdout_routes;  ///< For each of this launcher's ranks.
-  std::vector<Route> stderr_routes;
-  text::Strings
-      stdout_filters;  ///< Lines with any of these are also logged to a file of their own.
-  text::Strings stderr_filters;
-  std::optional<int> stdin_rank;
-};
-
-struct Supervision {
-  int max_restarts = 0;
-  double shutdown_timeout = 30;
-  double hang_timeout = 0;        ///< 0 waits for ever.
-  std::vector<int> stop_signals;  ///< Other signals are only passed on.
+  std::string address = "127.0.0.1";  ///< Where the launchers meet: a name or a number.
+  /// The port there. For one launcher, the one wanted for the workers' store, or 0 for any.
+  int port = 0;
+  config::Hosting hosting = config::Hosting::always;
+  std::string job_id;  ///< Keeps this job's launchers apart from those of others.
 };
 
 /// A job as this launcher sees it before it meets any other.
 struct JobSpec {
+  config::Options options;
   text::Strings argv;
-  bool python = false;
   Devices devices;
   int local_ranks = 1;  ///< The processes that this launcher starts.
   /// False for a plain run, whose one process gets no rank variables.
   bool distributed = false;
   bool virtual_local_rank = false;
-  std::string role;
   std::string host_name;
   Environment variables;               ///< What accel sets for every rank.
   std::vector<std::vector<int>> cpus;  ///< For each local rank, if ranks are pinned.
   ClusterSpec cluster;
-  OutputSpec output;
-  Supervision supervision;
   std::string summary;  ///< "2 machines × 4 ranks, GPU, bf16"
-  text::Strings warnings;
+};
+
+/// A host, as a list or a hostfile names it.
+struct HostEntry {
+  std::string name;        ///< As ssh takes it, perhaps with a user. Never an option.
+  std::vector<int> slots;  ///< The numbers of the devices to use; none if the list does not say.
+
+  /// The name without its user.
+  std::string host() const { return name.substr(name.rfind('@') + 1); }
+  bool operator==(const HostEntry&) const = default;
+};
+
+/// What a launcher that accel starts is sent. None of it passes through a shell.
+struct RemoteJob {
+  config::Options options;
+  std::string folder;
+  Environment variables;
+  std::string token;  ///< Drawn for each job.
+
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(RemoteJob, options, folder, variables, token)
+};
+
+/// A job whose launchers this one starts: one on each host through ssh, or all through one mpirun.
+struct Placement {
+  struct Launcher {
+    HostEntry host;
+    text::Strings argv;  ///< The first is a name to look up on PATH, or a path.
+  };
+
+  RemoteJob shared;
+  std::vector<Launcher> launchers;
+
+  RemoteJob job_of(std::size_t launcher) const;
 };
 
 /// Where this launcher's ranks stand in one attempt.
@@ -80,10 +102,16 @@ struct Membership {
   /// A scheduler may start several launchers on one machine, which then share its local ranks.
   int first_local_rank = 0;
   int local_world_size = 1;
-  std::string master_addr = "127.0.0.1";
+  std::string master_addr;
   int master_port = 0;    ///< Of the workers' store; 0 if only a real run can know it.
   std::string interface;  ///< The one that routes to the main machine; empty on one machine.
-  std::string run_id = "none";
+};
+
+/// What becomes of one output stream of one rank.
+struct Route {
+  bool show = true;
+  bool log = false;
+  bool prefix = false;
 };
 
 struct RankPlan {
@@ -94,11 +122,8 @@ struct RankPlan {
   Environment variables;  ///< What accel sets, over the environment that it inherited.
   std::vector<int> cpus;
   std::string prefix;
-};
-
-struct LaunchPlan {
-  std::vector<RankPlan> ranks;
-  text::Strings unset;  ///< Inherited variables that must not reach the ranks.
+  Route out;
+  Route err;
 };
 
 }  // namespace accel::plan

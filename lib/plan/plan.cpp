@@ -1,7 +1,5 @@
 #include "plan/plan.hpp"
 
-#include <csignal>
-
 #include <fmt/format.h>
 
 #include "plan/planner.hpp"
@@ -9,111 +7,86 @@
 namespace accel::plan {
 namespace {
 
-using config::Source;
-
-void refuse_the_unsupported(const config::Config& config) {
-  const bool sagemaker = config.text("compute_environment") == "AMAZON_SAGEMAKER" ||
-                         config.text("distributed_type").ends_with("_PARALLEL") ||
-                         config.given("aws_access_key_id") || config.given("aws_secret_access_key");
-  if (sagemaker) {
-    throw Error("accel does not launch jobs on SageMaker; use 'accelerate launch' for this one");
-  }
-  const bool pod =
-      config.source("tpu_use_cluster") == Source::flag || config.text("distributed_type") == "XLA";
-  if (pod && config.is_on("tpu_use_cluster")) {
-    throw Error(fmt::format(
-        "accel does not start TPU pods, as {} asks; run 'accel launch --tpu --no_tpu_cluster' on "
-        "each of the pod's workers",
-        config.cite("tpu_use_cluster")));
-  }
-}
-
-void mention_idle_flags(Planner& planner) {
-  for (const config::Entry& entry : planner.config.entries()) {
-    if (entry.origin.source == Source::flag && !entry.setting->ignored.empty()) {
-      planner.warn(fmt::format("{} has no effect: {}", entry.origin.where, entry.setting->ignored));
-    }
-  }
-}
-
-void plan_supervision(Planner& planner) {
-  const config::Config& config = planner.config;
-  Supervision& supervision = planner.job.supervision;
-  supervision = {.max_restarts = config.integer("max_restarts"),
-                 .shutdown_timeout = config.number("shutdown_timeout"),
-                 .hang_timeout = config.number("hang_timeout"),
-                 .stop_signals = {SIGINT, SIGTERM, SIGHUP, SIGQUIT}};
-  const auto inherited = lookup(planner.host.environment, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
-  if (inherited && !config.given("shutdown_timeout")) {
-    supervision.shutdown_timeout =
-        text::to_number(*inherited).value_or(supervision.shutdown_timeout);
-  }
-  for (const std::string& word : config.list("signals_to_handle")) {
-    const std::string name = text::replace_all(text::upper(word), "SIG", "");
-    if (name == "USR1" || name == "USR2") {
-      supervision.stop_signals.push_back(name == "USR1" ? SIGUSR1 : SIGUSR2);
-    } else if (name != "INT" && name != "TERM" && name != "HUP" && name != "QUIT") {
-      planner.refuse(fmt::format(
-          "{} names {}; accel handles SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1 and SIGUSR2",
-          config.cite("signals_to_handle"), word));
-    }
-  }
-}
-
-std::string summarise(const Planner& planner) {
-  const JobSpec& job = planner.job;
+std::string summarise(const JobSpec& job) {
+  const Options& options = job.options;
   const Membership layout = as_configured(job);
   std::string ranks = text::count(layout.local_world_size, "rank");
   if (job.devices.kind == DeviceKind::xla) {
-    ranks = planner.config.given("num_processes")
-                ? text::count(planner.config.integer("num_processes"), "rank")
-                : "a rank for each device";
+    ranks = options.ranks.total.given ? text::count(options.ranks.total.value, "rank")
+                                      : "a rank for each device";
   }
-  const bool engine =
-      planner.type == "FSDP" || planner.type == "DEEPSPEED" || planner.type == "MEGATRON_LM";
-  const std::string precision = planner.config.text("mixed_precision");
+  const Engine engine = options.devices.engine.value;
+  const bool shards =
+      engine == Engine::fsdp || engine == Engine::deepspeed || engine == Engine::megatron;
   // Other machines may give other counts of their own.
   const bool uneven =
-      layout.machines > 1 && planner.config.source("nproc_per_node") == Source::flag;
-  return fmt::format("{} × {}{}, {}{}, {}", text::count(layout.machines, "machine"), ranks,
+      layout.machines > 1 && options.ranks.per_machine.given && !job.cluster.local_world_size;
+  return fmt::format("{} × {}{}, {}{}, {}, {}", text::count(layout.machines, "machine"), ranks,
                      uneven ? " here" : "", job.devices.label,
-                     engine ? " with " + planner.type : "", precision == "no" ? "fp32" : precision);
+                     shards ? " with " + options.devices.distributed_type : "",
+                     options.variables.precision == "no" ? "fp32" : options.variables.precision,
+                     options.file.empty() ? "no config file" : "config " + options.file);
+}
+
+JobSpec plan_machine(const Options& options, const host::Host& host, text::Strings& warnings) {
+  Planner planner{options, host, warnings, {.options = options, .host_name = host.name}};
+  plan_cluster(planner);
+  plan_devices(planner);
+  plan_ranks(planner);
+  plan_variables(planner);
+  plan_binding(planner);
+  plan_program(planner);
+  if (!planner.refusals.empty()) throw Error(text::join(planner.refusals, "\n"), planner.exit_code);
+  planner.job.summary = summarise(planner.job);
+  return planner.job;
+}
+
+/// Refuses, before any host is reached, what the first would refuse whatever its hardware.
+void rehearse(const Placement& placement) {
+  RemoteJob first = placement.job_of(0);
+  first.options.dry_run = true;
+  text::Strings guesses;
+  plan_machine(first.options,
+               {.environment = first.variables,
+                .file_kind = [](const std::string&) { return host::FileKind::executable; }},
+               guesses);
 }
 
 }  // namespace
 
 void Planner::lack(std::string message, int code) {
-  if (config.is_on("dry_run")) return warn(std::move(message));
+  if (options.dry_run) return warn(std::move(message));
   if (refusals.empty()) exit_code = code;
   refuse(std::move(message));
 }
 
-bool needs_accelerators(const config::Config& config) {
-  return !asks_for_cpu(config) && config.text("distributed_type") != "XLA";
+bool needs_accelerators(const Options& options) {
+  return !options.devices.cpu && options.devices.engine.value != Engine::xla &&
+         (!options.hosts.names.given || options.hosts.by_hand);
 }
 
-bool needs_topology(const config::Config& config) {
-  return config.is_on("enable_cpu_affinity") || config.given("numa_binding");
-}
-
-JobSpec plan(const config::Config& config, const host::Host& host, const text::Strings& command) {
-  refuse_the_unsupported(config);
-  Planner planner{config, host};
-  JobSpec& job = planner.job;
-  job.host_name = host.name;
-  job.role = config.text("role");
-  job.cluster = plan_cluster(config, host, job.warnings);
-  plan_devices(planner);
-  plan_ranks(planner);
-  plan_variables(planner);
-  plan_output(planner);
-  plan_binding(planner);
-  plan_supervision(planner);
-  plan_program(planner, command);
-  mention_idle_flags(planner);
-  if (!planner.refusals.empty()) throw Error(text::join(planner.refusals, "\n"), planner.exit_code);
-  job.summary = summarise(planner);
-  return job;
+std::variant<JobSpec, Placement> plan(const Options& options, const host::Host& host,
+                                      text::Strings& warnings) {
+  if (!options.hosts.names.given) return plan_machine(options, host, warnings);
+  // Settings by themselves may be valid although their hostfile is only on the cluster.
+  const bool only_settings = options.program.command.empty() &&
+                             options.program.kind != config::ProgramOptions::Kind::check;
+  if (only_settings && options.hosts.kind == config::HostOptions::Kind::hostfile &&
+      host.file_kind(options.hosts.names.value.front()) == host::FileKind::missing) {
+    warnings.push_back(options.hosts.names.citation + " does not exist");
+    return Placement{};
+  }
+  Placement placement = place(options, host, warnings);
+  if (!options.hosts.by_hand) {
+    rehearse(placement);
+    return placement;
+  }
+  const config::Cited<int>& rank = options.machines.rank;
+  if (rank.value >= std::ssize(placement.launchers)) {
+    throw Error(fmt::format("{} is beyond the hostfile's {}", rank.citation,
+                            text::count(std::ssize(placement.launchers), "host")));
+  }
+  return plan_machine(placement.job_of(rank.value).options, host, warnings);
 }
 
 }  // namespace accel::plan

@@ -7,8 +7,10 @@
 namespace accel::plan {
 namespace {
 
+using ProgramKind = config::ProgramOptions::Kind;
+
 std::string choose_python(Planner& planner) {
-  const std::string asked = planner.config.text("python");
+  const std::string& asked = planner.options.program.python;
   const auto python = host::find_python(planner.host, asked);
   if (python) return *python;
   const std::string named =
@@ -40,24 +42,30 @@ std::string choose_executable(Planner& planner, const std::string& name) {
   return path.value_or(name);
 }
 
-/// The shim imports the script and hands its training function to torch_xla's spawn.
-text::Strings xla_shim(Planner& planner) {
-  const config::Config& config = planner.config;
-  text::Strings words{host::python_file(planner.host, "xla.py"), "--function",
-                      config.text("main_training_function")};
-  const int launchers = planner.job.cluster.launchers;
-  const int processes = config.given("nproc_per_node")
-                            ? config.integer("nproc_per_node")
-                            : config.integer("num_processes") / launchers;
-  if (processes > 0) words.insert(words.end(), {"--processes", std::to_string(processes)});
-  if (config.is_on("module")) words.emplace_back("--module");
-  words.emplace_back("--");
+int xla_processes(const Planner& planner) {
+  const config::RankOptions& ranks = planner.options.ranks;
+  return ranks.per_machine.given ? ranks.per_machine.value
+                                 : ranks.total.value / planner.job.cluster.launchers;
+}
 
+/// The shim imports the script and hands its training function to torch_xla's spawn.
+text::Strings xla_shim(const Planner& planner) {
+  const config::ProgramOptions& program = planner.options.program;
+  text::Strings words{host::python_file(planner.host, "xla.py"), "--function",
+                      program.kind == ProgramKind::check ? "main" : program.xla_function};
+  const int processes = xla_processes(planner);
+  if (processes > 0) words.insert(words.end(), {"--processes", std::to_string(processes)});
+  if (program.kind == ProgramKind::module) words.emplace_back("--module");
+  words.emplace_back("--");
+  return words;
+}
+
+void check_xla_can_run(Planner& planner) {
   const auto setting_of = [&](const char* name) {
     const auto own = lookup(planner.job.variables, name);
     return text::lower(own.value_or(lookup(planner.host.environment, name).value_or("")));
   };
-  if (setting_of("PJRT_DEVICE") == "cpu" && processes > 1) {
+  if (setting_of("PJRT_DEVICE") == "cpu" && xla_processes(planner) > 1) {
     planner.refuse(
         "torch_xla's collectives do not work across processes under PJRT_DEVICE=CPU; use "
         "--num_processes 1, or --cpu for ranks over Gloo");
@@ -65,25 +73,46 @@ text::Strings xla_shim(Planner& planner) {
   if (const std::string use = setting_of("USE_TORCH_XLA");
       !use.empty() && use != "1" && use != "true" && use != "yes" && use != "on") {
     planner.refuse(fmt::format("{} needs torch_xla, which USE_TORCH_XLA turns off; unset it",
-                               config.cite("distributed_type")));
+                               planner.options.devices.engine.citation));
   }
-  return words;
+}
+
+/// What the ranks of `accel test` run.
+text::Strings check_command(Planner& planner) {
+  using Checker = config::ProgramOptions::Checker;
+  const JobSpec& job = planner.job;
+  const Checker asked = planner.options.program.checker;
+  const auto native = host::find_helper(planner.host, "accel-check");
+  if (asked == Checker::native && !native) {
+    planner.refuse("accel-check is not installed beside accel; use --worker python");
+  }
+  const bool xla = job.devices.kind == DeviceKind::xla;
+  const bool python = !native || asked == Checker::python || (asked == Checker::any && xla);
+  text::Strings command{python ? host::python_file(planner.host, "check.py") : *native, "--timeout",
+                        fmt::format("{}", planner.options.program.check_timeout)};
+
+  // Where each machine gives its own count, only the rendezvous knows the total.
+  int world_size = planner.options.ranks.total.value;
+  if (!xla && job.cluster.launchers == 1) world_size = job.local_ranks;
+  if (world_size > 0) command.insert(command.end(), {"--world_size", std::to_string(world_size)});
+  return command;
 }
 
 }  // namespace
 
-void plan_program(Planner& planner, const text::Strings& command) {
-  const config::Config& config = planner.config;
+void plan_program(Planner& planner) {
   JobSpec& job = planner.job;
-  const std::string& program = command.front();
-  const bool module = config.is_on("module");
+  const ProgramKind kind = planner.options.program.kind;
   const bool xla = job.devices.kind == DeviceKind::xla;
-  if (module && config.is_on("no_python")) planner.refuse("-m and --no_python exclude each other");
+  if (xla) check_xla_can_run(planner);
+  job.argv = kind == ProgramKind::check ? check_command(planner) : planner.options.program.command;
+  if (job.argv.empty()) return;
 
-  job.python = module || config.is_on("run_path") ||
-               (program.ends_with(".py") && !config.is_on("no_python"));
-  job.argv = command;
-  if (!job.python) {
+  const std::string program = job.argv.front();
+  const bool module = kind == ProgramKind::module;
+  const bool python = module || kind == ProgramKind::script ||
+                      (program.ends_with(".py") && kind != ProgramKind::executable);
+  if (!python) {
     if (xla) planner.refuse("an XLA job runs a Python script or module, not '" + program + "'");
     job.argv.front() = choose_executable(planner, program);
     return;

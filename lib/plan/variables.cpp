@@ -1,6 +1,5 @@
-// The variables that all ranks share, most of which tell accelerate's library how to train.
+// The variables that all ranks share.
 #include <algorithm>
-#include <array>
 
 #include <fmt/format.h>
 
@@ -11,147 +10,38 @@
 namespace accel::plan {
 namespace {
 
-using config::Group;
-using config::Source;
-
-std::string spell(const config::Entry& entry) {
-  std::string value = entry.text();
-  switch (entry.setting->spelling) {
-    case config::Spelling::lower: return text::lower(value);
-    case config::Spelling::python: return value == "true" ? "True" : "False";
-    default: return value;
-  }
-}
-
 /// Sets `name` unless the user's environment has.
 void suggest(Planner& planner, const char* name, std::string value) {
   if (!planner.inherits(name)) planner.job.variables[name] = std::move(value);
 }
 
-void export_setting(Planner& planner, const config::Setting& setting) {
-  const config::Entry entry = planner.config.get(setting);
-  if (setting.variable.empty() || entry.items.empty()) return;
+void apply(Planner& planner, const config::Exports& exports) {
   // torchrun knows none of these, so its users set them themselves.
-  const bool theirs = entry.origin.source == Source::built_in &&
-                      planner.config.dialect == config::Dialect::torchrun &&
-                      planner.inherits(setting.variable);
-  if (!theirs) planner.job.variables[std::string(setting.variable)] = spell(entry);
-}
-
-/// Exports a group if it is `active`; otherwise tells whoever gave its flags what it `needs`.
-bool export_group(Planner& planner, Group group, bool active, std::string_view needs) {
-  if (active) {
-    for (const config::Setting& setting : config::settings()) {
-      if (setting.group == group) export_setting(planner, setting);
-    }
-    return true;
+  const bool torchrun = planner.options.dialect == config::Dialect::torchrun;
+  for (const auto& [name, value] : exports.defaults) {
+    if (!torchrun || !planner.inherits(name)) planner.job.variables[name] = value;
   }
-  for (const config::Entry& entry : planner.config.entries()) {
-    if (entry.setting->group != group || entry.origin.source != Source::flag) continue;
-    if (entry.setting->key == "gradient_accumulation_steps") {
-      export_setting(planner, *entry.setting);  // Accelerator reads it under every engine.
-    } else if (!entry.setting->variable.empty() || group != Group::deepspeed) {
-      planner.warn(fmt::format("{} has no effect without {}", entry.origin.where, needs));
-    }
-  }
-  return false;
-}
-
-bool file_has_block(const config::Config& config, Group group) {
-  return std::ranges::any_of(config.entries(), [&](const config::Entry& entry) {
-    return entry.setting->group == group && entry.origin.source == Source::file;
-  });
-}
-
-void export_deepspeed(Planner& planner) {
-  const config::Config& config = planner.config;
-  Environment& variables = planner.job.variables;
-  variables["ACCELERATE_USE_DEEPSPEED"] = "true";
-  const auto search_path = lookup(planner.host.environment, "PYTHONPATH");
-  variables["PYTHONPATH"] = (search_path ? *search_path + ":" : "") + planner.host.working_folder;
-
-  // Workers check this list against DeepSpeed's own file, and each would raise on a clash.
-  constexpr auto kOwnedByJson = std::to_array<std::string_view>(
-      {"gradient_accumulation_steps", "gradient_clipping", "zero_stage", "offload_optimizer_device",
-       "offload_param_device", "offload_param_nvme_path", "offload_optimizer_nvme_path",
-       "zero3_save_16bit_model", "mixed_precision"});
-  const std::string json = config.text("deepspeed_config_file");
-  const bool has_json = !json.empty() && json != "none";
-  text::Strings fields;
-  text::Strings clashes;
-  const auto list = [&](const config::Entry& entry) {
-    const std::string key(entry.setting->key);
-    if (std::ranges::count(fields, key) > 0) return;
-    fields.push_back(key);
-    if (has_json && std::ranges::count(kOwnedByJson, key) > 0) {
-      clashes.push_back(fmt::format("{} ({})", key, entry.origin.where));
-    }
-  };
-  for (const config::Entry& entry : config.entries()) {
-    if (entry.setting->group == Group::deepspeed && entry.origin.source == Source::file)
-      list(entry);
-  }
-  if (config.source("mixed_precision") == Source::file &&
-      !(has_json && config.text("mixed_precision") == "no")) {
-    list(config.get("mixed_precision"));
-  }
-  variables["ACCELERATE_CONFIG_DS_FIELDS"] = text::join(fields, ",");
-
-  if (!clashes.empty()) {
-    planner.refuse(fmt::format("{} conflicts with {}; set {} in DeepSpeed's file only",
-                               config.cite("deepspeed_config_file"), text::join(clashes, ", "),
-                               clashes.size() == 1 ? "it" : "them"));
-  }
-  if (has_json && planner.host.file_kind(json) == host::FileKind::missing) {
-    planner.lack(fmt::format("{} does not exist; a relative path starts from {}",
-                             config.cite("deepspeed_config_file"), planner.host.working_folder));
-  }
+  for (const auto& [name, value] : exports.given) planner.job.variables[name] = value;
 }
 
 void export_engines(Planner& planner) {
-  const config::Config& config = planner.config;
-  Environment& variables = planner.job.variables;
-  const bool deepspeed = planner.type == "DEEPSPEED";
-
-  export_group(planner, Group::dynamo, !deepspeed || config.text("dynamo_backend") != "NO",
-               "--dynamo_backend");
-  if (export_group(planner, Group::deepspeed, deepspeed, "--use_deepspeed")) {
-    export_deepspeed(planner);
-  }
-  if (export_group(planner, Group::fsdp, planner.type == "FSDP", "--use_fsdp")) {
-    variables["ACCELERATE_USE_FSDP"] = "true";
-    if (config.is_on("fsdp_cpu_ram_efficient_loading") &&
-        !config.is_on("fsdp_sync_module_states")) {
-      planner.warn(fmt::format("{} needs fsdp_sync_module_states, which workers will turn on",
-                               config.cite("fsdp_cpu_ram_efficient_loading")));
+  const config::VariableOptions& options = planner.options.variables;
+  const bool deepspeed = planner.engine() == Engine::deepspeed;
+  apply(planner, options.settings);
+  if (planner.job.distributed && (deepspeed || !planner.options.devices.cpu)) {
+    apply(planner, options.parallelism);
+  } else {
+    for (const std::string& flag : options.parallelism_flags) {
+      planner.warn(flag + " has no effect without a job on several GPUs");
     }
   }
-  if (export_group(planner, Group::megatron, planner.type == "MEGATRON_LM", "--use_megatron_lm")) {
-    variables["ACCELERATE_USE_MEGATRON_LM"] = "true";
-  }
-  if (export_group(planner, Group::fp8, config.text("mixed_precision") == "fp8",
-                   "--mixed_precision fp8")) {
-    const text::Strings keep = config.list("fp8_override_linear_precision");
-    for (std::size_t i = 0; const char* pass : {"FPROP", "DGRAD", "WGRAD"}) {
-      variables[fmt::format("ACCELERATE_FP8_OVERRIDE_{}", pass)] =
-          keep[i++] == "true" ? "True" : "False";
-    }
-  }
-  const bool parallel = config.given("use_parallelism_config")
-                            ? config.is_on("use_parallelism_config")
-                            : file_has_block(config, Group::parallelism);
-  if (export_group(planner, Group::parallelism,
-                   parallel && planner.job.distributed && !asks_for_cpu(config),
-                   parallel ? "a job on several GPUs" : "--use_parallelism_config")) {
-    variables["ACCELERATE_USE_PARALLELISM_CONFIG"] = "true";
-    if (config.integer("parallelism_config_cp_size") == 1) {
-      variables.erase("PARALLELISM_CONFIG_CP_COMM_STRATEGY");
-    }
-    if (config.integer("parallelism_config_sp_size") == 1) {
-      for (const char* name : {"SEQ_LENGTH", "SEQ_LENGTH_IS_VARIABLE", "ATTN_IMPLEMENTATION"}) {
-        variables.erase(fmt::format("PARALLELISM_CONFIG_SP_{}", name));
-      }
-    }
+  if (!deepspeed) return;
+  const auto search_path = lookup(planner.host.environment, "PYTHONPATH");
+  const std::string& folder = planner.host.working_folder;
+  planner.job.variables["PYTHONPATH"] = (search_path ? *search_path + ":" : "") + folder;
+  const config::Cited<std::string>& json = options.deepspeed_json;
+  if (json.given && planner.host.file_kind(json.value) == host::FileKind::missing) {
+    planner.lack(json.citation + " does not exist; a relative path starts from " + folder);
   }
 }
 
@@ -169,12 +59,12 @@ bool lacks_peer_to_peer(const host::Accelerators& found) {
 }
 
 void export_devices(Planner& planner) {
-  const config::Config& config = planner.config;
+  const config::DeviceOptions& options = planner.options.devices;
   JobSpec& job = planner.job;
   const bool on_cpu = job.devices.kind == DeviceKind::cpu;
   const int sharers = job.cluster.local_world_size.value_or(job.local_ranks);
 
-  if (on_cpu && planner.type != "DEEPSPEED" && (job.distributed || asks_for_cpu(config))) {
+  if (on_cpu && planner.engine() != Engine::deepspeed && (job.distributed || options.cpu)) {
     job.variables[contract::kUseCpu] = "true";
     suggest(planner, "KMP_BLOCKTIME", "1");
     // With several ranks this would pin all of them to the same cores.
@@ -182,10 +72,10 @@ void export_devices(Planner& planner) {
   } else if (!job.distributed && job.devices.kind != DeviceKind::xla) {
     suggest(planner, contract::kUseCpu, "False");
   }
-  if (config.given("num_cpu_threads_per_process")) {
-    job.variables["OMP_NUM_THREADS"] = config.text("num_cpu_threads_per_process");
+  if (options.threads > 0) {
+    job.variables["OMP_NUM_THREADS"] = std::to_string(options.threads);
   } else if (job.devices.kind != DeviceKind::xla) {
-    const bool alone = config.dialect == config::Dialect::torchrun && sharers == 1;
+    const bool alone = planner.options.dialect == config::Dialect::torchrun && sharers == 1;
     const int threads = on_cpu || alone ? std::max(1, planner.host.cores / sharers) : 1;
     suggest(planner, "OMP_NUM_THREADS", std::to_string(threads));
   }
@@ -203,52 +93,23 @@ void export_devices(Planner& planner) {
         planner.host.accelerators.driver));
   }
   // Workers that see this bind themselves to their GPU's whole node, which undoes a finer mode.
-  if (config.is_on("enable_cpu_affinity") && !config.given("numa_binding")) {
+  if (options.pin && options.numa_binding.empty()) {
     job.variables["ACCELERATE_CPU_AFFINITY"] = "1";
-  }
-}
-
-void export_xla(Planner& planner) {
-  const config::Config& config = planner.config;
-  if (planner.job.devices.kind != DeviceKind::xla) {
-    suggest(planner, "USE_TORCH_XLA", "0");
-    for (const char* key : {"downcast_bf16", "main_training_function"}) {
-      if (config.source(*config::find_setting(key)) != Source::flag) continue;
-      planner.warn(fmt::format("--{} has no effect without --tpu", key));
-    }
-  } else if (config.text("mixed_precision") == "bf16") {
-    planner.job.variables[config.is_on("downcast_bf16") ? "XLA_DOWNCAST_BF16" : "XLA_USE_BF16"] =
-        "1";
-  }
-}
-
-void export_users_variables(Planner& planner) {
-  for (const Source source : {Source::file, Source::flag}) {
-    for (const config::Entry& entry : planner.config.entries()) {
-      if (entry.setting->key != "env" || entry.origin.source != source) continue;
-      for (const std::string& item : entry.items) {
-        const auto equals = item.find('=');
-        if (equals != item.npos)
-          planner.job.variables[item.substr(0, equals)] = item.substr(equals + 1);
-      }
-    }
   }
 }
 
 }  // namespace
 
 void plan_variables(Planner& planner) {
-  export_setting(planner, *config::Key("mixed_precision"));
-  if (planner.config.is_on("debug")) planner.job.variables[contract::kDebugMode] = "true";
   export_engines(planner);
   export_devices(planner);
-  export_xla(planner);
+  if (planner.engine() != Engine::xla) suggest(planner, "USE_TORCH_XLA", "0");
   // Also for other programs, since a shell script usually ends in Python.
   suggest(planner, "PYTHONUNBUFFERED", "1");
   suggest(planner, "PYTHONFAULTHANDLER", "1");
   if (planner.job.distributed) suggest(planner, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
   planner.job.variables[contract::kLauncher] = planner.host.accel;
-  export_users_variables(planner);
+  apply(planner, {.given = planner.options.variables.users});
 }
 
 }  // namespace accel::plan

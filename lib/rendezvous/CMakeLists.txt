@@ -1,5 +1,4 @@
 accel_library(rendezvous
-  SOURCES coordinator.cpp finder.cpp hub.cpp link.cpp member.cpp messages.cpp network.cpp
-          roster.cpp session.cpp store_client.cpp store_host.cpp
-  PUBLIC accel::plan
-  PRIVATE nlohmann_json::nlohmann_json)
+  SOURCES coordinator.cpp finder.cpp link.cpp messages.cpp roster.cpp session.cpp shared_session.cpp
+          store_client.cpp store_host.cpp
+  PUBLIC accel::plan)

@@ -10,25 +10,25 @@
 
 namespace accel::rendezvous {
 
-/// Decides who is admitted, when an attempt starts and ends, and who is lost. It is given letters
+/// Decides who is admitted, when an attempt starts and ends, and who is lost. It is given messages
 /// and the passing of time, and does nothing but name the keys to set.
 class Coordinator {
  public:
-  using Put = std::function<void(const std::string& key, const Message& message)>;
+  using Put = std::function<void(const std::string& key, const Body& body)>;
 
   /// `own` is what the launcher that hosts the store will say, whose token is `token`.
   Coordinator(Hello own, std::string token, double heartbeat_timeout, Put put);
 
-  void receive(const Letter& letter);
+  void receive(const Message& message);
   void pass(double seconds);
 
   /// Whether nobody needs the store any more.
   bool deserted() const;
 
  private:
-  enum class Stage { meeting, running, between, over };
+  enum class Phase { meeting, running, between, over };
 
-  struct Member {
+  struct Launcher {
     Hello hello;
     std::optional<int> index;
     double heard = 0;
@@ -41,39 +41,39 @@ class Coordinator {
   std::optional<std::string> objection(const Hello& hello) const;
   bool expects_stragglers() const;
   void refuse(const std::string& token, const std::string& why);
-  void hear(Member& member, const Ready& ready);
-  void hear(Member& member, const Notice& notice);
-  void hear(Member& member, const Concluded& concluded);
-  void hear(Member& member, const End& end);
-  void hear(Member& member, const Vanished& vanished);
-  void hear(Member& /*member*/, const auto& /*other*/) {}
+  void hear(Launcher& launcher, const Ready& ready);
+  void hear(Launcher& launcher, const Notice& notice);
+  void hear(Launcher& launcher, const Concluded& concluded);
+  void hear(Launcher& launcher, const End& end);
+  void hear(Launcher& launcher, const Vanished& vanished);
+  void hear(Launcher& /*launcher*/, const auto& /*other*/) {}
 
   /// Returns its name.
-  std::string dismiss(Member& member);
-  void number_members();
+  std::string dismiss(Launcher& launcher);
+  void number_launchers();
   void start_attempt();
   void find_lost();
   void report_waiting();
   std::string who_is_missing() const;
   void fail(int code, const std::string& why);
-  void publish(const Message& news);
+  void publish(const Body& body);
 
   Hello own_;
   std::string token_;
   double heartbeat_timeout_;
   Put put_;
 
-  Stage stage_ = Stage::meeting;
+  Phase phase_ = Phase::meeting;
   double now_ = 0;
-  std::map<std::string, Member> members_;
+  std::map<std::string, Launcher> launchers_;
   std::vector<std::string> order_;     ///< Tokens by arrival and, once all have met, by number.
   std::map<int, std::string> claims_;  ///< The host that claimed each number.
   std::vector<std::string> held_;      ///< Came between attempts, perhaps for the port's next job.
   bool numbered_ = false;
-  int present_ = 0;  ///< Members that are not gone.
+  int present_ = 0;  ///< Launchers that are not gone.
   int ready_ = 0;
   int concluded_ = 0;
-  std::int64_t news_ = 0;
+  std::int64_t broadcasts_ = 0;
 
   /// What ended the job or, between attempts, would end it if another were asked for.
   std::optional<End> end_;

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "base/events.hpp"
+#include "base/network.hpp"
 #include "rendezvous/messages.hpp"
-#include "rendezvous/network.hpp"
 #include "rendezvous/store_client.hpp"
 
 namespace accel::rendezvous {

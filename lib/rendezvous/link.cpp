@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "rendezvous/network.hpp"
+#include "base/network.hpp"
 
 namespace accel::rendezvous {
 
@@ -15,8 +15,8 @@ Link::Link(asio::io_context& io, const std::string& address, int port, std::stri
       writer_(io, address, port, on_loss),
       heart_(io) {}
 
-void Link::post(const Message& message, std::function<void()> then) {
-  postings_.push_back({encode({message, token_}), std::move(then)});
+void Link::post(const Body& body, std::function<void()> then) {
+  postings_.push_back({encode({body, token_}), std::move(then)});
   if (postings_.size() == 1) deliver();
 }
 

@@ -10,7 +10,8 @@
 
 namespace accel::rendezvous {
 
-/// A launcher's two connections to the store: one to post letters, one to wait for what comes back.
+/// A launcher's two connections to the store: one to post messages, one to wait for what comes
+/// back.
 class Link {
  public:
   Link(asio::io_context& io, const std::string& address, int port, std::string token,
@@ -19,8 +20,8 @@ class Link {
   StoreClient& reader() { return reader_; }
   StoreClient& writer() { return writer_; }
 
-  /// Letters arrive in order. `then` is called once this one is in the inbox.
-  void post(const Message& message, std::function<void()> then = nullptr);
+  /// Messages arrive in order. `then` is called once this one is in the inbox.
+  void post(const Body& body, std::function<void()> then = nullptr);
 
   /// Shows life from now on, and calls `on_silence` if the coordinator shows none for `timeout`.
   void keep_alive(double timeout, std::function<void()> on_silence);
@@ -35,7 +36,7 @@ class Link {
   void beat();
 
   std::string token_;
-  Beat beat_;
+  Heartbeat beat_;
   StoreClient reader_;
   StoreClient writer_;
   std::deque<Posting> postings_;

@@ -1,8 +1,9 @@
 // What launchers leave for one another in the store, and under which keys.
 //
 // The launcher that hosts the store also coordinates. Every launcher, that one included, posts
-// letters to one inbox, which only the coordinator reads, and follows one list of news, which only
-// the coordinator writes. So each does a fixed amount of work to meet, and all see one order.
+// messages to one inbox, which only the coordinator reads, and follows one list of broadcasts,
+// which only the coordinator writes. So each does a fixed amount of work to meet, and all see one
+// order.
 #pragma once
 
 #include <cstdint>
@@ -12,9 +13,12 @@
 #include <string_view>
 #include <variant>
 
+#include "plan/job.hpp"
+#include "rendezvous/notice.hpp"
+
 namespace accel::rendezvous {
 
-inline constexpr int kProtocol = 1;
+inline constexpr int kProtocol = 2;
 
 /// Under `key::kGreeting`: whose store this is.
 struct Greeting {
@@ -23,9 +27,9 @@ struct Greeting {
   std::string name;  ///< "machine 0 (node-a)"
 };
 
-/// A letter that asks for admission.
+/// Asks for admission.
 struct Hello {
-  std::string run_id;
+  std::string job_id;
   std::string host_name;
   int launchers = 1;
   int index = 0;
@@ -42,59 +46,46 @@ struct Hello {
 /// Under `key::answer`.
 struct Answer {
   std::string refusal;  ///< Empty for an admission.
-  std::int64_t next_news = 0;
+  std::int64_t next_broadcast = 0;
   double heartbeat_timeout = 0;
 };
 
-/// A letter that asks to start the next attempt.
+/// Asks to start the next attempt.
 struct Ready {
-  int port = 0;         ///< Reserved for the workers' store, should this launcher have rank 0.
-  double patience = 0;  ///< The seconds that it will wait.
+  int port = 0;        ///< Reserved for the workers' store, should this launcher have rank 0.
+  double timeout = 0;  ///< The seconds that it will wait.
 };
 
-/// A letter that shows life, and describes one of its sender's connections to the store.
-struct Beat {
+/// Shows life, and describes one of its sender's connections to the store.
+struct Heartbeat {
   std::string dialled;
   std::string address;
   int port = 0;
 };
 
-/// A letter that the store's host posts in the name of a launcher whose connection has closed.
+/// What the store's host posts in the name of a launcher whose connection has closed.
 struct Vanished {};
 
-/// A letter that is passed on as news.
-struct Notice {
-  int launcher = 0;
-  std::string text;
-};
-
-/// As a letter: the outcome is under `key::outcome`. As news: all of them are.
+/// In the inbox: the outcome is under `key::outcome`. As a broadcast: all of them are.
 struct Concluded {};
 
-/// As a letter: the launcher leaves, for this reason. As news: the job is over.
+/// In the inbox: the launcher leaves, for this reason. As a broadcast: the job is over.
 struct End {
   int code = 0;
   std::string why;
 };
 
-/// News of who is missing.
+/// Broadcasts who is missing.
 struct Waiting {
   std::string text;
 };
 
-/// News that each launcher's Place is under `key::place`.
+/// Broadcasts that each launcher's Place is under `key::place`.
 struct Met {};
 
-struct Place {
+/// Its `master_addr` is empty for the reader's own address.
+struct Place : plan::Membership {
   int index = 0;
-  int world_size = 1;
-  int first_rank = 0;
-  int machines = 1;
-  int machine_rank = 0;
-  int first_local_rank = 0;
-  int local_world_size = 1;
-  int master_port = 0;
-  std::string master_addr;  ///< Empty for the reader's own address.
   /// For a launcher that reached the store over loopback while others did not: the address that one
   /// of those dialled, and its own.
   std::string outside_dialled;
@@ -102,28 +93,25 @@ struct Place {
   std::string store_name;  ///< The Greeting's name, now that all have their numbers.
 };
 
-using Message = std::variant<Greeting, Hello, Answer, Ready, Beat, Notice, Concluded, End, Waiting,
-                             Met, Place, Vanished>;
+using Body = std::variant<Greeting, Hello, Answer, Ready, Heartbeat, Notice, Concluded, End,
+                          Waiting, Met, Place, Vanished>;
 
-struct Letter {
-  Message message;
+struct Message {
+  Body body;
   std::string from;  ///< A launcher's token; empty for the coordinator.
 };
 
-std::string encode(const Letter& letter);
-/// None for bytes that are not a letter, or hold values out of range. Texts come back safe to
-/// print, but for a Notice's.
-std::optional<Letter> decode(std::string_view bytes);
+std::string encode(const Message& message);
+/// None for bytes that are not a message, or hold values out of range. Texts come back safe to
+/// print.
+std::optional<Message> decode(std::string_view bytes);
 
 template <typename Kind>
 std::optional<Kind> decode_as(std::string_view bytes) {
-  const auto letter = decode(bytes);
-  const Kind* message = letter ? std::get_if<Kind>(&letter->message) : nullptr;
-  return message ? std::optional(*message) : std::nullopt;
+  const auto message = decode(bytes);
+  const Kind* body = message ? std::get_if<Kind>(&message->body) : nullptr;
+  return body ? std::optional(*body) : std::nullopt;
 }
-
-/// A random name for this launcher.
-std::string make_token();
 
 namespace key {
 
@@ -132,7 +120,7 @@ inline constexpr auto kTickets = "accel/tickets";  ///< Counts the inbox's slots
 inline constexpr auto kPulse = "accel/pulse";      ///< Grows while the coordinator lives.
 
 std::string inbox(std::int64_t ticket);
-std::string news(std::int64_t number);
+std::string broadcast(std::int64_t number);
 std::string answer(const std::string& token);
 std::string place(const std::string& token);
 std::string outcome(int attempt, int launcher);

@@ -4,8 +4,8 @@
 
 #include <fmt/format.h>
 
+#include "base/network.hpp"
 #include "base/text.hpp"
-#include "rendezvous/network.hpp"
 
 namespace accel::rendezvous {
 namespace {

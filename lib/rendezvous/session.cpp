@@ -2,13 +2,12 @@
 
 #include <utility>
 
-#include <asio/io_context.hpp>
-#include <asio/post.hpp>
 #include <fmt/format.h>
 
 #include "base/log.hpp"
-#include "base/port.hpp"
-#include "rendezvous/member.hpp"
+#include "base/network.hpp"
+#include "plan/plan.hpp"
+#include "rendezvous/shared_session.hpp"
 
 namespace accel::rendezvous {
 namespace {
@@ -17,7 +16,7 @@ namespace {
 class Solo final : public Session {
  public:
   Solo(asio::io_context& io, const plan::JobSpec& job, Listener& listener)
-      : io_(io),
+      : next_turn_(io),
         listener_(listener),
         membership_(plan::as_configured(job)),
         wanted_port_(job.cluster.port),
@@ -26,18 +25,17 @@ class Solo final : public Session {
   void meet(int attempt) override {
     membership_.attempt = attempt;
     if (needs_port_) membership_.master_port = reserve();
-    later([this] { listener_.met(membership_); });
+    next_turn_.start(0, [this] { listener_.met(membership_); });
   }
 
-  void announce(const std::string& /*notice*/) override {}
+  void announce(const Notice& /*notice*/) override {}
 
   void conclude(const std::string& outcome) override {
-    later([this, outcome] { listener_.concluded({outcome}); });
+    next_turn_.start(0, [this, outcome] { listener_.concluded({outcome}); });
   }
 
   void leave(const Error& /*why*/, std::function<void()> done) override {
-    left_ = true;
-    asio::post(io_, std::move(done));
+    next_turn_.start(0, std::move(done));
   }
 
  private:
@@ -54,19 +52,12 @@ class Solo final : public Session {
     return port_.number;
   }
 
-  void later(std::function<void()> tell) {
-    asio::post(io_, [this, tell = std::move(tell)] {
-      if (!left_) tell();
-    });
-  }
-
-  asio::io_context& io_;
+  Timer next_turn_;
   Listener& listener_;
   plan::Membership membership_;
   int wanted_port_;
   bool needs_port_;
   ReservedPort port_;
-  bool left_ = false;
 };
 
 }  // namespace
@@ -74,7 +65,8 @@ class Solo final : public Session {
 std::unique_ptr<Session> open_session(asio::io_context& io, Children& children,
                                       const plan::JobSpec& job, const host::Host& host,
                                       Session::Listener& listener) {
-  if (job.cluster.launchers > 1) return std::make_unique<Member>(io, children, job, host, listener);
+  if (job.cluster.launchers > 1)
+    return std::make_unique<SharedSession>(io, children, job, host, listener);
   return std::make_unique<Solo>(io, job, listener);
 }
 

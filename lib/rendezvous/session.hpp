@@ -5,21 +5,18 @@
 #include <string>
 #include <vector>
 
+#include "base/children.hpp"
 #include "base/os/error.hpp"
+#include "host/host.hpp"
 #include "plan/job.hpp"
-
-namespace asio {
-class io_context;
-}
-
-namespace accel {
-class Children;
-}
+#include "rendezvous/notice.hpp"
 
 namespace accel::rendezvous {
 
-/// This launcher's tie to the job's other launchers, of which there may be none. It carries opaque
-/// messages, and leaves their meaning to the supervisor.
+inline constexpr std::size_t kLargestOutcome = 2 << 20;
+
+/// This launcher's tie to the job's other launchers, of which there may be none. It carries notices
+/// and outcomes, and leaves their meaning to the supervisor.
 class Session {
  public:
   /// Called from the event loop, never from within a call to the Session.
@@ -28,7 +25,7 @@ class Session {
     /// All launchers are there and agree.
     virtual void met(const plan::Membership& membership) = 0;
     /// Another launcher announced `notice` in the current attempt.
-    virtual void noticed(int launcher, const std::string& notice) = 0;
+    virtual void noticed(const Notice& notice) = 0;
     /// Every launcher has concluded the attempt. All get the same outcomes, in launcher order.
     virtual void concluded(const std::vector<std::string>& outcomes) = 0;
     /// The job cannot go on: machines are missing, disagree, were stopped while meeting, or are
@@ -39,15 +36,12 @@ class Session {
     ~Listener() = default;
   };
 
-  /// The longest notice or outcome that is carried.
-  static constexpr std::size_t kLargestMessage = 256 << 10;
-
   virtual ~Session() = default;
 
   /// Starts an attempt, with a fresh port for the workers' store.
   virtual void meet(int attempt) = 0;
-  virtual void announce(const std::string& notice) = 0;
-  /// Says that this launcher's ranks have all ended.
+  virtual void announce(const Notice& notice) = 0;
+  /// Says that this launcher's ranks have all ended. A later call replaces the outcome.
   virtual void conclude(const std::string& outcome) = 0;
   /// Leaves the job, at any stage, and calls `done` within a bounded time. Launchers that still
   /// wait for this one break with `why`. A store host stays until the others have read what they

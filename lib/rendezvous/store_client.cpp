@@ -8,6 +8,8 @@
 #include <asio/ip/tcp.hpp>
 #include <asio/write.hpp>
 
+#include "base/os/error.hpp"
+
 namespace accel::rendezvous {
 namespace {
 
@@ -56,6 +58,10 @@ class StoreClient::Connection : public std::enable_shared_from_this<Connection> 
   Connection(asio::io_context& io, OnLoss on_loss) : socket_(io), on_loss_(std::move(on_loss)) {}
 
   void open(const asio::ip::tcp::endpoint& store) {
+    // asio's own socket would be inherited by every rank.
+    socket_.assign(store.protocol(),
+                   checked(socket(store.protocol().family(), SOCK_STREAM | SOCK_CLOEXEC, 0),
+                           "cannot open a socket"));
     socket_.async_connect(store, guarded([this, store] { connected(store); }));
   }
 

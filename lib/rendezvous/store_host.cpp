@@ -2,16 +2,20 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <csignal>
+#include <utility>
 
 #include <fmt/format.h>
 
-#include "base/children.hpp"
 #include "host/programs.hpp"
 
 namespace accel::rendezvous {
 namespace {
 
+/// Fills a slot of the inbox whose ticket's holder is too slow, or dead.
+constexpr std::string_view kSkipped = "skipped";
+constexpr double kLongestStall = 1;
 constexpr auto kRemedy =
     "Machines meet through PyTorch's store: install accel-store, or name a Python that has torch "
     "with --python";
@@ -31,21 +35,33 @@ Command store_command(const host::Host& host, const std::string& python) {
   return command;
 }
 
-StoreHost::StoreHost(Children& children, Command command, Venue venue,
+StoreHost::StoreHost(asio::io_context& io, Children& children, Command command, Socket socket,
+                     const Hello& own, const std::string& token, double heartbeat_timeout,
                      std::function<void(const Error&)> on_death)
     : children_(children),
-      program_(command.argv.front()),
-      claim_(std::move(venue.claim)),
-      complaints_(memfd_create("accel-store", MFD_CLOEXEC)) {
-  // The store warns of every stray connection, which matters only if it dies.
-  command.descriptors = {-1, complaints_.get(), complaints_.get(), venue.listener.get()};
-  command.argv.insert(command.argv.end(), {"3", venue.address, std::to_string(venue.port)});
-  pid_ = children_.start(command, [this, on_death = std::move(on_death)](ExitStatus status) {
+      address_(socket.address),
+      port_(socket.port),
+      tick_(std::min(0.25, heartbeat_timeout / 16)),
+      claim_(std::move(socket.claim)),
+      complaints_(memfd_create("accel-store", MFD_CLOEXEC)),
+      // Losing these connections means that the process has died, which says more.
+      reader_(std::in_place, io, address_, port_, [](const std::string&) {}),
+      writer_(std::in_place, io, address_, port_, [](const std::string&) {}),
+      coordinator_(
+          own, token, heartbeat_timeout,
+          [this](const std::string& key, const Body& body) { writer_->set(key, encode({body})); }),
+      ticker_(io),
+      closing_(io) {
+  command.descriptors = {-1, complaints_.get(), complaints_.get(), socket.listener.get()};
+  command.argv.insert(command.argv.end(), {"3", address_, std::to_string(port_)});
+  pid_ = children.start(command, [this, program = command.argv.front(),
+                                  on_death = std::move(on_death)](ExitStatus status) {
     pid_ = 0;
     claim_.close();
-    if (const auto done = std::exchange(on_stop_, nullptr)) return done();
-    on_death(death(status));
+    writer_ ? on_death(death(program, status)) : shut();
   });
+  read_inbox();
+  tick();
 }
 
 StoreHost::~StoreHost() {
@@ -54,20 +70,93 @@ StoreHost::~StoreHost() {
   children_.forget(pid_);
 }
 
-void StoreHost::stop(std::function<void()> done) {
-  if (pid_ == 0) return done();
-  on_stop_ = std::move(done);
-  kill(-pid_, SIGKILL);
-}
-
-Error StoreHost::death(const ExitStatus& status) const {
-  const std::string what = fmt::format("the store's host, {}, {}", program_, status.describe());
+Error StoreHost::death(const std::string& program, const ExitStatus& status) const {
+  const std::string what = fmt::format("the store's host, {}, {}", program, status.describe());
   // The other machines see the same loss, and exit with this code.
   if (status.signal != 0) return Error(what + ", so the other machines are lost", kExitTimeout);
-  return Error(fmt::format(
-      "{}: {}\n{}", what,
-      text::last_line(read_file(fmt::format("/proc/self/fd/{}", complaints_.get())).value_or("")),
-      kRemedy));
+  const auto said = read_file(fmt::format("/proc/self/fd/{}", complaints_.get()));
+  return Error(fmt::format("{}: {}\n{}", what, text::last_line(said.value_or("")), kRemedy));
+}
+
+void StoreHost::close(double timeout, std::function<void()> done) {
+  on_closed_ = std::move(done);
+  closing_.start(pid_ != 0 ? timeout : 0, [this] { shut(); });
+  close_if_deserted();
+}
+
+void StoreHost::read_inbox() {
+  reader_->await(key::inbox(next_ticket_), [this](std::string_view bytes) {
+    // The mark of a skipped slot stays, for its late holder to find.
+    if (bytes != kSkipped) reader_->erase(key::inbox(next_ticket_));
+    ++next_ticket_;
+    if (const auto message = decode(bytes)) {
+      if (const auto* beat = std::get_if<Heartbeat>(&message->body)) watch(message->from, *beat);
+      coordinator_.receive(*message);
+    }
+    read_inbox();
+    close_if_deserted();
+  });
+}
+
+// The coordinator's clock counts ticks on which the store answered and old messages were read. So
+// nobody is blamed for a store that is starting, a busy host, or a job that was suspended whole.
+void StoreHost::tick() {
+  report_closed_connections();
+  writer_->add(key::kPulse, 1, nullptr);
+  writer_->add(key::kTickets, 0, [this](std::int64_t tickets) {
+    stalled_ += tick_;
+    if (next_ticket_ > tickets_) {
+      stalled_ = 0;
+      coordinator_.pass(tick_);
+    } else if (stalled_ >= kLongestStall) {
+      stalled_ = 0;
+      skip_unused_tickets();
+    }
+    tickets_ = tickets;
+    ticker_.start(tick_, [this] { tick(); });
+    close_if_deserted();
+  });
+}
+
+// The store tells nobody when a client goes, but its kernel does. A connection that it does not
+// know by the launcher's description, as through NAT, is left to the heartbeat.
+void StoreHost::watch(const std::string& token, const Heartbeat& beat) {
+  if (watched_.contains(token)) return;
+  Connection connection{beat.dialled, port_, beat.address, beat.port};
+  if (is_established(connection) == true) watched_.emplace(token, std::move(connection));
+}
+
+void StoreHost::report_closed_connections() {
+  std::erase_if(watched_, [this](const auto& entry) {
+    if (is_established(entry.second) != false) return false;
+    // Through the inbox, this comes after the goodbye of a launcher that left in order.
+    writer_->add(key::kTickets, 1,
+                 [this, message = encode({Vanished{}, entry.first})](std::int64_t ticket) {
+                   writer_->create(key::inbox(ticket), message, nullptr);
+                 });
+    return true;
+  });
+}
+
+void StoreHost::skip_unused_tickets() {
+  constexpr std::int64_t kMostAtOnce = 1024;
+  const std::int64_t last = std::min(tickets_, next_ticket_ + kMostAtOnce);
+  for (std::int64_t ticket = next_ticket_; ticket <= last; ++ticket) {
+    writer_->create(key::inbox(ticket), kSkipped, nullptr);
+  }
+}
+
+void StoreHost::close_if_deserted() {
+  if (on_closed_ && coordinator_.deserted()) shut();
+}
+
+void StoreHost::shut() {
+  reader_.reset();
+  writer_.reset();
+  ticker_.cancel();
+  closing_.cancel();
+  // The port is free only once the process has ended.
+  pid_ != 0 ? void(kill(-pid_, SIGKILL)) : std::exchange(on_closed_, nullptr)();
 }
 
 }  // namespace accel::rendezvous

@@ -1,56 +1,75 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <functional>
+#include <map>
+#include <optional>
 #include <string>
 
+#include "base/children.hpp"
+#include "base/network.hpp"
 #include "base/os/error.hpp"
-#include "base/os/fd.hpp"
 #include "host/host.hpp"
-
-namespace accel {
-class Children;
-}
+#include "rendezvous/coordinator.hpp"
+#include "rendezvous/store_client.hpp"
 
 namespace accel::rendezvous {
-
-/// Where a store is to listen.
-struct Venue {
-  Fd listener;
-  Fd claim;
-  std::string address;  ///< At which this machine reaches it.
-  int port = 0;
-};
 
 /// How to run PyTorch's store: accel-store, or else the job's own Python, which `python` may name.
 /// Throws if there is neither.
 Command store_command(const host::Host& host, const std::string& python);
 
-/// The process that serves the store.
+/// What one launcher runs for all: the store's process, and a Coordinator that is fed from its
+/// inbox.
 class StoreHost {
  public:
-  /// `on_death` is called if it ends before it is stopped.
-  StoreHost(Children& children, Command command, Venue venue,
+  struct Socket {
+    Fd listener;
+    Fd claim;
+    std::string address;  ///< At which this machine reaches it.
+    int port = 0;
+  };
+
+  /// `on_death` is called if the process ends before it is closed.
+  StoreHost(asio::io_context& io, Children& children, Command command, Socket socket,
+            const Hello& own, const std::string& token, double heartbeat_timeout,
             std::function<void(const Error&)> on_death);
   StoreHost(const StoreHost&) = delete;
   StoreHost& operator=(const StoreHost&) = delete;
   ~StoreHost();
 
-  bool running() const { return pid_ != 0; }
+  const std::string& address() const { return address_; }
 
-  /// Calls `done` when the process has ended and the port is free.
-  void stop(std::function<void()> done);
+  /// Ends the store once no launcher needs it, or after `timeout` seconds, then calls `done`.
+  void close(double timeout, std::function<void()> done);
 
  private:
-  Error death(const ExitStatus& status) const;
+  Error death(const std::string& program, const ExitStatus& status) const;
+  void read_inbox();
+  void tick();
+  void watch(const std::string& token, const Heartbeat& beat);
+  void report_closed_connections();
+  void skip_unused_tickets();
+  void close_if_deserted();
+  void shut();
 
   Children& children_;
-  std::string program_;
+  std::string address_;
+  int port_;
+  double tick_;
   Fd claim_;
-  Fd complaints_;
+  Fd complaints_;  ///< The store warns of every stray connection, which matters only if it dies.
   pid_t pid_ = 0;
-  std::function<void()> on_stop_;
+  std::optional<StoreClient> reader_;
+  std::optional<StoreClient> writer_;
+  Coordinator coordinator_;
+  Timer ticker_;
+  Timer closing_;
+  std::function<void()> on_closed_;
+
+  std::int64_t next_ticket_ = 1;
+  std::int64_t tickets_ = 0;  ///< How many had been taken at the last tick.
+  double stalled_ = 0;
+  std::map<std::string, Connection> watched_;  ///< By token.
 };
 
 }  // namespace accel::rendezvous

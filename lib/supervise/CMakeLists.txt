@@ -1,3 +1,4 @@
 accel_library(supervise
-  SOURCES attempt.cpp console.cpp guard.cpp logs.cpp relay.cpp supervisor.cpp worker.cpp
+  SOURCES child.cpp console.cpp guard.cpp job_state.cpp logs.cpp mpirun.cpp ranks.cpp relay.cpp
+          ssh.cpp ssh_launchers.cpp supervisor.cpp uplink.cpp worker.cpp
   PUBLIC accel::diagnose accel::plan accel::rendezvous)

@@ -18,12 +18,6 @@ namespace {
 constexpr std::size_t kMostQueued = 512 << 10;
 constexpr double kPatience = 1.0;
 
-Fd make_event() {
-  Fd event(eventfd(0, EFD_CLOEXEC));
-  if (!event) throw_errno("cannot make an eventfd");
-  return event;
-}
-
 bool same_file(int a, int b) {
   struct stat first{}, second{};
   return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
@@ -34,7 +28,7 @@ bool same_file(int a, int b) {
 
 /// What the event loop shares with the writing thread, which a stuck reader can keep for ever.
 struct Console::Queue {
-  void write_to(int fd, int news) {
+  void write_to(int fd, int event) {
     std::unique_lock lock(mutex);
     for (std::string batch;; batch.clear()) {
       changed.wait(lock, [&] { return closed || !bytes.empty(); });
@@ -45,9 +39,10 @@ struct Console::Queue {
       const int failure = write_all(fd, batch) ? 0 : errno;
       lock.lock();
       writing = false;
+      ++written;
       if (closed) return;
       error = failure;
-      if (std::exchange(awaited, false) || failure != 0) eventfd_write(news, 1);
+      if (std::exchange(awaited, false) || failure != 0) eventfd_write(event, 1);
       if (failure != 0) return bytes.clear();
     }
   }
@@ -55,8 +50,9 @@ struct Console::Queue {
   std::mutex mutex;
   std::condition_variable changed;
   std::string bytes;
+  std::size_t written = 0;
   bool writing = false;
-  bool awaited = false;  ///< Whether the loop wants news of the next finished write.
+  bool awaited = false;  ///< Whether the loop wants to hear of the next finished write.
   bool closed = false;
   int error = 0;
   std::thread thread;
@@ -67,7 +63,7 @@ Console::Console(asio::io_context& io, int fd, std::function<void(int)> on_failu
       is_terminal_(isatty(fd)),
       on_failure_(std::move(on_failure)),
       queue_(std::make_shared<Queue>()),
-      writer_news_(io, make_event()),
+      writer_event_(io, Fd(checked(eventfd(0, EFD_CLOEXEC), "cannot make an eventfd"))),
       patience_(io),
       wake_up_(io) {
   await_writer();
@@ -89,10 +85,10 @@ bool Console::is_full() const {
   return full;
 }
 
-bool Console::take_turn(Speaker& speaker, bool insist) {
-  const bool taken = line_ == Line::open && owner_->process() != speaker.process();
+bool Console::take_turn(Source& source, bool insist) {
+  const bool taken = line_ == Line::open && owner_->process() != source.process();
   if (!taken && !is_full()) return true;
-  if (std::ranges::count(waiters_, &speaker) == 0) waiters_.push_back(&speaker);
+  if (std::ranges::count(waiters_, &source) == 0) waiters_.push_back(&source);
   if (taken && insist && !patience_.running()) {
     patience_.start(kPatience, [this] {
       // A slow reader is no fault of the line's owner.
@@ -103,38 +99,53 @@ bool Console::take_turn(Speaker& speaker, bool insist) {
   return false;
 }
 
-void Console::write(Speaker* speaker, std::string_view bytes, Line line) {
+void Console::write(Source* source, std::string_view bytes, Line line) {
   // On a terminal, the bars of several ranks draw over each other instead of scrolling.
   const bool redraws = is_terminal_ && owner_ && line_ == Line::yielding && bytes.starts_with('\r');
-  const bool breaks_line = line_ != Line::ended && (!speaker || owner_ != speaker) && !redraws;
-  if (line_ == Line::open && (line != Line::open || owner_ != speaker)) {
+  const bool breaks_line = line_ != Line::ended && (!source || owner_ != source) && !redraws;
+  if (line_ == Line::open && (line != Line::open || owner_ != source)) {
     patience_.cancel();
     if (!waiters_.empty()) wake_up_.start(0, [this] { resume_waiters(); });
   }
   line_ = line;
-  owner_ = line == Line::ended ? nullptr : speaker;
+  owner_ = line == Line::ended ? nullptr : source;
 
   const std::lock_guard lock(queue_->mutex);
-  if (queue_->error != 0) return;
+  if (queue_->error != 0 || queue_->closed) return;
   if (breaks_line) queue_->bytes += '\n';
   queue_->bytes += bytes;
   if (!queue_->thread.joinable()) {
-    queue_->thread = std::thread(&Queue::write_to, queue_, fd_, writer_news_.fd());
+    queue_->thread = std::thread(&Queue::write_to, queue_, fd_, writer_event_.fd());
   }
   queue_->changed.notify_one();
 }
 
-void Console::release(Speaker& speaker) {
-  std::erase(waiters_, &speaker);
-  if (owner_ != &speaker) return;
+void Console::release(Source& source) {
+  std::erase(waiters_, &source);
+  if (owner_ != &source) return;
   owner_ = nullptr;
   line_ = Line::yielding;
   wake_up_.start(0, [this] { resume_waiters(); });
 }
 
+std::size_t Console::written() const {
+  const std::lock_guard lock(queue_->mutex);
+  return queue_->written;
+}
+
+void Console::drop_if_stuck() {
+  const auto now_at = is_full() ? std::optional(written()) : std::nullopt;
+  if (std::exchange(stuck_at_, now_at) != now_at || !now_at) return;
+  std::unique_lock lock(queue_->mutex);
+  queue_->closed = true;
+  queue_->bytes.clear();
+  lock.unlock();
+  resume_waiters();
+}
+
 void Console::when_drained(std::function<void()> callback) {
   std::unique_lock lock(queue_->mutex);
-  if (queue_->writing || !queue_->bytes.empty()) {
+  if (!queue_->closed && (queue_->writing || !queue_->bytes.empty())) {
     queue_->awaited = true;
     on_drained_ = std::move(callback);
     return;
@@ -144,9 +155,9 @@ void Console::when_drained(std::function<void()> callback) {
 }
 
 void Console::await_writer() {
-  writer_news_.when_readable([this] {
+  writer_event_.when_readable([this] {
     eventfd_t count = 0;
-    eventfd_read(writer_news_.fd(), &count);
+    eventfd_read(writer_event_.fd(), &count);
     await_writer();
     std::unique_lock lock(queue_->mutex);
     const int error = queue_->error;
@@ -158,7 +169,7 @@ void Console::await_writer() {
 }
 
 void Console::resume_waiters() {
-  for (Speaker* waiter : std::exchange(waiters_, {})) waiter->resume();
+  for (Source* waiter : std::exchange(waiters_, {})) waiter->resume();
 }
 
 Consoles::Consoles(asio::io_context& io, const std::function<void(int)>& on_failure)
@@ -166,6 +177,11 @@ Consoles::Consoles(asio::io_context& io, const std::function<void(int)>& on_fail
   if (!same_file(STDOUT_FILENO, STDERR_FILENO)) {
     out_ = std::make_unique<Console>(io, STDOUT_FILENO, on_failure);
   }
+}
+
+void Consoles::drop_if_stuck() {
+  if (out_) out_->drop_if_stuck();
+  err_.drop_if_stuck();
 }
 
 void Consoles::when_drained(std::function<void()> callback) {

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,12 +11,12 @@
 
 namespace accel::supervise {
 
-/// accel's stdout or stderr, shared by many speakers whose lines must not mix. Writing never blocks
+/// accel's stdout or stderr, shared by many sources whose lines must not mix. Writing never blocks
 /// the event loop: a thread does it, since the descriptor is also the shell's and must stay
 /// blocking.
 class Console {
  public:
-  class Speaker {
+  class Source {
    public:
     /// A turn that was refused may now be had.
     virtual void resume() = 0;
@@ -23,7 +24,7 @@ class Console {
     virtual int process() const = 0;
 
    protected:
-    ~Speaker() = default;
+    ~Source() = default;
   };
 
   /// How a write leaves the current line.
@@ -41,17 +42,22 @@ class Console {
 
   int fd() const { return fd_; }
   bool is_terminal() const { return is_terminal_; }
-  /// Whether the reader has fallen so far behind that speakers must wait.
+  /// Whether the reader has fallen so far behind that sources must wait.
   bool is_full() const;
-  bool is_mid_line(const Speaker& speaker) const { return owner_ == &speaker; }
+  bool is_mid_line(const Source& source) const { return owner_ == &source; }
 
-  /// Whether `speaker` may write now; if not, it is resumed later. One that does not `insist` waits
+  /// Whether `source` may write now; if not, it is resumed later. One that does not `insist` waits
   /// for as long as another's line stays open.
-  bool take_turn(Speaker& speaker, bool insist);
-  /// Starts a new line first if another speaker's is open. A null speaker is accel itself.
-  void write(Speaker* speaker, std::string_view bytes, Line line = Line::ended);
-  /// The speaker has no more to say.
-  void release(Speaker& speaker);
+  bool take_turn(Source& source, bool insist);
+  /// Starts a new line first if another source's is open. A null source is accel itself.
+  void write(Source* source, std::string_view bytes, Line line = Line::ended);
+  /// The source has no more to say.
+  void release(Source& source);
+
+  /// Drops all output from now on if some waits, and none was written since the last call.
+  void drop_if_stuck();
+  /// How many writes have reached the descriptor.
+  std::size_t written() const;
 
   /// Calls back once all that was written has reached the descriptor.
   void when_drained(std::function<void()> callback);
@@ -67,10 +73,11 @@ class Console {
   std::function<void(int)> on_failure_;
   std::function<void()> on_drained_;
   std::shared_ptr<Queue> queue_;
-  Watch writer_news_;
-  Speaker* owner_ = nullptr;
+  Watch writer_event_;
+  Source* owner_ = nullptr;
+  std::optional<std::size_t> stuck_at_;
   Line line_ = Line::ended;
-  std::vector<Speaker*> waiters_;
+  std::vector<Source*> waiters_;
   Timer patience_;
   Timer wake_up_;
 };
@@ -82,6 +89,9 @@ class Consoles {
 
   Console& out() { return out_ ? *out_ : err_; }
   Console& err() { return err_; }
+  bool is_full() { return out().is_full() || err_.is_full(); }
+  std::size_t written() { return out().written() + err_.written(); }
+  void drop_if_stuck();
   void when_drained(std::function<void()> callback);
 
  private:

@@ -1,7 +1,6 @@
 #include "supervise/guard.hpp"
 
 #include <sys/prctl.h>
-#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -22,22 +21,10 @@ namespace {
 constexpr std::array kPassedOn{SIGINT,  SIGTERM, SIGHUP,  SIGQUIT, SIGUSR1,
                                SIGUSR2, SIGTSTP, SIGCONT, SIGWINCH};
 
-sigset_t only(int signal) {
+void set_blocked(int signal, bool blocked) {
   sigset_t one;
   sigemptyset(&one);
   sigaddset(&one, signal);
-  return one;
-}
-
-Fd signal_descriptor(int signal) {
-  const sigset_t one = only(signal);
-  Fd fd(signalfd(-1, &one, SFD_CLOEXEC));
-  if (!fd) throw_errno("cannot watch for signals");
-  return fd;
-}
-
-void set_blocked(int signal, bool blocked) {
-  const sigset_t one = only(signal);
   sigprocmask(blocked ? SIG_BLOCK : SIG_UNBLOCK, &one, nullptr);
 }
 
@@ -46,15 +33,13 @@ void set_blocked(int signal, bool blocked) {
   // and counting only that copy is what delivers each of them once.
   setsid();
   prctl(PR_SET_CHILD_SUBREAPER, 1);
-  set_blocked(SIGCHLD, false);
+  prctl(PR_SET_PDEATHSIG, SIGCONT);  // If it was stopped, it must wake to see that the front died.
   int code = kExitFailure;
   try {
     code = body(std::move(signals));
-  } catch (const Error& error) {
-    log::error(error.what());
-    code = error.exit_code();
   } catch (const std::exception& error) {
     log::error(error.what());
+    code = exit_code_of(error);
   }
   kill_descendants();
   std::exit(code);
@@ -63,6 +48,7 @@ void set_blocked(int signal, bool blocked) {
 ExitStatus pass_signals_on(const sigset_t& awaited, pid_t supervisor, const Fd& pipe) {
   const auto send = [&](int signal) {
     write_all(pipe.get(), std::string(1, static_cast<char>(signal)));
+    kill(supervisor, SIGCONT);  // In case it was stopped.
   };
   while (true) {
     const int signal = sigwaitinfo(&awaited, nullptr);

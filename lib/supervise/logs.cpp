@@ -10,8 +10,8 @@
 
 #include <fmt/format.h>
 
-#include "base/log.hpp"
 #include "base/os/error.hpp"
+#include "base/os/fd.hpp"
 
 namespace accel::supervise {
 namespace {
@@ -34,6 +34,10 @@ Logs::Sink filtered(Logs::Sink sink, const text::Strings& words, const std::stri
   };
 }
 
+std::shared_ptr<Fd> open_for_appending(const std::string& path) {
+  return std::make_shared<Fd>(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+}
+
 /// Empty, with errno set, if it cannot be made.
 std::string make_unique_folder(const std::string& stem) {
   std::string path = stem + "XXXXXX";
@@ -46,18 +50,24 @@ std::string temporary_folder(const Environment& environment) {
   return lookup(environment, "TMPDIR").value_or("/tmp");
 }
 
-Logs::Logs(const plan::JobSpec& job, const Environment& environment) : output_(job.output) {
-  const bool wanted = std::ranges::any_of(output_.stdout_routes, &plan::Route::log) ||
-                      std::ranges::any_of(output_.stderr_routes, &plan::Route::log) ||
-                      !output_.stdout_filters.empty() || !output_.stderr_filters.empty();
+Logs::Logs(const config::OutputOptions& output, const std::string& job_id, bool wanted,
+           const Environment& environment)
+    : output_(output) {
   if (!wanted) return;
   const bool chosen = !output_.log_dir.empty();
   const std::string parent = chosen ? output_.log_dir : temporary_folder(environment);
-  const std::string name = chosen ? text::replace_all(job.cluster.run_id, "/", "_") : "accel-logs";
+  const std::string name = chosen ? text::replace_all(job_id, "/", "_") : "accel-logs";
   std::error_code error;
   std::filesystem::create_directories(parent, error);
   if (!error) folder_ = make_unique_folder(fmt::format("{}/{}_", parent, name));
-  if (!folder_.empty()) return;
+  if (!folder_.empty()) {
+    // A warning that this file cannot be written would go to this file.
+    trace_.emplace(log::file, [file = open_for_appending(folder_ + "/accel.log")](auto bytes) {
+      write_all(file->get(), bytes);
+    });
+    if (!chosen) log::info("logs are kept in " + folder_ + "; --log_dir chooses the place");
+    return;
+  }
 
   const int cause = error ? error.value() : errno;
   const std::string message = fmt::format("cannot keep logs in {}: {}", parent, errno_text(cause));
@@ -65,15 +75,15 @@ Logs::Logs(const plan::JobSpec& job, const Environment& environment) : output_(j
   log::warn(message + "; the job goes on without them");
 }
 
-Logs::Sink Logs::open(int attempt, int slot, const plan::RankPlan& rank, std::string_view stream) {
+Logs::Sink Logs::open(int attempt, const plan::RankPlan& rank, bool is_stderr) {
   if (folder_.empty()) return nullptr;
-  const bool is_stdout = stream == "stdout";
+  const char* stream = is_stderr ? "stderr" : "stdout";
   const std::string attempt_folder = fmt::format("{}/attempt_{}", folder_, attempt);
   Sink whole;
-  if ((is_stdout ? output_.stdout_routes : output_.stderr_routes)[slot].log) {
+  if ((is_stderr ? rank.err : rank.out).log) {
     whole = open_file(fmt::format("{}/{}/{}.log", attempt_folder, rank.local_rank, stream));
   }
-  const text::Strings& words = is_stdout ? output_.stdout_filters : output_.stderr_filters;
+  const text::Strings& words = is_stderr ? output_.stderr_filters : output_.stdout_filters;
   if (words.empty()) return whole;
   const Sink matches = filtered(
       open_file(fmt::format("{}/filtered_{}.log", attempt_folder, stream)), words, rank.prefix);
@@ -99,8 +109,7 @@ Logs::Sink Logs::open_file(const std::string& path) {
   };
   std::error_code ignored;
   std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
-  const auto file =
-      std::make_shared<Fd>(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  const auto file = open_for_appending(path);
   if (!*file) complain();
   return [file, complain](std::string_view bytes) {
     if (*file && !write_all(file->get(), bytes)) complain();

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
-#include "base/os/fd.hpp"
+#include "base/log.hpp"
 #include "plan/job.hpp"
 
 namespace accel::supervise {
@@ -12,20 +13,22 @@ namespace accel::supervise {
 /// $TMPDIR, or /tmp.
 std::string temporary_folder(const Environment& environment);
 
-/// A job's log files, laid out as torchrun's: RUN/attempt_N/LOCAL_RANK/stdout.log. A file that
-/// cannot be written is a warning and never ends the job.
+/// A job's log files, laid out as torchrun's: RUN/attempt_N/LOCAL_RANK/stdout.log, with
+/// accel's own messages and trace in RUN/accel.log. A file that cannot be written is a warning and
+/// never ends the job.
 class Logs {
  public:
   using Sink = std::function<void(std::string_view)>;
 
-  /// Throws an Error if logs are wanted and their folder cannot be made.
-  Logs(const plan::JobSpec& job, const Environment& environment);
+  /// Throws an Error if logs are `wanted` and their folder cannot be made.
+  Logs(const config::OutputOptions& output, const std::string& job_id, bool wanted,
+       const Environment& environment);
 
   /// Empty if nothing is logged.
   const std::string& folder() const { return folder_; }
 
-  /// Where the "stdout" or "stderr" of a rank is logged. Null if it is not.
-  Sink open(int attempt, int slot, const plan::RankPlan& rank, std::string_view stream);
+  /// Where one of a rank's streams is logged. Null if it is not.
+  Sink open(int attempt, const plan::RankPlan& rank, bool is_stderr);
 
   /// Writes report.json for the attempt, and for the job so far.
   void keep_report(int attempt, std::string_view json);
@@ -33,9 +36,10 @@ class Logs {
  private:
   Sink open_file(const std::string& path);
 
-  const plan::OutputSpec& output_;
+  const config::OutputOptions& output_;
   std::string folder_;
   bool warned_ = false;
+  std::optional<log::Override<log::Writer>> trace_;
 };
 
 }  // namespace accel::supervise

@@ -44,7 +44,8 @@ Relay::~Relay() {
 }
 
 Fd Relay::open() {
-  auto ends = options_.console && options_.console->is_terminal() ? make_terminal() : std::nullopt;
+  const bool terminal = options_.terminal && options_.console && options_.console->is_terminal();
+  auto ends = terminal ? make_terminal() : std::nullopt;
   if (!ends) ends = make_pipe();
   source_.emplace(io_, std::move(ends->read));
   copy_window_size();
@@ -78,7 +79,8 @@ std::size_t Relay::read_some() {
   if (!source_) return 0;
   const ssize_t got = read(source_->fd(), buffer.data(), buffer.size());
   if (got > 0) {
-    accept({buffer.data(), static_cast<std::size_t>(got)});
+    const std::string_view bytes(buffer.data(), got);
+    options_.filter ? options_.filter(bytes, std::bind_front(&Relay::accept, this)) : accept(bytes);
     return got;
   }
   if (got == 0 || (errno != EAGAIN && errno != EINTR)) source_.reset();  // A terminal ends in EIO.
@@ -86,7 +88,6 @@ std::size_t Relay::read_some() {
 }
 
 void Relay::accept(std::string_view bytes) {
-  if (options_.on_output) options_.on_output(bytes);
   if (!options_.console) return;
   if (!crash_dump_.empty()) {
     crash_dump_ += bytes;
@@ -100,6 +101,7 @@ void Relay::accept(std::string_view bytes) {
     pending_.erase(dump);
     crash_timer_.start(kCrashDelay, [this] { release_crash_dump(); });
   }
+  show(/*open_line_too=*/overdue_);
 }
 
 void Relay::release_crash_dump() {
@@ -157,7 +159,7 @@ void Relay::show(bool open_line_too, bool without_waiting) {
 }
 
 void Relay::emit(std::string_view bytes, Line line) {
-  if (last_shown_ != '\n' && !is_mid_line()) {  // Another speaker has ended the line.
+  if (last_shown_ != '\n' && !is_mid_line()) {  // Another source has ended the line.
     last_shown_ = '\n';
     if (bytes.starts_with('\n')) bytes.remove_prefix(1);
     if (bytes.empty()) return;

@@ -12,15 +12,19 @@ namespace accel::supervise {
 /// Carries one output stream of one child to a Console, in whole lines. The start of a line is
 /// shown early if it is a progress bar, a prompt, or too long to hold. A relay that cannot write
 /// stops reading, so memory is bounded and a slow reader slows the child.
-class Relay final : private Console::Speaker {
+class Relay final : private Console::Source {
  public:
+  using Sink = std::function<void(std::string_view bytes)>;
+
   struct Options {
     Console* console = nullptr;  ///< None for a stream that is not shown.
     std::string prefix;
     int process = 0;  ///< The same for the relays of one child.
     /// Keeps a crash dump off the console, since the report will show it.
     bool hold_crash_dump = false;
-    std::function<void(std::string_view)> on_output;  ///< Sees every byte as it is read.
+    bool terminal = true;  ///< Whether the child gets a terminal where the console is one.
+    /// Sees every byte as it is read, and says what is to be shown.
+    std::function<void(std::string_view bytes, const Sink& show)> filter;
   };
 
   Relay(asio::io_context& io, Options options);
@@ -28,8 +32,8 @@ class Relay final : private Console::Speaker {
   Relay& operator=(const Relay&) = delete;
   ~Relay();
 
-  /// The end that the child writes to, which the caller closes once the child has it. It is a
-  /// pseudo-terminal if the console is a terminal, so that the child keeps its colours and bars.
+  /// The end that the child writes to, which the caller closes once the child has it. On a
+  /// pseudo-terminal the child keeps its colours and bars.
   Fd open();
 
   /// Reads all that is waiting, as when the child has exited.

@@ -5,7 +5,12 @@
 
 namespace accel::supervise {
 
-/// Runs the job to its end, restarts included, reports on it, and returns accel's exit code.
-int run(const plan::JobSpec& job, const host::Host& host);
+class Uplink;
+
+// Both run the job to its end, report on it, and return accel's exit code.
+
+/// `uplink` leads to the accel that started this one through ssh, if one did.
+int run(const plan::JobSpec& job, const host::Host& host, Uplink* uplink = nullptr);
+int run(const plan::Placement& placement, const host::Host& host);
 
 }  // namespace accel::supervise

@@ -39,6 +39,9 @@ def cluster(tmp_path_factory):
         LogLevel ERROR
         Host alias-0
             HostName 10.77.0.1
+        Host behind-*
+            HostName 10.77.0.2
+            ProxyJump node-0
         """,
     )
     write(folder / ".bashrc", "echo Welcome, from a talkative login script")

@@ -1,13 +1,14 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
 import psutil
 import pytest
 
-from support.jobs import BIN, MISBEHAVE, wait_for, write
+from support.jobs import BIN, MISBEHAVE, gpus, ranks_ready, wait_for, write
 from support.network import WHERE, built, finish, needs_store
 
 pytestmark = needs_store
@@ -174,3 +175,143 @@ def test_a_count_that_slots_overrule_is_mentioned(accel):
     plan = accel.plan("--hosts", "a:2,b", "--num_processes", 6, "t.py")
     assert plan["warnings"] == ["--num_processes 6 is overruled by the hosts' slots"]
     assert accel.plan("--hosts", "a:2,b:4", "--num_processes", 6, "t.py")["warnings"] == []
+
+
+def variables_of(plan):
+    """Each rank's variables, without those that only a real run knows."""
+    return [{k: v for k, v in rank["env"].items() if v != "<auto>"} for rank in plan["ranks"]]
+
+
+@pytest.mark.parametrize("flags", [[], ["--gpu_ids", "1,3"], ["--nproc_per_node", 1], ["--cpu"]])
+def test_hosts_run_what_they_would_if_started_by_hand(accel, login, flags):
+    show = "import json, os; os.write(1, json.dumps(dict(os.environ)).encode() + b'\\n')"
+    job = [*flags, "--env", "FAKE_NVML_GPUS", sys.executable, "-Sc", show]
+    ranks = ranks_of(accel("launch", "--hosts", "node-0,node-1", *job, env=gpus(4), **login))
+    planned = []
+    for machine in range(2):
+        by_hand = ["--num_machines", 2, "--machine_rank", machine, "--main_process_ip", "10.77.0.1"]
+        planned += variables_of(accel.plan(*by_hand, *job, env=gpus(4)))
+    assert len(ranks) == len(planned) == {"": 8, "--gpu_ids": 4}.get("".join(flags[:1]), 2)
+    for rank, variables in zip(ranks, planned, strict=True):
+        assert rank.items() >= variables.items()
+
+
+def test_ranks_inherit_no_descriptor_of_the_launchers(accel, login):
+    show = "import os; print(sorted(os.listdir('/proc/self/fd')))"
+    stdout = accel(*BOTH, sys.executable, "-Sc", show, **login).stdout
+    assert stdout == "['0', '1', '2', '3']\n" * 2  # The last is the listing's own.
+
+
+def test_a_host_that_stalls_is_named_at_the_timeout(accel, login):
+    write(
+        "bin/ssh",
+        """
+        #!/bin/sh
+        case "$*" in *node-1*) exec sleep 600;; esac
+        PATH=${PATH#*:} exec ssh "$@"
+        """,
+    )
+    Path("bin/ssh").chmod(0o755)
+    env = {"PATH": f"{os.getcwd()}/bin:{os.environ['PATH']}"}
+    result = accel(*BOTH, "--rdzv_timeout", 5, MISBEHAVE, "touch=ran", env=env, code=124, **login)
+    assert "node-1; gave up at --rdzv_timeout" in result.stderr
+    assert not Path("ran").exists()
+    wait_for(lambda: not accel.survivors(), "the end of every process")
+
+
+def test_hosts_end_their_ranks_when_only_ssh_is_cut(accel, login, cluster):
+    process = start_waiting(accel, login, "--heartbeat_timeout", 5, MISBEHAVE, "daemon")
+    with cluster.cut_off(cluster.login, interface="br0"):
+        assert finish([process])[0].returncode == 124
+        assert "lost node-" in process.err
+        wait_for(lambda: not accel.survivors(), "the end of every process")
+
+
+def launcher_of(rank):
+    """The supervisor of a rank that ran `touch=up{}`, and its front."""
+    supervisor = psutil.Process(int(Path(f"up{rank}").read_text())).parent()
+    return supervisor, supervisor.parent()
+
+
+@pytest.mark.parametrize("signals", [[signal.SIGTERM], [signal.SIGINT, signal.SIGINT]])
+@pytest.mark.parametrize("frozen", [slice(0, 1), slice(1, 2), slice(0, 2)])
+def test_a_frozen_launcher_does_not_outlast_a_stop(accel, login, signals, frozen):
+    timeout = 1 if len(signals) == 1 else 600
+    process = start_waiting(accel, login, "--shutdown_timeout", timeout, MISBEHAVE, "trap=2")
+    for victim in launcher_of(1)[frozen]:
+        victim.suspend()
+    process.send_signal(signals[0])
+    if len(signals) == 2:
+        assert process.stdout.readline().endswith("got 2\n")
+        process.send_signal(signals[1])
+    assert finish([process])[0].returncode == 128 + signals[0]
+    assert f"stopped by {signals[0].name}" in process.err
+    wait_for(lambda: not accel.survivors(), "the end of every process")
+
+
+def test_a_reader_that_is_stuck_does_not_outlast_a_stop(accel, login):
+    flags = ["--shutdown_timeout", 600, MISBEHAVE, "touch=up{}", "lines=100000000,100"]
+    process = accel.start(*BOTH, *flags, **login)
+    ranks = map(psutil.Process, ranks_ready(2, "up{}"))
+    for rank in ranks:
+        wait_for(lambda rank=rank: rank.io_counters().write_chars > 1 << 20, "a backlog")
+    process.terminate()
+    assert process.wait() == 143
+    wait_for(lambda: not accel.survivors(), "the end of every process")
+
+
+def test_ctrl_c_lets_ranks_save_after_another_host_has_finished(accel, login):
+    actions = ["trap=2", "trap=15", "touch=up{}", "0:exit=0", "await=saved"]
+    process = accel.start(*BOTH, "--verbose", MISBEHAVE, *actions, **login)
+    ranks_ready(2, "up{}")
+    while "on node-0: attempt 0: ended" not in process.stderr.readline():
+        assert process.poll() is None
+    process.send_signal(signal.SIGINT)
+    assert process.stdout.readline() == "1 got 2\n"
+    with pytest.raises(subprocess.TimeoutExpired):
+        process.wait(2)
+    Path("saved").touch()
+    assert (process.wait(), process.stdout.read()) == (130, "")
+    assert "job stopped by SIGINT" in process.stderr.read()
+
+
+def test_ctrl_z_suspends_the_ranks_on_every_host(accel, login):
+    process = accel.start(*BOTH, MISBEHAVE, "touch=up{}", "await=go", process_group=0, **login)
+    ranks = list(map(psutil.Process, ranks_ready(2, "up{}")))
+    process.send_signal(signal.SIGTSTP)
+    wait_for(lambda: all(rank.status() == psutil.STATUS_STOPPED for rank in ranks), "the pause")
+    Path("go").touch()
+    process.send_signal(signal.SIGCONT)
+    assert finish([process])[0].returncode == 0
+
+
+def test_48_hosts_behind_one_jump_host(accel, login):
+    hosts = ",".join(f"behind-{number}" for number in range(48))
+    ranks = ranks_of(accel("launch", "--cpu", "--hosts", hosts, *WHERE, **login))
+    assert [(rank["RANK"], rank["WORLD_SIZE"]) for rank in ranks] == [
+        (str(rank), "48") for rank in range(48)
+    ]
+
+
+def test_a_connection_that_sshd_drops_is_tried_again(accel, login):
+    write(
+        "bin/ssh",
+        """
+        #!/bin/sh
+        if mkdir first 2>/dev/null || mkdir second 2>/dev/null; then
+            echo 'kex_exchange_identification: read: Connection reset by peer' >&2
+            exit 255
+        fi
+        PATH=${PATH#*:} exec ssh "$@"
+        """,
+    )
+    Path("bin/ssh").chmod(0o755)
+    env = {"PATH": f"{os.getcwd()}/bin:{os.environ['PATH']}"}
+    result = accel(*BOTH, "--quiet", *WHERE, env=env, **login)
+    assert (len(ranks_of(result)), result.stderr) == (2, "")
+
+
+def test_an_exit_code_of_255_is_the_ranks_own(accel, login):
+    stderr = accel(*BOTH, MISBEHAVE, "1:exit=255", "sleep", code=255, **login).stderr
+    assert "rank 1 (node-1" in stderr
+    assert "lost" not in stderr

@@ -1,57 +1,7 @@
-#include "plan/plan.hpp"
-
-#include "support/catch.hpp"
+#include "plan/setup.hpp"
 
 using namespace accel;
 using text::Strings;
-
-namespace {
-
-/// A machine of 16 cores on which every file but "absent" exists, and settings for it.
-struct Setup {
-  explicit Setup(int gpus = 0, const char* name = "A100", const char* driver = "570.86") {
-    if (gpus == 0) return;
-    host.accelerators = {
-        .gpus = std::vector<host::Gpu>(), .driver = driver, .vendor = &host::nvidia()};
-    for (int i = 0; i < gpus; ++i) host.accelerators.gpus->push_back({.index = i, .name = name});
-  }
-
-  Setup& flag(const std::string& key, const std::string& value) {
-    config.set(*config::find_setting(key), {value}, {config::Source::flag, "--" + key});
-    if (key == "nproc_per_node" || key == "standalone") config.dialect = config::Dialect::torchrun;
-    return *this;
-  }
-  Setup& file(const std::string& key, const std::string& value) {
-    config.set(*config::find_setting(key), {value}, {config::Source::file, "c.yaml:1"});
-    return *this;
-  }
-  Setup& inherit(const std::string& name, const std::string& value) {
-    host.environment[name] = value;
-    return *this;
-  }
-
-  plan::JobSpec job() const { return plan::plan(config, host, {"t.py"}); }
-  std::string refusal() const {
-    return error_of([this] { job(); });
-  }
-  std::string warnings() const { return text::join(job().warnings, "\n"); }
-  std::vector<plan::RankPlan> ranks() const {
-    return plan::assign(job(), plan::as_configured(job()), host.environment).ranks;
-  }
-  /// The variable's value on each rank, with "-" where accel does not set it.
-  std::string each(const char* name) const {
-    Strings values;
-    for (const auto& rank : ranks()) values.push_back(lookup(rank.variables, name).value_or("-"));
-    return text::join(values, " ");
-  }
-
-  config::Config config;
-  host::Host host{.cores = 16, .file_kind = [](const std::string& path) {
-                    return path == "absent" ? host::FileKind::missing : host::FileKind::executable;
-                  }};
-};
-
-}  // namespace
 
 TEST_CASE("how many ranks") {
   CHECK(Setup().each("RANK") == "-");

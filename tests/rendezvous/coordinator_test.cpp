@@ -9,7 +9,7 @@ namespace {
 
 Hello hello(int index, int launchers) {
   const std::string number = std::to_string(index);
-  return {.run_id = "job",
+  return {.job_id = "job",
           .host_name = "h" + number,
           .launchers = launchers,
           .index = index,
@@ -20,7 +20,7 @@ Hello hello(int index, int launchers) {
 /// A coordinator over a store in memory, whose launchers' tokens are "0", "1" and so on.
 struct Job {
   explicit Job(const Hello& own)
-      : coordinator(own, "0", 30, [this](const std::string& key, const Message& message) {
+      : coordinator(own, "0", 30, [this](const std::string& key, const Body& message) {
           store[key] = encode({message});
           bytes += store[key].size();
         }) {
@@ -30,12 +30,10 @@ struct Job {
     for (int index = 1; index < present; ++index) join(index, hello(index, launchers));
   }
 
-  void post(int from, const Message& message) {
-    coordinator.receive({message, std::to_string(from)});
-  }
-  void join(int from, const Hello& said, double patience = 900) {
+  void post(int from, const Body& message) { coordinator.receive({message, std::to_string(from)}); }
+  void join(int from, const Hello& said, double timeout = 900) {
     post(from, said);
-    post(from, Ready{1000 + from, patience});
+    post(from, Ready{1000 + from, timeout});
   }
   template <typename Kind>
   std::optional<Kind> read(const std::string& key) {
@@ -44,8 +42,8 @@ struct Job {
   template <typename Kind>
   std::optional<Kind> latest() {
     int count = 0;
-    while (store.contains(key::news(count))) ++count;
-    return read<Kind>(key::news(count - 1));
+    while (store.contains(key::broadcast(count))) ++count;
+    return read<Kind>(key::broadcast(count - 1));
   }
   Place place(int from) { return read<Place>(key::place(std::to_string(from))).value(); }
 
@@ -75,8 +73,8 @@ TEST_CASE("the least patient launcher ends the wait") {
 TEST_CASE("only the silent are lost") {
   Job job(3, 3);
   job.coordinator.pass(29);
-  job.post(0, Beat{});
-  job.post(2, Beat{});
+  job.post(0, Heartbeat{});
+  job.post(2, Heartbeat{});
   CHECK(job.latest<Met>());
   job.coordinator.pass(1);
   CHECK(job.latest<End>()->why.starts_with("lost machine 1 (h1):"));
@@ -115,8 +113,8 @@ TEST_CASE("a straggler learns why the others gave up") {
   job.post(1, End{});
   CHECK_FALSE(job.coordinator.deserted());
   job.join(2, hello(2, 3));
-  const auto first_news = job.read<Answer>(key::answer("2"))->next_news;
-  CHECK(text::contains(job.read<End>(key::news(first_news))->why, "num_machines is 3"));
+  const auto first_broadcast = job.read<Answer>(key::answer("2"))->next_broadcast;
+  CHECK(text::contains(job.read<End>(key::broadcast(first_broadcast))->why, "num_machines is 3"));
 }
 
 TEST_CASE("on arrival, claims hold only if they are all different") {
@@ -142,12 +140,14 @@ TEST_CASE("rank 0 is reached at its own address where another machine hosts the 
 }
 
 TEST_CASE("what comes from the store is checked, bounded and stripped") {
-  for (const char* junk :
-       {"", "null", "{}", "[]", "[99,\"\"]", "[7,\"\",256,\"x\"]", "[7,\"\",1,2]"}) {
+  for (const char* junk : {"", "null", "{}", "[]", R"({"from":"","body":[99]})",
+                           R"({"from":"","body":[7,{"code":256,"why":"x"}]})",
+                           R"({"from":"","body":[7,{"code":1,"why":2}]})"}) {
     CHECK_FALSE(decode(junk));
   }
   CHECK_FALSE(decode(std::string(1 << 20, '[') + std::string(1 << 20, ']')));
-  CHECK_FALSE(decode(encode({Place{.master_addr = "$(reboot)"}})));
+  CHECK(decode(R"({"from":"","body":[7,{"code":1,"why":"x"}]})"));
+  CHECK_FALSE(decode(encode({Place{{.master_addr = "$(reboot)"}}})));
   CHECK(decode_as<End>(encode({End{1, "a\x1b]0;title\x07\x1b[2Jb\r"}}))->why == "ab");
   CHECK(decode_as<End>(encode({End{1, std::string(1 << 20, 'x')}}))->why.size() == 4096);
 }

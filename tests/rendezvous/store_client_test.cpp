@@ -7,7 +7,7 @@
 
 #include <asio/io_context.hpp>
 
-#include "rendezvous/network.hpp"
+#include "base/network.hpp"
 #include "support/catch.hpp"
 
 namespace accel::rendezvous {

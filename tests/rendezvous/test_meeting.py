@@ -152,7 +152,7 @@ def test_strangers_are_turned_away_and_harm_nothing(machine, port):
     assert codes(finish([first, second])) == [0, 0]
 
 
-def test_a_launcher_that_dies_halfway_through_a_letter_blocks_nobody(machine, port):
+def test_a_launcher_that_dies_halfway_through_a_message_blocks_nobody(machine, port):
     first = machine(0, 2, MISBEHAVE)
     read_until(first, "1 of 2 machines here")
     key = b"accel/tickets"

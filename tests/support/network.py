@@ -158,13 +158,13 @@ class Network:
             machine.know({other.name: other.address for other in self.machines})
 
     @contextlib.contextmanager
-    def cut_off(self, node):
+    def cut_off(self, node, interface="fabric"):
         """Silently drops all that `node` sends to others or gets from them."""
         nft = tool("nft")
         node.shell(
             f"{nft} 'table inet cut {{"
-            " chain in { type filter hook input priority 0; iifname fabric drop; };"
-            " chain out { type filter hook output priority 0; oifname fabric drop; }; }'"
+            f" chain in {{ type filter hook input priority 0; iifname {interface} drop; }};"
+            f" chain out {{ type filter hook output priority 0; oifname {interface} drop; }}; }}'"
         )
         try:
             yield

@@ -31,7 +31,7 @@ EXIT_TIMEOUT = 124
 
 
 class Failure(Exception):
-    """What a check found wrong on this rank, and the likely mend."""
+    """What a check found wrong on this rank, and the likely fix."""
 
 
 class Job:

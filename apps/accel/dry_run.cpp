@@ -1,0 +1,105 @@
+#include "dry_run.hpp"
+
+#include <ranges>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+namespace accel {
+namespace {
+
+using nlohmann::json;
+
+void print(const json& plan) {
+  fmt::print("{}\n", plan.dump(2, ' ', false, json::error_handler_t::replace));
+}
+
+std::string quoted(text::Strings words) {
+  for (std::string& word : words) word = text::shell_quote(word);
+  return text::join(words, " ");
+}
+
+/// The settings that would lay out the same launcher by hand.
+Environment layout_of(const config::Options& options) {
+  Environment shown{{"gpu_ids", text::join(options.devices.gpu_ids.value, ",")},
+                    {"nproc_per_node", options.ranks.word},
+                    {"main_process_ip", options.machines.address},
+                    {"rdzv_endpoint", options.machines.endpoint}};
+  std::erase_if(shown, [](const auto& setting) { return setting.second.empty(); });
+  for (const auto& [key, number] : {std::pair{"num_machines", options.machines.count},
+                                    {"machine_rank", options.machines.rank},
+                                    {"num_processes", options.ranks.total},
+                                    {"nproc_per_node", options.ranks.per_machine},
+                                    {"main_process_port", options.machines.port}}) {
+    if (number.given) shown.emplace(key, std::to_string(number.value));
+  }
+  return shown;
+}
+
+/// Their values may be secrets.
+text::Strings names_of(const Environment& variables) {
+  const auto names = std::views::keys(variables);
+  return {names.begin(), names.end()};
+}
+
+}  // namespace
+
+// What all ranks share is printed once, then what is each rank's own.
+void print_text(const plan::JobSpec& job, const host::Host& host) {
+  const auto ranks = plan::assign(job, plan::as_configured(job), host.environment);
+  Environment shared = ranks.front().variables;
+  for (const plan::RankPlan& rank : ranks) {
+    std::erase_if(shared, [&](const auto& variable) {
+      const auto own = rank.variables.find(variable.first);
+      return own == rank.variables.end() || own->second != variable.second;
+    });
+  }
+  fmt::print("every rank runs\n  {}\nwith\n", quoted(job.argv));
+  for (const auto& [name, value] : shared) fmt::print("  {}={}\n", name, value);
+  for (const plan::RankPlan& rank : ranks) {
+    fmt::print("rank {} on {}{}\n", rank.rank, rank.device,
+               rank.cpus.empty() ? "" : ", pinned to CPU " + text::ranges(rank.cpus));
+    for (const auto& [name, value] : rank.variables) {
+      if (!shared.contains(name)) fmt::print("  {}={}\n", name, value);
+    }
+  }
+}
+
+void print_text(const plan::Placement& placement, const host::Host& /*host*/) {
+  const text::Strings& command = placement.shared.options.program.command;
+  fmt::print("every host runs\n  accel {}\nin {}, with the variables\n  {}\n",
+             command.empty() ? "test" : "launch " + quoted(command), placement.shared.folder,
+             text::join(names_of(placement.shared.variables), " "));
+  for (std::size_t index = 0; const auto& [host, argv] : placement.launchers) {
+    fmt::print("{}\n  {}\n", host.name, quoted(argv));
+    for (const auto& [key, value] : layout_of(placement.job_of(index++).options)) {
+      fmt::print("  {}: {}\n", key, value);
+    }
+  }
+}
+
+void print_json(const plan::JobSpec& job, const host::Host& host, const text::Strings& warnings) {
+  json ranks = json::array();
+  for (const plan::RankPlan& rank : plan::assign(job, plan::as_configured(job), host.environment)) {
+    ranks.push_back({{"rank", rank.rank}, {"argv", rank.argv}, {"env", rank.variables}});
+    if (!rank.cpus.empty()) ranks.back()["cpus"] = rank.cpus;
+  }
+  print({{"ranks", ranks}, {"warnings", warnings}});
+}
+
+void print_json(const plan::Placement& placement, const host::Host& /*host*/,
+                const text::Strings& warnings) {
+  json hosts = json::array();
+  for (const auto& [host, argv] : placement.launchers) {
+    const plan::RemoteJob job = placement.job_of(hosts.size());
+    hosts.push_back({{"host", host.name},
+                     {"argv", argv},
+                     {"folder", job.folder},
+                     {"program", job.options.program.command},
+                     {"settings", layout_of(job.options)},
+                     {"variables", names_of(job.variables)}});
+  }
+  print({{"ranks", json::array()}, {"warnings", warnings}, {"hosts", hosts}});
+}
+
+}  // namespace accel

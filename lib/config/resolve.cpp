@@ -1,0 +1,202 @@
+#include <csignal>
+
+#include "base/os/error.hpp"
+#include "config/resolution.hpp"
+
+namespace accel::config {
+namespace {
+
+void refuse_the_unsupported(const Resolution& job) {
+  const Config& config = job.config;
+  const bool sagemaker = config.text("compute_environment") == "AMAZON_SAGEMAKER" ||
+                         config.text("distributed_type").ends_with("_PARALLEL") ||
+                         config.given("aws_access_key_id") || config.given("aws_secret_access_key");
+  if (sagemaker) {
+    throw Error("accel does not launch jobs on SageMaker; use 'accelerate launch' for this one");
+  }
+  const bool pod = job.flagged("tpu_use_cluster") || config.text("distributed_type") == "XLA";
+  if (pod && config.is_on("tpu_use_cluster")) {
+    throw Error(fmt::format(
+        "accel does not start TPU pods, as {} asks; run 'accel launch --tpu --no_tpu_cluster' on "
+        "each of the pod's workers",
+        job.cite("tpu_use_cluster")));
+  }
+}
+
+void resolve_program(Resolution& job) {
+  using enum ProgramOptions::Kind;
+  using enum ProgramOptions::Checker;
+  const Config& config = job.config;
+  ProgramOptions& program = job.options.program;
+  program = {.python = config.text("python"),
+             .xla_function = config.text("main_training_function"),
+             .check_timeout = config.number("check_timeout")};
+  if (config.is_on("no_python")) program.kind = executable;
+  if (config.is_on("run_path")) program.kind = script;
+  if (config.is_on("module")) program.kind = module;
+  if (config.is_on("module") && config.is_on("no_python")) job.refuse_both("module", "no_python");
+  if (config.given("worker")) {
+    program.checker = config.text("worker") == "native" ? native : python;
+  }
+}
+
+Engine engine_of(const std::string& type) {
+  static const std::map<std::string, Engine> kEngines{{"", Engine::unspecified},
+                                                      {"NO", Engine::single},
+                                                      {"FSDP", Engine::fsdp},
+                                                      {"DEEPSPEED", Engine::deepspeed},
+                                                      {"MEGATRON_LM", Engine::megatron},
+                                                      {"XLA", Engine::xla}};
+  return kEngines.contains(type) ? kEngines.at(type) : Engine::ddp;
+}
+
+/// Weighs `use_cpu` against a `distributed_type` that means other devices.
+void resolve_cpu(Resolution& job) {
+  DeviceOptions& devices = job.options.devices;
+  Engine& engine = devices.engine.value;
+  if (job.overrules("use_cpu", "distributed_type")) {
+    if (engine != Engine::ddp) {
+      job.warnings.push_back(job.cite("use_cpu") + " overrides " + devices.engine.citation);
+    }
+    engine = Engine::ddp;
+    return;
+  }
+  const bool equals = engine != Engine::xla && !job.overrules("distributed_type", "use_cpu");
+  devices.cpu = equals && engine == Engine::deepspeed;
+  if (equals && job.flagged("use_cpu")) {
+    job.refuse_both("use_cpu", "distributed_type");
+  } else if (equals && !devices.cpu) {
+    job.warnings.push_back(fmt::format("{} has no effect beside {}; pass --cpu to run on the CPU",
+                                       job.cite("use_cpu"), devices.engine.citation));
+  }
+}
+
+void resolve_devices(Resolution& job) {
+  const Config& config = job.config;
+  const std::string type = config.text("distributed_type");
+  DeviceOptions& devices = job.options.devices;
+  devices = {.engine = job.cited("distributed_type", engine_of(type)),
+             .distributed_type = type,
+             .cpu = type == "MULTI_CPU" || config.is_on("use_cpu"),
+             .oversubscribe = config.is_on("oversubscribe"),
+             .virtual_local_rank = config.is_on("virtual_local_rank"),
+             .threads = config.integer("num_cpu_threads_per_process"),
+             .pin = config.is_on("enable_cpu_affinity") || config.given("numa_binding"),
+             .numa_binding = config.text("numa_binding")};
+  if (config.text("gpu_ids") != "all")
+    devices.gpu_ids = job.cited("gpu_ids", config.list("gpu_ids"));
+  if (devices.cpu && !type.empty() && type != "NO" && type != "MULTI_CPU") resolve_cpu(job);
+}
+
+void resolve_ranks(Resolution& job) {
+  const Config& config = job.config;
+  RankOptions& ranks = job.options.ranks;
+  ranks = {.single_overrules_total =
+               !job.flagged("num_processes") && !job.overrules("num_processes", "distributed_type"),
+           .always_distributed = config.dialect == Dialect::torchrun ||
+                                 config.given("nproc_per_node") ||
+                                 config.is_on("virtual_local_rank"),
+           .role = config.text("role")};
+  if (!job.overrules("nproc_per_node", "num_processes")) {
+    ranks.total = job.cited("num_processes", config.integer("num_processes"));
+  }
+  if (!job.overrules("num_processes", "nproc_per_node")) {
+    ranks.per_machine = job.cited("nproc_per_node", config.integer("nproc_per_node"));
+    if (ranks.per_machine.value == 0) ranks.word = config.text("nproc_per_node");
+  }
+}
+
+/// From "3" or "0:1,1:2".
+OutputOptions::Streams streams_in(const std::string& choice) {
+  OutputOptions::Streams streams;
+  for (const std::string& item : text::split(choice, ",")) {
+    const int rank = text::contains(item, ":") ? std::stoi(item) : OutputOptions::kEveryRank;
+    streams.emplace(rank, item.back() - '0');
+  }
+  return streams;
+}
+
+/// Commas separate the words, and a doubled comma stands for a comma.
+text::Strings filter_words(const std::string& list) {
+  text::Strings words = text::split(text::replace_all(list, ",,", "\n"), ",");
+  for (std::string& word : words) std::ranges::replace(word, '\n', ',');
+  return words;
+}
+
+void resolve_output(Resolution& job) {
+  const Config& config = job.config;
+  OutputOptions& output = job.options.output;
+  output = {.log_dir = config.text("log_dir"),
+            .prefix_template = config.text("log_line_prefix_template"),
+            .prefix_all = config.is_on("prefix") || config.given("log_line_prefix_template"),
+            .tee = streams_in(config.text("tee")),
+            .redirects = streams_in(config.text("redirects")),
+            .stdout_filters = filter_words(config.text("duplicate_stdout_filters")),
+            .stderr_filters = filter_words(config.text("duplicate_stderr_filters")),
+            .stdin_rank = job.cited("stdin_rank", config.integer("stdin_rank"))};
+  if (config.text("stdin_rank") == "none") output.stdin_rank.value = OutputOptions::kNoRank;
+  for (const std::string& rank : config.list("local_ranks_filter")) {
+    output.shown_ranks.push_back(std::stoi(rank));
+  }
+  if (output.prefix_template.empty()) {
+    output.prefix_template =
+        lookup(job.environment, "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE")
+            .value_or(output.prefix_all ? "[${rank}] " : "[${role_name}${local_rank}]:");
+  }
+}
+
+void resolve_supervision(Resolution& job) {
+  const Config& config = job.config;
+  SupervisionOptions& supervision = job.options.supervision;
+  supervision = {.max_restarts = config.integer("max_restarts"),
+                 .shutdown_timeout = config.number("shutdown_timeout"),
+                 .hang_timeout = config.number("hang_timeout"),
+                 .stop_signals = {SIGINT, SIGTERM, SIGHUP, SIGQUIT}};
+  const auto inherited = lookup(job.environment, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
+  if (inherited && !config.given("shutdown_timeout")) {
+    supervision.shutdown_timeout =
+        text::to_number(*inherited).value_or(supervision.shutdown_timeout);
+  }
+  for (const std::string& word : config.list("signals_to_handle")) {
+    const std::string name = text::replace_all(text::upper(word), "SIG", "");
+    if (name == "USR1" || name == "USR2") {
+      supervision.stop_signals.push_back(name == "USR1" ? SIGUSR1 : SIGUSR2);
+    } else if (name != "INT" && name != "TERM" && name != "HUP" && name != "QUIT") {
+      job.refusals.push_back(fmt::format(
+          "{} names {}; accel handles SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1 and SIGUSR2",
+          job.cite("signals_to_handle"), word));
+    }
+  }
+}
+
+}  // namespace
+
+Options resolve(const Loaded& loaded, const Environment& environment, text::Strings& warnings) {
+  const Config& config = loaded.config;
+  Resolution job{config, find_scheduler(environment), environment, warnings};
+  job.options = {.dialect = config.dialect,
+                 .file = loaded.file.value_or(""),
+                 .dry_run = config.is_on("dry_run"),
+                 .log_level = log_level(config)};
+  refuse_the_unsupported(job);
+  resolve_program(job);
+  resolve_devices(job);
+  resolve_ranks(job);
+  resolve_output(job);
+  resolve_supervision(job);
+  resolve_hosts(job);
+  resolve_machines(job);
+  resolve_variables(job);
+  for (const Setting& setting : settings()) {
+    if (!setting.ignored.empty()) job.ignore(setting, fmt::format(": {}", setting.ignored));
+  }
+  if (!job.refusals.empty()) throw Error(text::join(job.refusals, "\n"));
+  return job.options;
+}
+
+log::Level log_level(const Config& config) {
+  if (config.is_on("verbose")) return log::Level::debug;
+  return config.is_on("quiet") ? log::Level::warning : log::Level::info;
+}
+
+}  // namespace accel::config

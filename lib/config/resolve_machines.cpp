@@ -1,0 +1,230 @@
+// Where the job runs, and where its launchers meet.
+#include <algorithm>
+
+#include "base/os/error.hpp"
+#include "config/resolution.hpp"
+#include "config/value.hpp"
+
+namespace accel::config {
+namespace {
+
+bool uses_deepspeed_hostfile(const Resolution& job) {
+  const Config& config = job.config;
+  const bool several = config.integer("num_machines") > 1 || job.flagged("deepspeed_hostfile");
+  return config.text("distributed_type") == "DEEPSPEED" && several &&
+         config.text("deepspeed_multinode_launcher") != "standard";
+}
+
+/// The setting that names the job's hosts: the one from the strongest source.
+std::optional<Key> key_of_hosts(const Resolution& job) {
+  const Config& config = job.config;
+  std::vector<Key> keys{"hosts", "hostfile"};
+  if (uses_deepspeed_hostfile(job)) keys.push_back("deepspeed_hostfile");
+  if (!job.scheduler || !job.scheduler->is_mpi) keys.push_back("mpirun_hostfile");
+  std::erase_if(keys, [&](Key key) { return config.text(key).empty(); });
+  if (keys.empty()) return std::nullopt;
+  std::ranges::stable_sort(keys, [&](Key one, Key other) { return job.overrules(one, other); });
+
+  const Key key = keys.front();
+  const auto clash = [&](const std::string& other) {
+    return Error(fmt::format("{} and {} both say where the job runs; drop one of them",
+                             job.cite(key), other));
+  };
+  if (keys.size() > 1 && !job.overrules(key, keys[1])) throw clash(job.cite(keys[1]));
+
+  // A scheduler's layout, or a flag for one machine, overrules the hosts of a file.
+  const bool scheduled = job.scheduler && !job.scheduler->layout.entries().empty();
+  if (job.flagged(key)) {
+    if (scheduled) throw clash(job.scheduler->name + ", which started this launcher,");
+    if (config.is_on("standalone") && job.flagged("standalone")) throw clash("--standalone");
+    return key;
+  }
+  const bool one_machine = job.flagged("num_machines") && config.integer("num_machines") == 1;
+  if (scheduled || one_machine || config.is_on("standalone")) return std::nullopt;
+  return key;
+}
+
+void resolve_filter(Resolution& job) {
+  const Key include = "deepspeed_inclusion_filter", exclude = "deepspeed_exclusion_filter";
+  HostOptions& hosts = job.options.hosts;
+  if (hosts.kind == HostOptions::Kind::none || hosts.kind == HostOptions::Kind::mpirun_hostfile) {
+    for (const Key key : {include, exclude}) job.ignore(key, " without a hostfile for ssh");
+    return;
+  }
+  const bool includes = !job.config.text(include).empty();
+  const bool excludes = !job.config.text(exclude).empty();
+  if (includes && excludes && job.config.source(include) == job.config.source(exclude)) {
+    job.refuse_both(include, exclude);
+  }
+  hosts.filter_excludes = excludes && (!includes || job.overrules(exclude, include));
+  const Key key = hosts.filter_excludes ? exclude : include;
+  hosts.filter = job.cited(key, job.config.text(key));
+}
+
+/// Takes "host", "host:1", "::1" or "[::1]:1", where no stronger source gave that part by itself.
+void apply_endpoint(Resolution& job) {
+  MachineOptions& machines = job.options.machines;
+  const std::string& whole = machines.endpoint;
+  const std::size_t colon = whole.rfind(':');
+  const bool has_port = colon != std::string::npos &&
+                        (colon == whole.find(':') || (colon > 0 && whole[colon - 1] == ']'));
+  const auto name =
+      parse_value(*Key("main_process_ip"), {has_port ? whole.substr(0, colon) : whole});
+  const auto port = has_port ? text::to_integer(whole.substr(colon + 1)) : 0;
+  if (!name || !port || *port < 0 || *port > 65535) {
+    throw Error(job.cite("rdzv_endpoint") +
+                " must be HOST or HOST:PORT, with an IPv6 address in brackets");
+  }
+  if (!job.overrules("main_process_ip", "rdzv_endpoint")) machines.address = name->front();
+  if (has_port && !job.overrules("main_process_port", "rdzv_endpoint")) {
+    machines.port = job.cited("rdzv_endpoint", static_cast<int>(*port));
+  }
+}
+
+void resolve_meeting_place(Resolution& job) {
+  const Config& config = job.config;
+  MachineOptions& machines = job.options.machines;
+  // A meeting place from a weaker source than the hosts for ssh is that of other machines.
+  const auto hosts = key_of_hosts(job);
+  const auto applies = [&](Key key) {
+    return !hosts || *hosts == "mpirun_hostfile" || !job.overrules(*hosts, key);
+  };
+  if (applies("main_process_ip")) machines.address = config.text("main_process_ip");
+  if (applies("main_process_port")) {
+    machines.port = job.cited("main_process_port", config.integer("main_process_port"));
+  }
+  if (applies("rdzv_endpoint")) machines.endpoint = text::trim(config.text("rdzv_endpoint"));
+  if (!machines.endpoint.empty()) apply_endpoint(job);
+}
+
+/// Takes from torchrun's `rdzv_conf` what no setting of accel's own has said.
+void apply_rdzv_conf(Resolution& job) {
+  MachineOptions& machines = job.options.machines;
+  std::optional<double> interval;
+  std::optional<double> attempts;
+  for (const std::string& pair : text::split(job.config.text("rdzv_conf"), ",")) {
+    const std::size_t equals = std::min(pair.find('='), pair.size());
+    const std::string key = text::printable(text::trim(pair.substr(0, equals)));
+    const std::string value(text::trim(pair.substr(std::min(equals + 1, pair.size()))));
+    const auto wrong = [&](std::string_view form) {
+      return Error(
+          fmt::format("rdzv_conf has '{}', but it must be {}", text::printable(pair), form));
+    };
+    const auto positive = [&] {
+      const double number = text::to_number(value).value_or(0);
+      if (number <= 0) throw wrong(key + "=N, with a number above 0");
+      return number;
+    };
+    if (key.empty() || value.empty()) throw wrong("a list of KEY=VALUE");
+
+    if (key == "join_timeout" || key == "timeout") {
+      const double seconds = positive();
+      if (job.overrules("rdzv_conf", "rdzv_timeout")) machines.join_timeout.value = seconds;
+    } else if (key == "keep_alive_interval") {
+      interval = positive();
+    } else if (key == "keep_alive_max_attempt") {
+      attempts = positive();
+    } else if (key == "is_host") {
+      const auto hosts = parse_boolean(value);
+      if (!hosts) throw wrong("is_host=true or is_host=false");
+      machines.hosting = *hosts ? Hosting::always : Hosting::never;
+    } else if (key != "store_type" || text::lower(value) != "tcp") {
+      job.warnings.push_back(fmt::format(
+          "rdzv_conf's '{}' has no effect: accel waits --rdzv_timeout for a fixed number of "
+          "machines on a TCP store, and --heartbeat_timeout for a silent one",
+          key));
+    }
+  }
+  if ((interval || attempts) && job.overrules("rdzv_conf", "heartbeat_timeout")) {
+    machines.heartbeat_timeout.value = interval.value_or(5) * attempts.value_or(3);
+  }
+}
+
+/// Whether `--standalone` overrules the rest of the layout.
+bool stands_alone(Resolution& job) {
+  if (!job.config.is_on("standalone") || job.options.hosts.names.given) return false;
+  if (job.config.integer("num_machines") > 1 && !job.overrules("standalone", "num_machines")) {
+    if (job.overrules("num_machines", "standalone")) return false;
+    throw Error(fmt::format("{} means one machine, but {} asks for more; drop one of them",
+                            job.cite("standalone"), job.cite("num_machines")));
+  }
+  for (const Key key :
+       std::to_array<Key>({"main_process_ip", "main_process_port", "rdzv_endpoint"})) {
+    job.ignore(key, " with " + job.cite("standalone"));
+  }
+  return true;
+}
+
+void adopt_task(MachineOptions& machines, const Scheduler& scheduler) {
+  // A flag that asks for other machines than the scheduler's takes the layout out of its hands.
+  if (scheduler.layout.integer("num_machines") == machines.count.value)
+    machines.task = scheduler.task;
+  if (!machines.address.empty()) return;
+  machines.address = scheduler.mpirun_address;
+  if (machines.hosting == Hosting::by_rank) machines.hosting = Hosting::if_local;
+}
+
+}  // namespace
+
+void resolve_hosts(Resolution& job) {
+  using enum HostOptions::Kind;
+  HostOptions& hosts = job.options.hosts;
+  if (!uses_deepspeed_hostfile(job)) {
+    job.ignore("deepspeed_hostfile", " without DeepSpeed, or with its standard launcher");
+  }
+  if (const auto key = key_of_hosts(job)) {
+    hosts = {.kind = *key == "hosts"             ? list
+                     : *key == "mpirun_hostfile" ? mpirun_hostfile
+                                                 : hostfile,
+             .names = job.cited(*key, job.config.list(*key)),
+             .by_hand = *key == "deepspeed_hostfile" &&
+                        job.config.text("deepspeed_multinode_launcher") == "nossh",
+             .ranks_limit_slots =
+                 !job.overrules(*key, "num_processes") || !job.overrules(*key, "nproc_per_node"),
+             .machines_must_fit = job.flagged("num_machines")};
+  }
+  resolve_filter(job);
+  if (hosts.kind == none || hosts.by_hand) return;
+  for (const Key key : std::to_array<Key>({"machine_rank", "local_addr", "stdin_rank"})) {
+    job.ignore(key, " when accel starts the job on its hosts");
+  }
+}
+
+void resolve_machines(Resolution& job) {
+  const Config& config = job.config;
+  MachineOptions& machines = job.options.machines;
+  machines = {
+      .local_address = config.text("local_addr"),
+      .run_id = config.text("rdzv_id"),
+      .join_timeout = job.cited("rdzv_timeout", config.number("rdzv_timeout")),
+      .heartbeat_timeout = job.cited("heartbeat_timeout", config.number("heartbeat_timeout"))};
+  apply_rdzv_conf(job);
+  if (stands_alone(job)) return;
+
+  machines.count = job.cited("num_machines", config.integer("num_machines"));
+  if (machines.count.value > 1 || job.options.hosts.by_hand ||
+      !job.overrules("num_machines", "machine_rank")) {
+    machines.rank = job.cited("machine_rank", config.integer("machine_rank"));
+  }
+  machines.c10d = config.text("rdzv_backend") == "c10d";
+  resolve_meeting_place(job);
+  if (!job.scheduler || job.options.hosts.names.given) return;
+  adopt_task(machines, *job.scheduler);
+  if (job.scheduler->is_mpi && config.given("mpirun_hostfile")) machines.via = Via::mpirun;
+}
+
+void adopt_mpi_layout(MachineOptions& machines, const Environment& environment) {
+  const Scheduler mpi = find_scheduler(environment).value_or(Scheduler{});
+  machines.count = {mpi.layout.integer("num_machines"), true, mpi.layout.cite("num_machines")};
+  machines.rank.value = mpi.layout.integer("machine_rank");
+  if (machines.address.empty() || machines.count.value == 1)
+    machines.address = mpi.layout.text("main_process_ip");
+  if (!machines.port.given) {
+    machines.port = {mpi.layout.integer("main_process_port"),
+                     mpi.layout.given("main_process_port")};
+  }
+  if (machines.run_id.empty()) machines.run_id = mpi.layout.text("rdzv_id");
+  adopt_task(machines, mpi);
+}
+
+}  // namespace accel::config

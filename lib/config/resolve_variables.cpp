@@ -1,0 +1,185 @@
+// The settings that accel only passes on, as the variables that accelerate's library reads.
+#include <algorithm>
+#include <array>
+
+#include <accel/contract.hpp>
+
+#include "config/resolution.hpp"
+
+namespace accel::config {
+namespace {
+
+void export_setting(const Config& config, Key key, Exports& exports) {
+  std::string value = config.text(key);
+  if (key->variable.empty() || config.list(key).empty()) return;
+  if (key->spelling == Spelling::lower) value = text::lower(value);
+  if (key->spelling == Spelling::python) value = value == "true" ? "True" : "False";
+  (config.given(key) ? exports.given : exports.defaults)[std::string(key->variable)] = value;
+}
+
+/// Exports a group if it is `active`; otherwise tells whoever gave its flags what it `needs`.
+bool export_group(Resolution& job, Group group, bool active, const std::string& needs) {
+  VariableOptions& variables = job.options.variables;
+  for (const Setting& setting : settings()) {
+    if (setting.group != group) continue;
+    // Accelerator reads this one under every engine.
+    if (active || (Key(setting) == "gradient_accumulation_steps" && job.flagged(setting))) {
+      export_setting(job.config, setting,
+                     group == Group::parallelism ? variables.parallelism : variables.settings);
+    } else if (!setting.variable.empty() || group != Group::deepspeed) {
+      job.ignore(setting, " without " + needs);
+    }
+  }
+  return active;
+}
+
+/// Workers check the keys that the file gave against DeepSpeed's own, and would raise on a clash.
+void export_deepspeed(Resolution& job) {
+  constexpr auto kOwnedByJson = std::to_array<Key>(
+      {"gradient_accumulation_steps", "gradient_clipping", "zero_stage", "offload_optimizer_device",
+       "offload_param_device", "offload_param_nvme_path", "offload_optimizer_nvme_path",
+       "zero3_save_16bit_model", "mixed_precision"});
+  const Config& config = job.config;
+  VariableOptions& variables = job.options.variables;
+  const std::string json = config.text("deepspeed_config_file");
+  const bool has_json = !json.empty() && json != "none";
+  if (has_json) variables.deepspeed_json = job.cited("deepspeed_config_file", json);
+
+  text::Strings fields;
+  text::Strings clashes;
+  const auto list = [&](const Entry& entry) {
+    if (entry.origin.source != Source::file) return;
+    fields.emplace_back(entry.setting->key);
+    if (has_json && std::ranges::count(kOwnedByJson, entry.setting) > 0) {
+      clashes.push_back(fmt::format("{} ({})", fields.back(), entry.origin.where));
+    }
+  };
+  for (const Entry& entry : config.entries()) {
+    if (entry.setting->group == Group::deepspeed) list(entry);
+  }
+  if (!has_json || variables.precision != "no") list(config.get("mixed_precision"));
+  variables.settings.given["ACCELERATE_USE_DEEPSPEED"] = "true";
+  variables.settings.given["ACCELERATE_CONFIG_DS_FIELDS"] = text::join(fields, ",");
+  if (clashes.empty()) return;
+  job.refusals.push_back(fmt::format("{} conflicts with {}; set {} in DeepSpeed's file only",
+                                     variables.deepspeed_json.citation, text::join(clashes, ", "),
+                                     clashes.size() == 1 ? "it" : "them"));
+}
+
+void export_parallelism(Resolution& job) {
+  const Config& config = job.config;
+  VariableOptions& variables = job.options.variables;
+  bool in_file = false;
+  for (const Entry& entry : config.entries()) {
+    if (entry.setting->group != Group::parallelism) continue;
+    in_file |= entry.origin.source == Source::file;
+    if (entry.origin.source == Source::flag)
+      variables.parallelism_flags.push_back(entry.origin.where);
+  }
+  const bool wanted =
+      config.given("use_parallelism_config") ? config.is_on("use_parallelism_config") : in_file;
+  if (!export_group(job, Group::parallelism, wanted, "--use_parallelism_config")) {
+    return variables.parallelism_flags.clear();
+  }
+  variables.parallelism.given["ACCELERATE_USE_PARALLELISM_CONFIG"] = "true";
+  const auto leave_out = [&](Key key) {
+    variables.parallelism.given.erase(std::string(key->variable));
+    variables.parallelism.defaults.erase(std::string(key->variable));
+  };
+  if (config.integer("parallelism_config_cp_size") == 1) {
+    leave_out("parallelism_config_cp_comm_strategy");
+  }
+  if (config.integer("parallelism_config_sp_size") == 1) {
+    leave_out("parallelism_config_sp_seq_length");
+    leave_out("parallelism_config_sp_seq_length_is_variable");
+    leave_out("parallelism_config_sp_attn_implementation");
+  }
+}
+
+void export_engines(Resolution& job) {
+  const Config& config = job.config;
+  Environment& given = job.options.variables.settings.given;
+  const Engine engine = job.options.devices.engine.value;
+
+  export_group(job, Group::dynamo,
+               engine != Engine::deepspeed || config.text("dynamo_backend") != "NO",
+               "--dynamo_backend");
+  if (export_group(job, Group::deepspeed, engine == Engine::deepspeed, "--use_deepspeed")) {
+    export_deepspeed(job);
+  }
+  if (export_group(job, Group::fsdp, engine == Engine::fsdp, "--use_fsdp")) {
+    given["ACCELERATE_USE_FSDP"] = "true";
+    if (config.is_on("fsdp_cpu_ram_efficient_loading") &&
+        !config.is_on("fsdp_sync_module_states")) {
+      job.warnings.push_back(job.cite("fsdp_cpu_ram_efficient_loading") +
+                             " needs fsdp_sync_module_states, which workers will turn on");
+    }
+  }
+  if (export_group(job, Group::megatron, engine == Engine::megatron, "--use_megatron_lm")) {
+    given["ACCELERATE_USE_MEGATRON_LM"] = "true";
+  }
+  const std::string precision = job.options.variables.precision;
+  if (export_group(job, Group::fp8, precision == "fp8", "--mixed_precision fp8")) {
+    const text::Strings keep = config.list("fp8_override_linear_precision");
+    for (std::size_t i = 0; const std::string pass : {"FPROP", "DGRAD", "WGRAD"}) {
+      given["ACCELERATE_FP8_OVERRIDE_" + pass] = keep[i++] == "true" ? "True" : "False";
+    }
+  }
+  if (engine != Engine::xla) {
+    job.ignore("downcast_bf16", " without --tpu");
+    job.ignore("main_training_function", " without --tpu");
+  } else if (precision == "bf16") {
+    given[config.is_on("downcast_bf16") ? "XLA_DOWNCAST_BF16" : "XLA_USE_BF16"] = "1";
+  }
+}
+
+/// The variables of all sources add up, and the file's come first.
+void collect_users_variables(Resolution& job) {
+  for (const Entry& entry : job.config.entries()) {
+    if (entry.setting != "env") continue;
+    for (const std::string& item : entry.items) {
+      const auto equals = item.find('=');
+      if (equals == item.npos) {
+        job.options.hosts.variables.push_back(item);
+      } else {
+        job.options.variables.users[item.substr(0, equals)] = item.substr(equals + 1);
+      }
+    }
+  }
+}
+
+void list_common_settings(Resolution& job) {
+  static const std::map<Engine, Group> kGroups{{Engine::fsdp, Group::fsdp},
+                                               {Engine::deepspeed, Group::deepspeed},
+                                               {Engine::megatron, Group::megatron}};
+  const auto list = [&](Key key) {
+    job.options.machines.common[std::string(key->key)] = job.config.text(key);
+  };
+  for (const Key key : std::to_array<Key>({"mixed_precision", "max_restarts", "debug"})) list(key);
+  const auto engine = kGroups.find(job.options.devices.engine.value);
+  if (engine == kGroups.end()) return;
+
+  list("distributed_type");
+  for (const Setting& row : settings()) {
+    const bool applies = row.group == engine->second || row.group == Group::parallelism;
+    if (applies && !row.variable.empty() && row.type != Type::path &&
+        job.config.text(row) != row.fallback) {
+      list(row);
+    }
+  }
+}
+
+}  // namespace
+
+void resolve_variables(Resolution& job) {
+  VariableOptions& variables = job.options.variables;
+  variables.precision = job.config.text("mixed_precision");
+  export_setting(job.config, "mixed_precision", variables.settings);
+  if (job.config.is_on("debug")) variables.settings.given[contract::kDebugMode] = "true";
+  export_engines(job);
+  export_parallelism(job);
+  collect_users_variables(job);
+  list_common_settings(job);
+}
+
+}  // namespace accel::config

@@ -1,0 +1,199 @@
+// Which launchers to start on other hosts, by what command, and with which share of the job.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <filesystem>
+
+#include <fmt/format.h>
+
+#include "base/network.hpp"
+#include "plan/hosts.hpp"
+#include "plan/planner.hpp"
+
+namespace accel::plan {
+namespace {
+
+using config::HostOptions;
+
+constexpr auto kTravellingNames = std::to_array<std::string_view>(
+    {"PATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "LANG", "LC_ALL", "CUDA_HOME",
+     "CUDA_DEVICE_ORDER", "CUDA_DEVICE_MAX_CONNECTIONS", "CUDA_LAUNCH_BLOCKING",
+     "CUBLAS_WORKSPACE_CONFIG", "HF_HOME", "HF_HUB_OFFLINE", "USE_TORCH_XLA", "PJRT_DEVICE",
+     "TPU_SKIP_MDS_QUERY"});
+constexpr auto kTravellingPrefixes =
+    std::to_array<std::string_view>({"PYTHON", "TORCH_", "PYTORCH_", "NCCL_", "GLOO_", "UCX_",
+                                     "FI_", "OMP_", "MKL_", "ACCEL_", "ACCELERATE_"});
+
+Environment travelling(Environment variables, const text::Strings& asked) {
+  std::erase_if(variables, [&](const auto& variable) {
+    const std::string& name = variable.first;
+    return std::ranges::count(asked, name) == 0 &&
+           std::ranges::count(kTravellingNames, name) == 0 &&
+           std::ranges::none_of(kTravellingPrefixes,
+                                [&](std::string_view prefix) { return name.starts_with(prefix); });
+  });
+  return variables;
+}
+
+/// Takes fewer than all slots where the options ask for fewer ranks.
+void fit_slots(HostList& hosts, const config::RankOptions& ranks) {
+  if (std::ranges::any_of(hosts, [](const HostEntry& host) { return host.slots.empty(); })) return;
+  const bool total = !ranks.per_machine.given;
+  const config::Cited<int>& count = total ? ranks.total : ranks.per_machine;
+  if (count.value == 0 || (total && count.value == count_slots(hosts))) return;
+  const std::size_t each = total ? count.value / hosts.size() : count.value;
+  const bool fits =
+      std::ranges::all_of(hosts, [&](const HostEntry& host) { return each <= host.slots.size(); });
+  if (!fits || (total && count.value % hosts.size() != 0)) {
+    throw Error(fmt::format("{} does not fit the {} of {}; leave it out to use every slot",
+                            count.citation, text::count(count_slots(hosts), "slot"),
+                            text::count(std::ssize(hosts), "host")));
+  }
+  for (HostEntry& host : hosts) host.slots.resize(each);
+}
+
+void mention_overruled_counts(const HostList& hosts, const config::RankOptions& ranks,
+                              text::Strings& warnings) {
+  const auto mention = [&](const config::Cited<int>& count, bool holds) {
+    if (count.given && !holds)
+      warnings.push_back(count.citation + " is overruled by the hosts' slots");
+  };
+  mention(ranks.per_machine, std::ranges::all_of(hosts, [&](const HostEntry& host) {
+            return host.slots.empty() || std::ssize(host.slots) == ranks.per_machine.value;
+          }));
+  mention(ranks.total, count_slots(hosts) == 0 || count_slots(hosts) == ranks.total.value);
+}
+
+text::Strings ssh_command(const HostEntry& target, const Options& options, const host::Host& host) {
+  if (target.name == "localhost" || target.name == host.name) {
+    return {host.accel, std::string(kRemoteArgument)};
+  }
+  // Runs the accel at the same path as here, or else the one on the host's PATH. Any login shell
+  // can pass this line on to sh.
+  const std::string find_accel = fmt::format(
+      R"(for a in "$0" accel; do command -v "$a" >/dev/null && exec "$a" {}; done; exit 127)",
+      kRemoteArgument);
+  const double third = std::ceil(options.machines.heartbeat_timeout.value / 3);
+  return {"ssh",
+          "-T",
+          "-oBatchMode=yes",
+          "-oConnectTimeout=10",
+          fmt::format("-oServerAliveInterval={:.0f}", std::clamp(third, 1.0, 3600.0)),
+          "-oServerAliveCountMax=3",
+          "--",
+          target.name,
+          fmt::format("exec sh -c {} {}", text::shell_quote(find_accel),
+                      text::shell_quote(host.accel))};
+}
+
+void through_ssh(Placement& placement, const host::Host& host, text::Strings& warnings) {
+  Options& options = placement.shared.options;
+  const HostOptions& named = options.hosts;
+  const HostList listed = named.kind == HostOptions::Kind::list
+                              ? parse_hosts(named.names.value, named.names.citation)
+                              : read_hostfile(named.names);
+  HostList hosts = filter(listed, named.filter, named.filter_excludes);
+  // As in accelerate, a filter alone says how many machines and ranks there are.
+  const bool filtered = hosts != listed;
+  if (named.ranks_limit_slots && !filtered) fit_slots(hosts, options.ranks);
+  if (named.ranks_limit_slots) mention_overruled_counts(hosts, options.ranks, warnings);
+  if (named.machines_must_fit && !filtered && options.machines.count.value != std::ssize(hosts)) {
+    throw Error(fmt::format("{} does not fit the {} of {}; leave it out",
+                            options.machines.count.citation, text::count(std::ssize(hosts), "host"),
+                            named.names.citation));
+  }
+
+  options.machines.count = {static_cast<int>(hosts.size()), true, named.names.citation};
+  if (count_slots(hosts) > 0) options.ranks.total = {};
+  if (named.by_hand && options.machines.address.empty()) options.machines.address = hosts[0].host();
+  for (const HostEntry& entry : hosts) {
+    placement.launchers.push_back({entry, ssh_command(entry, options, host)});
+  }
+}
+
+/// Open MPI, and the Hydra of MPICH, Intel MPI and MVAPICH, spell their options differently.
+bool is_open_mpi(const std::string& mpirun) {
+  std::error_code error;
+  const auto path = std::filesystem::canonical(mpirun, error);
+  return error || (!text::contains(path.filename().native(), "hydra") &&
+                   is_executable(path.parent_path() / "ompi_info"));
+}
+
+/// As in accelerate, every rank is one of MPI's tasks.
+void through_mpirun(Placement& placement, const host::Host& host, text::Strings& warnings) {
+  Options& options = placement.shared.options;
+  config::MachineOptions& machines = options.machines;
+  const std::string hostfile = options.hosts.names.value.front();
+  if (host.file_kind(hostfile) == host::FileKind::missing) {
+    const std::string fault = options.hosts.names.citation + " does not exist";
+    if (!options.dry_run) throw Error(fault);
+    warnings.push_back(fault);
+  }
+  int each = options.ranks.per_machine.value;
+  int total = options.ranks.total.value;
+  if (each > 0) {
+    total = machines.count.given ? each * machines.count.value : 0;
+  } else if (total % machines.count.value != 0) {
+    throw Error(fmt::format("{} cannot be shared evenly by {}", options.ranks.total.citation,
+                            machines.count.citation));
+  } else if (machines.count.given) {
+    each = total / machines.count.value;
+  }
+
+  const std::string mpirun =
+      find_on_path("mpirun", host.environment)
+          .value_or(find_on_path("mpiexec", host.environment).value_or("mpirun"));
+  const bool open_mpi = is_open_mpi(mpirun);
+  text::Strings argv{mpirun, open_mpi ? "--hostfile" : "-f", hostfile};
+  if (total > 0) argv.insert(argv.end(), {"-n", std::to_string(total)});
+  if (each > 0) argv.insert(argv.end(), {open_mpi ? "-N" : "-ppn", std::to_string(each)});
+  if (open_mpi) argv.insert(argv.end(), {"--quiet", "--bind-to", "none", "-x", kRemoteVariable});
+  argv.insert(argv.end(), {host.accel, std::string(kRemoteArgument)});
+  placement.launchers.push_back({{"mpirun", {0}}, argv});
+
+  // The tasks take their layout from MPI, but not their meeting place, which MPI does not know.
+  machines.count = {1};
+  options.ranks.total = {};
+  if (machines.address.empty() || is_loopback(machines.address)) {
+    const std::string first = first_host_in(hostfile);
+    machines.address = first == "localhost" ? "" : first;
+  }
+}
+
+}  // namespace
+
+Placement place(const Options& options, const host::Host& host, text::Strings& warnings) {
+  Placement placement{{.options = options,
+                       .folder = host.working_folder,
+                       .variables = travelling(host.environment, options.hosts.variables)}};
+  const bool mpi = options.hosts.kind == HostOptions::Kind::mpirun_hostfile;
+  if (!options.hosts.by_hand) {
+    Options& shared = placement.shared.options;
+    shared.machines.via = mpi ? config::Via::mpirun : config::Via::ssh;
+    shared.machines.local_address.clear();
+    shared.output.stdin_rank.value = config::OutputOptions::kNoRank;
+  }
+  (mpi ? through_mpirun : through_ssh)(placement, host, warnings);
+  placement.shared.options.hosts = {};
+  return placement;
+}
+
+RemoteJob Placement::job_of(std::size_t launcher) const {
+  RemoteJob job = shared;
+  Options& options = job.options;
+  const std::string cited = options.machines.count.citation;
+  options.machines.rank = {static_cast<int>(launcher), options.machines.count.given, cited};
+  const std::vector<int>& slots = launchers[launcher].host.slots;
+  if (slots.empty()) return job;
+
+  options.ranks.per_machine = {static_cast<int>(slots.size()), true, cited};
+  options.ranks.word.clear();
+  options.ranks.always_distributed = true;
+  if (slots.back() >= std::ssize(slots)) {
+    options.devices.gpu_ids = {{}, true, "the choice of slots in " + cited};
+    for (const int slot : slots) options.devices.gpu_ids.value.push_back(std::to_string(slot));
+  }
+  return job;
+}
+
+}  // namespace accel::plan

@@ -1,0 +1,42 @@
+#include "supervise/child.hpp"
+
+#include <csignal>
+
+namespace accel::supervise {
+
+Child::Child(const Context& context, Relay::Options out_options, Relay::Options err_options)
+    : out(context.io, std::move(out_options)),
+      err(context.io, std::move(err_options)),
+      children_(context.children) {}
+
+void Child::start(Command command, int input, std::function<void(ExitStatus)> on_exit) {
+  const Fd out_end = out.open();
+  const Fd err_end = err.open();
+  command.descriptors = {input, out_end.get(), err_end.get()};
+  pid_ = children_.start(command, [this, on_exit = std::move(on_exit)](ExitStatus status) {
+    running_ = false;
+    out.drain();
+    err.drain();
+    on_exit(status);
+  });
+  running_ = true;
+}
+
+void Child::start_from_path(Command command, int input, std::function<void(ExitStatus)> on_exit) {
+  std::string& program = command.argv.front();
+  const auto path =
+      text::contains(program, "/") ? program : find_on_path(program, command.environment);
+  if (!path) {
+    throw Error("cannot start the job on its hosts: " + program + " is not on PATH", kExitNotFound);
+  }
+  program = *path;
+  start(std::move(command), input, std::move(on_exit));
+}
+
+void Child::signal(int signal, bool group) const {
+  if (!running_) return;
+  // A program may have left the group that it was started in.
+  if (!group || kill(-pid_, signal) != 0) kill(pid_, signal);
+}
+
+}  // namespace accel::supervise

@@ -1,0 +1,239 @@
+#include "supervise/job_state.hpp"
+
+#include <algorithm>
+#include <csignal>
+
+#include <fmt/format.h>
+
+#include "base/log.hpp"
+
+namespace accel::supervise {
+namespace {
+
+/// How long ranks are left alone after what looks like a consequence, so that its cause can exit.
+constexpr double kWaitForCause = 10;
+/// How long a job that was told to stop waits for a reader of its output.
+constexpr double kWaitForReader = 3;
+/// How long a process that is about to be killed may take to print its stack.
+constexpr double kWaitForStacks = 1;
+/// How long the other launchers are waited for after a second Ctrl-C.
+constexpr double kWaitForLaunchers = 1;
+
+/// Doubles the pause before a restart while attempts keep dying young.
+double next_pause(double last_pause, double attempt_seconds) {
+  constexpr double kFirst = 0.1, kLongest = 5, kYoung = 10;
+  return attempt_seconds < kYoung ? std::clamp(2 * last_pause, kFirst, kLongest) : kFirst;
+}
+
+}  // namespace
+
+Result stopped_by(int signal) {
+  return {kExitSignalBase + signal, signal == SIGPIPE ? "" : "stopped by " + signal_name(signal)};
+}
+
+void JobState::start(Workload& workload) {
+  workload_ = &workload;
+  meet();
+}
+
+void JobState::schedule(Step step, double seconds) {
+  if (!is_scheduled(step)) deadlines_.emplace(loop_.now() + seconds, step);
+  loop_.wake_at(deadlines_.begin()->first);
+}
+
+bool JobState::is_scheduled(Step step) const {
+  return std::ranges::any_of(deadlines_, [&](const auto& entry) { return entry.second == step; });
+}
+
+void JobState::wake() {
+  while (!deadlines_.empty() && deadlines_.begin()->first <= loop_.now()) {
+    (this->*deadlines_.extract(deadlines_.begin()).mapped())();
+  }
+  if (!deadlines_.empty()) loop_.wake_at(deadlines_.begin()->first);
+}
+
+void JobState::meet() {
+  log::debug(fmt::format("attempt {}: meeting", restarts_));
+  workload_->meet(restarts_);
+}
+
+void JobState::met() {
+  if (phase_ != Phase::meeting) return;
+  log::debug(fmt::format("attempt {}: starting", restarts_));
+  phase_ = Phase::running;
+  attempt_ = {};
+  workload_->start();
+  if (policy_.hang_timeout > 0) check_progress();
+}
+
+void JobState::failed(bool may_be_victim) {
+  if (attempt_.announced_failure) return;
+  if (may_be_victim && is_scheduled(&JobState::stop_after_failure)) return;
+  attempt_.announced_failure = !may_be_victim;
+  workload_->announce({may_be_victim ? Notice::Kind::lost_peer : Notice::Kind::failed});
+  may_be_victim ? await_cause() : stop_after_failure();
+}
+
+void JobState::await_cause() { schedule(&JobState::stop_after_failure, kWaitForCause); }
+
+void JobState::noticed(const Notice& notice) {
+  if (phase_ != Phase::running) return;
+  switch (notice.kind) {
+    case Notice::Kind::failed: stop_after_failure(); break;
+    case Notice::Kind::lost_peer: await_cause(); break;
+    case Notice::Kind::stalled: attempt_.stalled_launchers.insert(notice.launcher); break;
+    case Notice::Kind::moving: attempt_.stalled_launchers.erase(notice.launcher); break;
+    case Notice::Kind::signalled:
+      stop(stops_job(notice.signal) ? notice.signal : SIGTERM, StopReason::requested);
+  }
+  stop_if_all_stalled();
+}
+
+void JobState::check_progress() {
+  set_stalled(workload_->idle_for() >= policy_.hang_timeout);
+  stop_if_all_stalled();
+  schedule(&JobState::check_progress, std::clamp(policy_.hang_timeout / 10, 0.01, 1.0));
+}
+
+void JobState::set_stalled(bool stalled) {
+  if (std::exchange(attempt_.stalled, stalled) == stalled) return;
+  workload_->announce({stalled ? Notice::Kind::stalled : Notice::Kind::moving});
+}
+
+// A job hangs only if every machine does, since often just rank 0 prints.
+void JobState::stop_if_all_stalled() {
+  const bool all =
+      attempt_.stalled && std::ssize(attempt_.stalled_launchers) == policy_.launchers - 1;
+  if (!all || attempt_.stopping || is_scheduled(&JobState::stop_after_failure)) return;
+  log::debug("no machine makes progress; stopping");
+  attempt_.hung = true;
+  begin_stopping();
+  workload_->stop_hung();
+}
+
+bool JobState::stops_job(int signal) const {
+  return signal == SIGPIPE || std::ranges::count(policy_.stop_signals, signal) > 0;
+}
+
+void JobState::signalled(int signal) {
+  log::debug("got " + signal_name(signal));
+  if (signal == SIGKILL) return loop_.exit(kExitSignalBase + SIGKILL, /*after_output=*/false);
+  if (stops_job(signal)) return stop_on(signal);
+  if (phase_ == Phase::running) workload_->pass_on(signal);
+}
+
+void JobState::stop_on(int signal) {
+  const bool first = stop_signal_ == 0;
+  if (first) stop_signal_ = signal;
+  if (signal == SIGINT) ++interrupts_;
+  if (phase_ == Phase::meeting) return leave_stopped();
+  if (phase_ == Phase::leaving) return schedule(&JobState::exit_now, kWaitForReader);
+
+  // A machine whose ranks have finished stays, so that those of the others can still save.
+  if (first && phase_ == Phase::concluding) workload_->conclude(signal);
+  if (first) workload_->announce({Notice::Kind::signalled, signal});
+  if (phase_ == Phase::concluding) {
+    if (interrupts_ > 1) schedule(&JobState::leave_stopped, kWaitForLaunchers);
+    return;
+  }
+  if (first) check_reader();
+  if (interrupts_ > 1) return kill();
+  stop(signal, StopReason::requested);
+  if (signal == SIGINT && policy_.interactive) {
+    log::info("stopping the job; press Ctrl-C again to kill it");
+  }
+}
+
+void JobState::stop_after_failure() { stop(SIGTERM, StopReason::peer_failed); }
+
+void JobState::stop(int signal, StopReason reason) {
+  // What is already stopping gets no second signal because a peer failed meanwhile.
+  const bool needless = attempt_.stopping && reason == StopReason::peer_failed;
+  const bool sends = !needless && attempt_.signals_sent.insert(signal).second;
+  if (sends) log::debug("stopping with " + signal_name(signal));
+  begin_stopping();
+  workload_->stop(sends ? signal : 0, reason);
+}
+
+void JobState::exited() { begin_stopping(); }
+
+void JobState::begin_stopping() {
+  if (std::exchange(attempt_.stopping, true)) return;
+  schedule(&JobState::end_shutdown, policy_.shutdown_timeout);
+}
+
+void JobState::end_shutdown() {
+  if (attempt_.killed) return;
+  if (const std::string who = workload_->still_running(); !who.empty()) {
+    log::warn(fmt::format("killing {} still running after {}; --shutdown_timeout allows longer",
+                          who, text::duration(policy_.shutdown_timeout)));
+  }
+  if (!attempt_.hung) return kill();
+  workload_->request_stacks();
+  schedule(&JobState::kill, kWaitForStacks);
+}
+
+void JobState::kill() {
+  if (std::exchange(attempt_.killed, true)) return;
+  log::debug("killing");
+  attempt_.stopping = true;
+  schedule(&JobState::abandon, policy_.kill_timeout);
+  workload_->kill();
+}
+
+void JobState::abandon() { workload_->abandon(); }
+
+// Processes that wait to write could neither save nor exit.
+void JobState::check_reader() {
+  loop_.drop_stuck_output();
+  schedule(&JobState::check_reader, kWaitForReader);
+}
+
+void JobState::ended() {
+  if (phase_ != Phase::running) return;
+  log::debug(fmt::format("attempt {}: ended", restarts_));
+  phase_ = Phase::concluding;
+  deadlines_.clear();
+  if (breakage_) return leave(*breakage_);
+  if (policy_.hang_timeout > 0) set_stalled(true);
+  if (interrupts_ > 1) schedule(&JobState::leave_stopped, kWaitForLaunchers);
+  workload_->conclude(stop_signal_);
+}
+
+void JobState::concluded(const Result& result) {
+  if (phase_ != Phase::concluding) return;
+  if (!result.restartable || restarts_ == policy_.max_restarts || stop_signal_ != 0) {
+    return leave(result);
+  }
+  phase_ = Phase::meeting;
+  ++restarts_;
+  pause_ = next_pause(pause_, result.seconds);
+  schedule(&JobState::meet, pause_);
+  if (!policy_.reports_restarts) return;
+  log::error(result.text);
+  log::warn(fmt::format("restart {} of {} in {}", restarts_, policy_.max_restarts,
+                        text::duration(pause_)));
+}
+
+void JobState::broke(const Error& error) {
+  if (!breakage_) breakage_ = {error.exit_code(), error.what()};
+  phase_ == Phase::running ? stop_after_failure() : leave(*breakage_);
+}
+
+void JobState::leave_stopped() { leave(stopped_by(stop_signal_)); }
+
+void JobState::leave(const Result& result) {
+  if (std::exchange(phase_, Phase::leaving) == Phase::leaving) return;
+  deadlines_.clear();
+  exit_code_ = result.exit_code;
+  log::debug(fmt::format("leaving with exit code {}", exit_code_));
+  loop_.report(result);
+  workload_->leave(result, [this] {
+    if (stop_signal_ != 0) schedule(&JobState::exit_now, kWaitForReader);
+    loop_.exit(exit_code_, /*after_output=*/true);
+  });
+}
+
+void JobState::exit_now() { loop_.exit(exit_code_, /*after_output=*/false); }
+
+}  // namespace accel::supervise

@@ -1,0 +1,164 @@
+// Every decision of the supervisor. It is told events and the time, and touches no process.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+
+#include <accel/board.hpp>
+
+#include "base/os/error.hpp"
+#include "config/options.hpp"
+#include "rendezvous/notice.hpp"
+
+namespace accel::supervise {
+
+using contract::StopReason;
+using rendezvous::Notice;
+
+/// How an attempt ended, or the job.
+struct Result {
+  int exit_code = 0;
+  std::string text;     ///< Empty if there is nothing to say.
+  std::string note;     ///< Follows the text if the job ends with it.
+  bool judged = false;  ///< Whether it is the report that all machines share, and not an error.
+  bool restartable = false;
+  double seconds = 0;
+
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Result, exit_code, text, note, judged)
+};
+
+Result stopped_by(int signal);
+
+/// What is supervised: this machine's ranks, a launcher on each host, or mpirun. It does as it is
+/// told, and tells the JobState what happens.
+class Workload {
+ public:
+  virtual ~Workload() = default;
+
+  /// Gets ready for an attempt. Answered by `met` or `broke`.
+  virtual void meet(int attempt) = 0;
+  /// Answered by `ended`, once the last process is gone.
+  virtual void start() = 0;
+  /// Asks the processes to end. With signal 0 only the reason changes.
+  virtual void stop(int signal, StopReason reason) = 0;
+  virtual void kill() = 0;
+  /// Stops waiting for what `kill` did not end.
+  virtual void abandon() = 0;
+  virtual void pass_on(int /*signal*/) {}
+  /// "2 ranks"; empty if nothing runs that the user knows of.
+  virtual std::string still_running() const = 0;
+  /// Answered by `concluded`. It is called again if a stop signal comes before that.
+  virtual void conclude(int stop_signal) = 0;
+  /// Calls `done` within a bounded time.
+  virtual void leave(const Result& /*why*/, const std::function<void()>& done) { done(); }
+
+  // Only ranks are watched for hangs, and have other launchers to tell.
+  virtual void announce(const Notice& /*notice*/) {}
+  virtual double idle_for() { return 0; }
+  virtual void stop_hung() {}
+  virtual void request_stacks() {}
+};
+
+/// What a JobState needs of the event loop.
+class Loop {
+ public:
+  virtual double now() const = 0;
+  /// Asks for a call of `JobState::wake`, in place of any that was asked for before.
+  virtual void wake_at(double time) = 0;
+  /// Gives up on a reader that has taken none of the waiting output since the last call.
+  virtual void drop_stuck_output() = 0;
+  virtual void report(const Result& result) = 0;
+  virtual void exit(int code, bool after_output) = 0;
+
+ protected:
+  ~Loop() = default;
+};
+
+struct Policy : config::SupervisionOptions {
+  int launchers = 1;
+  double kill_timeout = 30;  ///< How long what was killed may take to end.
+  bool reports_restarts = true;
+  bool interactive = false;  ///< Whether somebody may be there to press Ctrl-C.
+};
+
+class JobState {
+ public:
+  enum class Phase { meeting, running, concluding, leaving };
+
+  JobState(Policy policy, Loop& loop) : policy_(std::move(policy)), loop_(loop) {}
+
+  void start(Workload& workload);
+  void wake();
+  /// SIGPIPE stands for a closed output, and SIGKILL for the loss of whoever waits for the job.
+  void signalled(int signal);
+
+  // From the workload.
+  void met();
+  /// A process ended badly by itself. It `may_be_victim` of one that has yet to exit.
+  void failed(bool may_be_victim);
+  void noticed(const Notice& notice);
+  /// All that was started has exited, though not all that it left behind.
+  void exited();
+  void ended();
+  void concluded(const Result& result);
+  /// The job cannot go on, because of other machines.
+  void broke(const Error& error);
+
+  Phase phase() const { return phase_; }
+  int attempt() const { return restarts_; }
+
+ private:
+  /// Names a deadline by what is done at it.
+  using Step = void (JobState::*)();
+
+  /// What is known of the current attempt.
+  struct Attempt {
+    bool announced_failure = false;
+    bool stalled = false;
+    std::set<int> stalled_launchers;  ///< The others whose ranks make no progress.
+    bool stopping = false;
+    bool hung = false;
+    bool killed = false;
+    std::set<int> signals_sent;
+  };
+
+  void schedule(Step step, double seconds);
+  bool is_scheduled(Step step) const;
+  bool stops_job(int signal) const;
+
+  void meet();
+  void await_cause();
+  void check_progress();
+  void set_stalled(bool stalled);
+  void stop_if_all_stalled();
+  void stop_on(int signal);
+  void stop_after_failure();
+  void stop(int signal, StopReason reason);
+  void begin_stopping();
+  void end_shutdown();
+  void kill();
+  void abandon();
+  void check_reader();
+  void leave_stopped();
+  void leave(const Result& result);
+  void exit_now();
+
+  Policy policy_;
+  Loop& loop_;
+  Workload* workload_ = nullptr;
+  std::multimap<double, Step> deadlines_;
+
+  Phase phase_ = Phase::meeting;
+  Attempt attempt_;
+  int restarts_ = 0;
+  double pause_ = 0;  ///< Before the last restart.
+  int stop_signal_ = 0;
+  int interrupts_ = 0;
+  std::optional<Result> breakage_;
+  int exit_code_ = 0;
+};
+
+}  // namespace accel::supervise

@@ -1,0 +1,235 @@
+#include "supervise/ranks.hpp"
+
+#include <unistd.h>
+
+#include <csignal>
+
+#include <fmt/format.h>
+
+#include "base/log.hpp"
+#include "base/network.hpp"
+#include "base/process_tree.hpp"
+#include "diagnose/report.hpp"
+#include "host/resources.hpp"
+#include "plan/plan.hpp"
+
+namespace accel::supervise {
+
+Ranks::Ranks(const Context& context, const plan::JobSpec& job, const host::Host& host, Logs& logs,
+             std::string error_folder)
+    : context_(context),
+      job_(job),
+      logs_(logs),
+      error_folder_(std::move(error_folder)),
+      session_(rendezvous::open_session(context.io, context.children, job, host, *this)),
+      sweep_timer_(context.io) {}
+
+void Ranks::met(const plan::Membership& membership) {
+  log::debug(fmt::format("this is machine {} of {}; rank 0 is at {}", membership.machine_rank,
+                         membership.machines,
+                         endpoint_text(membership.master_addr, membership.master_port)));
+  membership_ = membership;
+  context_.state.met();
+}
+
+void Ranks::start() {
+  attempt_ = std::make_unique<Attempt>(Attempt{contract::Board::create(job_.local_ranks),
+                                               {.host = job_.host_name},
+                                               host::Cgroup().oom_kills()});
+  try {
+    for (const plan::RankPlan& rank : plan::assign(job_, membership_, context_.inherited,
+                                                   {attempt_->board.path(), error_folder_})) {
+      // The supervisor's session has no controlling terminal, so this rank can read the user's
+      // terminal without being in its foreground group.
+      const int input = job_.options.output.stdin_rank.value == rank.rank ? STDIN_FILENO : -1;
+      Worker& worker = attempt_->workers.emplace_back(context_, logs_, membership_.attempt, rank);
+      worker.run({.argv = rank.argv,
+                  .environment = plan::environment_of(rank, context_.inherited),
+                  .cpus = rank.cpus},
+                 input, [this, &worker] { worker_exited(worker); });
+      log::debug(fmt::format("pid {} is rank {}, on {}", worker.pid(), rank.rank, rank.device));
+      ++attempt_->running;
+    }
+  } catch (const std::exception& error) {
+    attempt_->outcome.start_error = error.what();
+    attempt_->outcome.start_exit_code = exit_code_of(error);
+    context_.state.failed(false);
+  }
+}
+
+void Ranks::worker_exited(Worker& worker) {
+  diagnose::RankOutcome& rank = worker.outcome;
+  rank.ended = now() - attempt_->began;
+  if (!rank.status.ok() && !rank.signalled) context_.state.failed(diagnose::is_consequence(rank));
+  if (--attempt_->running == 0) context_.state.exited();
+  if (attempt_->running == 0 || sweep_timer_.running()) sweep_in(0);
+}
+
+void Ranks::stop(int signal, StopReason reason) {
+  if (reason > attempt_->board.stop_reason()) attempt_->board.set_stop_reason(reason);
+  sweep_in(0);
+  if (signal == 0) return;
+  // What a terminal sends goes to the whole group, as it would without accel. SIGTERM goes to the
+  // rank alone, which may need its data loader workers to save; they are swept up after it.
+  const bool group = signal == SIGINT || signal == SIGQUIT || signal == SIGHUP;
+  for (Worker& worker : attempt_->workers) {
+    // One that is already dead has failed by itself, although its exit is still to be handled.
+    if (!worker.running() || process_state(worker.pid()) == 'Z') continue;
+    worker.stop(signal == SIGPIPE ? SIGTERM : signal, group);
+  }
+}
+
+void Ranks::stop_hung() {
+  attempt_->outcome.hung_after = job_.options.supervision.hang_timeout;
+  const double moment = now();
+  for (int slot = 0; Worker& worker : attempt_->workers) {
+    worker.outcome.progress = attempt_->board.progress(slot++);
+    worker.outcome.silent_for = moment - worker.last_output;
+    if (worker.running()) worker.outcome.state = process_state(worker.pid());
+  }
+  stop(0, StopReason::peer_failed);
+  for (Worker& worker : attempt_->workers) {
+    if (!worker.running()) continue;
+    // A program with its own SIGTERM handler gets to run it, and is asked for its stack only if it
+    // then does not exit.
+    const bool cleans_up =
+        catches_signal(worker.pid(), SIGTERM) && worker.outcome.progress.beats == 0;
+    const bool has_stack = catches_signal(worker.pid(), SIGABRT);
+    has_stack && !cleans_up ? worker.abort_with_stack() : worker.stop(SIGTERM);
+  }
+}
+
+void Ranks::request_stacks() {
+  for (Worker& worker : attempt_->workers) {
+    if (worker.running() && catches_signal(worker.pid(), SIGABRT)) worker.abort_with_stack();
+  }
+}
+
+void Ranks::kill() {
+  attempt_->killed = true;
+  for (Worker& worker : attempt_->workers) worker.stop(SIGKILL, /*group=*/true);
+  sweep_in(0);
+}
+
+void Ranks::abandon() {
+  std::vector<pid_t> stuck = context_.children.strays();
+  for (Worker& worker : attempt_->workers) {
+    if (!worker.running()) continue;
+    stuck.push_back(worker.pid());
+    context_.children.forget(worker.pid());
+    worker.outcome.status = {.signal = SIGKILL};
+  }
+  log::warn(
+      fmt::format("SIGKILL did not end pid {}, which is stuck in the kernel or not ours to kill",
+                  text::ranges(stuck)));
+  finish();
+}
+
+void Ranks::pass_on(int signal) {
+  if (signal == SIGCONT && !attempt_->paused) return;
+  if (signal == SIGTSTP || signal == SIGCONT) {
+    attempt_->paused = signal == SIGTSTP;
+    attempt_->last_progress = now();
+  }
+  for (Worker& worker : attempt_->workers) {
+    if (signal == SIGWINCH) {
+      worker.out.copy_window_size();
+      worker.err.copy_window_size();
+    }
+    // The kernel discards SIGTSTP for a group whose session has no shell to resume it.
+    worker.signal(signal == SIGTSTP ? SIGSTOP : signal,
+                  /*group=*/signal != SIGUSR1 && signal != SIGUSR2);
+  }
+}
+
+std::string Ranks::still_running() const {
+  return attempt_->running > 0 ? text::count(attempt_->running, "rank") : "";
+}
+
+double Ranks::idle_for() {
+  double& last_progress = attempt_->last_progress;
+  std::uint64_t beats = 0;
+  for (int slot = 0; const Worker& worker : attempt_->workers) {
+    const std::uint64_t its_beats = attempt_->board.progress(slot++).beats;
+    if (its_beats == 0) last_progress = std::max(last_progress, worker.last_output);
+    beats += its_beats;
+  }
+  // Ranks that wait for the user, or for a slow reader of their output, are not hung.
+  const bool excused = attempt_->paused || context_.consoles.is_full();
+  if (std::exchange(attempt_->beats, beats) != beats || excused) last_progress = now();
+  return now() - last_progress;
+}
+
+void Ranks::sweep_in(double seconds) {
+  sweep_timer_.start(seconds, [this] { sweep(); });
+}
+
+void Ranks::sweep() {
+  // The orphans of ranks become this process's children, whatever group or session they moved to.
+  const std::vector<pid_t> strays = context_.children.strays();
+  for (const pid_t stray : strays) {
+    if (attempt_->killed) {
+      ::kill(stray, SIGKILL);
+    } else if (attempt_->strays_told.insert(stray).second) {
+      log::debug(fmt::format("stopping pid {}, which a rank left behind", stray));
+      ::kill(stray, SIGTERM);
+      ::kill(stray, SIGCONT);
+    }
+  }
+  if (attempt_->running == 0 && strays.empty()) return finish();
+  sweep_in(attempt_->running == 0 ? 0.005 : 0.05);  // No event tells of a new orphan.
+}
+
+void Ranks::finish() {
+  sweep_timer_.cancel();
+  finish_output(attempt_->workers);
+  diagnose::Outcome& outcome = attempt_->outcome;
+  outcome.seconds = now() - attempt_->began;
+  bool troubled = false;
+  for (Worker& worker : attempt_->workers) {
+    if (worker.pid() == 0) continue;
+    if (!worker.outcome.status.ok() || outcome.hung_after > 0) {
+      worker.read_last_words();
+      troubled = true;
+    }
+    outcome.ranks.push_back(worker.outcome);
+  }
+  if (troubled) {
+    const host::Cgroup cgroup;
+    const auto oom_kills = cgroup.oom_kills();
+    if (oom_kills && attempt_->oom_kills_before) {
+      outcome.oom_kills = *oom_kills - *attempt_->oom_kills_before;
+    }
+    outcome.memory_limit = cgroup.memory_limit().value_or(0);
+    const host::Space shm = host::shared_memory().value_or(host::Space{});
+    outcome.shm_size = shm.total;
+    outcome.shm_free = shm.free;
+  }
+  context_.state.ended();
+}
+
+void Ranks::conclude(int stop_signal) {
+  attempt_->outcome.stop_signal = stop_signal;
+  session_->conclude(diagnose::encode(attempt_->outcome, rendezvous::kLargestOutcome / 16));
+}
+
+void Ranks::concluded(const std::vector<std::string>& messages) {
+  std::vector<diagnose::Outcome> outcomes;
+  std::ranges::transform(messages, std::back_inserter(outcomes), diagnose::decode);
+  const diagnose::Report report = diagnose::judge(outcomes);
+  logs_.keep_report(membership_.attempt, report.json);
+  attempt_->workers.clear();
+  context_.state.concluded(
+      {.exit_code = report.exit_code,
+       .text = report.text,
+       .note = logs_.folder().empty() ? "" : "the logs and the report are in " + logs_.folder(),
+       .judged = true,
+       .restartable = report.restartable,
+       .seconds = report.seconds});
+}
+
+void Ranks::leave(const Result& why, const std::function<void()>& done) {
+  session_->leave(Error(why.judged ? "" : why.text, why.exit_code), done);
+}
+
+}  // namespace accel::supervise

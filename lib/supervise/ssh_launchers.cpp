@@ -1,0 +1,295 @@
+#include <algorithm>
+#include <csignal>
+#include <ranges>
+
+#include <fmt/format.h>
+
+#include "supervise/launchers.hpp"
+#include "supervise/ssh.hpp"
+
+namespace accel::supervise {
+namespace {
+
+constexpr int kSshFailed = 255;
+/// sshd starts to drop connections once 10 have yet to log in, and a jump host gets them all.
+constexpr int kMostDialling = 8;
+/// A connection that takes longer than this no longer holds up the next.
+constexpr double kDiallingTime = 3;
+constexpr int kMostTries = 8;
+constexpr double kTick = 0.1;
+
+/// Whether ssh was dropped before it could log in, as a busy sshd does to some.
+bool was_dropped(std::string_view complaints) {
+  const auto says = [&](std::string_view words) { return text::contains(complaints, words); };
+  const bool final = says("open failed") || says("Permission denied") || says("ssh: ");
+  return !final &&
+         (says("exchange_identification") || says("Connection reset") || says("Connection closed"));
+}
+
+Error connection_error(const std::string& host, const Ssh& ssh, const ExitStatus& status) {
+  std::string said = text::last_line(ssh.complaints());
+  if (said.empty()) said = "ssh " + status.describe();
+  if (status.code == kExitNotFound) {
+    return Error(fmt::format("accel is not installed on {}; put it at the same path as here, or on "
+                             "the PATH that ssh gets there",
+                             host),
+                 kExitNotFound);
+  }
+  if (status.code != kSshFailed) {
+    return Error(fmt::format("accel does not start on {}: {}", host, said), kExitNotExecutable);
+  }
+  return Error(
+      fmt::format("cannot reach {0}: {1}\n'ssh {0} true' must work without asking anything", host,
+                  said),
+      kExitTimeout);
+}
+
+class SshLaunchers final : public Workload {
+ public:
+  SshLaunchers(const Context& context, plan::Placement placement)
+      : context_(context),
+        state_(context.state),
+        placement_(std::move(placement)),
+        hosts_(placement_.launchers.size()),
+        timer_(context.io),
+        linger_(context.io) {
+    placement_.shared.token = text::random_token();
+  }
+
+  void meet(int /*attempt*/) override { dial(); }
+
+  void start() override {
+    show_held_messages();
+    const order::Start start{meeting_address(), hosts_.front().ready->free_port};
+    log::debug(fmt::format("all hosts are ready; the first is at {}", start.address));
+    send_all(start);
+    send_heartbeats();
+  }
+
+  void stop(int signal, StopReason reason) override {
+    stopped_by_signal_ |= reason == StopReason::requested;
+    if (signal == 0) return;
+    reason == StopReason::requested ? pass_on(signal) : send_all(order::Abort{});
+  }
+
+  // Each launcher takes these as two presses of Ctrl-C.
+  void kill() override {
+    pass_on(SIGINT);
+    pass_on(SIGINT);
+  }
+
+  // A launcher ends its ranks when its connection closes.
+  void abandon() override {
+    for (Host& host : hosts_) {
+      if (host.ssh) host.ssh->signal(SIGKILL, /*group=*/true);
+    }
+  }
+
+  void pass_on(int signal) override { send_all(order::Signal{signal}); }
+
+  std::string still_running() const override {
+    return "the launcher on " + names([](const Host& host) { return host.ssh->running(); });
+  }
+
+  void conclude(int stop_signal) override {
+    state_.concluded(result_.value_or(stopped_by(stop_signal)));
+  }
+
+  void leave(const Result& /*why*/, const std::function<void()>& done) override {
+    timer_.cancel();
+    abandon();
+    done();
+  }
+
+ private:
+  struct Host {
+    std::unique_ptr<Ssh> ssh;
+    int tries = 0;
+    double dial_at = 0;  ///< When it was last dialled, or is to be next.
+    std::optional<reply::Ready> ready;
+    bool has_result = false;
+  };
+
+  const std::string& name(std::size_t index) const { return placement_.launchers[index].host.name; }
+  bool meeting() const { return state_.phase() == JobState::Phase::meeting; }
+
+  std::string names(const std::function<bool(const Host&)>& wanted) const {
+    text::Strings found;
+    for (std::size_t index = 0; index < hosts_.size(); ++index) {
+      if (hosts_[index].ssh && wanted(hosts_[index])) found.push_back(name(index));
+    }
+    return text::list(found);
+  }
+
+  void dial() {
+    const auto awaited = [&] { return names([](const Host& host) { return !host.ready; }); };
+    if (now() - began_ >= placement_.shared.options.machines.join_timeout.value) {
+      return fail(
+          Error(fmt::format("no answer through ssh from {}; gave up at --rdzv_timeout. Check "
+                            "that 'ssh HOST true' returns",
+                            awaited()),
+                kExitTimeout));
+    }
+    if (now() >= remind_at_) {
+      log::info(
+          fmt::format("{} of {} hosts ready, waiting for {}", ready_, hosts_.size(), awaited()));
+      remind_at_ = now() + 60;
+    }
+    auto dialling = std::ranges::count_if(hosts_, [](const Host& host) {
+      return host.ssh && host.ssh->running() && !host.ssh->greeted() &&
+             now() - host.dial_at < kDiallingTime;
+    });
+    for (std::size_t index = 0; index < hosts_.size() && dialling < kMostDialling; ++index) {
+      const Host& host = hosts_[index];
+      if ((host.ssh && host.ssh->running()) || now() < host.dial_at) continue;
+      connect(index);
+      ++dialling;
+    }
+    timer_.start(kTick, [this] { dial(); });
+  }
+
+  void connect(std::size_t index) {
+    Host& host = hosts_[index];
+    log::debug(fmt::format("connecting to {}, try {}", name(index), ++host.tries));
+    host.dial_at = now();
+    host.ssh = std::make_unique<Ssh>(
+        context_, index, marker_of(placement_.shared), [this, index](const Reply& reply) {
+          std::visit([&](const auto& message) { take(index, message); }, reply);
+        });
+    host.ssh->connect(placement_.launchers[index].argv, placement_.job_of(index),
+                      [this, index](ExitStatus status) { exited(index, status); });
+  }
+
+  void take(std::size_t index, const reply::Ready& ready) {
+    if (!meeting() || hosts_[index].ready) return;
+    log::debug(name(index) + " is ready");
+    // A launcher on this machine inherits the connection by which the user logged in.
+    const bool remote = placement_.launchers[index].argv.front() == "ssh";
+    hosts_[index].ready = remote ? ready : reply::Ready{ready.free_port};
+    ++ready_ == hosts_.size() ? state_.met() : timer_.start(0, [this] { dial(); });
+  }
+
+  void take(std::size_t index, const reply::Log& line) {
+    if (line.level == log::Level::info && index != 0) return;  // It says the same.
+    if (meeting() && line.level != log::Level::debug) {
+      held_[{line.level, line.text}].push_back(name(index));
+    } else if (index == 0 && line.level != log::Level::debug) {
+      log::say(line.level, line.text);
+    } else {
+      log::say(line.level, on(name(index), line.text));
+    }
+  }
+
+  void take(std::size_t index, const Result& result) {
+    hosts_[index].has_result = true;
+    if (!result.judged) return fail(Error(on(name(index), result.text), result.exit_code));
+    if (!result_ || (result_->judged && index == 0)) result_ = result;
+    if (!linger_.running()) await_exits();
+  }
+
+  static std::string on(const std::string& hosts, const std::string& text) {
+    return fmt::format("on {}: {}", hosts, text);
+  }
+
+  /// Shows what the hosts said of their plans: each message once, and warnings first.
+  void show_held_messages() {
+    for (const auto& [message, hosts] : std::exchange(held_, {})) {
+      const auto& [level, text] = message;
+      const bool common = level == log::Level::info || hosts.size() == hosts_.size();
+      log::say(level, common ? text : on(text::list(hosts), text));
+    }
+  }
+
+  /// A name that ssh takes may be an alias, so this is the address that sshd saw. If the first
+  /// host is this machine, it is the one from which another host was reached.
+  std::string meeting_address() const {
+    const auto is_here = [](const Host& host) {
+      return host.ready->server_address.empty() || is_loopback(host.ready->server_address);
+    };
+    if (!is_here(hosts_.front())) return hosts_.front().ready->server_address;
+    const auto other = std::ranges::find_if_not(hosts_, is_here);
+    return other == hosts_.end() ? "127.0.0.1" : other->ready->client_address;
+  }
+
+  void send_all(const Order& order) {
+    for (Host& host : hosts_) host.ssh->send(order);
+  }
+
+  void send_heartbeats() {
+    send_all(order::Heartbeat{});
+    timer_.start(heartbeat_interval(placement_.shared), [this] { send_heartbeats(); });
+  }
+
+  /// Once there is a report, all ranks have ended. Only a slow reader here is reason to go on long.
+  void await_exits() {
+    constexpr double kLongest = 20;
+    linger_.start(kLongest, [this, written = context_.consoles.written()] {
+      if (context_.consoles.is_full() || context_.consoles.written() != written)
+        return await_exits();
+      log::warn("closing the connection to " + still_running() + ", which does not exit");
+      abandon();
+    });
+  }
+
+  void exited(std::size_t index, const ExitStatus& status) {
+    Host& host = hosts_[index];
+    if (state_.phase() == JobState::Phase::leaving) return;
+    if (!host.ssh->greeted()) {
+      if (status.code != kSshFailed || !was_dropped(host.ssh->complaints()) ||
+          host.tries == kMostTries) {
+        return fail(connection_error(name(index), *host.ssh, status));
+      }
+      host.dial_at = now() + std::min(kTick * (1 << host.tries), kDiallingTime);
+      return;
+    }
+    if (!host.has_result) {
+      fail(Error(fmt::format("lost {}: {} {}", name(index),
+                             status.signal != 0 || status.code == kSshFailed ? "its connection"
+                                                                             : "its launcher",
+                             status.code == kSshFailed ? "was closed" : status.describe()),
+                 kExitTimeout));
+    }
+    if (state_.phase() != JobState::Phase::running || ++ended_ < hosts_.size()) return;
+    linger_.cancel();
+    auto children = hosts_ | std::views::transform([](Host& each) -> Child& { return *each.ssh; });
+    finish_output(children);
+    state_.ended();
+  }
+
+  /// The first error is the cause, unless a stop signal was.
+  void fail(const Error& error) {
+    if (meeting()) {
+      std::erase_if(held_, [](const auto& held) { return held.first.first == log::Level::info; });
+      show_held_messages();
+      return state_.broke(error);
+    }
+    if (state_.phase() != JobState::Phase::running) return;
+    log::debug(error.what());
+    if (result_ || stopped_by_signal_) return;
+    result_ = {error.exit_code(), error.what()};
+    state_.failed(false);
+  }
+
+  const Context& context_;
+  JobState& state_;
+  plan::Placement placement_;
+  std::vector<Host> hosts_;
+  Timer timer_;
+  Timer linger_;
+
+  double began_ = now();
+  double remind_at_ = began_ + 4;
+  std::size_t ready_ = 0;
+  std::size_t ended_ = 0;
+  std::map<std::pair<log::Level, std::string>, text::Strings, std::greater<>> held_;
+  bool stopped_by_signal_ = false;
+  std::optional<Result> result_;
+};
+
+}  // namespace
+
+std::unique_ptr<Workload> ssh_launchers(const Context& context, const plan::Placement& placement) {
+  return std::make_unique<SshLaunchers>(context, placement);
+}
+
+}  // namespace accel::supervise

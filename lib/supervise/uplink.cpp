@@ -1,0 +1,103 @@
+#include "supervise/uplink.hpp"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <array>
+#include <cmath>
+#include <csignal>
+
+namespace accel::supervise {
+
+plan::RemoteJob decode_job(std::string_view bytes) {
+  if (auto job = message::decode<plan::RemoteJob>(bytes)) return *job;
+  throw Error("the hosts have different versions of accel; install the same on each");
+}
+
+Uplink::Uplink()
+    : job_(decode_job(await_line(60))),
+      log_(log::diversion, [this](log::Level level, std::string_view text) {
+        send(reply::Log{level, std::string(text)});
+      }) {
+  // A launcher that was stopped must wake to see that sshd is gone.
+  prctl(PR_SET_PDEATHSIG, SIGCONT);
+  for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) write_all(fd, marker_of(job_) + "\n");
+}
+
+void Uplink::send(const Reply& reply) const {
+  log::console(marker_of(job_) + message::encode(reply) + "\n");
+}
+
+void Uplink::await_start(plan::ClusterSpec& cluster) {
+  port_ = reserve_port(0).value();
+  const char* connection = std::getenv("SSH_CONNECTION");
+  text::Strings ends = text::split(connection ? connection : "", " ");
+  ends.resize(4);
+  send(reply::Ready{port_.number, ends[0], ends[2]});
+
+  const std::string line = await_line(job_.options.machines.join_timeout.value + 60);
+  const auto start = std::get<order::Start>(message::decode<Order>(line).value());
+  if (cluster.address.empty()) cluster.address = start.address;
+  if (cluster.port == 0 && cluster.launchers > 1) cluster.port = start.port;
+  if (job_.options.machines.run_id.empty()) cluster.job_id = job_.token;
+}
+
+bool Uplink::read_more() {
+  std::array<char, 16 << 10> chunk;
+  const ssize_t got = read(STDIN_FILENO, chunk.data(), chunk.size());
+  if (got > 0) received_.append(chunk.data(), got);
+  return got > 0 || (got < 0 && (errno == EINTR || errno == EAGAIN));
+}
+
+std::optional<std::string> Uplink::take_line() {
+  const std::size_t end = received_.find('\n');
+  if (end == std::string::npos) return std::nullopt;
+  std::string line = received_.substr(0, end);
+  received_.erase(0, end + 1);
+  return line;
+}
+
+// Nothing has started yet, so with nobody at the other end this process can simply die.
+std::string Uplink::await_line(double seconds) {
+  alarm(static_cast<unsigned>(std::min(std::ceil(seconds), 1e9)));
+  std::optional<std::string> line;
+  while (!(line = take_line())) {
+    if (!read_more()) _exit(kExitFailure);
+  }
+  alarm(0);
+  return *line;
+}
+
+Uplink::Listener::Listener(asio::io_context& io, Uplink& uplink, JobState& state)
+    : uplink_(uplink),
+      state_(state),
+      input_(io, Fd(checked(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0), "cannot read orders"))),
+      timer_(io) {
+  count_silence();
+  take_orders();
+}
+
+void Uplink::Listener::take_orders() {
+  while (const auto line = uplink_.take_line()) {
+    missed_heartbeats_ = 0;
+    const Order order = message::decode<Order>(*line).value_or(order::Heartbeat{});
+    if (const auto* signal = std::get_if<order::Signal>(&order)) state_.signalled(signal->number);
+    if (std::holds_alternative<order::Abort>(order)) {
+      state_.broke(Error("another host failed", kExitTimeout));
+    }
+  }
+  input_.when_readable([this] { uplink_.read_more() ? take_orders() : state_.signalled(SIGKILL); });
+}
+
+// Silence is counted in ticks, so time that this process spent suspended does not count.
+void Uplink::Listener::count_silence() {
+  constexpr int kMostMissed = 8;
+  if (++missed_heartbeats_ > kMostMissed) {
+    log::error("the ssh connection has fallen silent (--heartbeat_timeout); ending the ranks");
+    return state_.signalled(SIGKILL);
+  }
+  timer_.start(heartbeat_interval(uplink_.job_), [this] { count_silence(); });
+}
+
+}  // namespace accel::supervise

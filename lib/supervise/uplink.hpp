@@ -1,0 +1,112 @@
+// What an accel that was started through ssh says to the one that started it, and the reverse.
+//
+// Orders go down on standard input, a message on each line. The job's output comes up unchanged.
+// Replies are mixed into its stderr, each behind a marker that holds the job's random token.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "base/events.hpp"
+#include "base/network.hpp"
+#include "plan/job.hpp"
+#include "supervise/job_state.hpp"
+
+namespace accel::supervise {
+
+namespace order {
+
+struct Start {
+  std::string address;
+  int port = 0;
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Start, address, port)
+};
+
+struct Signal {
+  int number = 0;
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Signal, number)
+};
+
+/// Another host has failed in a way that the launchers may not have told one another.
+struct Abort {};
+struct Heartbeat {};
+
+}  // namespace order
+
+/// The first order is a plan::RemoteJob, by itself.
+using Order = std::variant<order::Start, order::Signal, order::Abort, order::Heartbeat>;
+
+namespace reply {
+
+/// The host has planned its ranks, and waits for the order to start.
+struct Ready {
+  int free_port = 0;
+  std::string client_address;  ///< The two ends of its ssh connection.
+  std::string server_address;
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Ready, free_port, client_address, server_address)
+};
+
+struct Log {
+  log::Level level = log::Level::info;
+  std::string text;
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Log, level, text)
+};
+
+}  // namespace reply
+
+using Reply = std::variant<reply::Ready, reply::Log, Result>;
+
+/// On a line of its own, it also parts the job's output on each stream from that of login scripts.
+inline std::string marker_of(const plan::RemoteJob& job) { return "\x1e" + job.token; }
+
+/// Seconds between heartbeats, of which ten fit the timeout.
+inline double heartbeat_interval(const plan::RemoteJob& job) {
+  return std::max(job.options.machines.heartbeat_timeout.value / 10, 0.001);
+}
+
+/// The end on the remote host. While it lives, this process's log goes up as replies.
+class Uplink {
+ public:
+  /// Waits for the job. Throws an Error if something else comes.
+  Uplink();
+
+  const plan::RemoteJob& job() const { return job_; }
+  void send(const Reply& reply) const;
+
+  /// Says that this host is ready, and waits to hear where the launchers meet.
+  void await_start(plan::ClusterSpec& cluster);
+
+  /// While it lives, gives orders to the JobState, and ends the job once they stop coming.
+  class Listener {
+   public:
+    Listener(asio::io_context& io, Uplink& uplink, JobState& state);
+
+   private:
+    void take_orders();
+    void count_silence();
+
+    Uplink& uplink_;
+    JobState& state_;
+    Watch input_;
+    Timer timer_;
+    int missed_heartbeats_ = 0;
+  };
+
+ private:
+  /// False at the end of the input.
+  bool read_more();
+  std::optional<std::string> take_line();
+  std::string await_line(double seconds);
+
+  std::string received_;
+  plan::RemoteJob job_;
+  ReservedPort port_;  ///< In case this host is to be the meeting place.
+  log::Override<log::Diversion> log_;
+};
+
+/// Reads the job that an accel of this version encoded. Throws an Error for anything else.
+plan::RemoteJob decode_job(std::string_view bytes);
+
+}  // namespace accel::supervise

@@ -1,1 +1,0 @@
-accel_test(placement SOURCES placement_test.cpp LINK accel::placement)

@@ -1,0 +1,191 @@
+#include "supervise/job_state.hpp"
+
+#include <csignal>
+
+#include <fmt/format.h>
+
+#include "support/catch.hpp"
+
+namespace accel::supervise {
+namespace {
+
+using Kind = Notice::Kind;
+
+const Result kFailure{7, "rank 1 failed", "", /*judged=*/true, /*restartable=*/true, 1};
+
+/// A JobState on a clock that tests move, and a list of what it has asked for.
+struct Job final : Workload, Loop {
+  explicit Job(config::SupervisionOptions options = {}, int launchers = 1)
+      : state({std::move(options), launchers, 30, /*reports_restarts=*/false}, *this) {
+    state.start(*this);
+  }
+
+  /// What was asked for since the last call.
+  std::string asked() { return text::join(std::exchange(steps, {}), ", "); }
+
+  Job& running() {
+    state.met();
+    asked();
+    return *this;
+  }
+
+  std::string pass(double seconds) {
+    const double end = time + seconds;
+    while (alarm && *alarm <= end) {
+      time = *std::exchange(alarm, std::nullopt);
+      state.wake();
+    }
+    time = end;
+    return asked();
+  }
+
+  void meet(int attempt) override { steps.push_back(fmt::format("meet {}", attempt)); }
+  void start() override { steps.emplace_back("start"); }
+  void stop(int signal, StopReason why) override {
+    if (signal != 0) steps.push_back(signal_name(signal));
+    reason = why;
+  }
+  void kill() override { steps.emplace_back("kill"); }
+  void abandon() override { steps.emplace_back("abandon"); }
+  void pass_on(int signal) override { steps.push_back("pass on " + signal_name(signal)); }
+  std::string still_running() const override { return ""; }
+  void conclude(int signal) override { steps.push_back(fmt::format("conclude {}", signal)); }
+  void announce(const Notice& notice) override { announced.push_back(notice.kind); }
+  double idle_for() override { return time - last_progress; }
+  void stop_hung() override { steps.emplace_back("stop hung"); }
+  void request_stacks() override { steps.emplace_back("stacks"); }
+
+  double now() const override { return time; }
+  void wake_at(double when) override { alarm = when; }
+  void drop_stuck_output() override { ++reader_checks; }
+  void report(const Result& result) override { steps.push_back("report '" + result.text + "'"); }
+  void exit(int code, bool after_output) override {
+    steps.push_back(fmt::format("exit {}{}", code, after_output ? "" : " now"));
+  }
+
+  text::Strings steps;
+  std::vector<Kind> announced;
+  StopReason reason = StopReason::none;
+  double time = 0;
+  double last_progress = 0;
+  std::optional<double> alarm;
+  int reader_checks = 0;
+  JobState state;
+};
+
+config::SupervisionOptions options(int max_restarts = 0, double hang_timeout = 0) {
+  return {max_restarts, 30, hang_timeout, {SIGINT, SIGTERM}};
+}
+
+TEST_CASE("a job that goes well sets no deadline") {
+  Job job(options());
+  job.state.met();
+  CHECK(job.asked() == "meet 0, start");
+  CHECK_FALSE(job.alarm);
+  job.state.signalled(SIGUSR1);
+  job.state.ended();
+  job.state.concluded({});
+  CHECK(job.asked() == "pass on SIGUSR1, conclude 0, report '', exit 0");
+}
+
+TEST_CASE("a failure stops the rest, then kills them, then gives up on them") {
+  Job job(options());
+  job.running().state.failed(false);
+  job.state.failed(false);
+  CHECK(job.asked() == "SIGTERM");
+  CHECK(job.announced == std::vector{Kind::failed});
+  CHECK(job.pass(29.9).empty());
+  CHECK(job.pass(0.2) == "kill");
+  CHECK(job.pass(30) == "abandon");
+}
+
+TEST_CASE("what looks like a consequence leaves its cause time to exit") {
+  Job job(options());
+  job.running().state.failed(true);
+  CHECK(job.pass(9).empty());
+  SECTION("which it does") { job.state.noticed({Kind::failed}); }
+  SECTION("which it does not") {}
+  CHECK(job.pass(2) == "SIGTERM");
+}
+
+TEST_CASE("each stop signal is sent once, and a failure meanwhile sends none") {
+  Job job(options(), 2);
+  job.running().state.signalled(SIGINT);
+  job.state.noticed({Kind::signalled, SIGINT});
+  CHECK(job.reason == StopReason::requested);
+  job.state.noticed({Kind::failed});
+  CHECK(job.reason == StopReason::peer_failed);
+  CHECK(job.pass(29) == "SIGINT");
+  CHECK(job.reader_checks == 10);
+  job.state.signalled(SIGINT);
+  CHECK(job.pass(2) == "kill");
+}
+
+TEST_CASE("a machine that has finished passes a stop signal on, and waits for the others") {
+  Job job(options(), 2);
+  job.running().state.ended();
+  job.state.signalled(SIGINT);
+  CHECK(job.announced == std::vector{Kind::signalled});
+  CHECK(job.pass(100) == "conclude 0, conclude 2");
+  job.state.signalled(SIGINT);
+  CHECK(job.pass(1) == "report 'stopped by SIGINT', exit 130");
+}
+
+TEST_CASE("restarts back off, and end with their budget") {
+  Job job(options(2));
+  for (const double pause : {0.1, 0.2}) {
+    job.running().state.ended();
+    job.state.concluded(kFailure);
+    CHECK(job.pass(pause - 0.01) == "conclude 0");
+    CHECK(job.pass(0.02) == fmt::format("meet {}", job.state.attempt()));
+  }
+  job.running().state.ended();
+  job.state.concluded(kFailure);
+  CHECK(job.pass(100) == "conclude 0, report 'rank 1 failed', exit 7");
+}
+
+TEST_CASE("a stop signal or a closed output in any phase prevents a restart") {
+  for (const int signal : {SIGTERM, SIGPIPE}) {
+    for (int moment = 0; moment < 3; ++moment) {
+      Job job(options(5));
+      job.running();
+      if (moment == 0) job.state.signalled(signal);
+      job.state.ended();
+      if (moment == 1) job.state.signalled(signal);
+      job.state.concluded(kFailure);
+      if (moment == 2) job.state.signalled(signal);
+      const std::string steps = job.pass(100);
+      CHECK_FALSE(text::contains(steps, "meet"));
+      CHECK(steps.ends_with(" now"));  // Nobody read the output.
+    }
+  }
+}
+
+TEST_CASE("a job hangs only once every machine does") {
+  Job job(options(0, 10), 2);
+  CHECK(job.running().pass(20).empty());
+  job.last_progress = job.time;
+  job.pass(1);
+  job.state.noticed({Kind::stalled, 0, 1});
+  CHECK(job.announced == std::vector{Kind::stalled, Kind::moving});
+  CHECK(job.pass(8).empty());
+  CHECK(job.pass(1) == "stop hung");
+  CHECK(job.pass(31) == "stacks, kill");
+}
+
+TEST_CASE("a lost machine stops the ranks, and is the job's result") {
+  Job job(options(5), 2);
+  job.running().state.broke(Error("lost machine 1", kExitTimeout));
+  job.state.broke(Error("another host failed", kExitFailure));
+  job.state.ended();
+  CHECK(job.pass(100) == "SIGTERM, report 'lost machine 1', exit 124");
+}
+
+TEST_CASE("with nobody left to wait for it, the job ends at once") {
+  Job job(options());
+  job.running().state.signalled(SIGKILL);
+  CHECK(job.asked() == "exit 137 now");
+}
+
+}  // namespace
+}  // namespace accel::supervise
