@@ -30,7 +30,7 @@ std::vector<Flag> flags_of(const Subcommand& command) {
     flag.names.emplace(flag.names.begin(), setting.key);
     if (!setting.ignored.empty()) flag.common = false;
   }
-  std::ranges::stable_sort(flags, {}, [](const Flag& flag) { return flag.setting->group; });
+  std::ranges::stable_sort(flags, {}, [](const Flag& flag) { return flag.setting->section; });
   return flags;
 }
 

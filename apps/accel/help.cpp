@@ -97,15 +97,15 @@ std::string help_for(const Subcommand& command, bool all) {
   if (const std::string more = list_commands(std::string(command.name) + " "); !more.empty()) {
     help += "\nCommands:\n" + more;
   }
-  std::optional<config::Group> section;
+  std::optional<config::Section> section;
   int hidden = 0;
   for (const Flag& flag : flags_of(command)) {
     if (!all && !flag.common && command.takes_settings) {
       ++hidden;
       continue;
     }
-    if (std::exchange(section, flag.setting->group) != flag.setting->group) {
-      help += fmt::format("\n{}:\n", config::groups()[static_cast<int>(*section)].title);
+    if (std::exchange(section, flag.setting->section) != flag.setting->section) {
+      help += fmt::format("\n{}:\n", config::sections()[static_cast<int>(*section)].title);
     }
     help += row(signature(flag), description(flag), 34);
   }

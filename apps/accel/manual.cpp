@@ -31,10 +31,10 @@ int print_manual(const Invocation&) {
 
   fmt::print(".SH SETTINGS\nFlags take hyphens or underscores, and override the config file.\n");
   const std::vector<Flag> flags = flags_of({.takes_settings = true});
-  for (const config::GroupInfo& group : config::groups()) {
+  for (const config::SectionInfo& section : config::sections()) {
     for (bool first = true; const Flag& flag : flags) {
-      if (flag.setting->group != group.group) continue;
-      if (first) fmt::print(".SS {}\n", roff(group.title));
+      if (flag.setting->section != section.section) continue;
+      if (first) fmt::print(".SS {}\n", roff(section.title));
       first = false;
       print_entry(signature(flag), description(flag));
     }

@@ -123,7 +123,7 @@ void Editor::set(Key setting, const Strings& items) {
   Strings& all = wanted[std::string(setting->key)];
   if (setting->type != Type::variables) {
     // accelerate drops all of dynamo_config where the old key stands beside it.
-    if (setting->group == Group::dynamo && last_key(document_.root, "dynamo_backend")) {
+    if (setting->section == Section::dynamo && last_key(document_.root, "dynamo_backend")) {
       while (!migrate_top_key().empty()) continue;
     }
     put(setting, all = items);

@@ -71,8 +71,8 @@ std::string fold_key(std::string_view key) {
 
 std::string_view block_named(std::string_view key) {
   if (key == "tp_config") return "parallelism_config";
-  const auto found = std::ranges::find(groups(), key, &GroupInfo::block);
-  return found == groups().end() ? "" : found->block;
+  const auto found = std::ranges::find(sections(), key, &SectionInfo::block);
+  return found == sections().end() ? "" : found->block;
 }
 
 const Setting* setting_in(std::string_view block, std::string_view key) {
@@ -88,8 +88,8 @@ std::string advice_on_unknown(std::string_view block, std::string_view key) {
   const Setting* meant = setting_anywhere(key);
   if (!meant) {
     text::Strings blocks;
-    for (const GroupInfo& group : groups()) {
-      if (!group.block.empty()) blocks.emplace_back(group.block);
+    for (const SectionInfo& section : sections()) {
+      if (!section.block.empty()) blocks.emplace_back(section.block);
     }
     if (!block_named(key).empty()) return "it belongs at the top of the file";
     const auto near_block = block.empty() ? text::nearest(key, blocks) : std::nullopt;

@@ -17,16 +17,16 @@ void export_setting(const Config& config, Key key, Exports& exports) {
   (config.given(key) ? exports.given : exports.defaults)[std::string(key->variable)] = value;
 }
 
-/// Exports a group if it is `active`; otherwise tells whoever gave its flags what it `needs`.
-bool export_group(Resolution& job, Group group, bool active, const std::string& needs) {
+/// Exports a section if it is `active`; otherwise tells whoever gave its flags what it `needs`.
+bool export_section(Resolution& job, Section section, bool active, const std::string& needs) {
   VariableOptions& variables = job.options.variables;
   for (const Setting& setting : settings()) {
-    if (setting.group != group) continue;
+    if (setting.section != section) continue;
     // Accelerator reads this one under every engine.
     if (active || (Key(setting) == "gradient_accumulation_steps" && job.flagged(setting))) {
       export_setting(job.config, setting,
-                     group == Group::parallelism ? variables.parallelism : variables.settings);
-    } else if (!setting.variable.empty() || group != Group::deepspeed) {
+                     section == Section::parallelism ? variables.parallelism : variables.settings);
+    } else if (!setting.variable.empty() || section != Section::deepspeed) {
       job.ignore(setting, " without " + needs);
     }
   }
@@ -55,7 +55,7 @@ void export_deepspeed(Resolution& job) {
     }
   };
   for (const Entry& entry : config.entries()) {
-    if (entry.setting->group == Group::deepspeed) list(entry);
+    if (entry.setting->section == Section::deepspeed) list(entry);
   }
   if (!has_json || variables.precision != "no") list(config.get("mixed_precision"));
   variables.settings.given["ACCELERATE_USE_DEEPSPEED"] = "true";
@@ -71,14 +71,14 @@ void export_parallelism(Resolution& job) {
   VariableOptions& variables = job.options.variables;
   bool in_file = false;
   for (const Entry& entry : config.entries()) {
-    if (entry.setting->group != Group::parallelism) continue;
+    if (entry.setting->section != Section::parallelism) continue;
     in_file |= entry.origin.source == Source::file;
     if (entry.origin.source == Source::flag)
       variables.parallelism_flags.push_back(entry.origin.where);
   }
   const bool wanted =
       config.given("use_parallelism_config") ? config.is_on("use_parallelism_config") : in_file;
-  if (!export_group(job, Group::parallelism, wanted, "--use_parallelism_config")) {
+  if (!export_section(job, Section::parallelism, wanted, "--use_parallelism_config")) {
     return variables.parallelism_flags.clear();
   }
   variables.parallelism.given["ACCELERATE_USE_PARALLELISM_CONFIG"] = "true";
@@ -101,13 +101,13 @@ void export_engines(Resolution& job) {
   Environment& given = job.options.variables.settings.given;
   const Engine engine = job.options.devices.engine.value;
 
-  export_group(job, Group::dynamo,
-               engine != Engine::deepspeed || config.text("dynamo_backend") != "NO",
-               "--dynamo_backend");
-  if (export_group(job, Group::deepspeed, engine == Engine::deepspeed, "--use_deepspeed")) {
+  export_section(job, Section::dynamo,
+                 engine != Engine::deepspeed || config.text("dynamo_backend") != "NO",
+                 "--dynamo_backend");
+  if (export_section(job, Section::deepspeed, engine == Engine::deepspeed, "--use_deepspeed")) {
     export_deepspeed(job);
   }
-  if (export_group(job, Group::fsdp, engine == Engine::fsdp, "--use_fsdp")) {
+  if (export_section(job, Section::fsdp, engine == Engine::fsdp, "--use_fsdp")) {
     given["ACCELERATE_USE_FSDP"] = "true";
     if (config.is_on("fsdp_cpu_ram_efficient_loading") &&
         !config.is_on("fsdp_sync_module_states")) {
@@ -115,11 +115,11 @@ void export_engines(Resolution& job) {
                              " needs fsdp_sync_module_states, which workers will turn on");
     }
   }
-  if (export_group(job, Group::megatron, engine == Engine::megatron, "--use_megatron_lm")) {
+  if (export_section(job, Section::megatron, engine == Engine::megatron, "--use_megatron_lm")) {
     given["ACCELERATE_USE_MEGATRON_LM"] = "true";
   }
   const std::string precision = job.options.variables.precision;
-  if (export_group(job, Group::fp8, precision == "fp8", "--mixed_precision fp8")) {
+  if (export_section(job, Section::fp8, precision == "fp8", "--mixed_precision fp8")) {
     const text::Strings keep = config.list("fp8_override_linear_precision");
     for (std::size_t i = 0; const std::string pass : {"FPROP", "DGRAD", "WGRAD"}) {
       given["ACCELERATE_FP8_OVERRIDE_" + pass] = keep[i++] == "true" ? "True" : "False";
@@ -149,19 +149,19 @@ void collect_users_variables(Resolution& job) {
 }
 
 void list_common_settings(Resolution& job) {
-  static const std::map<Engine, Group> kGroups{{Engine::fsdp, Group::fsdp},
-                                               {Engine::deepspeed, Group::deepspeed},
-                                               {Engine::megatron, Group::megatron}};
+  static const std::map<Engine, Section> kSections{{Engine::fsdp, Section::fsdp},
+                                                   {Engine::deepspeed, Section::deepspeed},
+                                                   {Engine::megatron, Section::megatron}};
   const auto list = [&](Key key) {
     job.options.machines.common[std::string(key->key)] = job.config.text(key);
   };
   for (const Key key : std::to_array<Key>({"mixed_precision", "max_restarts", "debug"})) list(key);
-  const auto engine = kGroups.find(job.options.devices.engine.value);
-  if (engine == kGroups.end()) return;
+  const auto engine = kSections.find(job.options.devices.engine.value);
+  if (engine == kSections.end()) return;
 
   list("distributed_type");
   for (const Setting& row : settings()) {
-    const bool applies = row.group == engine->second || row.group == Group::parallelism;
+    const bool applies = row.section == engine->second || row.section == Section::parallelism;
     if (applies && !row.variable.empty() && row.type != Type::path &&
         job.config.text(row) != row.fallback) {
       list(row);

@@ -30,7 +30,7 @@ enum class Type {
 };
 
 /// A section of the help and, for those with a block name, a nested block of the file.
-enum class Group {
+enum class Section {
   command,  ///< Flags that say how to run a command. No file holds them.
   job,
   machines,
@@ -54,7 +54,7 @@ struct Setting {
   std::string_view key;  ///< Unique, and the flag's name: "fsdp_version" is `--fsdp_version`.
   Type type;
   std::string_view help;
-  Group group = Group::job;
+  Section section = Section::job;
   std::string_view fallback;  ///< The default. Empty if there is none, or it is detected.
   std::string_view choices;   ///< "no|fp16|bf16"
   std::string_view synonyms;  ///< Old spellings of choices: "TPU=XLA|MPS=NO"
@@ -71,7 +71,7 @@ struct Setting {
   bool own = false;           ///< A key that accelerate rejects in a file.
   bool has_flag = true;
 
-  bool in_file() const { return group != Group::command; }
+  bool in_file() const { return section != Section::command; }
   bool is_list() const;
   std::string_view block() const;
   std::string_view name_in_file() const { return file_key.empty() ? key : file_key; }
@@ -122,10 +122,10 @@ struct Table {
   std::array<Setting, 200> rows{};  ///< Adding more rows than fit is a compile error.
   std::size_t size = 0;
 
-  constexpr void add(Group group, std::initializer_list<Row> added) {
+  constexpr void add(Section section, std::initializer_list<Row> added) {
     for (const Row& row : added) {
       rows.at(size) = row.setting();
-      rows[size++].group = group;
+      rows[size++].section = section;
     }
   }
 };

@@ -10,7 +10,7 @@ bool Setting::is_list() const {
          type == Type::booleans3 || type == Type::variables;
 }
 
-std::string_view Setting::block() const { return groups()[static_cast<int>(group)].block; }
+std::string_view Setting::block() const { return sections()[static_cast<int>(section)].block; }
 
 std::string Setting::path() const {
   return (block().empty() ? "" : std::string(block()) + ".") + std::string(name_in_file());
@@ -31,22 +31,22 @@ std::span<const Shorthand> shorthands() {
   return kAll;
 }
 
-std::span<const GroupInfo> groups() {
-  static constexpr auto kAll = std::to_array<GroupInfo>({
-      {Group::command, "Command"},
-      {Group::job, "Job"},
-      {Group::machines, "Several machines"},
-      {Group::supervision, "Supervision"},
-      {Group::output, "Output"},
-      {Group::dynamo, "torch.compile", "dynamo_config"},
-      {Group::deepspeed, "DeepSpeed", "deepspeed_config"},
-      {Group::fsdp, "FSDP", "fsdp_config"},
-      {Group::megatron, "Megatron-LM", "megatron_lm_config"},
-      {Group::fp8, "FP8", "fp8_config"},
-      {Group::parallelism, "Parallelism", "parallelism_config"},
-      {Group::mpi, "MPI", "mpirun_config"},
-      {Group::tpu, "XLA and TPU"},
-      {Group::sagemaker, "SageMaker"},
+std::span<const SectionInfo> sections() {
+  static constexpr auto kAll = std::to_array<SectionInfo>({
+      {Section::command, "Command"},
+      {Section::job, "Job"},
+      {Section::machines, "Several machines"},
+      {Section::supervision, "Supervision"},
+      {Section::output, "Output"},
+      {Section::dynamo, "torch.compile", "dynamo_config"},
+      {Section::deepspeed, "DeepSpeed", "deepspeed_config"},
+      {Section::fsdp, "FSDP", "fsdp_config"},
+      {Section::megatron, "Megatron-LM", "megatron_lm_config"},
+      {Section::fp8, "FP8", "fp8_config"},
+      {Section::parallelism, "Parallelism", "parallelism_config"},
+      {Section::mpi, "MPI", "mpirun_config"},
+      {Section::tpu, "XLA and TPU"},
+      {Section::sagemaker, "SageMaker"},
   });
   return kAll;
 }

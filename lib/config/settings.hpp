@@ -70,12 +70,12 @@ struct Shorthand {
 
 std::span<const Shorthand> shorthands();
 
-struct GroupInfo {
-  Group group;
+struct SectionInfo {
+  Section section;
   std::string_view title;
   std::string_view block;  ///< "fsdp_config"; empty for keys at the top of the file.
 };
 
-std::span<const GroupInfo> groups();
+std::span<const SectionInfo> sections();
 
 }  // namespace accel::config

@@ -9,7 +9,7 @@ constexpr void add_core_settings(Table& table) {
   using enum Type;
   constexpr int kMostRanks = 1 << 20;
   // clang-format off
-  table.add(Group::command, {
+  table.add(Section::command, {
     Row("config_file", path, "The config file to use").common(),
     Row("module", toggle, "Run the program as a Python module").aliases("m").common(),
     Row("no_python", toggle, "Execute the program, even if its name ends in .py"),
@@ -26,7 +26,7 @@ constexpr void add_core_settings(Table& table) {
     Row("print_completion", text, "Accepted for torchrun").ignored("use 'accel completion SHELL'"),
   });
 
-  table.add(Group::job, {
+  table.add(Section::job, {
     Row("compute_environment", choice, "Where the job runs")
         .choices("LOCAL_MACHINE|AMAZON_SAGEMAKER").fallback("LOCAL_MACHINE").no_flag(),
     Row("distributed_type", choice, "The kind of device or training engine")
@@ -53,7 +53,7 @@ constexpr void add_core_settings(Table& table) {
     Row("role", text, "The ranks' ROLE_NAME").fallback("default").own(),
   });
 
-  table.add(Group::machines, {
+  table.add(Section::machines, {
     Row("num_machines", integer, "How many machines take part")
         .from(1).to(kMostRanks).fallback("1").aliases("nnodes").common().ask("How many machines?"),
     Row("machine_rank", integer, "This machine's number, from 0")
@@ -78,7 +78,7 @@ constexpr void add_core_settings(Table& table) {
         .ignored("machines meet the same way on any network"),
   });
 
-  table.add(Group::supervision, {
+  table.add(Section::supervision, {
     Row("max_restarts", integer, "How often to start a failed job again").fallback("0").common().own(),
     Row("hang_timeout", number, "Stop the job after this many seconds without progress").common().own(),
     Row("shutdown_timeout", number, "Seconds between SIGTERM and SIGKILL").fallback("30").common().own(),
@@ -90,7 +90,7 @@ constexpr void add_core_settings(Table& table) {
         .ignored("--log_dir keeps the report as JSON"),
   });
 
-  table.add(Group::output, {
+  table.add(Section::output, {
     Row("log_dir", path, "Keep each rank's output, and the report, under this folder").common().own(),
     Row("prefix", toggle, "Put [RANK] before each line").fallback("false").common().own(),
     Row("tee", streams, "Log these streams and show them with a prefix: 1 stdout, 2 stderr, 3 both")
@@ -104,13 +104,13 @@ constexpr void add_core_settings(Table& table) {
     Row("logs_specs", text, "Accepted for torchrun").own().ignored("accel loads no Python plug-ins"),
   });
 
-  table.add(Group::mpi, {
+  table.add(Section::mpi, {
     Row("mpirun_hostfile", path, "Start the job through mpirun, on the hosts of this file"),
     Row("mpirun_ccl", text, "Accepted for old versions of accelerate").ignored("CPU ranks use Gloo"),
   });
 
   constexpr auto kNoPods = "accel does not start TPU pods";
-  table.add(Group::tpu, {
+  table.add(Section::tpu, {
     Row("main_training_function", text, "The script's function that each XLA process runs")
         .fallback("main").ask("Which function of the script should each process run?"),
     Row("downcast_bf16", toggle, "Under bf16 on XLA, make doubles fp32 instead of bf16")
@@ -130,9 +130,9 @@ constexpr void add_core_settings(Table& table) {
   for (const char* key : {"ec2_instance_type", "iam_role_name", "image_uri", "profile", "region",
                           "base_job_name", "transformers_version", "py_version",
                           "sagemaker_inputs_file", "sagemaker_metrics_file"}) {
-    table.add(Group::sagemaker, {Row(key, text, kSageMaker).no_flag()});
+    table.add(Section::sagemaker, {Row(key, text, kSageMaker).no_flag()});
   }
-  table.add(Group::sagemaker, {
+  table.add(Section::sagemaker, {
     Row("pytorch_version", text, kSageMaker).old_keys("pytroch_version").no_flag(),
     Row("additional_args", list, kSageMaker).no_flag(),
     Row("aws_access_key_id", text, kSageMaker).own(),

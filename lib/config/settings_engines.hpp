@@ -16,7 +16,7 @@ constexpr void add_engine_settings(Table& table) {
       "1=FULL_SHARD|2=SHARD_GRAD_OP|3=NO_SHARD|4=HYBRID_SHARD|5=HYBRID_SHARD_ZERO2";
   constexpr std::int64_t kHuge = std::int64_t{1} << 50;
   // clang-format off
-  table.add(Group::dynamo, {
+  table.add(Section::dynamo, {
     Row("dynamo_backend", choice, "The backend of torch.compile").choices(kDynamoBackends)
         .synonyms("TORHCHXLA_TRACE_ONCE=TORCHXLA_TRACE_ONCE").fallback("NO")
         .ask("Compile the model with torch.compile?").variable("ACCELERATE_DYNAMO_BACKEND"),
@@ -31,7 +31,7 @@ constexpr void add_engine_settings(Table& table) {
         .variable("ACCELERATE_DYNAMO_USE_REGIONAL_COMPILATION", python),
   });
 
-  table.add(Group::deepspeed, {
+  table.add(Section::deepspeed, {
     Row("deepspeed_config_file", path, "DeepSpeed's own JSON config")
         .ask("DeepSpeed's JSON config, if you have one?").variable("ACCELERATE_DEEPSPEED_CONFIG_FILE"),
     Row("zero_stage", integer, "The ZeRO stage").to(3).ask("Which ZeRO stage?")
@@ -63,7 +63,7 @@ constexpr void add_engine_settings(Table& table) {
         .choices("pdsh|standard|openmpi|mvapich|mpich|nossh|slurm"),
   });
 
-  table.add(Group::fsdp, {
+  table.add(Section::fsdp, {
     Row("fsdp_version", integer, "FSDP 1 or 2").from(1).to(2).fallback("1")
         .ask("Which version of FSDP?").variable("FSDP_VERSION"),
     Row("fsdp_sharding_strategy", choice, "What FSDP 1 shards")
@@ -106,7 +106,7 @@ constexpr void add_engine_settings(Table& table) {
         .variable("FSDP_IGNORED_MODULES"),
   });
 
-  table.add(Group::megatron, {
+  table.add(Section::megatron, {
     Row("megatron_lm_tp_degree", integer, "The tensor-parallel degree").from(1).fallback("1")
         .variable("MEGATRON_LM_TP_DEGREE"),
     Row("megatron_lm_pp_degree", integer, "The pipeline-parallel degree").from(1).fallback("1")
@@ -163,7 +163,7 @@ constexpr void add_engine_settings(Table& table) {
         .variable("MEGATRON_LM_HIDDEN_DROPOUT"),
   });
 
-  table.add(Group::fp8, {
+  table.add(Section::fp8, {
     Row("fp8_backend", choice, "The library that does FP8").file_key("backend").choices("AO|TE|MSAMP")
         .synonyms("MS-AMP=MSAMP").variable("ACCELERATE_FP8_BACKEND"),
     Row("fp8_format", choice, "The FP8 format").choices("HYBRID|E4M3|E5M2").fallback("HYBRID")
@@ -193,7 +193,7 @@ constexpr void add_engine_settings(Table& table) {
         .fallback("true").variable("ACCELERATE_FP8_PAD_INNER_DIM", python),
   });
 
-  table.add(Group::parallelism, {
+  table.add(Section::parallelism, {
     Row("use_parallelism_config", toggle, "Pass the parallelism settings on; a block in the file implies it")
         .fallback("false"),
     Row("parallelism_config_dp_replicate_size", integer, "The degree of replicated data parallelism")

@@ -24,21 +24,21 @@ bool awaits_peers(const RankOutcome& rank) {
 
 }  // namespace
 
-Laggards find_laggards(const Witnesses& ranks) {
+Laggards find_laggards(const RankRefs& ranks) {
   Laggards found;
   const auto some_but_not_all = [&](const char* reason, auto&& matches) {
     found = {.reason = reason};
     std::ranges::copy_if(ranks, std::back_inserter(found.ranks),
-                         [&](const Witness& witness) { return matches(*witness.rank); });
+                         [&](const RankRef& ref) { return matches(*ref.rank); });
     return !found.ranks.empty() && found.ranks.size() < ranks.size();
   };
   std::uint64_t most_collectives = 0;
   double longest_silence = 0;
   bool anyone_waits = false;
-  for (const Witness& witness : ranks) {
-    most_collectives = std::max(most_collectives, witness->progress.collectives);
-    if (witness->state != '?') longest_silence = std::max(longest_silence, witness->silent_for);
-    anyone_waits |= awaits_peers(*witness.rank);
+  for (const RankRef& ref : ranks) {
+    most_collectives = std::max(most_collectives, ref->progress.collectives);
+    if (ref->state != '?') longest_silence = std::max(longest_silence, ref->silent_for);
+    anyone_waits |= awaits_peers(*ref.rank);
   }
 
   // The surest evidence comes first.

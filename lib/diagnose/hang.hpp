@@ -8,11 +8,11 @@ namespace accel::diagnose {
 
 /// Who holds up a job that makes no progress.
 struct Laggards {
-  Witnesses ranks;     ///< Empty if all ranks look alike.
+  RankRefs ranks;      ///< Empty if all ranks look alike.
   std::string reason;  ///< "is stopped by a signal"
 };
 
-Laggards find_laggards(const Witnesses& ranks);
+Laggards find_laggards(const RankRefs& ranks);
 
 /// "at step 41, in all_reduce (collective 83)"; empty for a rank with no heartbeat.
 std::string whereabouts(const RankOutcome& rank);

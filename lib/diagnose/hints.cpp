@@ -53,7 +53,7 @@ std::string killed_hint(const Outcome& machine) {
 
 }  // namespace
 
-std::string hint_for(const Witness& culprit) {
+std::string hint_for(const RankRef& culprit) {
   const std::string& words = culprit->words.text;
   const auto died_of = [&](int signal, std::string_view as_a_loader_reports_it) {
     return culprit->status.signal == signal || text::contains(words, as_a_loader_reports_it);

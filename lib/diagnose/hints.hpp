@@ -7,6 +7,6 @@
 namespace accel::diagnose {
 
 /// The likely cause of a rank's failure and what to try; empty if it is not one that accel knows.
-std::string hint_for(const Witness& culprit);
+std::string hint_for(const RankRef& culprit);
 
 }  // namespace accel::diagnose

@@ -26,24 +26,24 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, host, seconds, ranks, stop_signal, h
                                    start_error, start_exit_code, oom_kills, memory_limit, shm_size,
                                    shm_free)
 
-std::string Witness::name() const {
+std::string RankRef::name() const {
   return fmt::format("rank {} ({}, {}, pid {})", rank->rank, machine->host, rank->device,
                      rank->pid);
 }
 
-std::string name_ranks(const Witnesses& ranks) {
+std::string name_ranks(const RankRefs& ranks) {
   std::vector<int> numbers;
-  for (const Witness& witness : ranks) numbers.push_back(witness->rank);
+  for (const RankRef& ref : ranks) numbers.push_back(ref->rank);
   return (ranks.size() == 1 ? "rank " : "ranks ") + text::ranges(numbers);
 }
 
-std::vector<Witnesses> group_by_words(const Witnesses& ranks) {
-  std::vector<Witnesses> groups;
+std::vector<RankRefs> group_by_words(const RankRefs& ranks) {
+  std::vector<RankRefs> groups;
   std::map<std::string, std::size_t> places;
-  for (const Witness& witness : ranks) {
-    const auto [place, is_new] = places.emplace(fingerprint(witness->words.text), groups.size());
+  for (const RankRef& ref : ranks) {
+    const auto [place, is_new] = places.emplace(fingerprint(ref->words.text), groups.size());
     if (is_new) groups.emplace_back();
-    groups[place->second].push_back(witness);
+    groups[place->second].push_back(ref);
   }
   return groups;
 }

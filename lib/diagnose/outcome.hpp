@@ -43,7 +43,7 @@ struct Outcome {
 };
 
 /// One rank's outcome, with that of its machine.
-struct Witness {
+struct RankRef {
   const Outcome* machine;
   const RankOutcome* rank;
 
@@ -52,13 +52,13 @@ struct Witness {
   std::string name() const;
 };
 
-using Witnesses = std::vector<Witness>;
+using RankRefs = std::vector<RankRef>;
 
 /// "rank 3", "ranks 0-2"
-std::string name_ranks(const Witnesses& ranks);
+std::string name_ranks(const RankRefs& ranks);
 
 /// Ranks whose last words differ only in numbers go together. Groups keep the order given.
-std::vector<Witnesses> group_by_words(const Witnesses& ranks);
+std::vector<RankRefs> group_by_words(const RankRefs& ranks);
 
 /// Last words beyond `budget` bytes in all are left out, those of ranks that accel stopped first.
 std::string encode(Outcome outcome, std::size_t budget);

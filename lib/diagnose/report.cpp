@@ -26,11 +26,11 @@ bool is_crash(int signal) {
 
 /// The ranks by their role in the failure, each list from the first to end to the last.
 struct Roles {
-  Witnesses all;
-  Witnesses causes;
-  Witnesses victims;   ///< Lost their connection.
-  Witnesses stopped;   ///< Ended because accel said so.
-  Witnesses finished;  ///< Exited with 0 by themselves.
+  RankRefs all;
+  RankRefs causes;
+  RankRefs victims;   ///< Lost their connection.
+  RankRefs stopped;   ///< Ended because accel said so.
+  RankRefs finished;  ///< Exited with 0 by themselves.
 };
 
 Roles roles_of(const std::vector<Outcome>& machines, int stop_signal) {
@@ -38,22 +38,22 @@ Roles roles_of(const std::vector<Outcome>& machines, int stop_signal) {
   for (const Outcome& machine : machines) {
     for (const RankOutcome& rank : machine.ranks) roles.all.push_back({&machine, &rank});
   }
-  std::ranges::sort(roles.all, {}, [](const Witness& witness) {
-    return std::tuple(witness->signalled, witness->ended, witness->rank);
+  std::ranges::sort(roles.all, {}, [](const RankRef& ref) {
+    return std::tuple(ref->signalled, ref->ended, ref->rank);
   });
-  for (const Witness& witness : roles.all) {
-    const RankOutcome& rank = *witness.rank;
+  for (const RankRef& ref : roles.all) {
+    const RankOutcome& rank = *ref.rank;
     // A scheduler signals every process of a job, so a rank can die of it before accel acts.
     const bool told = rank.signalled || (stop_signal != 0 && rank.status.signal == stop_signal);
     // A rank that was already failing when it was told to stop still counts as failing.
     const bool failing =
         !told || (stop_signal == 0 && (rank.words.is_error || is_crash(rank.status.signal)));
     if (rank.status.ok()) {
-      (told ? roles.stopped : roles.finished).push_back(witness);
+      (told ? roles.stopped : roles.finished).push_back(ref);
     } else if (is_consequence(rank)) {
-      roles.victims.push_back(witness);
+      roles.victims.push_back(ref);
     } else {
-      (failing ? roles.causes : roles.stopped).push_back(witness);
+      (failing ? roles.causes : roles.stopped).push_back(ref);
     }
   }
   return roles;
@@ -79,21 +79,21 @@ struct Prose {
   bool in_notes = false;
 };
 
-json describe(const Witness& witness) {
-  const ExitStatus& status = witness->status;
-  return {{"rank", witness->rank},
-          {"host", witness.machine->host},
-          {"device", witness->device},
-          {"pid", witness->pid},
+json describe(const RankRef& ref) {
+  const ExitStatus& status = ref->status;
+  return {{"rank", ref->rank},
+          {"host", ref.machine->host},
+          {"device", ref->device},
+          {"pid", ref->pid},
           {"exit_code", status.shell_code()},
           {"signal", status.signal != 0 ? json(signal_name(status.signal)) : json()},
-          {"error", witness->words.text}};
+          {"error", ref->words.text}};
 }
 
 void explain_failure(const Roles& roles, Report& report, json& details) {
   const bool cause_known = !roles.causes.empty() && (!roles.causes.front()->signalled ||
                                                      roles.causes.front()->words.is_error);
-  const Witness culprit =
+  const RankRef culprit =
       cause_known || roles.victims.empty() ? roles.causes.front() : roles.victims.front();
   // A culprit that accel had to stop before it could exit has no code of its own.
   const bool cut_short =
@@ -109,9 +109,9 @@ void explain_failure(const Roles& roles, Report& report, json& details) {
   details["cause"] = describe(culprit);
   details["cause"]["hint"] = hint;
 
-  std::vector<Witnesses> groups = group_by_words(roles.causes);
+  std::vector<RankRefs> groups = group_by_words(roles.causes);
   for (std::size_t i = 0; i < groups.size(); ++i) {
-    std::erase_if(groups[i], [&](const Witness& witness) { return witness.rank == culprit.rank; });
+    std::erase_if(groups[i], [&](const RankRef& ref) { return ref.rank == culprit.rank; });
     if (groups[i].empty()) continue;
     if (i == 0 && cause_known) {
       const bool alike = culprit->words.is_error || groups[i].front()->status == culprit->status;
@@ -121,7 +121,7 @@ void explain_failure(const Roles& roles, Report& report, json& details) {
           fmt::format("{} also {}", name_ranks(groups[i]), groups[i].front()->status.describe()));
       prose.quote(groups[i].front()->words);
     } else {
-      Witnesses rest;
+      RankRefs rest;
       for (; i < groups.size(); ++i) rest.insert(rest.end(), groups[i].begin(), groups[i].end());
       prose.note(name_ranks(rest) + " also failed, in other ways");
     }
@@ -145,13 +145,13 @@ void explain_failure(const Roles& roles, Report& report, json& details) {
 
 void explain_hang(const Roles& roles, double timeout, Report& report, json& details) {
   report.exit_code = kExitTimeout;
-  Witnesses ranks = roles.all;
-  std::ranges::sort(ranks, {}, [](const Witness& witness) { return witness->rank; });
+  RankRefs ranks = roles.all;
+  std::ranges::sort(ranks, {}, [](const RankRef& ref) { return ref->rank; });
   const Laggards laggards = find_laggards(ranks);
   Prose prose{fmt::format("job hung after {}: no progress for {}", text::duration(report.seconds),
                           text::duration(timeout))};
   if (!laggards.ranks.empty()) {
-    const Witness first = laggards.ranks.front();
+    const RankRef first = laggards.ranks.front();
     prose.text += fmt::format(
         "; {} {}", first.name(),
         first->state == '?' ? first->status.describe() + " too early" : laggards.reason);
@@ -160,16 +160,16 @@ void explain_hang(const Roles& roles, double timeout, Report& report, json& deta
                  name_ranks({laggards.ranks.begin() + 1, laggards.ranks.end()}));
     }
     details["cause"] = describe(first);
-    std::ranges::stable_partition(
-        ranks, [&](const Witness& witness) { return witness.rank == first.rank; });
+    std::ranges::stable_partition(ranks,
+                                  [&](const RankRef& ref) { return ref.rank == first.rank; });
   }
-  std::erase_if(ranks, [](const Witness& witness) { return witness->state == '?'; });
-  for (Witnesses& group : group_by_words(ranks)) {
+  std::erase_if(ranks, [](const RankRef& ref) { return ref->state == '?'; });
+  for (RankRefs& group : group_by_words(ranks)) {
     const LastWords words = group.front()->words;
     while (!group.empty()) {
       const std::string where = whereabouts(*group.front().rank);
       const auto elsewhere = std::ranges::stable_partition(
-          group, [&](const Witness& witness) { return whereabouts(*witness.rank) == where; });
+          group, [&](const RankRef& ref) { return whereabouts(*ref.rank) == where; });
       if (!where.empty() || !words.text.empty()) {
         prose.note(fmt::format("{}{}{}", name_ranks({group.begin(), elsewhere.begin()}),
                                where.empty() ? "" : " " + where,
@@ -211,7 +211,7 @@ Report judge(const std::vector<Outcome>& machines) {
   const auto on = [&](const Outcome* machine) {
     return machines.size() > 1 ? " on " + machine->host : "";
   };
-  const auto ended_alone = [](const Witness& witness) { return !witness->signalled; };
+  const auto ended_alone = [](const RankRef& ref) { return !ref->signalled; };
 
   json details{{"cause", nullptr}};
   if (unstarted) {
@@ -246,9 +246,9 @@ Report judge(const std::vector<Outcome>& machines) {
                                     {"consequence", &roles.victims},
                                     {"stopped", &roles.stopped},
                                     {"finished", &roles.finished}}) {
-    for (const Witness& witness : *ranks) {
-      details["ranks"].emplace_back(describe(witness))["part"] =
-          hung_after > 0 && witness->signalled ? "stopped" : part;
+    for (const RankRef& ref : *ranks) {
+      details["ranks"].emplace_back(describe(ref))["part"] =
+          hung_after > 0 && ref->signalled ? "stopped" : part;
     }
   }
   report.json = details.dump(2, ' ', false, json::error_handler_t::replace) + "\n";

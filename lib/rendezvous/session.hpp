@@ -43,7 +43,7 @@ class Session {
   virtual void announce(const Notice& notice) = 0;
   /// Says that this launcher's ranks have all ended. A later call replaces the outcome.
   virtual void conclude(const std::string& outcome) = 0;
-  /// Leaves the job, at any stage, and calls `done` within a bounded time. Launchers that still
+  /// Leaves the job, in any phase, and calls `done` within a bounded time. Launchers that still
   /// wait for this one break with `why`. A store host stays until the others have read what they
   /// need.
   virtual void leave(const Error& why, std::function<void()> done) = 0;

@@ -80,7 +80,7 @@ class SshLaunchers final : public Workload {
 
   // A launcher ends its ranks when its connection closes.
   void abandon() override {
-    for (Host& host : hosts_) {
+    for (Remote& host : hosts_) {
       if (host.ssh) host.ssh->signal(SIGKILL, /*group=*/true);
     }
   }
@@ -88,7 +88,7 @@ class SshLaunchers final : public Workload {
   void pass_on(int signal) override { send_all(order::Signal{signal}); }
 
   std::string still_running() const override {
-    return "the launcher on " + names([](const Host& host) { return host.ssh->running(); });
+    return "the launcher on " + names([](const Remote& host) { return host.ssh->running(); });
   }
 
   void conclude(int stop_signal) override {
@@ -102,7 +102,7 @@ class SshLaunchers final : public Workload {
   }
 
  private:
-  struct Host {
+  struct Remote {
     std::unique_ptr<Ssh> ssh;
     int tries = 0;
     double dial_at = 0;  ///< When it was last dialled, or is to be next.
@@ -113,7 +113,7 @@ class SshLaunchers final : public Workload {
   const std::string& name(std::size_t index) const { return placement_.launchers[index].host.name; }
   bool meeting() const { return state_.phase() == JobState::Phase::meeting; }
 
-  std::string names(const std::function<bool(const Host&)>& wanted) const {
+  std::string names(const std::function<bool(const Remote&)>& wanted) const {
     text::Strings found;
     for (std::size_t index = 0; index < hosts_.size(); ++index) {
       if (hosts_[index].ssh && wanted(hosts_[index])) found.push_back(name(index));
@@ -122,7 +122,7 @@ class SshLaunchers final : public Workload {
   }
 
   void dial() {
-    const auto awaited = [&] { return names([](const Host& host) { return !host.ready; }); };
+    const auto awaited = [&] { return names([](const Remote& host) { return !host.ready; }); };
     if (now() - began_ >= placement_.shared.options.machines.join_timeout.value) {
       return fail(
           Error(fmt::format("no answer through ssh from {}; gave up at --rdzv_timeout. Check "
@@ -135,12 +135,12 @@ class SshLaunchers final : public Workload {
           fmt::format("{} of {} hosts ready, waiting for {}", ready_, hosts_.size(), awaited()));
       remind_at_ = now() + 60;
     }
-    auto dialling = std::ranges::count_if(hosts_, [](const Host& host) {
+    auto dialling = std::ranges::count_if(hosts_, [](const Remote& host) {
       return host.ssh && host.ssh->running() && !host.ssh->greeted() &&
              now() - host.dial_at < kDiallingTime;
     });
     for (std::size_t index = 0; index < hosts_.size() && dialling < kMostDialling; ++index) {
-      const Host& host = hosts_[index];
+      const Remote& host = hosts_[index];
       if ((host.ssh && host.ssh->running()) || now() < host.dial_at) continue;
       connect(index);
       ++dialling;
@@ -149,7 +149,7 @@ class SshLaunchers final : public Workload {
   }
 
   void connect(std::size_t index) {
-    Host& host = hosts_[index];
+    Remote& host = hosts_[index];
     log::debug(fmt::format("connecting to {}, try {}", name(index), ++host.tries));
     host.dial_at = now();
     host.ssh = std::make_unique<Ssh>(
@@ -203,7 +203,7 @@ class SshLaunchers final : public Workload {
   /// A name that ssh takes may be an alias, so this is the address that sshd saw. If the first
   /// host is this machine, it is the one from which another host was reached.
   std::string meeting_address() const {
-    const auto is_here = [](const Host& host) {
+    const auto is_here = [](const Remote& host) {
       return host.ready->server_address.empty() || is_loopback(host.ready->server_address);
     };
     if (!is_here(hosts_.front())) return hosts_.front().ready->server_address;
@@ -212,7 +212,7 @@ class SshLaunchers final : public Workload {
   }
 
   void send_all(const Order& order) {
-    for (Host& host : hosts_) host.ssh->send(order);
+    for (Remote& host : hosts_) host.ssh->send(order);
   }
 
   void send_heartbeats() {
@@ -232,7 +232,7 @@ class SshLaunchers final : public Workload {
   }
 
   void exited(std::size_t index, const ExitStatus& status) {
-    Host& host = hosts_[index];
+    Remote& host = hosts_[index];
     if (state_.phase() == JobState::Phase::leaving) return;
     if (!host.ssh->greeted()) {
       if (status.code != kSshFailed || !was_dropped(host.ssh->complaints()) ||
@@ -251,7 +251,8 @@ class SshLaunchers final : public Workload {
     }
     if (state_.phase() != JobState::Phase::running || ++ended_ < hosts_.size()) return;
     linger_.cancel();
-    auto children = hosts_ | std::views::transform([](Host& each) -> Child& { return *each.ssh; });
+    auto children =
+        hosts_ | std::views::transform([](Remote& each) -> Child& { return *each.ssh; });
     finish_output(children);
     state_.ended();
   }
@@ -273,7 +274,7 @@ class SshLaunchers final : public Workload {
   const Context& context_;
   JobState& state_;
   plan::Placement placement_;
-  std::vector<Host> hosts_;
+  std::vector<Remote> hosts_;
   Timer timer_;
   Timer linger_;
 

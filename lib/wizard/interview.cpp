@@ -13,7 +13,7 @@ namespace accel::wizard {
 namespace {
 
 using config::Config;
-using config::Group;
+using config::Section;
 
 bool is_default(const config::Entry& entry) { return entry.text() == entry.setting->fallback; }
 
@@ -160,8 +160,9 @@ std::vector<const config::Setting*> Interview::dropped() const {
   for (const config::Entry& entry : existing_.entries()) {
     const config::Key key = entry.setting;
     const bool is_asked = std::ranges::find(questions(), key, &Question::key) != questions().end();
-    const bool of_an_engine = key->group == Group::fsdp || key->group == Group::deepspeed ||
-                              key->group == Group::megatron || key->group == Group::parallelism;
+    const bool of_an_engine = key->section == Section::fsdp || key->section == Section::deepspeed ||
+                              key->section == Section::megatron ||
+                              key->section == Section::parallelism;
     const bool is_stale = (is_asked && !is_default(entry)) || (of_an_engine && new_kind) ||
                           !entry.valid || key == "nproc_per_node" || key == "mixed_precision" ||
                           (key == "compute_environment" && !is_default(entry));

@@ -289,7 +289,7 @@ std::span<const Question> questions() {
 Prompt prompt_for(const Question& question, const Situation& situation) {
   const config::Setting& setting = *question.key;
   Prompt prompt{
-      .heading = std::string(config::groups()[static_cast<int>(setting.group)].title),
+      .heading = std::string(config::sections()[static_cast<int>(setting.section)].title),
       .question = std::string(setting.question),
       .options = question.options ? question.options(situation) : options_from_table(setting),
       .suggestion = situation.before.text(question.key),

@@ -32,15 +32,15 @@ std::string meaning_of(const Setting& setting) {
   return text::replace_all(text::replace_all(meaning, "$", "\\$"), "|", "\\|");
 }
 
-void print_group(const GroupInfo& group) {
-  const bool in_file = group.group != Group::command;
-  fmt::print("\n## {}\n\n", group.title);
+void print_group(const SectionInfo& section) {
+  const bool in_file = section.section != Section::command;
+  fmt::print("\n## {}\n\n", section.title);
   if (!in_file) fmt::print("No file holds these. Each command's `--help` says which it takes.\n\n");
-  if (!group.block.empty()) fmt::print("In a file, these keys go under `{}`.\n\n", group.block);
+  if (!section.block.empty()) fmt::print("In a file, these keys go under `{}`.\n\n", section.block);
   fmt::print("{}| Flag | Values | Default | Meaning |\n", in_file ? "| Key " : "");
   fmt::print("{}| --- | --- | --- | --- |\n", in_file ? "| --- " : "");
   for (const Setting& setting : settings()) {
-    if (setting.group != group.group) continue;
+    if (setting.section != section.section) continue;
     if (in_file) fmt::print("| {}{} ", code(setting.name_in_file()), setting.own ? " †" : "");
     fmt::print("| {} | {} | {} | {} |\n", flags_of(setting), allowed_values(setting),
                code(setting.fallback), meaning_of(setting));
@@ -57,5 +57,5 @@ int main() {
       "Every key of the config file, and every flag. [Configuration](configuration.md) says where\n"
       "the file is and which source wins. A setting without a default is unset or detected.\n\n"
       "† marks accel's own keys. accelerate refuses a file that holds one.\n");
-  for (const auto& group : accel::config::groups()) accel::config::print_group(group);
+  for (const auto& section : accel::config::sections()) accel::config::print_group(section);
 }
