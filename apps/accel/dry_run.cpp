@@ -26,6 +26,7 @@ Environment layout_of(const config::Options& options) {
                     {"main_process_ip", options.machines.address},
                     {"rdzv_endpoint", options.machines.endpoint}};
   std::erase_if(shown, [](const auto& setting) { return setting.second.empty(); });
+  if (options.devices.gpu_ids.given) shown.emplace("gpu_ids", "all");
   for (const auto& [key, number] : {std::pair{"num_machines", options.machines.count},
                                     {"machine_rank", options.machines.rank},
                                     {"num_processes", options.ranks.total},

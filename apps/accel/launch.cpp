@@ -56,7 +56,8 @@ int launch(const Invocation& invocation) {
 }
 
 /// Enters the job's folder and environment, and runs this host's ranks.
-int run_remote(plan::RemoteJob remote, supervise::Uplink* uplink) {
+int run_remote(supervise::Uplink& uplink) {
+  plan::RemoteJob remote = uplink.job();
   log::set_level(remote.options.log_level);
   if (chdir(remote.folder.c_str()) != 0) {
     const std::string cause = errno_text();
@@ -66,13 +67,13 @@ int run_remote(plan::RemoteJob remote, supervise::Uplink* uplink) {
   remote.variables["PWD"] = remote.folder;
   for (const auto& [name, value] : remote.variables) setenv(name.c_str(), value.c_str(), 1);
   host::Host host = host::probe(contract::current_variables());
-  if (!uplink) config::adopt_mpi_layout(remote.options.machines, host.environment);
+  if (!uplink.through_ssh()) config::adopt_mpi_layout(remote.options.machines, host.environment);
 
   text::Strings warnings;
   auto job = std::get<plan::JobSpec>(plan_here(remote.options, host, warnings));
   introduce(job, warnings);
-  if (uplink) uplink->await_start(job.cluster);
-  return supervise::run(job, host, uplink);
+  if (uplink.through_ssh()) uplink.await_start(job.cluster);
+  return supervise::run(job, host, &uplink);
 }
 
 }  // namespace
@@ -88,16 +89,11 @@ std::variant<plan::JobSpec, plan::Placement> plan_here(const config::Options& op
 }
 
 int run_remote_launcher() {
-  if (const char* encoded = std::getenv(plan::kRemoteVariable)) {
-    const plan::RemoteJob job = supervise::decode_job(encoded);
-    unsetenv(plan::kRemoteVariable);
-    return run_remote(job, nullptr);
-  }
   supervise::Uplink uplink;
   try {
-    return run_remote(uplink.job(), &uplink);
+    return run_remote(uplink);
   } catch (const std::exception& error) {
-    uplink.send(supervise::Result{exit_code_of(error), error.what()});
+    uplink.report({exit_code_of(error), error.what()});
     return exit_code_of(error);
   }
 }

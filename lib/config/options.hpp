@@ -45,7 +45,7 @@ struct DeviceOptions {
   Cited<Engine> engine;
   std::string distributed_type;  ///< As spelled in files, where it may name a vendor.
   bool cpu = false;
-  Cited<text::Strings> gpu_ids;  ///< Not given for all of them.
+  Cited<text::Strings> gpu_ids;  ///< Empty for all of them.
   bool oversubscribe = false;
   bool virtual_local_rank = false;
   int threads = 0;  ///< Of each rank; 0 leaves it to the planner.

@@ -83,8 +83,8 @@ void resolve_devices(Resolution& job) {
              .threads = config.integer("num_cpu_threads_per_process"),
              .pin = config.is_on("enable_cpu_affinity") || config.given("numa_binding"),
              .numa_binding = config.text("numa_binding")};
-  if (config.text("gpu_ids") != "all")
-    devices.gpu_ids = job.cited("gpu_ids", config.list("gpu_ids"));
+  devices.gpu_ids = job.cited("gpu_ids", config.list("gpu_ids"));
+  std::erase(devices.gpu_ids.value, "all");
   if (devices.cpu && !type.empty() && type != "NO" && type != "MULTI_CPU") resolve_cpu(job);
 }
 

@@ -228,9 +228,10 @@ Report judge(const std::vector<Outcome>& machines) {
   } else if (signalled) {
     report.ending = Ending::stopped;
     report.exit_code = kExitSignalBase + stop_signal;
+    const bool alone = std::ranges::count(machines, stop_signal, &Outcome::stop_signal) == 1;
     if (stop_signal != SIGPIPE) {
       report.text = fmt::format("job stopped by {}{} after {}", signal_name(stop_signal),
-                                on(signalled), text::duration(report.seconds));
+                                alone ? on(signalled) : "", text::duration(report.seconds));
     }
   }
   report.restartable =

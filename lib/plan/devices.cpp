@@ -86,10 +86,8 @@ int count_local_ranks(Planner& planner) {
     const int count =
         ranks.word.empty() ? ranks.per_machine.value : count_by_word(planner, ranks.word);
     if (launchers == 1 && ranks.total.given && total != count) {
-      const std::string clash =
-          fmt::format("{} and {} differ on one machine; give only one of them",
-                      ranks.total.citation, ranks.per_machine.citation);
-      ranks.word.empty() ? planner.refuse(clash) : planner.lack(clash);
+      planner.refuse(fmt::format("{} and {} differ on one machine; give only one of them",
+                                 ranks.total.citation, ranks.per_machine.citation));
     }
     return count;
   }
@@ -137,13 +135,15 @@ void check_devices_suffice(Planner& planner) {
                          ? 1
                          : job.cluster.first_local_rank + job.local_ranks;
   if (needed > std::ssize(visible) && !planner.options.devices.oversubscribe) {
-    const bool limited =
-        job.devices.narrowed || planner.host.environment.contains(job.devices.variable);
+    std::string limit;
+    if (planner.host.environment.contains(job.devices.variable)) {
+      limit = fmt::format(" ({}={})", job.devices.variable, text::join(visible, ","));
+    }
+    if (job.devices.narrowed) limit = " (" + planner.options.devices.gpu_ids.citation + ")";
     planner.lack(fmt::format(
         "{} asked for on this machine, but only {} visible{}; lower the count, or pass "
         "--oversubscribe to share GPUs, or --cpu",
-        text::count(needed, "process"), text::count(std::ssize(visible), "GPU"),
-        limited ? fmt::format(" ({}={})", job.devices.variable, text::join(visible, ",")) : ""));
+        text::count(needed, "process"), text::count(std::ssize(visible), "GPU"), limit));
   }
 }
 
@@ -168,7 +168,7 @@ void plan_devices(Planner& planner) {
     if (!vendor && names_an_engine(planner)) vendor = &host::nvidia();
     if (vendor) choose_accelerators(planner, *vendor);
   }
-  if (planner.job.devices.kind != DeviceKind::accelerator && options.gpu_ids.given) {
+  if (planner.job.devices.kind != DeviceKind::accelerator && !options.gpu_ids.value.empty()) {
     planner.warn(fmt::format("{} has no effect: the job runs on {}", options.gpu_ids.citation,
                              planner.job.devices.label));
   }

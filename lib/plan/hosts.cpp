@@ -67,7 +67,8 @@ std::map<std::string, std::set<int>> parse_filter(const HostList& all, std::stri
       if (!slot || std::ranges::count(target->slots, *slot) == 0) {
         refuse(where, word,
                fmt::format("is not a slot of {}, which has {}", name,
-                           text::count(std::ssize(target->slots), "slot")));
+                           target->slots.empty() ? "no stated slots"
+                                                 : text::count(std::ssize(target->slots), "slot")));
       }
       slots.insert(static_cast<int>(*slot));
     }
@@ -121,7 +122,8 @@ HostList parse_hostfile(std::string_view text, const std::string& where) {
       }
     }
     const std::size_t slots = std::max<std::size_t>(target.slots.size(), 1);
-    if ((ranks += slots) > kMostRanks) {
+    ranks += slots;
+    if (ranks > kMostRanks) {
       refuse(here, target.name,
              fmt::format("takes the job past the limit of {} ranks", kMostRanks));
     }

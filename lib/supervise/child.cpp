@@ -22,17 +22,6 @@ void Child::start(Command command, int input, std::function<void(ExitStatus)> on
   running_ = true;
 }
 
-void Child::start_from_path(Command command, int input, std::function<void(ExitStatus)> on_exit) {
-  std::string& program = command.argv.front();
-  const auto path =
-      text::contains(program, "/") ? program : find_on_path(program, command.environment);
-  if (!path) {
-    throw Error("cannot start the job on its hosts: " + program + " is not on PATH", kExitNotFound);
-  }
-  program = *path;
-  start(std::move(command), input, std::move(on_exit));
-}
-
 void Child::signal(int signal, bool group) const {
   if (!running_) return;
   // A program may have left the group that it was started in.

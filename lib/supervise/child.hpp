@@ -25,8 +25,6 @@ class Child {
   /// Gives it `input`, or /dev/null for -1. `on_exit` comes after what it wrote has been read.
   /// Throws an Error if the program cannot be executed.
   void start(Command command, int input, std::function<void(ExitStatus)> on_exit);
-  /// The same for a program that is named as a shell would take it.
-  void start_from_path(Command command, int input, std::function<void(ExitStatus)> on_exit);
 
   bool running() const { return running_; }
   pid_t pid() const { return pid_; }

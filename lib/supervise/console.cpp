@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -16,6 +17,8 @@ namespace accel::supervise {
 namespace {
 
 constexpr std::size_t kMostQueued = 512 << 10;
+/// A reader that takes this much counts as alive.
+constexpr std::size_t kPiece = 64 << 10;
 constexpr double kPatience = 1.0;
 
 bool same_file(int a, int b) {
@@ -36,10 +39,12 @@ struct Console::Queue {
       batch.swap(bytes);
       writing = true;
       lock.unlock();
-      const int failure = write_all(fd, batch) ? 0 : errno;
+      int failure = 0;
+      for (std::size_t at = 0; at < batch.size() && failure == 0; at += kPiece, ++pieces_written) {
+        if (!write_all(fd, std::string_view(batch).substr(at, kPiece))) failure = errno;
+      }
       lock.lock();
       writing = false;
-      ++written;
       if (closed) return;
       error = failure;
       if (std::exchange(awaited, false) || failure != 0) eventfd_write(event, 1);
@@ -50,7 +55,7 @@ struct Console::Queue {
   std::mutex mutex;
   std::condition_variable changed;
   std::string bytes;
-  std::size_t written = 0;
+  std::atomic<std::size_t> pieces_written = 0;
   bool writing = false;
   bool awaited = false;  ///< Whether the loop wants to hear of the next finished write.
   bool closed = false;
@@ -109,10 +114,13 @@ void Console::write(Source* source, std::string_view bytes, Line line) {
   }
   line_ = line;
   owner_ = line == Line::ended ? nullptr : source;
+  if (breaks_line) write_aside("\n");
+  write_aside(bytes);
+}
 
+void Console::write_aside(std::string_view bytes) {
   const std::lock_guard lock(queue_->mutex);
   if (queue_->error != 0 || queue_->closed) return;
-  if (breaks_line) queue_->bytes += '\n';
   queue_->bytes += bytes;
   if (!queue_->thread.joinable()) {
     queue_->thread = std::thread(&Queue::write_to, queue_, fd_, writer_event_.fd());
@@ -128,19 +136,17 @@ void Console::release(Source& source) {
   wake_up_.start(0, [this] { resume_waiters(); });
 }
 
-std::size_t Console::written() const {
-  const std::lock_guard lock(queue_->mutex);
-  return queue_->written;
-}
-
-void Console::drop_if_stuck() {
-  const auto now_at = is_full() ? std::optional(written()) : std::nullopt;
-  if (std::exchange(stuck_at_, now_at) != now_at || !now_at) return;
+bool Console::drop_if_stuck(bool any) {
   std::unique_lock lock(queue_->mutex);
+  const bool waits =
+      !queue_->closed && queue_->writing && (any || queue_->bytes.size() >= kMostQueued);
+  const auto stuck_at = waits ? std::optional(queue_->pieces_written.load()) : std::nullopt;
+  if (std::exchange(stuck_at_, stuck_at) != stuck_at || !waits) return false;
   queue_->closed = true;
   queue_->bytes.clear();
   lock.unlock();
-  resume_waiters();
+  eventfd_write(writer_event_.fd(), 1);
+  return true;
 }
 
 void Console::when_drained(std::function<void()> callback) {
@@ -177,11 +183,6 @@ Consoles::Consoles(asio::io_context& io, const std::function<void(int)>& on_fail
   if (!same_file(STDOUT_FILENO, STDERR_FILENO)) {
     out_ = std::make_unique<Console>(io, STDOUT_FILENO, on_failure);
   }
-}
-
-void Consoles::drop_if_stuck() {
-  if (out_) out_->drop_if_stuck();
-  err_.drop_if_stuck();
 }
 
 void Consoles::when_drained(std::function<void()> callback) {

@@ -51,13 +51,14 @@ class Console {
   bool take_turn(Source& source, bool insist);
   /// Starts a new line first if another source's is open. A null source is accel itself.
   void write(Source* source, std::string_view bytes, Line line = Line::ended);
+  /// For bytes that the reader takes out again, and which so belong to no line.
+  void write_aside(std::string_view bytes);
   /// The source has no more to say.
   void release(Source& source);
 
-  /// Drops all output from now on if some waits, and none was written since the last call.
-  void drop_if_stuck();
-  /// How many writes have reached the descriptor.
-  std::size_t written() const;
+  /// Drops all output from now on, and returns true, if none was written since the last call
+  /// although the queue was full or, with `any`, not empty.
+  bool drop_if_stuck(bool any);
 
   /// Calls back once all that was written has reached the descriptor.
   void when_drained(std::function<void()> callback);
@@ -90,8 +91,6 @@ class Consoles {
   Console& out() { return out_ ? *out_ : err_; }
   Console& err() { return err_; }
   bool is_full() { return out().is_full() || err_.is_full(); }
-  std::size_t written() { return out().written() + err_.written(); }
-  void drop_if_stuck();
   void when_drained(std::function<void()> callback);
 
  private:

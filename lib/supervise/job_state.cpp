@@ -31,6 +31,13 @@ Result stopped_by(int signal) {
   return {kExitSignalBase + signal, signal == SIGPIPE ? "" : "stopped by " + signal_name(signal)};
 }
 
+void show(const Result& result) {
+  if (result.text.empty()) return;
+  log::error(result.text);
+  if (!result.note.empty())
+    log::say(result.restartable ? log::Level::warning : log::Level::info, result.note);
+}
+
 void JobState::start(Workload& workload) {
   workload_ = &workload;
   meet();
@@ -127,7 +134,8 @@ void JobState::stop_on(int signal) {
   if (first) stop_signal_ = signal;
   if (signal == SIGINT) ++interrupts_;
   if (phase_ == Phase::meeting) return leave_stopped();
-  if (phase_ == Phase::leaving) return schedule(&JobState::exit_now, kWaitForReader);
+  if (phase_ == Phase::leaving)
+    return first ? check_reader() : schedule(&JobState::exit_now, kWaitForReader);
 
   // A machine whose ranks have finished stays, so that those of the others can still save.
   if (first && phase_ == Phase::concluding) workload_->conclude(signal);
@@ -185,7 +193,7 @@ void JobState::abandon() { workload_->abandon(); }
 
 // Processes that wait to write could neither save nor exit.
 void JobState::check_reader() {
-  loop_.drop_stuck_output();
+  loop_.drop_stuck_output(phase_ == Phase::leaving);
   schedule(&JobState::check_reader, kWaitForReader);
 }
 
@@ -200,19 +208,18 @@ void JobState::ended() {
   workload_->conclude(stop_signal_);
 }
 
-void JobState::concluded(const Result& result) {
+void JobState::concluded(Result result) {
   if (phase_ != Phase::concluding) return;
   if (!result.restartable || restarts_ == policy_.max_restarts || stop_signal_ != 0) {
-    return leave(result);
+    return leave(std::move(result));
   }
   phase_ = Phase::meeting;
   ++restarts_;
   pause_ = next_pause(pause_, result.seconds);
   schedule(&JobState::meet, pause_);
-  if (!policy_.reports_restarts) return;
-  log::error(result.text);
-  log::warn(fmt::format("restart {} of {} in {}", restarts_, policy_.max_restarts,
-                        text::duration(pause_)));
+  result.note = fmt::format("restart {} of {} in {}", restarts_, policy_.max_restarts,
+                            text::duration(pause_));
+  loop_.report(result);
 }
 
 void JobState::broke(const Error& error) {
@@ -222,14 +229,15 @@ void JobState::broke(const Error& error) {
 
 void JobState::leave_stopped() { leave(stopped_by(stop_signal_)); }
 
-void JobState::leave(const Result& result) {
+void JobState::leave(Result result) {
   if (std::exchange(phase_, Phase::leaving) == Phase::leaving) return;
   deadlines_.clear();
+  result.restartable = false;
   exit_code_ = result.exit_code;
   log::debug(fmt::format("leaving with exit code {}", exit_code_));
   loop_.report(result);
   workload_->leave(result, [this] {
-    if (stop_signal_ != 0) schedule(&JobState::exit_now, kWaitForReader);
+    if (stop_signal_ != 0) check_reader();
     loop_.exit(exit_code_, /*after_output=*/true);
   });
 }

@@ -22,15 +22,17 @@ using rendezvous::Notice;
 struct Result {
   int exit_code = 0;
   std::string text;     ///< Empty if there is nothing to say.
-  std::string note;     ///< Follows the text if the job ends with it.
+  std::string note;     ///< Follows the text.
   bool judged = false;  ///< Whether it is the report that all machines share, and not an error.
-  bool restartable = false;
+  bool restartable = false;  ///< Once it is reported: whether the job goes on.
   double seconds = 0;
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Result, exit_code, text, note, judged)
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Result, exit_code, text, note, judged, restartable)
 };
 
 Result stopped_by(int signal);
+/// Writes it to the log.
+void show(const Result& result);
 
 /// What is supervised: this machine's ranks, a launcher on each host, or mpirun. It does as it is
 /// told, and tells the JobState what happens.
@@ -68,8 +70,9 @@ class Loop {
   virtual double now() const = 0;
   /// Asks for a call of `JobState::wake`, in place of any that was asked for before.
   virtual void wake_at(double time) = 0;
-  /// Gives up on a reader that has taken none of the waiting output since the last call.
-  virtual void drop_stuck_output() = 0;
+  /// Gives up on a reader that has taken nothing since the last call, although output waits for it:
+  /// enough to block its writers or, `at_exit`, any.
+  virtual void drop_stuck_output(bool at_exit) = 0;
   virtual void report(const Result& result) = 0;
   virtual void exit(int code, bool after_output) = 0;
 
@@ -80,7 +83,6 @@ class Loop {
 struct Policy : config::SupervisionOptions {
   int launchers = 1;
   double kill_timeout = 30;  ///< How long what was killed may take to end.
-  bool reports_restarts = true;
   bool interactive = false;  ///< Whether somebody may be there to press Ctrl-C.
 };
 
@@ -103,7 +105,7 @@ class JobState {
   /// All that was started has exited, though not all that it left behind.
   void exited();
   void ended();
-  void concluded(const Result& result);
+  void concluded(Result result);
   /// The job cannot go on, because of other machines.
   void broke(const Error& error);
 
@@ -143,7 +145,7 @@ class JobState {
   void abandon();
   void check_reader();
   void leave_stopped();
-  void leave(const Result& result);
+  void leave(Result result);
   void exit_now();
 
   Policy policy_;

@@ -1,18 +1,19 @@
-#include <array>
 #include <csignal>
 
 #include "plan/plan.hpp"
+#include "supervise/downlink.hpp"
 #include "supervise/launchers.hpp"
 
 namespace accel::supervise {
 namespace {
 
+/// mpirun gives its standard input to the first task, which thus takes the orders for all.
 class Mpirun final : public Workload {
  public:
   Mpirun(const Context& context, const plan::Placement& placement)
       : state_(context.state),
         command_{placement.launchers.front().argv, context.inherited},
-        child_(context, {&context.consoles.out()}, {&context.consoles.err()}) {
+        mpirun_(context, 0, placement.shared, [this](const Reply& reply) { take(reply); }) {
     // On its command line, mpirun would take some of the program's arguments for its own.
     command_.environment[plan::kRemoteVariable] = message::encode(placement.job_of(0));
   }
@@ -20,37 +21,50 @@ class Mpirun final : public Workload {
   void meet(int /*attempt*/) override { state_.met(); }
 
   void start() override {
-    child_.start_from_path(command_, -1, [this](ExitStatus status) {
-      exit_code_ = status.shell_code();
-      child_.out.finish();
-      child_.err.finish();
+    mpirun_.connect(command_, [this](ExitStatus status) {
+      if (!result_)
+        result_ = {status.shell_code(), status.signal ? "mpirun " + status.describe() : ""};
+      mpirun_.out.finish();
+      mpirun_.err.finish();
       state_.ended();
     });
+    mpirun_.send(Order(Heartbeat{}));
   }
 
-  // Only these two signals make mpirun end its tasks and remove its files.
-  void stop(int signal, StopReason /*reason*/) override {
-    if (signal != 0) child_.signal(signal == SIGINT ? SIGINT : SIGTERM);
+  // A signal makes mpirun kill its tasks within a second, so it gets one only if no task listens.
+  void stop(int signal, StopReason reason) override {
+    if (signal == 0 || reason != StopReason::requested) return;
+    task_listens_ ? mpirun_.send(Order(order::Signal{signal})) : kill();
   }
-  void kill() override { child_.signal(SIGINT); }
-  void abandon() override { child_.signal(SIGKILL, /*group=*/true); }
+  void kill() override { mpirun_.signal(SIGTERM); }
+  void abandon() override { mpirun_.signal(SIGKILL, /*group=*/true); }
 
   void pass_on(int signal) override {
-    if (signal == SIGUSR1 || signal == SIGUSR2) child_.signal(signal);
+    if (signal == SIGUSR1 || signal == SIGUSR2) mpirun_.signal(signal);
   }
 
   std::string still_running() const override { return "mpirun"; }
 
-  // Its first task has printed the report.
+  // The first task has printed the report.
   void conclude(int stop_signal) override {
-    state_.concluded({stop_signal != 0 ? kExitSignalBase + stop_signal : exit_code_});
+    state_.concluded(stop_signal != 0 ? Result{kExitSignalBase + stop_signal} : *result_);
   }
 
  private:
+  void take(const Reply& reply) {
+    task_listens_ |= std::holds_alternative<Heartbeat>(reply);
+    const auto* result = std::get_if<Result>(&reply);
+    if (!result || result->exit_code == 0 || result_) return;
+    // This gives mpirun a deadline. It would wait for ever for a machine that is cut off.
+    result_ = *result;
+    state_.failed(false);
+  }
+
   JobState& state_;
   Command command_;
-  Child child_;
-  int exit_code_ = 0;
+  Downlink mpirun_;
+  bool task_listens_ = false;
+  std::optional<Result> result_;
 };
 
 }  // namespace

@@ -4,8 +4,8 @@
 
 #include <fmt/format.h>
 
+#include "supervise/downlink.hpp"
 #include "supervise/launchers.hpp"
-#include "supervise/ssh.hpp"
 
 namespace accel::supervise {
 namespace {
@@ -26,7 +26,7 @@ bool was_dropped(std::string_view complaints) {
          (says("exchange_identification") || says("Connection reset") || says("Connection closed"));
 }
 
-Error connection_error(const std::string& host, const Ssh& ssh, const ExitStatus& status) {
+Error connection_error(const std::string& host, const Downlink& ssh, const ExitStatus& status) {
   std::string said = text::last_line(ssh.complaints());
   if (said.empty()) said = "ssh " + status.describe();
   if (status.code == kExitNotFound) {
@@ -46,15 +46,13 @@ Error connection_error(const std::string& host, const Ssh& ssh, const ExitStatus
 
 class SshLaunchers final : public Workload {
  public:
-  SshLaunchers(const Context& context, plan::Placement placement)
+  SshLaunchers(const Context& context, const plan::Placement& placement)
       : context_(context),
         state_(context.state),
-        placement_(std::move(placement)),
+        placement_(placement),
         hosts_(placement_.launchers.size()),
         timer_(context.io),
-        linger_(context.io) {
-    placement_.shared.token = text::random_token();
-  }
+        linger_(context.io) {}
 
   void meet(int /*attempt*/) override { dial(); }
 
@@ -103,11 +101,12 @@ class SshLaunchers final : public Workload {
 
  private:
   struct Remote {
-    std::unique_ptr<Ssh> ssh;
+    std::unique_ptr<Downlink> ssh;
     int tries = 0;
     double dial_at = 0;  ///< When it was last dialled, or is to be next.
     std::optional<reply::Ready> ready;
     bool has_result = false;
+    int missed_heartbeats = 0;
   };
 
   const std::string& name(std::size_t index) const { return placement_.launchers[index].host.name; }
@@ -152,12 +151,13 @@ class SshLaunchers final : public Workload {
     Remote& host = hosts_[index];
     log::debug(fmt::format("connecting to {}, try {}", name(index), ++host.tries));
     host.dial_at = now();
-    host.ssh = std::make_unique<Ssh>(
-        context_, index, marker_of(placement_.shared), [this, index](const Reply& reply) {
+    host.ssh = std::make_unique<Downlink>(
+        context_, index, placement_.shared, [this, index](const Reply& reply) {
           std::visit([&](const auto& message) { take(index, message); }, reply);
         });
-    host.ssh->connect(placement_.launchers[index].argv, placement_.job_of(index),
+    host.ssh->connect({placement_.launchers[index].argv, context_.inherited},
                       [this, index](ExitStatus status) { exited(index, status); });
+    host.ssh->send(placement_.job_of(index));
   }
 
   void take(std::size_t index, const reply::Ready& ready) {
@@ -173,7 +173,7 @@ class SshLaunchers final : public Workload {
     if (line.level == log::Level::info && index != 0) return;  // It says the same.
     if (meeting() && line.level != log::Level::debug) {
       held_[{line.level, line.text}].push_back(name(index));
-    } else if (index == 0 && line.level != log::Level::debug) {
+    } else if (line.level == log::Level::info) {
       log::say(line.level, line.text);
     } else {
       log::say(line.level, on(name(index), line.text));
@@ -181,11 +181,14 @@ class SshLaunchers final : public Workload {
   }
 
   void take(std::size_t index, const Result& result) {
+    if (result.restartable) return index == 0 ? show(result) : void();
     hosts_[index].has_result = true;
+    if (state_.phase() == JobState::Phase::running && !linger_.running()) close_finished();
     if (!result.judged) return fail(Error(on(name(index), result.text), result.exit_code));
     if (!result_ || (result_->judged && index == 0)) result_ = result;
-    if (!linger_.running()) await_exits();
   }
+
+  void take(std::size_t /*index*/, const Heartbeat& /*heartbeat*/) {}
 
   static std::string on(const std::string& hosts, const std::string& text) {
     return fmt::format("on {}: {}", hosts, text);
@@ -215,19 +218,35 @@ class SshLaunchers final : public Workload {
     for (Remote& host : hosts_) host.ssh->send(order);
   }
 
+  // Silence is counted in ticks, and not while a slow reader here keeps the hosts from being heard.
   void send_heartbeats() {
-    send_all(order::Heartbeat{});
+    constexpr int kMostMissed = 10;
     timer_.start(heartbeat_interval(placement_.shared), [this] { send_heartbeats(); });
+    for (std::size_t index = 0; index < hosts_.size(); ++index) {
+      Remote& host = hosts_[index];
+      if (host.ssh->heard() || context_.consoles.is_full()) host.missed_heartbeats = 0;
+      if (!host.ssh->running() || ++host.missed_heartbeats <= kMostMissed) continue;
+      fail(Error(
+          fmt::format("lost {}: no heartbeat through ssh for {} (--heartbeat_timeout); its "
+                      "launcher is frozen, or the network is down",
+                      name(index),
+                      text::duration(placement_.shared.options.machines.heartbeat_timeout.value)),
+          kExitTimeout));
+      host.ssh->signal(SIGKILL, /*group=*/true);
+    }
+    send_all(Heartbeat{});
   }
 
-  /// Once there is a report, all ranks have ended. Only a slow reader here is reason to go on long.
-  void await_exits() {
-    constexpr double kLongest = 20;
-    linger_.start(kLongest, [this, written = context_.consoles.written()] {
-      if (context_.consoles.is_full() || context_.consoles.written() != written)
-        return await_exits();
-      log::warn("closing the connection to " + still_running() + ", which does not exit");
-      abandon();
+  /// ssh stays for as long as a process that a login script started holds its streams.
+  void close_finished() {
+    constexpr double kTimeToExit = 1;
+    std::vector<Downlink*> finished;
+    for (const Remote& host : hosts_) {
+      if (host.ssh->finished()) finished.push_back(host.ssh.get());
+    }
+    linger_.start(kTimeToExit, [this, finished] {
+      for (const Downlink* ssh : finished) ssh->signal(SIGKILL, /*group=*/true);
+      close_finished();
     });
   }
 
@@ -273,7 +292,7 @@ class SshLaunchers final : public Workload {
 
   const Context& context_;
   JobState& state_;
-  plan::Placement placement_;
+  const plan::Placement& placement_;
   std::vector<Remote> hosts_;
   Timer timer_;
   Timer linger_;

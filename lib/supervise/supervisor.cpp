@@ -25,7 +25,7 @@ class Supervisor final : private Loop {
   Supervisor(Policy policy, const Environment& inherited, Fd signals, Uplink* uplink)
       : uplink_(uplink),
         consoles_(io_, [this](int error) { output_failed(error); }),
-        log_(log::console, [this](std::string_view line) { consoles_.err().write(nullptr, line); }),
+        log_(log::console, [this](std::string_view line) { write_log(line); }),
         state_(std::move(policy), *this),
         signals_(io_, std::move(signals), [this](int signal) { state_.signalled(signal); }),
         context_{io_, children_, consoles_, state_, inherited} {
@@ -34,10 +34,10 @@ class Supervisor final : private Loop {
 
   const Context& context() const { return context_; }
 
-  int run(std::unique_ptr<Workload> workload) {
+  int run(std::unique_ptr<Workload> workload, bool takes_orders = false) {
     state_.start(*workload);
     std::optional<Uplink::Listener> orders;
-    if (uplink_) orders.emplace(io_, *uplink_, state_);
+    if (takes_orders) orders.emplace(io_, *uplink_, state_);
     io_.run();
     return exit_code_;
   }
@@ -49,21 +49,32 @@ class Supervisor final : private Loop {
     timer_.start(time - now(), [this] { state_.wake(); });
   }
 
-  void drop_stuck_output() override { consoles_.drop_if_stuck(); }
+  bool behind_ssh() const { return uplink_ && uplink_->through_ssh(); }
 
-  void report(const Result& result) override {
-    if (uplink_) {
-      if (log::file && !result.text.empty()) log::file(result.text + "\n");
-      return uplink_->send(result);
-    }
-    if (result.text.empty()) return;
-    log::error(result.text);
-    if (!result.note.empty()) log::info(result.note);
+  void write_log(std::string_view line) {
+    const bool is_reply = uplink_ && line.starts_with(marker_of(uplink_->job()));
+    is_reply || behind_ssh() ? consoles_.err().write_aside(line)
+                             : consoles_.err().write(nullptr, line);
   }
+
+  // Behind ssh the reader is another accel, which decides for itself when to give up.
+  void drop_stuck_output(bool at_exit) override {
+    if (behind_ssh()) return;
+    if (consoles_.out().drop_if_stuck(at_exit))
+      log::warn("output is being dropped: nobody reads it");
+    if (&consoles_.err() != &consoles_.out()) consoles_.err().drop_if_stuck(at_exit);
+  }
+
+  void report(const Result& result) override { uplink_ ? uplink_->report(result) : show(result); }
 
   void exit(int code, bool after_output) override {
     exit_code_ = code;
-    after_output ? consoles_.when_drained([this] { io_.stop(); }) : io_.stop();
+    if (!after_output) return io_.stop();
+    if (behind_ssh()) {
+      consoles_.out().write_aside(marker_of(uplink_->job()) + "\n");
+      consoles_.err().write_aside(marker_of(uplink_->job()) + "\n");
+    }
+    consoles_.when_drained([this] { io_.stop(); });
   }
 
   void output_failed(int error) {
@@ -109,17 +120,18 @@ int run(const plan::JobSpec& job, const host::Host& host, Uplink* uplink) {
   Logs logs(job.options.output, job.cluster.job_id, plan::keeps_logs(job), host.environment);
   const Scratch scratch(temporary_folder(host.environment) + "/accel-" + text::random_token());
   const Policy policy{job.options.supervision, job.cluster.launchers, /*kill_timeout=*/30,
-                      /*reports_restarts=*/!uplink || job.cluster.index == 0,
                       /*interactive=*/!uplink && isatty(STDERR_FILENO)};
   return guarded([&](Fd signals) {
     const Scratch here(scratch.path());
     Supervisor supervisor(policy, host.environment, std::move(signals), uplink);
     return supervisor.run(
-        std::make_unique<Ranks>(supervisor.context(), job, host, logs, here.make()));
+        std::make_unique<Ranks>(supervisor.context(), job, host, logs, here.make()),
+        /*takes_orders=*/uplink && (uplink->through_ssh() || job.cluster.index == 0));
   });
 }
 
-int run(const plan::Placement& placement, const host::Host& host) {
+int run(plan::Placement placement, const host::Host& host) {
+  placement.shared.token = text::random_token();
   // The launchers keep the logs, restart, and watch for hangs. They also kill their own ranks at
   // the shutdown timeout, and get a little longer to report on that.
   const config::Options& options = placement.shared.options;
@@ -130,7 +142,6 @@ int run(const plan::Placement& placement, const host::Host& host) {
                        .stop_signals = options.supervision.stop_signals},
                       /*launchers=*/1,
                       /*kill_timeout=*/2,
-                      /*reports_restarts=*/false,
                       /*interactive=*/isatty(STDERR_FILENO) != 0};
   const auto workload = options.machines.via == config::Via::ssh ? ssh_launchers : mpirun;
   return guarded([&](Fd signals) {

@@ -8,18 +8,20 @@
 #include <cmath>
 #include <csignal>
 
+#include "plan/plan.hpp"
+
 namespace accel::supervise {
 
-plan::RemoteJob decode_job(std::string_view bytes) {
-  if (auto job = message::decode<plan::RemoteJob>(bytes)) return *job;
-  throw Error("the hosts have different versions of accel; install the same on each");
-}
-
-Uplink::Uplink()
-    : job_(decode_job(await_line(60))),
-      log_(log::diversion, [this](log::Level level, std::string_view text) {
-        send(reply::Log{level, std::string(text)});
-      }) {
+Uplink::Uplink() {
+  const char* variable = std::getenv(plan::kRemoteVariable);
+  const auto job = message::decode<plan::RemoteJob>(variable ? variable : await_line(60));
+  if (!job) throw Error("the hosts have different versions of accel; install the same on each");
+  job_ = *job;
+  unsetenv(plan::kRemoteVariable);
+  if (!through_ssh()) return;
+  log_.emplace(log::diversion, [this](log::Level level, std::string_view text) {
+    send(reply::Log{level, std::string(text)});
+  });
   // A launcher that was stopped must wake to see that sshd is gone.
   prctl(PR_SET_PDEATHSIG, SIGCONT);
   for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) write_all(fd, marker_of(job_) + "\n");
@@ -27,6 +29,15 @@ Uplink::Uplink()
 
 void Uplink::send(const Reply& reply) const {
   log::console(marker_of(job_) + message::encode(reply) + "\n");
+}
+
+void Uplink::report(const Result& result) const {
+  if (through_ssh()) {
+    if (log::file && !result.text.empty()) log::file(result.text + "\n");
+    return send(result);
+  }
+  show(result);
+  if (!result.restartable) send(Result{result.exit_code});
 }
 
 void Uplink::await_start(plan::ClusterSpec& cluster) {
@@ -74,20 +85,24 @@ Uplink::Listener::Listener(asio::io_context& io, Uplink& uplink, JobState& state
       state_(state),
       input_(io, Fd(checked(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0), "cannot read orders"))),
       timer_(io) {
-  count_silence();
+  if (uplink.through_ssh()) count_silence();
   take_orders();
 }
 
 void Uplink::Listener::take_orders() {
   while (const auto line = uplink_.take_line()) {
     missed_heartbeats_ = 0;
-    const Order order = message::decode<Order>(*line).value_or(order::Heartbeat{});
+    const Order order = message::decode<Order>(*line).value_or(Heartbeat{});
+    if (std::holds_alternative<Heartbeat>(order)) uplink_.send(Heartbeat{});
     if (const auto* signal = std::get_if<order::Signal>(&order)) state_.signalled(signal->number);
     if (std::holds_alternative<order::Abort>(order)) {
       state_.broke(Error("another host failed", kExitTimeout));
     }
   }
-  input_.when_readable([this] { uplink_.read_more() ? take_orders() : state_.signalled(SIGKILL); });
+  input_.when_readable([this] {
+    if (uplink_.read_more()) return take_orders();
+    if (uplink_.through_ssh()) state_.signalled(SIGKILL);
+  });
 }
 
 // Silence is counted in ticks, so time that this process spent suspended does not count.

@@ -1,4 +1,5 @@
-// What an accel that was started through ssh says to the one that started it, and the reverse.
+// What an accel that was started through ssh or mpirun says to the one that started it, and the
+// reverse.
 //
 // Orders go down on standard input, a message on each line. The job's output comes up unchanged.
 // Replies are mixed into its stderr, each behind a marker that holds the job's random token.
@@ -16,6 +17,9 @@
 
 namespace accel::supervise {
 
+/// Goes down as an order, and comes back as its reply.
+struct Heartbeat {};
+
 namespace order {
 
 struct Start {
@@ -31,12 +35,11 @@ struct Signal {
 
 /// Another host has failed in a way that the launchers may not have told one another.
 struct Abort {};
-struct Heartbeat {};
 
 }  // namespace order
 
-/// The first order is a plan::RemoteJob, by itself.
-using Order = std::variant<order::Start, order::Signal, order::Abort, order::Heartbeat>;
+/// Through ssh, a plan::RemoteJob comes before these.
+using Order = std::variant<order::Start, order::Signal, order::Abort, Heartbeat>;
 
 namespace reply {
 
@@ -56,9 +59,10 @@ struct Log {
 
 }  // namespace reply
 
-using Reply = std::variant<reply::Ready, reply::Log, Result>;
+using Reply = std::variant<reply::Ready, reply::Log, Result, Heartbeat>;
 
-/// On a line of its own, it also parts the job's output on each stream from that of login scripts.
+/// Through ssh, it also stands alone before and after the job's output on each stream, to part that
+/// from the output of login scripts.
 inline std::string marker_of(const plan::RemoteJob& job) { return "\x1e" + job.token; }
 
 /// Seconds between heartbeats, of which ten fit the timeout.
@@ -66,19 +70,24 @@ inline double heartbeat_interval(const plan::RemoteJob& job) {
   return std::max(job.options.machines.heartbeat_timeout.value / 10, 0.001);
 }
 
-/// The end on the remote host. While it lives, this process's log goes up as replies.
+/// The end on the remote host. Through ssh, this process's log goes up as replies while it lives.
+/// mpirun tears long lines, so its tasks print their own log, and their Result has only a code.
 class Uplink {
  public:
-  /// Waits for the job. Throws an Error if something else comes.
+  /// Takes the job from mpirun's variable, or waits for it. Throws an Error if it is unreadable.
   Uplink();
 
+  bool through_ssh() const { return job_.options.machines.via == config::Via::ssh; }
   const plan::RemoteJob& job() const { return job_; }
   void send(const Reply& reply) const;
+  /// Tells the user how an attempt or the job ended.
+  void report(const Result& result) const;
 
   /// Says that this host is ready, and waits to hear where the launchers meet.
   void await_start(plan::ClusterSpec& cluster);
 
-  /// While it lives, gives orders to the JobState, and ends the job once they stop coming.
+  /// While it lives, gives orders to the JobState. Through ssh, it ends the job once they
+  /// stop coming.
   class Listener {
    public:
     Listener(asio::io_context& io, Uplink& uplink, JobState& state);
@@ -103,10 +112,7 @@ class Uplink {
   std::string received_;
   plan::RemoteJob job_;
   ReservedPort port_;  ///< In case this host is to be the meeting place.
-  log::Override<log::Diversion> log_;
+  std::optional<log::Override<log::Diversion>> log_;
 };
-
-/// Reads the job that an accel of this version encoded. Throws an Error for anything else.
-plan::RemoteJob decode_job(std::string_view bytes);
 
 }  // namespace accel::supervise

@@ -1,10 +1,13 @@
+import itertools
 import json
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from support.jobs import MISBEHAVE, wait_for, write
+from support.jobs import MISBEHAVE, ranks_ready, wait_for, write
 from support.network import WHERE, built, finish, needs_store, tool
 
 pytestmark = needs_store
@@ -88,4 +91,27 @@ def test_stopping_accel_stops_the_tasks(accel, login, accelerate_config):
     wait_for(lambda: all(Path(f"up{rank}").exists() for rank in range(4)), "the ranks")
     process.terminate()
     assert finish([process])[0].returncode == 143
+    wait_for(lambda: not accel.survivors(), "the end of every process")
+
+
+def test_ctrl_c_reaches_the_ranks_and_leaves_them_time_to_save(accel, login, accelerate_config):
+    actions = ["trap=2", "trap=15", "touch=up{}", "await=saved"]
+    process = accel.start(*accelerate_config, MISBEHAVE, *actions, **login)
+    ranks_ready(4, "up{}")
+    process.send_signal(signal.SIGINT)
+    told = sorted(itertools.islice((line for line in process.stdout if " got " in line), 4))
+    assert told == [f"{rank} got 2\n" for rank in range(4)]
+    with pytest.raises(subprocess.TimeoutExpired):
+        process.wait(3)
+    Path("saved").touch()
+    assert (process.wait(), process.stderr.read().count("job stopped by SIGINT")) == (130, 1)
+
+
+def test_a_cut_link_ends_the_job(accel, login, cluster, accelerate_config):
+    flags = ["--heartbeat_timeout", 5, "--shutdown_timeout", 1]
+    process = accel.start(*accelerate_config, *flags, MISBEHAVE, "touch=up{}", "sleep", **login)
+    ranks_ready(4, "up{}")
+    with cluster.cut_off(cluster.nodes[1]):
+        assert finish([process])[0].returncode == 124
+    assert "lost task" in process.err
     wait_for(lambda: not accel.survivors(), "the end of every process")

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -315,3 +316,44 @@ def test_an_exit_code_of_255_is_the_ranks_own(accel, login):
     stderr = accel(*BOTH, MISBEHAVE, "1:exit=255", "sleep", code=255, **login).stderr
     assert "rank 1 (node-1" in stderr
     assert "lost" not in stderr
+
+
+def test_a_host_whose_only_launcher_freezes_is_lost(accel, login):
+    flags = ["--cpu", "--hosts", "node-0:1", "--heartbeat_timeout", 5]
+    process = accel.start("launch", *flags, MISBEHAVE, "touch=up{}", "sleep", **login)
+    ranks_ready(1, "up{}")
+    for victim in launcher_of(0):
+        victim.suspend()
+    assert finish([process])[0].returncode == 124
+    assert "lost node-0: no heartbeat" in process.err
+    wait_for(lambda: not accel.survivors(), "the end of every process")
+
+
+def test_heartbeats_leave_an_open_line_whole(accel, login):
+    flags = ["--cpu", "--quiet", "--hosts", "node-0", "--heartbeat_timeout", 5]
+    script = "printf 'one ' >&2; sleep 2; echo line >&2"
+    assert accel("launch", *flags, "sh", "-c", script, **login).stderr == "one line\n"
+
+
+def test_a_login_scripts_background_process_holds_nothing_up(accel, login, cluster):
+    profile = cluster.folder / ".bashrc"
+    before = profile.read_text()
+    profile.write_text(f"({MISBEHAVE} await={os.getcwd()}/go &)\n")
+    try:
+        result = accel(*BOTH, "--quiet", "--heartbeat_timeout", 1e6, MISBEHAVE, "say=ok", **login)
+    finally:
+        profile.write_text(before)
+        Path("go").touch()
+    assert (result.stdout, result.stderr) == ("ok\nok\n", "")
+
+
+def test_a_slow_reader_gets_all_that_ranks_write_while_they_stop(accel, login):
+    actions = ["ignore=15", "touch=up{}", "lines=20000,100", "say=saved"]
+    process = accel.start(*BOTH, "--shutdown_timeout", 600, MISBEHAVE, *actions, **login)
+    ranks_ready(2, "up{}")
+    process.terminate()
+    output = ""
+    while piece := process.stdout.read(50_000):
+        output += piece
+        time.sleep(0.1)
+    assert (process.wait(), output.count("\n"), output.count("saved")) == (143, 40_002, 2)

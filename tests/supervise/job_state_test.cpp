@@ -16,7 +16,7 @@ const Result kFailure{7, "rank 1 failed", "", /*judged=*/true, /*restartable=*/t
 /// A JobState on a clock that tests move, and a list of what it has asked for.
 struct Job final : Workload, Loop {
   explicit Job(config::SupervisionOptions options = {}, int launchers = 1)
-      : state({std::move(options), launchers, 30, /*reports_restarts=*/false}, *this) {
+      : state({std::move(options), launchers}, *this) {
     state.start(*this);
   }
 
@@ -57,7 +57,9 @@ struct Job final : Workload, Loop {
 
   double now() const override { return time; }
   void wake_at(double when) override { alarm = when; }
-  void drop_stuck_output() override { ++reader_checks; }
+  void drop_stuck_output(bool at_exit) override {
+    ++(at_exit ? reader_checks_at_exit : reader_checks);
+  }
   void report(const Result& result) override { steps.push_back("report '" + result.text + "'"); }
   void exit(int code, bool after_output) override {
     steps.push_back(fmt::format("exit {}{}", code, after_output ? "" : " now"));
@@ -70,6 +72,7 @@ struct Job final : Workload, Loop {
   double last_progress = 0;
   std::optional<double> alarm;
   int reader_checks = 0;
+  int reader_checks_at_exit = 0;
   JobState state;
 };
 
@@ -136,7 +139,7 @@ TEST_CASE("restarts back off, and end with their budget") {
   for (const double pause : {0.1, 0.2}) {
     job.running().state.ended();
     job.state.concluded(kFailure);
-    CHECK(job.pass(pause - 0.01) == "conclude 0");
+    CHECK(job.pass(pause - 0.01) == "conclude 0, report 'rank 1 failed'");
     CHECK(job.pass(0.02) == fmt::format("meet {}", job.state.attempt()));
   }
   job.running().state.ended();
@@ -156,7 +159,8 @@ TEST_CASE("a stop signal or a closed output in any phase prevents a restart") {
       if (moment == 2) job.state.signalled(signal);
       const std::string steps = job.pass(100);
       CHECK_FALSE(text::contains(steps, "meet"));
-      CHECK(steps.ends_with(" now"));  // Nobody read the output.
+      CHECK(text::contains(steps, "exit"));
+      CHECK(job.reader_checks_at_exit > 1);
     }
   }
 }

@@ -1,4 +1,4 @@
-#include "supervise/ssh.hpp"
+#include "supervise/downlink.hpp"
 
 #include <unistd.h>
 
@@ -10,15 +10,17 @@ constexpr std::size_t kMostComplaints = 4096;
 
 }  // namespace
 
-Ssh::Ssh(const Context& context, int number, std::string marker,
-         std::function<void(const Reply&)> on_reply)
+Downlink::Downlink(const Context& context, int number, const plan::RemoteJob& job,
+                   std::function<void(const Reply&)> on_reply)
     : Child(context, relay(this, context.consoles.out(), number, 0),
             relay(this, context.consoles.err(), number, 1)),
-      context_(context),
-      marker_(std::move(marker)),
-      on_reply_(std::move(on_reply)) {}
+      io_(context.io),
+      marker_(marker_of(job)),
+      on_reply_(std::move(on_reply)) {
+  streams_.fill({job.options.machines.via == config::Via::ssh ? Part::before : Part::job});
+}
 
-Relay::Options Ssh::relay(Ssh* self, Console& console, int number, std::size_t stream) {
+Relay::Options Downlink::relay(Downlink* self, Console& console, int number, std::size_t stream) {
   return {.console = &console,
           .process = number,
           .terminal = false,
@@ -27,31 +29,34 @@ Relay::Options Ssh::relay(Ssh* self, Console& console, int number, std::size_t s
           }};
 }
 
-void Ssh::connect(const text::Strings& argv, const plan::RemoteJob& job,
-                  std::function<void(ExitStatus)> on_exit) {
+void Downlink::connect(Command command, std::function<void(ExitStatus)> on_exit) {
+  std::string& program = command.argv.front();
+  const auto path =
+      text::contains(program, "/") ? program : find_on_path(program, command.environment);
+  if (!path) {
+    throw Error("cannot start the job on its hosts: " + program + " is not on PATH", kExitNotFound);
+  }
+  program = *path;
   Pipe input = make_pipe();
-  start_from_path({argv, context_.inherited}, input.read.get(), std::move(on_exit));
-  input_.emplace(context_.io, std::move(input.write));
-  unsent_ = message::encode(job) + "\n";
+  start(std::move(command), input.read.get(), std::move(on_exit));
+  input_.emplace(io_, std::move(input.write));
+}
+
+void Downlink::send(const nlohmann::json& message) {
+  if (!running()) return;
+  unsent_ += message::encode(message) + "\n";
   flush();
 }
 
-void Ssh::send(const Order& order) {
-  if (!running() || (std::holds_alternative<order::Heartbeat>(order) && !unsent_.empty())) return;
-  unsent_ += message::encode(order) + "\n";
-  flush();
-}
-
-void Ssh::flush() {
+void Downlink::flush() {
   const ssize_t written = write(input_->fd(), unsent_.data(), unsent_.size());
-  // A broken pipe shows as the exit of ssh.
+  // A broken pipe shows as the exit of the process.
   unsent_.erase(0, written >= 0 ? written : errno == EAGAIN ? 0 : unsent_.size());
   if (!unsent_.empty()) input_->when_writable([this] { flush(); });
 }
 
-void Ssh::sift(Stream& stream, std::string_view bytes, const Relay::Sink& show) {
-  const bool is_stderr = &stream == &streams_[1];
-  if (stream.greeted && !is_stderr) return show(bytes);
+void Downlink::sift(Stream& stream, std::string_view bytes, const Relay::Sink& show) {
+  heard_ = true;
   std::string& held = stream.held += bytes;
   while (true) {
     std::size_t start = held.find(marker_);
@@ -62,9 +67,9 @@ void Ssh::sift(Stream& stream, std::string_view bytes, const Relay::Sink& show) 
     }
     if (end == held.npos && held.size() - start > kLongestReply) start = held.size();
 
-    if (stream.greeted) {
+    if (stream.part == Part::job) {
       show(std::string_view(held).substr(0, start));
-    } else if (is_stderr) {
+    } else if (&stream == &streams_[1]) {
       complaints_.append(held, 0, start);
       complaints_.erase(0, complaints_.size() - std::min(complaints_.size(), kMostComplaints));
     }
@@ -73,9 +78,8 @@ void Ssh::sift(Stream& stream, std::string_view bytes, const Relay::Sink& show) 
     start += marker_.size();
     const auto reply = message::decode<Reply>(held.substr(start, end - start), kLongestReply);
     held.erase(0, end + 1);
-    stream.greeted = true;
+    if (start == end) stream.part = stream.part == Part::before ? Part::job : Part::after;
     if (reply) on_reply_(*reply);
-    if (!is_stderr) return show(std::exchange(held, {}));
   }
 }
 
