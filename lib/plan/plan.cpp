@@ -22,7 +22,7 @@ std::string summarise(const JobSpec& job) {
   const bool uneven =
       layout.machines > 1 && options.ranks.per_machine.given && !job.cluster.local_world_size;
   return fmt::format("{} × {}{}, {}{}, {}, {}", text::count(layout.machines, "machine"), ranks,
-                     uneven ? " on " + job.host_name : "", job.devices.label,
+                     uneven ? " (on " + job.host_name + ")" : "", job.devices.label,
                      shards ? " with " + options.devices.distributed_type : "",
                      options.variables.precision == "no" ? "fp32" : options.variables.precision,
                      options.file.empty() ? "no config file" : "config " + options.file);

@@ -36,7 +36,8 @@ class Mpirun final : public Workload {
     if (signal == 0 || reason != StopReason::requested) return;
     task_listens_ ? mpirun_.send(Order(order::Signal{signal})) : kill();
   }
-  void kill() override { mpirun_.signal(SIGTERM); }
+  // After a task has failed it is already aborting, and crashes on a further signal.
+  void kill() override { result_ ? abandon() : mpirun_.signal(SIGTERM); }
   void abandon() override { mpirun_.signal(SIGKILL, /*group=*/true); }
 
   void pass_on(int signal) override {
