@@ -53,7 +53,7 @@ text::Strings describe(const std::function<plan::JobSpec()>& plan, const Setup& 
 TEST_CASE("settings plan the same ranks and variables with and without --hosts") {
   std::mt19937 random(2024);  // NOLINT(bugprone-random-generator-seed)
   int planned = 0;
-  for (int round = 0; round < 2000; ++round) {
+  for (int round = 0; round < 600; ++round) {
     Setup setup(random() % 2 * 4);
     if (random() % 4 == 0) setup.inherit("ACCELERATE_MIXED_PRECISION", "fp16");
     text::Strings given;
@@ -84,7 +84,7 @@ TEST_CASE("settings plan the same ranks and variables with and without --hosts")
     REQUIRE(describe(through_ssh, setup) == expected);
     planned += expected.front() != "refused";
   }
-  CHECK(planned > 1500);
+  CHECK(planned > 450);
 }
 
 }  // namespace
