@@ -165,9 +165,10 @@ struct SupervisionOptions {
   double shutdown_timeout = 30;
   double hang_timeout = 0;        ///< 0 waits for ever.
   std::vector<int> stop_signals;  ///< Other signals are only passed on.
+  double failure_grace = 0;
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(SupervisionOptions, max_restarts, shutdown_timeout, hang_timeout,
-                                 stop_signals)
+                                 stop_signals, failure_grace)
 };
 
 struct Options {

@@ -151,7 +151,8 @@ void resolve_supervision(Resolution& job) {
   supervision = {.max_restarts = config.integer("max_restarts"),
                  .shutdown_timeout = config.number("shutdown_timeout"),
                  .hang_timeout = config.number("hang_timeout"),
-                 .stop_signals = {SIGINT, SIGTERM, SIGHUP, SIGQUIT}};
+                 .stop_signals = {SIGINT, SIGTERM, SIGHUP, SIGQUIT},
+                 .failure_grace = config.number("failure_grace")};
   const auto inherited = lookup(job.environment, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
   if (inherited && !config.given("shutdown_timeout")) {
     supervision.shutdown_timeout =

@@ -82,6 +82,8 @@ constexpr void add_core_settings(Table& table) {
     Row("max_restarts", integer, "How often to start a failed job again").fallback("0").common().own(),
     Row("hang_timeout", number, "Stop the job after this many seconds without progress").common().own(),
     Row("shutdown_timeout", number, "Seconds between SIGTERM and SIGKILL").fallback("30").common().own(),
+    Row("failure_grace", number, "Seconds for which the other ranks run on after a failure, to finish a save")
+        .fallback("0").own(),
     Row("signals_to_handle", names, "Signals that stop the job; add SIGUSR1 or SIGUSR2 to stop on them").own(),
     Row("monitor_interval", number, "Accepted for torchrun").own().ignored("accel learns of exits at once"),
     Row("start_method", choice, "Accepted for torchrun").choices("spawn|fork|forkserver").own()

@@ -33,11 +33,9 @@ Laggards find_laggards(const RankRefs& ranks) {
     return !found.ranks.empty() && found.ranks.size() < ranks.size();
   };
   std::uint64_t most_collectives = 0;
-  double longest_silence = 0;
   bool anyone_waits = false;
   for (const RankRef& ref : ranks) {
     most_collectives = std::max(most_collectives, ref->progress.collectives);
-    if (ref->state != '?') longest_silence = std::max(longest_silence, ref->silent_for);
     anyone_waits |= awaits_peers(*ref.rank);
   }
 
@@ -53,11 +51,7 @@ Laggards find_laggards(const RankRefs& ranks) {
       some_but_not_all("has not joined the collective that the others wait in",
                        [](const RankOutcome& rank) { return !awaits_peers(rank); }) ||
       some_but_not_all("is still running, while the others have ended",
-                       [](const RankOutcome& rank) { return rank.state != '?'; }) ||
-      some_but_not_all("fell silent first", [&](const RankOutcome& rank) {
-        constexpr double kSameMoment = 0.02;
-        return rank.state != '?' && rank.silent_for > longest_silence - kSameMoment;
-      });
+                       [](const RankOutcome& rank) { return rank.state != '?'; });
   return named ? found : Laggards{};
 }
 

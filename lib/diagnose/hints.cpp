@@ -35,6 +35,8 @@ constexpr auto kHints = std::to_array<Hint>({
      "chooses another"},
     {"error while loading shared libraries|cannot open shared object file|undefined symbol",
      "a shared library is missing or of another version; check with ldd, and LD_LIBRARY_PATH"},
+    {"EOFError: EOF when reading a line|BdbQuit",
+     "this rank has no standard input; --stdin_rank gives it to one rank, for input() or pdb"},
     {"Address already in use|address already in use|EADDRINUSE",
      "the port is taken; choose another with --main_process_port"},
 });
@@ -64,6 +66,12 @@ std::string hint_for(const RankRef& culprit) {
         "/dev/shm holds {} ({} free), and a bus error usually means that it filled up; enlarge it "
         "(docker run --shm-size) or use fewer data loader workers",
         text::bytes(culprit.machine->shm_size), text::bytes(culprit.machine->shm_free));
+  }
+  // accel has reserved the port of the workers' store, on which only rank 0 should listen.
+  if (text::contains(words, "DistNetworkError: The server socket has failed to listen") &&
+      text::contains(words, fmt::format("port: {},", culprit.machine->store_port))) {
+    return "two processes think that they are rank 0; take the rank from $RANK, or leave it out of "
+           "init_process_group";
   }
   for (const Hint& hint : kHints) {
     for (const std::string& sign : text::split(hint.signs, "|")) {

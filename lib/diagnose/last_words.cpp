@@ -50,9 +50,9 @@ bool blames_peer(std::string_view error) {
                            "watchdog caught collective operation timeout"})) {
     return true;
   }
-  // These are also what a failed download or database call says.
+  // This is also what the script's own download or database call says.
   if (contains(words, "connection reset by peer")) {
-    return !contains_any(words, {"http", "urllib", "ssl"});
+    return !contains_any(words, {"connectionreseterror", "http", "urllib", "ssl"});
   }
   return contains_any(words, {"gloo", "nccl", "tcpstore", "distnetworkerror", "diststoreerror"}) &&
          contains_any(words, {"broken pipe", "connection refused", "connection was likely closed",
@@ -112,20 +112,23 @@ std::optional<LastWords> python_exception(Lines lines) {
     if (!traceback.chained) chain.clear();
     chain.push_back(traceback);
   }
-  // An exception that much output follows was handled. C++ stacks in its message do not count.
+  // An exception that much output follows was handled. Indented lines and C++ stacks are
+  // more of its message.
   constexpr std::ptrdiff_t kMostLinesAfter = 30;
   const auto is_output = [](const std::string& line) {
-    return !line.starts_with(' ') && !line.starts_with("frame #");
+    return !line.starts_with(' ') && !line.starts_with('\t') && !line.starts_with("frame #");
   };
   if (chain.empty() ||
       std::ranges::count_if(lines.subspan(chain.back().end), is_output) > kMostLinesAfter) {
     return std::nullopt;
   }
-  // The first of a chain says where the trouble began. If only its clean-up lost a peer, it is
-  // shown.
+  // The first of a chain says where the trouble began. A clean-up that lost a peer adds nothing.
   const bool consequence = blames_peer(joined(chain.front().message));
-  const bool clean_up_failed = !consequence && blames_peer(joined(chain.back().message));
-  return LastWords{(clean_up_failed ? chain.front() : chain.back()).text(), true, consequence};
+  std::string shown = chain.front().text();
+  if (chain.size() > 1 && (consequence || !blames_peer(joined(chain.back().message)))) {
+    shown += "\nwhich led to\n" + chain.back().text();
+  }
+  return LastWords{shown, true, consequence};
 }
 
 /// The dump's headline, and the stack of the thread that got the signal.
@@ -151,7 +154,14 @@ std::string crash_stack(Lines dump) {
 std::size_t find_crash_dump(std::string_view output) {
   for (auto at = output.find("Fatal "); at != output.npos; at = output.find("Fatal ", at + 1)) {
     const std::string_view rest = output.substr(at);
-    if (rest.starts_with(kPythonCrash) || rest.starts_with(contract::kCrashMarker)) return at;
+    if (!rest.starts_with(kPythonCrash) && !rest.starts_with(contract::kCrashMarker)) continue;
+    // A dump may begin in mid-line, as after a progress bar. Ordinary output may quote its words.
+    const std::string_view line_so_far = output.substr(0, at).substr(output.rfind('\n', at) + 1);
+    const std::string_view below = rest.substr(std::min(rest.find('\n'), rest.size()));
+    if (line_so_far.empty() || contains(line_so_far, "\r") ||
+        below.starts_with("\n\nCurrent thread ") || below.starts_with("\n\nThread 0x")) {
+      return at;
+    }
   }
   return output.npos;
 }

@@ -21,10 +21,10 @@ namespace diagnose {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LastWords, text, is_error, blames_peer)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankOutcome, rank, device, pid, status, ended, signalled, words,
-                                   progress, state, silent_for)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, host, seconds, ranks, stop_signal, hung_after,
-                                   start_error, start_exit_code, oom_kills, memory_limit, shm_size,
-                                   shm_free)
+                                   progress, state)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, host, seconds, ranks, store_port, stop_signal,
+                                   hung_after, start_error, start_exit_code, oom_kills,
+                                   memory_limit, shm_size, shm_free)
 
 std::string RankRef::name() const {
   return fmt::format("rank {} ({}, {}, pid {})", rank->rank, machine->host, rank->device,

@@ -25,13 +25,13 @@ struct RankOutcome {
   // As they were when the job was found to hang.
   contract::Progress progress;
   char state = '?';  ///< The letter that ps shows; '?' if it had already ended.
-  double silent_for = 0;
 };
 
 struct Outcome {
   std::string host;
   double seconds = 0;
   std::vector<RankOutcome> ranks;
+  int store_port = 0;       ///< MASTER_PORT
   int stop_signal = 0;      ///< The signal that stopped this launcher; SIGPIPE for a closed output.
   double hung_after = 0;    ///< The hang timeout, if it struck.
   std::string start_error;  ///< Why ranks could not be started.

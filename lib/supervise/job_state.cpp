@@ -68,25 +68,38 @@ void JobState::met() {
   if (phase_ != Phase::meeting) return;
   log::debug(fmt::format("attempt {}: starting", restarts_));
   phase_ = Phase::running;
-  attempt_ = {};
+  attempt_ = {.checked_at = loop_.now(), .resumed_at = loop_.now()};
   workload_->start();
   if (policy_.hang_timeout > 0) check_progress();
 }
 
 void JobState::failed(bool may_be_victim) {
   if (attempt_.announced_failure) return;
-  if (may_be_victim && is_scheduled(&JobState::stop_after_failure)) return;
+  if (may_be_victim && attempt_.failing) return;
   attempt_.announced_failure = !may_be_victim;
   workload_->announce({may_be_victim ? Notice::Kind::lost_peer : Notice::Kind::failed});
-  may_be_victim ? await_cause() : stop_after_failure();
+  may_be_victim ? await_cause() : begin_grace();
 }
 
-void JobState::await_cause() { schedule(&JobState::stop_after_failure, kWaitForCause); }
+void JobState::await_cause() {
+  if (std::exchange(attempt_.failing, true)) return;
+  schedule(&JobState::stop_without_cause, std::max(kWaitForCause, policy_.failure_grace));
+}
+
+void JobState::stop_without_cause() {
+  if (!is_scheduled(&JobState::stop_after_failure)) stop_after_failure();
+}
+
+void JobState::begin_grace() {
+  attempt_.failing = true;
+  if (policy_.failure_grace == 0) return stop_after_failure();
+  schedule(&JobState::stop_after_failure, policy_.failure_grace);
+}
 
 void JobState::noticed(const Notice& notice) {
   if (phase_ != Phase::running) return;
   switch (notice.kind) {
-    case Notice::Kind::failed: stop_after_failure(); break;
+    case Notice::Kind::failed: begin_grace(); break;
     case Notice::Kind::lost_peer: await_cause(); break;
     case Notice::Kind::stalled: attempt_.stalled_launchers.insert(notice.launcher); break;
     case Notice::Kind::moving: attempt_.stalled_launchers.erase(notice.launcher); break;
@@ -97,9 +110,15 @@ void JobState::noticed(const Notice& notice) {
 }
 
 void JobState::check_progress() {
-  set_stalled(workload_->idle_for() >= policy_.hang_timeout);
+  // A check that comes this late means that the whole job was suspended, ranks and all.
+  constexpr double kMuchTooLate = 1;
+  const double interval = std::clamp(policy_.hang_timeout / 10, 0.01, 1.0);
+  const double now = loop_.now();
+  if (now - std::exchange(attempt_.checked_at, now) > interval + kMuchTooLate)
+    attempt_.resumed_at = now;
+  set_stalled(std::min(workload_->idle_for(), now - attempt_.resumed_at) >= policy_.hang_timeout);
   stop_if_all_stalled();
-  schedule(&JobState::check_progress, std::clamp(policy_.hang_timeout / 10, 0.01, 1.0));
+  schedule(&JobState::check_progress, interval);
 }
 
 void JobState::set_stalled(bool stalled) {
@@ -111,7 +130,7 @@ void JobState::set_stalled(bool stalled) {
 void JobState::stop_if_all_stalled() {
   const bool all =
       attempt_.stalled && std::ssize(attempt_.stalled_launchers) == policy_.launchers - 1;
-  if (!all || attempt_.stopping || is_scheduled(&JobState::stop_after_failure)) return;
+  if (!all || attempt_.stopping || attempt_.failing) return;
   log::debug("no machine makes progress; stopping");
   attempt_.hung = true;
   begin_stopping();
@@ -224,7 +243,7 @@ void JobState::concluded(Result result) {
 
 void JobState::broke(const Error& error) {
   if (!breakage_) breakage_ = {error.exit_code(), error.what()};
-  phase_ == Phase::running ? stop_after_failure() : leave(*breakage_);
+  phase_ == Phase::running ? begin_grace() : leave(*breakage_);
 }
 
 void JobState::leave_stopped() { leave(stopped_by(stop_signal_)); }

@@ -119,6 +119,9 @@ class JobState {
   /// What is known of the current attempt.
   struct Attempt {
     bool announced_failure = false;
+    bool failing = false;   ///< Whether a rank on any machine has failed, even as a consequence.
+    double checked_at = 0;  ///< When progress was last looked for.
+    double resumed_at = 0;  ///< When this process last went on after being suspended.
     bool stalled = false;
     std::set<int> stalled_launchers;  ///< The others whose ranks make no progress.
     bool stopping = false;
@@ -137,6 +140,8 @@ class JobState {
   void set_stalled(bool stalled);
   void stop_if_all_stalled();
   void stop_on(int signal);
+  void stop_without_cause();
+  void begin_grace();
   void stop_after_failure();
   void stop(int signal, StopReason reason);
   void begin_stopping();

@@ -33,9 +33,10 @@ void Ranks::met(const plan::Membership& membership) {
 }
 
 void Ranks::start() {
-  attempt_ = std::make_unique<Attempt>(Attempt{contract::Board::create(job_.local_ranks),
-                                               {.host = job_.host_name},
-                                               host::Cgroup().oom_kills()});
+  attempt_ = std::make_unique<Attempt>(
+      Attempt{contract::Board::create(job_.local_ranks),
+              {.host = job_.host_name, .store_port = membership_.master_port},
+              host::Cgroup().oom_kills()});
   try {
     for (const plan::RankPlan& rank : plan::assign(job_, membership_, context_.inherited,
                                                    {attempt_->board.path(), error_folder_})) {
@@ -81,10 +82,8 @@ void Ranks::stop(int signal, StopReason reason) {
 
 void Ranks::stop_hung() {
   attempt_->outcome.hung_after = job_.options.supervision.hang_timeout;
-  const double moment = now();
   for (int slot = 0; Worker& worker : attempt_->workers) {
     worker.outcome.progress = attempt_->board.progress(slot++);
-    worker.outcome.silent_for = moment - worker.last_output;
     if (worker.running()) worker.outcome.state = process_state(worker.pid());
   }
   stop(0, StopReason::peer_failed);

@@ -138,7 +138,8 @@ int run(plan::Placement placement, const host::Host& host) {
   const bool keeps_trace =
       options.log_level == log::Level::debug && !options.output.log_dir.empty();
   const Logs trace(options.output, "hosts", keeps_trace, host.environment);
-  const Policy policy{{.shutdown_timeout = options.supervision.shutdown_timeout + 3,
+  const Policy policy{{.shutdown_timeout = options.supervision.shutdown_timeout +
+                                           options.supervision.failure_grace + 3,
                        .stop_signals = options.supervision.stop_signals},
                       /*launchers=*/1,
                       /*kill_timeout=*/2,

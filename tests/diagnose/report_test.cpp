@@ -50,7 +50,44 @@ TEST_CASE("the start of a chain of exceptions decides who is to blame") {
   CHECK(last_words(traceback(kLostPeer) + kWhileHandling + traceback("OSError: save")).blames_peer);
 }
 
+TEST_CASE("a chain shows its root, and then where it ended") {
+  const std::string from =
+      "\nThe above exception was the direct cause of the following exception:\n\n";
+  const std::string output =
+      traceback("RuntimeError: DataLoader worker (pid 7) is killed by signal: Killed.") + from +
+      traceback("KeyError") + from + traceback("RuntimeError: exited unexpectedly");
+  const std::string text = judge({{.ranks = {ended(0, 1, {1}, output)}}}).text;
+  CHECK(text.find("killed by signal") < text.find("which led to"));
+  CHECK_CONTAINS(text.substr(text.find("which led to")), "exited unexpectedly");
+  CHECK_CONTAINS(text, "likely out of memory");
+}
+
+TEST_CASE("a message of many lines is shown from its start") {
+  std::string message = "RuntimeError: Error(s) in loading state_dict for Sequential:";
+  for (int line = 0; line < 48; ++line) message += "\n\tsize mismatch for " + std::to_string(line);
+  CHECK_CONTAINS(last_words(traceback(message)).text, "loss.backward()\nRuntimeError: Error(s)");
+}
+
+TEST_CASE("output that quotes the start of a crash dump is no dump") {
+  for (const char* quoted :
+       {"x Fatal signal: y\n", "a\nINFO Fatal Python error: Aborted\nnext\n"}) {
+    CHECK(find_crash_dump(quoted) == std::string::npos);
+    CHECK_FALSE(last_words(quoted).is_error);
+  }
+  CHECK(find_crash_dump("a\nFatal signal: SIGSEGV\n") == 2);
+  CHECK(find_crash_dump("\r 5%Fatal signal: SIGSEGV\n") == 4);
+  CHECK(find_crash_dump("...Fatal Python error: Aborted\n\nCurrent thread 0x1") == 3);
+}
+
+TEST_CASE("a hang without evidence names nobody") {
+  Outcome machine{.ranks = {stopped(0, "step 3\n"), stopped(1)}, .hung_after = 5};
+  for (RankOutcome& rank : machine.ranks) rank.state = 'S';
+  CHECK_CONTAINS(judge({machine}).json, "\"cause\": null");
+}
+
 TEST_CASE("what counts as a lost peer") {
+  CHECK(!last_words(traceback("ConnectionResetError: [Errno 104] Connection reset by peer"))
+             .blames_peer);
   CHECK(last_words(traceback("DistBackendError: NCCL error\nncclRemoteError: A call failed"))
             .blames_peer);
   CHECK(last_words("terminate called after throwing\n  what(): Connection reset by peer\n")
@@ -127,6 +164,9 @@ TEST_CASE("hints") {
   CHECK_CONTAINS(report_on("Cannot re-initialize CUDA in forked subprocess"), "'spawn'");
   CHECK_CONTAINS(report_on("CUDA error: invalid device ordinal"), "--gpu_ids");
   CHECK_CONTAINS(report_on("libcudnn.so.9: cannot open shared object file"), "ldd");
+  CHECK_CONTAINS(report_on("EOFError: EOF when reading a line"), "--stdin_rank");
+  CHECK_CONTAINS(report_on("bdb.BdbQuit"), "--stdin_rank");
+  CHECK_CONTAINS(report_on("OSError: [Errno 98] Address already in use"), "the port is taken");
   CHECK(report_on("ValueError: bad").find("hint") == std::string::npos);
 }
 

@@ -111,6 +111,34 @@ TEST_CASE("what looks like a consequence leaves its cause time to exit") {
   CHECK(job.pass(2) == "SIGTERM");
 }
 
+TEST_CASE(
+    "the grace counts from the failure, on whichever machine, and a stop signal cuts it short") {
+  config::SupervisionOptions patient = options(0, /*hang_timeout=*/5);
+  patient.failure_grace = 60;
+  Job job(patient);
+  job.running();
+  SECTION("here") { job.state.failed(false); }
+  SECTION("elsewhere") { job.state.noticed({Kind::failed}); }
+  SECTION("as a consequence") { job.state.failed(true); }
+  SECTION("as a lost machine") { job.state.broke(Error("lost")); }
+  CHECK(job.pass(59).empty());
+  CHECK(job.pass(2) == "SIGTERM");
+
+  Job interrupted(patient);
+  interrupted.running().state.failed(false);
+  interrupted.state.signalled(SIGINT);
+  CHECK(interrupted.asked() == "SIGINT");
+}
+
+TEST_CASE("time for which the whole job was suspended is no hang") {
+  Job job(options(0, 10));
+  job.running().pass(5);
+  job.time += 100;
+  job.state.wake();
+  CHECK(job.pass(9).empty());
+  CHECK(job.pass(1) == "stop hung");
+}
+
 TEST_CASE("each stop signal is sent once, and a failure meanwhile sends none") {
   Job job(options(), 2);
   job.running().state.signalled(SIGINT);

@@ -313,3 +313,33 @@ def test_a_python_hang_shows_every_stack(accel):
     )
     assert "; rank 2 (" in report.splitlines()[0]
     assert "in load_batch" in report and "in barrier" in report
+
+
+def test_the_failure_grace_lets_a_survivor_finish_its_save(accel):
+    actions = ["touch=up{}", "1:await=up0", "1:exit=7", "await=go", "say=saved"]
+    flags = ["--num_processes", 2, "--failure_grace", 600, "--verbose"]
+    job = accel.start("launch", *flags, MISBEHAVE, *actions)
+    while "exited with code 7" not in job.stderr.readline():
+        assert job.poll() is None
+    Path("go").touch()
+    assert (job.wait(), job.stdout.read()) == (7, "saved\n")
+
+
+def test_a_rank_that_reads_input_is_told_of_stdin_rank(accel):
+    write("t.py", "import os; os.environ['RANK'] == '1' and input()")
+    assert "--stdin_rank" in report_of(accel("launch", "--num_processes", 2, "t.py", code=1))
+
+
+def test_output_that_quotes_a_crash_goes_on(accel):
+    actions = ["err=x Fatal signal: y", "err=later", "raise=9"]
+    stderr = accel("launch", "--quiet", MISBEHAVE, *actions, code=137).stderr
+    assert stderr.startswith("x Fatal signal: y\nlater\n")
+
+
+@pytest.mark.torch
+def test_two_processes_that_think_they_are_rank_0(accel):
+    write(
+        "t.py", "import torch.distributed as d; d.init_process_group('gloo', rank=0, world_size=2)"
+    )
+    report = report_of(accel("launch", "--cpu", "--num_processes", 2, "t.py", code=1))
+    assert "two processes think that they are rank 0" in report
