@@ -1,10 +1,14 @@
 """Fixtures for the tests that run accel as a user would."""
 
 import os
+import signal
 
 import pytest
 
 from support.jobs import Accel
+
+# A script's `&` starts the tests with SIGINT ignored, and accel would keep it so.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
