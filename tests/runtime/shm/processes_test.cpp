@@ -14,6 +14,7 @@
 #include "shm/handshake.hpp"
 #include "support/catch.hpp"
 
+using accel::checked;
 using namespace accel::shm;
 using namespace std::chrono_literals;
 
@@ -170,6 +171,21 @@ TEST_CASE("a rank that runs out of descriptors at any step takes all back to Glo
       CHECK_CONTAINS(answers[poor], "apart: ");
     }
   }
+}
+
+TEST_CASE("a rank is seen to be dead although a child that it forked lives") {
+  int alive[2];
+  checked(pipe(alive), "pipe");
+  const auto answers = run_ranks([&](auto& peers) -> std::string {
+    const Outcome outcome = peers.join();
+    if (peers.rank != 1) return sum_of_ranks(*outcome.group, peers.rank);
+    close(alive[1]);
+    char byte = 0;
+    _exit(fork() == 0 ? read(alive[0], &byte, 1) : 0);
+  });
+  close(alive[0]);
+  close(alive[1]);
+  CHECK_CONTAINS(answers[0], "lost its connection to rank 1, which left");
 }
 
 TEST_CASE("a rank killed at any moment is named by all the others") {
