@@ -12,26 +12,43 @@ target_include_directories(accel_connect PUBLIC . PRIVATE comm/gloo_headers)
 target_link_libraries(accel_connect PUBLIC accel::torch accel::contract accel_shm)
 accel_compile_options(accel_connect)
 
-add_library(accel_runtime SHARED
+set(with_torch
   accelerator.cpp
   context.cpp
   metrics_log.cpp
   checkpoint/checkpoints.cpp
+  checkpoint/published.cpp
+  checkpoint/safetensors.cpp
+  checkpoint/track.cpp
+  checkpoint/transfer.cpp
+  comm/group.cpp
+  data/global_draws.cpp
+  data/loader.cpp
+  data/position.cpp
+  data/source.cpp
+  data/stream.cpp
+  optim/kinds.cpp
+  optim/schedule.cpp
+  optim/sharding.cpp
+  optim/state.cpp
+  training/backward.cpp
+  training/data_parallel.cpp
+  training/gradient_sum.cpp
+  training/modules.cpp
+  training/precision.cpp
+  training/replica.cpp
+  training/same_model.cpp
+  training/trainer.cpp)
+set(without_torch
   checkpoint/files.cpp
   checkpoint/folder.cpp
-  checkpoint/safetensors.cpp
-  comm/group.cpp
+  checkpoint/manifest.cpp
   process/crash.cpp
   process/heartbeat.cpp
   process/launch.cpp
   process/signals.cpp
-  process/stack.cpp
-  training/data_parallel.cpp
-  training/gradient_sum.cpp
-  training/loader.cpp
-  training/modules.cpp
-  training/precision.cpp
-  training/trainer.cpp)
+  process/stack.cpp)
+add_library(accel_runtime SHARED ${with_torch} ${without_torch})
 add_library(accel::runtime ALIAS accel_runtime)
 set_target_properties(accel_runtime PROPERTIES EXPORT_NAME runtime)
 target_include_directories(accel_runtime PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
@@ -41,6 +58,10 @@ target_link_libraries(accel_runtime PUBLIC accel::torch
                               ${CMAKE_DL_LIBS})
 target_link_options(accel_runtime PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
 accel_compile_options(accel_runtime)
+target_precompile_headers(accel_runtime PRIVATE <torch/optim.h> <ATen/core/dispatch/Dispatcher.h>
+                          <torch/csrc/distributed/c10d/ProcessGroup.hpp>)
+set_source_files_properties(${without_torch} comm/cuda.cpp comm/no_cuda.cpp process/symbols_cpptrace.cpp
+                            process/symbols_none.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
 if(cpptrace_FOUND)
   target_sources(accel_runtime PRIVATE process/symbols_cpptrace.cpp)

@@ -9,6 +9,7 @@
 
 #include "context.hpp"
 #include "process/crash.hpp"
+#include "process/heartbeat.hpp"
 
 namespace accel {
 namespace {
@@ -139,6 +140,8 @@ void Accelerator::set_seed(std::uint64_t seed, bool per_rank) const {
   context_->seed = seed;
   at::manual_seed(per_rank ? seed + rank() : seed);
 }
+
+void Accelerator::heartbeat() const { detail::post_progress(); }
 
 std::pair<std::int64_t, std::int64_t> Accelerator::split_between_processes(
     std::int64_t count) const {

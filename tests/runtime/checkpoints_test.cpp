@@ -1,53 +1,25 @@
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include <csignal>
 #include <filesystem>
 #include <fstream>
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/rand.h>
 #include <ATen/ops/zeros.h>
+#include <ATen/ops/zeros_like.h>
 
-#include "runtime/support.hpp"
-
-namespace fs = std::filesystem;
-using Names = std::vector<std::string>;
+#include "runtime/folder.hpp"
 
 namespace {
 
-const fs::path kFolder = "checkpoints_test";
-
-/// Does something to the folder while no rank is using it.
-void meanwhile(const std::function<void()>& action) {
-  acc().barrier();
-  if (acc().is_main()) action();
-  acc().barrier();
-}
-
-/// Gives each test an empty folder, and leaves none.
-struct CleanFolder {
-  CleanFolder() {
-    meanwhile([] { fs::remove_all(kFolder); });
-  }
-  ~CleanFolder() {
-    meanwhile([] { fs::remove_all(kFolder); });
-  }
-};
-
-Names listing() {
-  Names names;
-  meanwhile([] {});
-  for (const auto& entry : fs::directory_iterator(kFolder))
-    names.push_back(entry.path().filename());
-  std::ranges::sort(names);
-  meanwhile([] {});
-  return names;
-}
-
 /// A run whose whole state is a counter.
 struct Run {
-  explicit Run(int keep = 3) : checkpoints(acc(), kFolder, {.keep = keep}) {
+  explicit Run(int keep = 3, bool background = false)
+      : checkpoints(acc(), kFolder, {.keep = keep, .background = background}) {
     checkpoints.track("count", count);
     checkpoints.resume();
   }
@@ -109,10 +81,17 @@ TEST_CASE_METHOD(CleanFolder, "any damage sends a resume to the checkpoint befor
   const std::vector<std::function<void()>> damages{
       [&] { fs::remove(newest / "count.safetensors"); },
       [&] { fs::resize_file(newest / "random.safetensors", 100); },
-      [&] { replace_in(newest / "count.safetensors", "U8", "I8"); },
+      [&] { replace_in(newest / "count.safetensors", "I32", "U32"); },
       [&] { fs::remove(newest / "manifest.json"); },
       [&] { fs::resize_file(newest / "manifest.json", 20); },
       [&] { replace_in(newest / "manifest.json", "\"world_size\": ", "\"world_size\": 1"); },
+      [&] { replace_in(newest / "manifest.json", "\"format\": 2", "\"format\": 3"); },
+      [&] { fs::resize_file(newest / "count.safetensors", 600LL << 30); },
+      [&] { fs::resize_file(newest / "manifest.json", 600LL << 30); },
+      [&] {
+        fs::remove(newest / "count.safetensors");
+        mkfifo((newest / "count.safetensors").c_str(), 0600);
+      },
   };
   for (const auto& damage : damages) {
     const CleanFolder fresh;
@@ -137,8 +116,6 @@ TEST_CASE_METHOD(CleanFolder, "a run never starts afresh over checkpoints that i
                    checkpoints.resume();
                  }),
                  "did not track 'added'");
-  meanwhile([&] { replace_in(manifest, "\"format\": 1", "\"format\": 2"); });
-  CHECK_CONTAINS(error_of([] { Run(); }), "needs a newer accel");
   meanwhile([&] { fs::remove(manifest); });
   CHECK_CONTAINS(error_of([] { Run(); }), "every checkpoint in checkpoints_test is damaged");
   CHECK(listing() == Names{"checkpoint-000001"});
@@ -149,6 +126,122 @@ TEST_CASE_METHOD(CleanFolder, "two runs cannot save to one folder") {
   first.advance(1);
   Run second;
   CHECK_CONTAINS(error_of([&] { second.advance(1); }), "another running job");
+}
+
+TEST_CASE_METHOD(CleanFolder, "a job cannot prune what another saved after it had resumed") {
+  for (const int earlier : {0, 2}) {
+    const CleanFolder fresh;
+    Run(1).advance(earlier);
+    Run late(1);
+    Run(1).advance(3);
+    CHECK_CONTAINS(error_of([&] { late.advance(1); }), "another job has saved");
+    CHECK(Run().count == earlier + 3);
+    late.checkpoints.resume();
+    late.advance(1);
+    CHECK(Run().count == earlier + 4);
+  }
+}
+
+TEST_CASE_METHOD(CleanFolder, "a number comes back only as the type that it had") {
+  const auto resume_as = [](auto value, const char* name = "x") {
+    accel::Checkpoints checkpoints(acc(), kFolder);
+    checkpoints.track(name, value);
+    return error_of([&] { checkpoints.resume(); });
+  };
+  double saved = 0.5;
+  at::Tensor tensor = at::full({2}, 0.5);
+  accel::Checkpoints checkpoints(acc(), kFolder);
+  checkpoints.track("x", saved);
+  checkpoints.track("shared", tensor, accel::Scope::shared);
+  checkpoints.track("own", tensor);
+  checkpoints.save();
+  CHECK(resume_as(0.0).empty());
+  CHECK_CONTAINS(resume_as(std::int64_t{0}), "saved as Double[], but is now Long");
+  CHECK_CONTAINS(resume_as(0.0F), "is now Float");
+  CHECK_CONTAINS(resume_as(std::string()), "is now text");
+  CHECK_CONTAINS(resume_as(at::zeros({2}, at::kLong), "own"), "is now Long");
+  CHECK_CONTAINS(resume_as(at::zeros({2}), "shared"), "Scope::shared");
+}
+
+TEST_CASE_METHOD(CleanFolder, "a resume that fails half-way leaves nothing that could be saved") {
+  Run().advance(1);
+  double count = 0;
+  accel::Checkpoints checkpoints(acc(), kFolder, {.keep = 1});
+  checkpoints.track("count", count);
+  CHECK_THROWS_AS(checkpoints.resume(), accel::CheckpointError);
+  CHECK_CONTAINS(error_of([&] { checkpoints.save(); }), "half loaded");
+}
+
+TEST_CASE_METHOD(CleanFolder, "the best checkpoint stays, and any one can be resumed") {
+  {
+    Run run(1);
+    CHECK(!run.checkpoints.best());
+    for (const double loss : {3.0, 1.0, double{NAN}, 2.0}) {
+      ++run.count;
+      run.checkpoints.save(loss);
+    }
+  }
+  Run run(1);
+  run.advance(1);
+  CHECK(listing() == Names{"checkpoint-000002", "checkpoint-000005"});
+  CHECK(run.checkpoints.resume({.from = run.checkpoints.best().value()}) ==
+        kFolder / "checkpoint-000002");
+  CHECK(run.count == 2);
+  CHECK(run.checkpoints.save(0.5) == kFolder / "checkpoint-000006");
+  CHECK(listing() == Names{"checkpoint-000006"});
+  CHECK_CONTAINS(error_of([&] { run.checkpoints.resume({.from = "nowhere"}); }), "no checkpoint");
+  CHECK_CONTAINS(error_of([&] { run.checkpoints.resume({.from = kFolder}); }), "is missing");
+}
+
+TEST_CASE_METHOD(CleanFolder, "what is newly tracked keeps its value, if that is allowed") {
+  Run().advance(2);
+  int count = 0;
+  int added = 7;
+  accel::Checkpoints checkpoints(acc(), kFolder);
+  checkpoints.track("added", added);
+  checkpoints.track("count", count);
+  CHECK(checkpoints.resume({.allow_new = true}));
+  CHECK((count == 2 && added == 7));
+}
+
+TEST_CASE_METHOD(CleanFolder, "a save in the background has the state of its call") {
+  {
+    Run run(2, /*background=*/true);
+    run.advance(3);
+    run.count = 99;
+  }
+  CHECK(listing() == Names{"checkpoint-000002", "checkpoint-000003"});
+  CHECK(Run().count == 3);
+}
+
+TEST_CASE_METHOD(CleanFolder, "a save that fails in the background is reported by the next call") {
+  Run run(1, /*background=*/true);
+  run.advance(1);
+  run.checkpoints.wait();
+  // A file in the checkpoint's place fails only the last step, the renaming.
+  meanwhile([] { std::ofstream(kFolder / "checkpoint-000002") << "in the way"; });
+  run.advance(1);
+  CHECK_CONTAINS(error_of([&] { run.advance(1); }), "in the background was not saved");
+  CHECK(listing() == Names{"checkpoint-000001", "checkpoint-000002"});
+  meanwhile([] { fs::remove(kFolder / "checkpoint-000002"); });
+  run.advance(1);
+  run.checkpoints.wait();
+  CHECK(Run().count == 4);
+}
+
+TEST_CASE_METHOD(CleanFolder, "tensors larger than a piece come back, in any layout") {
+  const at::Tensor values = at::arange(1'500'000, acc().device()).view({1500, 1000}) + acc().rank();
+  at::Tensor own = values.t();
+  at::Tensor shared = values.to(at::kFloat) - acc().rank();
+  accel::Checkpoints checkpoints(acc(), kFolder);
+  checkpoints.track("own", own);
+  checkpoints.track("shared", shared, accel::Scope::shared);
+  checkpoints.save();
+  own = at::zeros_like(own);
+  shared = at::zeros_like(shared, at::kDouble);
+  checkpoints.resume();
+  CHECK(own.equal(values.t()));
+  CHECK(shared.equal(values.to(at::kDouble) - acc().rank()));
 }
 
 TEST_CASE_METHOD(CleanFolder, "a save that finds no room fails on every rank and loses nothing") {

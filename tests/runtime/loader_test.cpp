@@ -133,6 +133,122 @@ TEST_CASE("random augmentation repeats, from either generator") {
   }
 }
 
+TEST_CASE(
+    "a dataset that draws global numbers only now and then gets those of a loop with no thread") {
+  const auto fetch = [](const torch::Tensor& indices, const torch::Generator&) {
+    const bool draws =
+        indices[0].item<int>() >= 2 * acc().world_size() && indices[0].item<int>() % 3;
+    return std::vector{draws ? torch::rand_like(indices, torch::kFloat)
+                             : indices.to(torch::kFloat)};
+  };
+  const auto run = [&](int prefetch) {
+    acc().set_seed(3);
+    accel::Loader loader(acc(), {100, fetch}, {.batch_size = 2, .prefetch = prefetch});
+    std::vector<torch::Tensor> drawn;
+    for (int epoch = 0; epoch < 2; ++epoch) {
+      for (int given = 0; const auto& batch : loader.epoch(epoch)) {
+        std::this_thread::yield();
+        drawn.push_back(batch.data.cpu() + torch::rand({1}));
+        if (++given == 9) break;
+      }
+    }
+    return torch::cat(drawn);
+  };
+  CHECK(run(4).equal(run(0)));
+}
+
+TEST_CASE("max_batches ends each epoch, with its window") {
+  auto loader = acc().shard({torch::arange(100)}, {.batch_size = 2, .max_batches = 3});
+  CHECK(loader.size() == 3);
+  CHECK(seen_in(loader.epoch()) == up_to(6 * acc().world_size()));
+  CHECK(loader.current_epoch() == 1);
+  for (int given = 0; const auto& batch : loader.epoch()) CHECK(batch.last == (++given == 3));
+}
+
+TEST_CASE("an unsharded loader serves one rank alone, also in debug mode") {
+  const auto debugging = make_accelerator({}, /*debug=*/true);
+  auto loader = debugging.shard({torch::arange(7)}, {.batch_size = 2, .shard = false});
+  if (acc().rank() == acc().world_size() - 1) {
+    std::vector<torch::Tensor> seen;
+    for (const auto& batch : loader.epoch()) seen.push_back(batch.data);
+    CHECK(values_of(torch::cat(seen)) == up_to(7));
+  }
+  debugging.barrier();
+}
+
+TEST_CASE("a sampler's batches go to the ranks in turn, may be packed, and resume") {
+  const accel::Sampler sampler = [](std::int64_t, const torch::Generator& random) {
+    return torch::randperm(28, random).split_with_sizes({1, 2, 3, 4, 5, 6, 7});
+  };
+  const auto pack = [](const torch::Tensor& indices, const torch::Generator&) {
+    return std::vector{indices.view({1, -1})};
+  };
+  const auto samples_in = [](accel::Loader::Epoch epoch) {
+    std::vector<torch::Tensor> seen;
+    for (const auto& batch : epoch) {
+      CHECK(batch.real <= 1);
+      seen.push_back(acc().gather(batch.data.narrow(0, 0, batch.real).flatten()));
+    }
+    return values_of(torch::cat(seen));
+  };
+  accel::Loader loader(acc(), {28, pack}, {.sampler = sampler});
+  CHECK(loader.size() == (7 + acc().world_size() - 1) / acc().world_size());
+  auto order = samples_in(loader.epoch(0));
+  CHECK(std::ranges::is_permutation(order, up_to(28)));
+  CHECK(order != samples_in(loader.epoch(1)));
+
+  const auto one_batch = loader.epoch(0);
+  accel::Loader resumed(acc(), {28, pack}, {.sampler = sampler});
+  resumed.load_state(loader.state());
+  order.erase(order.begin(), order.begin() + acc().world_size() * (acc().world_size() + 1) / 2);
+  CHECK(samples_in(resumed.epoch()) == order);
+
+  CHECK_CONTAINS(error_of([&] { accel::Loader(acc(), {20, pack}, {.sampler = sampler}).epoch(); }),
+                 "of 20 samples");
+  if (acc().world_size() == 1) return;
+  const accel::Sampler astray = [](std::int64_t, const auto&) {
+    return torch::arange(9).roll(acc().rank()).split(3);
+  };
+  CHECK_CONTAINS(error_of([&] { accel::Loader(acc(), {9, pack}, {.sampler = astray}).epoch(); }),
+                 "the same on every rank");
+}
+
+TEST_CASE("streams of unequal length end together, lose nothing, and resume") {
+  // Rank 1 has nothing, and the others 3 + rank batches.
+  const auto length = [](int rank) { return rank == 1 ? 0 : 3 + rank; };
+  const accel::Stream stream{[&](std::int64_t, const torch::Generator&) {
+    return [&, given = 0]() mutable {
+      if (given == length(acc().rank())) return std::vector<torch::Tensor>();
+      return std::vector{torch::full({2}, 100 * given++ + acc().rank())};
+    };
+  }};
+  const auto from_step = [&](int first) {
+    std::vector<std::int64_t> values;
+    for (int step = first; step < 9; ++step) {
+      for (int rank = 0; rank < acc().world_size(); ++rank) {
+        if (step < length(rank)) values.insert(values.end(), 2, 100 * step + rank);
+      }
+    }
+    return values;
+  };
+  for (const int prefetch : {0, 2}) {
+    accel::Loader loader(acc(), stream, {.prefetch = prefetch});
+    CHECK(seen_in(loader.epoch()) == from_step(0));
+    std::vector<bool> lasts;
+    accel::Loader resumed(acc(), stream, {.prefetch = prefetch});
+    for (const auto& batch : loader.epoch()) {
+      CHECK(batch.data.size(0) == 2);
+      lasts.push_back(batch.last);
+      if (lasts.size() == 2) resumed.load_state(loader.state());
+    }
+    CHECK((lasts.back() && std::ranges::count(lasts, true) == 1));
+    CHECK(resumed.current_epoch() == 1);
+    CHECK(seen_in(resumed.epoch()) == from_step(2));
+    CHECK_CONTAINS(error_of([&] { loader.size(); }), "not known");
+  }
+  CHECK(seen_in(accel::Loader(acc(), stream, {.max_batches = 1}).epoch()).back() < 100);
+}
+
 TEST_CASE("a loader resumes where it was, also with another batch size") {
   const auto make = [](int batch_size, std::uint64_t seed) {
     return acc().shard({torch::arange(50)},

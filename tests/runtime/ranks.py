@@ -4,12 +4,14 @@ import os
 import re
 import socket
 
+import psutil
 import pytest
 
 from support.jobs import BIN, TEST_BIN
 
 ON_GPU = bool(os.environ.get("ACCEL_TEST_GPU"))
 TRAIN = BIN / "train"
+FINETUNE = BIN / "finetune"
 SUITE = TEST_BIN / "runtime_test"
 WORKER = TEST_BIN / "runtime_worker"
 
@@ -51,3 +53,23 @@ def read_pids(job, ranks):
         assert line, job.communicate()[1]
         pids += map(int, re.findall(r"^pid (\d+)", line))
     return pids
+
+
+def losses(stdout):
+    """The loss of each update that `finetune` printed."""
+    return {int(n): float(loss) for n, loss in re.findall(r"update (\d+): loss (\S+)", stdout)}
+
+
+def kill_a_rank_after(job, words):
+    """Kills rank 1 once the job has printed `words`. Returns its output when it has succeeded."""
+    seen = job.stdout.readline()
+    below = psutil.Process(job.pid).children(recursive=True)
+    (victim,) = [p for p in below if p.name() != "accel" and p.environ().get("RANK") == "1"]
+    while words not in seen:
+        line = job.stdout.readline()
+        assert line, job.communicate()[1]
+        seen += line
+    victim.kill()
+    seen += job.stdout.read()
+    assert job.wait() == 0, job.stderr.read()
+    return seen

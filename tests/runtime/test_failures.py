@@ -36,6 +36,10 @@ def test_a_hang_is_located_by_heartbeat_and_stack(accel):
     assert "in barrier" in report
 
 
+def test_a_rank_that_calls_heartbeat_is_not_taken_for_hung(accel):
+    accel(*on(2), "--hang_timeout", 5, WORKER, "works_alone", env={"WORK_SECONDS": "7"})
+
+
 def test_an_abort_from_outside_shows_the_main_thread(accel):
     job = accel.start(*on(1), WORKER, "idle")
     [pid] = read_pids(job, 1)

@@ -1,12 +1,14 @@
 """A run that is stopped, killed or resized, and then resumed."""
 
 import contextlib
+import json
 import os
 import random
 import re
 import shutil
 import signal
 import time
+import zlib
 from pathlib import Path
 
 import psutil
@@ -90,6 +92,47 @@ def test_another_world_size_repeats_and_skips_no_sample(accel, before, after):
     assert "visits: 3 to 3" in result.stdout
 
 
+@pytest.mark.parametrize(("ranks", "shard"), [(3, True), (2, False), (1, True)])
+def test_a_sharded_optimizer_is_saved_whole_for_any_world(accel, ranks, shard):
+    from safetensors.numpy import load_file
+
+    def optimizer(number):
+        state = load_file(f"checkpoints/checkpoint-00000{number}/model.training.safetensors")
+        return {key: value.tolist() for key, value in state.items() if key.startswith("optim")}
+
+    accel(*on(2), *RUN, env=settings(SIGNAL_AT=15), code=143)
+    whole = optimizer(1)
+    assert whole["optimizer/state/0.weight/step"] == 9
+    assert len(whole["optimizer/state/0.weight/exp_avg"]) == 16
+    assert whole["optimizer/groups/0/lr"] == pytest.approx(0.01 * 0.99)
+    shutil.rmtree("checkpoints")
+
+    accel(*on(2), *RUN, env=settings(SIGNAL_AT=15, SHARD=True), code=143)
+    again = accel(*on(ranks), *RUN, env=settings(SAVE_AGAIN=True, SHARD=shard))
+    assert again.stdout.count("pid ") == ranks
+    assert optimizer(1) == optimizer(2) == whole
+
+
+@pytest.mark.parametrize(("before", "per_rank"), [(2, True), (1, True), (2, False), (1, False)])
+def test_a_new_rank_has_its_own_random_numbers_unless_all_share_them(accel, before, per_rank):
+    env = settings(PER_RANK=per_rank)
+    old = accel(*on(before), WORKER, "draws", env=env).stdout.split()
+    new = accel(*on(4), WORKER, "draws", env=env).stdout.split()
+    assert len(new) == 4
+    assert set(old) <= set(new)
+    assert len(set(new)) == (4 if per_rank else 1)
+
+
+def test_a_newer_format_is_refused(accel):
+    accel(*on(1), WORKER, "draws")
+    path = Path("checkpoints/checkpoint-000001/manifest.json")
+    manifest = json.loads(path.read_text()) | {"format": 3}
+    del manifest["crc32"]
+    manifest["crc32"] = zlib.crc32(json.dumps(manifest, separators=(",", ":")).encode())
+    path.write_text(json.dumps(manifest))
+    assert "format 3, which needs a newer accel" in accel(*on(1), WORKER, "draws", code=1).stderr
+
+
 def test_a_damaged_checkpoint_is_named(accel):
     accel(*on(2), *RUN, env=settings(SAVE_EVERY=10))
     expected = Path("trained.safetensors").read_bytes()
@@ -102,10 +145,11 @@ def test_a_damaged_checkpoint_is_named(accel):
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("seed", range(0, KILLS, 20))
-def test_random_kills_change_nothing(accel, seed):
+@pytest.mark.parametrize("lean", [False, True], ids=["plain", "sharded-background"])
+def test_random_kills_change_nothing(accel, seed, lean):
     """ACCEL_TEST_KILLS=100 makes this the full soak. Most of the run's time goes into saves."""
     wanted = min(20, KILLS - seed)
-    env = settings(EPOCHS=3, SAVE_EVERY=1)
+    env = settings(EPOCHS=3, SAVE_EVERY=1, SHARD=lean, BACKGROUND=lean)
     job = accel.start(*on(2), *RUN, env=env)
     read_pids(job, 2)
     began = time.monotonic()

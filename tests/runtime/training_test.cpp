@@ -9,78 +9,9 @@
 #include <torch/optim/schedulers/step_lr.h>
 #include <torch/optim/sgd.h>
 
-#include "runtime/support.hpp"
+#include "runtime/net.hpp"
 
 using accel::Precision;
-using torch::Tensor;
-using torch::nn::Linear;
-
-namespace {
-
-constexpr int kWidth = 4;
-
-/// Has a layer that is used twice, one that is frozen, one that only some samples reach, and one
-/// that nothing reaches.
-struct Net : torch::nn::Module {
-  explicit Net(std::uint64_t seed, torch::ScalarType type = torch::kDouble) {
-    torch::manual_seed(seed);
-    for (auto [name, layer] : {std::pair{"frozen", &frozen},
-                               {"shared", &shared},
-                               {"rare", &rare},
-                               {"unused", &unused}}) {
-      *layer = register_module(name, Linear(kWidth, kWidth));
-    }
-    register_module("shared_again", shared);
-    frozen->weight.set_requires_grad(false);
-    to(acc().device(), type);
-  }
-
-  Tensor loss(const Tensor& x, const Tensor& y) {
-    Tensor out = shared(shared(frozen(x)).tanh());
-    const Tensor is_rare = x.narrow(1, 0, 1) > 1;
-    if (is_rare.any().item<bool>()) out = out + rare(x) * is_rare;
-    return torch::mse_loss(out, y);
-  }
-
-  std::vector<Tensor> distinct() const {
-    return {frozen->weight, frozen->bias, shared->weight, shared->bias,
-            rare->weight,   rare->bias,   unused->weight, unused->bias};
-  }
-
-  Linear frozen{nullptr}, shared{nullptr}, rare{nullptr}, unused{nullptr};
-};
-
-/// Momentum and weight decay move a parameter that has a gradient of zero, but not one with none.
-torch::optim::SGD sgd(const Net& net) {
-  return torch::optim::SGD(net.distinct(),
-                           torch::optim::SGDOptions(0.1).momentum(0.9).weight_decay(0.01));
-}
-
-/// The same numbers on every rank.
-Tensor samples(std::int64_t count, std::uint64_t seed, torch::ScalarType type = torch::kDouble) {
-  torch::manual_seed(seed);
-  return torch::randn({count, kWidth}).to(acc().device(), type);
-}
-
-double distance(Net& one, Net& other) {
-  const auto flat = [](Net& net) {
-    std::vector<Tensor> parts;
-    for (const auto& parameter : net.distinct()) parts.push_back(parameter.flatten());
-    return torch::cat(parts);
-  };
-  return (flat(one) - flat(other)).abs().max().item<double>();
-}
-
-/// What one process does with a large batch, in plain LibTorch.
-void plain_step(Net& net, torch::optim::Optimizer& optimizer, const Tensor& x, const Tensor& y,
-                double clip_norm = 0) {
-  optimizer.zero_grad();
-  net.loss(x, y).backward();
-  if (clip_norm > 0) torch::nn::utils::clip_grad_norm_(net.distinct(), clip_norm);
-  optimizer.step();
-}
-
-}  // namespace
 
 TEST_CASE("sharding, accumulation, clipping and scheduling match one large batch") {
   for (std::uint64_t seed = 0; seed < 25; ++seed) {

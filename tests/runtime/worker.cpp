@@ -99,14 +99,17 @@ void resumable(const Accelerator& acc) {
   nn::Sequential model(nn::Linear(8, 16), nn::BatchNorm1d(16), nn::Dropout(0.2), nn::Linear(16, 8));
   torch::optim::Adam optimizer(model->parameters(), torch::optim::AdamOptions(0.01));
   torch::optim::StepLR scheduler(optimizer, 5, 0.99);
-  auto trainer = acc.prepare(
-      model, optimizer,
-      {.accumulate = 2, .clip_norm = 1, .scheduler = &scheduler, .scaler = {.growth_interval = 3}});
+  auto trainer = acc.prepare(model, optimizer,
+                             {.accumulate = 2,
+                              .clip_norm = 1,
+                              .scheduler = &scheduler,
+                              .scaler = {.growth_interval = 3},
+                              .shard_optimizer = setting("SHARD", 0) != 0});
   acc.set_seed(1, /*per_rank=*/true);
   int steps = 0;
   torch::Tensor visits = torch::zeros({x.size(0)}, torch::kLong);
 
-  accel::Checkpoints checkpoints(acc, "checkpoints");
+  accel::Checkpoints checkpoints(acc, "checkpoints", {.background = setting("BACKGROUND", 0) != 0});
   checkpoints.track("model", trainer);
   checkpoints.track("loader", loader);
   checkpoints.track("steps", steps);
@@ -114,6 +117,7 @@ void resumable(const Accelerator& acc) {
   if (checkpoints.resume())
     acc.print("resumed in epoch ", loader.current_epoch(), " at step ", steps);
   say(c10::str("pid ", getpid()));
+  if (setting("SAVE_AGAIN", 0)) return void(checkpoints.save());
 
   const int save_every = setting("SAVE_EVERY", 0);
   const bool is_last = acc.rank() == acc.world_size() - 1;
@@ -133,12 +137,30 @@ void resumable(const Accelerator& acc) {
   if (acc.is_main()) accel::save_safetensors("trained.safetensors", accel::state_dict(model));
 }
 
+/// Resumes from ./checkpoints if it can, saves there, and prints each rank's next random number.
+void draws(const Accelerator& acc) {
+  acc.set_seed(1, setting("PER_RANK", 1));
+  accel::Checkpoints checkpoints(acc, "checkpoints");
+  if (!checkpoints.resume()) checkpoints.save();
+  say(c10::str(torch::rand({}).item<double>()));
+}
+
+/// Takes no step and enters no collective for WORK_SECONDS.
+void works_alone(const Accelerator& acc) {
+  for (int tick = 0; tick < 20 * setting("WORK_SECONDS", 1); ++tick) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    acc.heartbeat();
+  }
+}
+
 const std::map<std::string, std::function<void(const Accelerator&)>> kPrograms{
     {"identify", identify},
     {"idle", idle},
     {"logs", logs},
     {"loss_curve", loss_curve},
     {"resumable", resumable},
+    {"draws", draws},
+    {"works_alone", works_alone},
     {"throws", on_last_rank(raise_error)},
     {"throws_in_torch", on_last_rank(multiply_badly)},
     {"throws_in_thread", on_last_rank([] { std::thread(raise_error).join(); })},

@@ -1,15 +1,46 @@
-// Whole files, written so that they survive a crash. Failures throw std::system_error.
+// Files of any size, written so that they survive a crash. Failures throw std::system_error.
 #pragma once
 
+#include <cerrno>
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
 
+#include "base/os/fd.hpp"
+
 namespace accel::detail {
 
-std::string read_file(const std::filesystem::path& path);
-/// Returns once the bytes are on disk.
-void write_file(const std::filesystem::path& path, std::string_view bytes);
+/// Tensors go to and from files in pieces of this size, which bounds the memory that it takes.
+inline constexpr std::int64_t kPieceBytes = 4 << 20;
+
+class File {
+ public:
+  /// For reading. Anything but a regular file is refused.
+  static File open(const std::filesystem::path& path);
+  static File create(const std::filesystem::path& path);
+
+  std::int64_t size() const;
+  void read(std::int64_t offset, void* to, std::int64_t count) const;
+  std::string read(std::int64_t offset, std::int64_t count) const;
+  std::uint32_t crc32() const;
+
+  void append(std::string_view bytes);
+  /// Has the disk start on what was appended, and does not wait for it.
+  void start_sync() const;
+  /// Returns once the bytes are on disk.
+  void sync() const;
+
+ private:
+  File(std::filesystem::path path, int flags);
+  [[noreturn]] void fail(const char* verb, int error = errno) const;
+
+  std::filesystem::path path_;
+  Fd fd_;
+};
+
+std::uint32_t crc32_of(std::string_view bytes, std::uint32_t so_far = 0);
+
 /// Returns once the new name is on disk.
 void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to);
 void sync_folder(const std::filesystem::path& folder);

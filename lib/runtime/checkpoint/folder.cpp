@@ -7,66 +7,25 @@
 #include <charconv>
 #include <stdexcept>
 
-#include <nlohmann/json.hpp>
-#include <zlib.h>
-
-#include "checkpoint/files.hpp"
-#include "process/heartbeat.hpp"
+#include "process/system.hpp"
 
 namespace accel::detail {
 namespace {
 
 namespace fs = std::filesystem;
-using nlohmann::json;
 
-constexpr int kFormat = 1;
-constexpr const char* kManifest = "manifest.json";
 constexpr std::string_view kPrefix = "checkpoint-";
 constexpr std::size_t kDigits = 6;
 /// Being written or being removed; whatever has this suffix may be deleted.
 constexpr const char* kPartial = ".partial";
 constexpr const char* kDamaged = ".damaged";
 
-struct Damage : std::runtime_error {
-  using runtime_error::runtime_error;
-};
-
-std::uint32_t checksum(std::string_view bytes) {
-  return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-}
-
-std::string read_part(const fs::path& checkpoint, const std::string& name) {
-  post_progress();
+std::optional<Manifest> manifest_if_whole(const fs::path& checkpoint) {
   try {
-    return read_file(checkpoint / name);
-  } catch (const std::system_error& error) {
-    if (error.code() == std::errc::no_such_file_or_directory) throw Damage(name + " is missing");
-    if (error.code() == std::errc::io_error) throw Damage(error.what());
-    throw;
+    return Manifest::read(checkpoint);
+  } catch (const std::runtime_error&) {
+    return std::nullopt;
   }
-}
-
-/// Returns the world size that saved it.
-int verify(const fs::path& checkpoint) try {
-  json manifest = json::parse(read_part(checkpoint, kManifest));
-  if (const int format = manifest.at("format"); format > kFormat) {
-    throw std::runtime_error(checkpoint.string() + " has format " + std::to_string(format) +
-                             ", which needs a newer accel");
-  }
-  const json sum = manifest.at("crc32");
-  manifest.erase("crc32");
-  if (sum != checksum(manifest.dump())) throw Damage("its manifest has the wrong checksum");
-  for (const auto& [name, file] : manifest.at("files").items()) {
-    const std::string bytes = read_part(checkpoint, name);
-    if (file.at("bytes") != bytes.size()) {
-      throw Damage(name + " has " + std::to_string(bytes.size()) + " bytes, not " +
-                   file.at("bytes").dump());
-    }
-    if (file.at("crc32") != checksum(bytes)) throw Damage(name + " has the wrong checksum");
-  }
-  return manifest.at("world_size");
-} catch (const json::exception&) {
-  throw Damage("its manifest is malformed");
 }
 
 void remove_quietly(const fs::path& path) {
@@ -75,6 +34,26 @@ void remove_quietly(const fs::path& path) {
 }
 
 }  // namespace
+
+Draft::Draft(fs::path path) : path_(std::move(path)), partial_(path_.string() + kPartial) {
+  fs::create_directory(partial_);
+}
+
+Draft::~Draft() { remove_quietly(partial_); }
+
+File& Draft::add_file(const std::string& name) {
+  return files_.emplace(name, File::create(partial_ / name)).first->second;
+}
+
+void Draft::complete(Manifest manifest) {
+  // The disk works while the sums are made.
+  for (const auto& entry : files_) entry.second.start_sync();
+  for (const auto& [name, file] : files_) manifest.files[name] = {file.size(), file.crc32()};
+  for (const auto& entry : files_) entry.second.sync();
+  manifest.write(partial_);
+  sync_folder(partial_);
+  rename_durably(partial_, path_);
+}
 
 std::vector<CheckpointFolder::Entry> CheckpointFolder::entries() const {
   std::vector<Entry> found;
@@ -93,49 +72,107 @@ std::vector<CheckpointFolder::Entry> CheckpointFolder::entries() const {
   return found;
 }
 
-std::optional<CheckpointFolder::Saved> CheckpointFolder::newest_whole() {
+CheckpointFolder::Contents CheckpointFolder::contents() const {
+  Contents found;
+  for (const Entry& entry : entries()) {
+    if (!entry.suffix.empty()) continue;
+    found.emplace(entry.number, manifest_if_whole(entry.path).value_or(Manifest()).crc32);
+  }
+  return found;
+}
+
+std::optional<CheckpointFolder::Saved> CheckpointFolder::open_newest() {
+  Contents before = contents();
+  std::optional<Saved> chosen;
   std::vector<fs::path> damaged;
   for (const Entry& entry : entries()) {
     if (!entry.suffix.empty()) continue;
     try {
-      const int world_size = verify(entry.path);
-      // Under their old names they would count among those to keep, and push out whole ones.
-      std::error_code read_only;
-      for (const auto& path : damaged) fs::rename(path, path.string() + kDamaged, read_only);
-      searched_ = true;
-      return Saved{entry.path, world_size};
+      const Manifest manifest = Manifest::read(entry.path);
+      if (chosen && !manifest.finite) continue;
+      manifest.verify(entry.path);
+      if (chosen) {
+        notice("the weights in " + chosen->path.string() + " are not finite; going back to " +
+               entry.path.string());
+      }
+      chosen = {entry.path, manifest};
+      if (manifest.finite) break;
     } catch (const Damage& damage) {
       notice(entry.path.string() + " is damaged: " + damage.what());
       damaged.push_back(entry.path);
     }
   }
-  if (!damaged.empty()) {
+  if (!chosen && !damaged.empty()) {
     throw std::runtime_error("every checkpoint in " + path_.string() +
                              " is damaged; move them away to start from the beginning");
   }
-  searched_ = true;
-  return std::nullopt;
+  if (chosen && !chosen->manifest.finite) {
+    notice("the weights in " + chosen->path.string() + " are not finite, and no checkpoint's are");
+  }
+  // Under their old names they would count among those to keep, and push out whole ones.
+  std::error_code read_only;
+  for (const auto& path : damaged) fs::rename(path, path.string() + kDamaged, read_only);
+  resumed_with_ = std::move(before);
+  return chosen;
+}
+
+CheckpointFolder::Saved CheckpointFolder::open(const fs::path& checkpoint) {
+  if (!fs::is_directory(checkpoint)) {
+    throw std::runtime_error("there is no checkpoint " + checkpoint.string());
+  }
+  Contents before = contents();
+  Saved saved{checkpoint};
+  try {
+    saved.manifest = Manifest::read(checkpoint);
+    saved.manifest.verify(checkpoint);
+  } catch (const Damage& damage) {
+    throw std::runtime_error(checkpoint.string() + " is not a whole checkpoint: " + damage.what() +
+                             "; name another folder checkpoint-N");
+  }
+  // Starting from another run's checkpoint gives no right to what this folder holds.
+  std::error_code absent;
+  if (fs::equivalent(checkpoint / "..", path_, absent)) resumed_with_ = std::move(before);
+  return saved;
+}
+
+std::optional<fs::path> CheckpointFolder::best() const {
+  std::optional<fs::path> best;
+  double lowest = 0;
+  for (const Entry& entry : entries()) {
+    const auto manifest = entry.suffix.empty() ? manifest_if_whole(entry.path) : std::nullopt;
+    if (!manifest || !manifest->finite || !manifest->loss) continue;
+    if (best && *manifest->loss >= lowest) continue;
+    best = entry.path;
+    lowest = *manifest->loss;
+  }
+  return best;
 }
 
 /// Two runs in one folder would prune each other's work.
 void CheckpointFolder::claim() {
   if (lock_) return;
   fs::create_directories(path_);
-  Fd lock(open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  Fd lock(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!lock) throw_errno("cannot open " + path_.string());
   // Any other failure means a file system without locks.
   if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     throw std::runtime_error("another running job saves to " + path_.string() +
                              "; choose another folder");
   }
-  if (!searched_ && std::ranges::count(entries(), "", &Entry::suffix) > 0) {
+  const Contents now = contents();
+  if (!resumed_with_ && !now.empty()) {
     throw std::runtime_error(path_.string() + " has the checkpoints of an earlier run; call " +
                              "resume() before save(), or choose another folder");
+  }
+  if (resumed_with_ && !std::ranges::includes(*resumed_with_, now)) {
+    throw std::runtime_error(
+        "another job has saved to " + path_.string() + " since this one " +
+        "resumed; resume again to go on from its work, or choose another folder");
   }
   lock_ = std::move(lock);
 }
 
-fs::path CheckpointFolder::add(int world_size, const std::function<void(const WriteFile&)>& fill) {
+std::unique_ptr<Draft> CheckpointFolder::start_next() {
   claim();
   long number = 1;
   for (const Entry& entry : entries()) {
@@ -147,34 +184,19 @@ fs::path CheckpointFolder::add(int world_size, const std::function<void(const Wr
   }
   std::string digits = std::to_string(number);
   digits.insert(0, kDigits - std::min(kDigits, digits.size()), '0');
-  fs::path checkpoint = path_ / (std::string(kPrefix) + digits);
-  const fs::path partial = checkpoint.string() + kPartial;
-
-  try {
-    fs::create_directory(partial);
-    json manifest{{"format", kFormat}, {"world_size", world_size}, {"files", json::object()}};
-    fill([&](const std::string& name, std::string_view bytes) {
-      write_file(partial / name, bytes);
-      manifest["files"][name] = {{"bytes", bytes.size()}, {"crc32", checksum(bytes)}};
-      post_progress();
-    });
-    const std::uint32_t sum = checksum(manifest.dump());
-    manifest["crc32"] = sum;
-    write_file(partial / kManifest, manifest.dump(2) + "\n");
-    sync_folder(partial);
-    rename_durably(partial, checkpoint);
-  } catch (...) {
-    remove_quietly(partial);
-    throw;
-  }
-  prune();
-  return checkpoint;
+  return std::make_unique<Draft>(path_ / (std::string(kPrefix) + digits));
 }
 
 void CheckpointFolder::prune() const {
+  if (keep_ == 0) return;
+  const auto lowest = best();
+  bool has_finite = false;
   int seen = 0;
   for (const Entry& entry : entries()) {
-    if (keep_ == 0 || !entry.suffix.empty() || ++seen <= keep_) continue;
+    if (!entry.suffix.empty()) continue;
+    const auto manifest = manifest_if_whole(entry.path);
+    const bool last_finite = manifest && manifest->finite && !std::exchange(has_finite, true);
+    if (++seen <= keep_ || last_finite || entry.path == lowest) continue;
     // The name goes first, so that a kill cannot leave half a checkpoint under it.
     const fs::path doomed = entry.path.string() + kPartial;
     std::error_code error;

@@ -1,15 +1,37 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
+#include <map>
+#include <memory>
 #include <optional>
+#include <set>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "process/system.hpp"
+#include "checkpoint/files.hpp"
+#include "checkpoint/manifest.hpp"
 
 namespace accel::detail {
+
+/// A checkpoint that is being written. Unless it is completed, nothing of it stays.
+class Draft {
+ public:
+  explicit Draft(std::filesystem::path path);
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft();
+
+  /// Where it will be.
+  const std::filesystem::path& path() const { return path_; }
+  File& add_file(const std::string& name);
+  /// Sums and syncs the files, and gives the checkpoint its name.
+  void complete(Manifest manifest);
+
+ private:
+  std::filesystem::path path_;
+  std::filesystem::path partial_;
+  std::map<std::string, File> files_;
+};
 
 /// A run's checkpoints on disk. Each is a folder checkpoint-N of files and their manifest, and has
 /// that name only while it is complete.
@@ -17,18 +39,22 @@ class CheckpointFolder {
  public:
   struct Saved {
     std::filesystem::path path;
-    int world_size = 0;
+    Manifest manifest;
   };
-  using WriteFile = std::function<void(const std::string& name, std::string_view bytes)>;
 
   CheckpointFolder(std::filesystem::path path, int keep) : path_(std::move(path)), keep_(keep) {}
 
-  /// The newest checkpoint whose checksums hold. Newer ones are named, and set aside as
-  /// checkpoint-N.damaged. Throws if there are checkpoints but none is usable.
-  std::optional<Saved> newest_whole();
+  /// The newest checkpoint whose checksums hold, and if possible whose weights are finite. Damaged
+  /// ones are named, and set aside as checkpoint-N.damaged. Throws if all are damaged.
+  std::optional<Saved> open_newest();
+  /// Any checkpoint, here or elsewhere. Throws if it is not whole.
+  Saved open(const std::filesystem::path& checkpoint);
+  std::optional<std::filesystem::path> best() const;
 
-  /// Makes the next checkpoint from what `fill` writes, and only then removes the oldest.
-  std::filesystem::path add(int world_size, const std::function<void(const WriteFile&)>& fill);
+  /// Throws if the folder has another run's work, which pruning would remove.
+  std::unique_ptr<Draft> start_next();
+  /// Removes all but the newest, the best, and the newest with finite weights.
+  void prune() const;
 
  private:
   struct Entry {
@@ -36,15 +62,17 @@ class CheckpointFolder {
     std::string suffix;  ///< Empty for a checkpoint that was completed.
     std::filesystem::path path;
   };
+  /// Each checkpoint's number and checksum.
+  using Contents = std::set<std::pair<long, std::uint32_t>>;
 
   /// The newest first.
   std::vector<Entry> entries() const;
+  Contents contents() const;
   void claim();
-  void prune() const;
 
   std::filesystem::path path_;
   int keep_;
-  bool searched_ = false;
+  std::optional<Contents> resumed_with_;
   Fd lock_;
 };
 

@@ -1,20 +1,16 @@
-// The format: the header's length in 8 bytes, the header in JSON, and the tensors' bytes.
 #include "checkpoint/safetensors.hpp"
 
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cstring>
 #include <stdexcept>
 
 #include <c10/util/safe_numerics.h>
 #include <nlohmann/json.hpp>
 
 #include "bytes.hpp"
-#include "checkpoint/files.hpp"
 
-namespace accel {
-namespace detail {
+namespace accel::detail {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "safetensors is little-endian");
@@ -43,106 +39,116 @@ constexpr std::array<Type, 16> kTypes{{
     {at::kComplexFloat, "C64"},
 }};
 constexpr const char* kMetadata = "__metadata__";
-constexpr std::size_t kLengthBytes = sizeof(std::uint64_t);
+constexpr std::int64_t kLengthBytes = sizeof(std::uint64_t);
+/// As in Python's safetensors.
+constexpr std::uint64_t kMostHeaderBytes = 100'000'000;
 
-std::string_view type_name(const std::string& name, const at::Tensor& tensor) {
+void require_storable(const std::string& name, const at::Tensor& tensor) {
   if (!tensor.defined()) throw std::invalid_argument("cannot save '" + name + "': it is undefined");
+  if (name == kMetadata) throw std::invalid_argument("safetensors reserves the name " + name);
   const auto* type = std::ranges::find(kTypes, tensor.scalar_type(), &Type::torch);
-  if (type != kTypes.end() && tensor.layout() == at::kStrided) return type->name;
+  if (type != kTypes.end() && tensor.layout() == at::kStrided) return;
   throw std::invalid_argument("safetensors cannot hold '" + name + "', a " + tensor.toString());
 }
 
-at::Tensor decode_tensor(const std::string& name, const nlohmann::json& entry,
-                         std::string_view data) {
+Header::Entry parse_entry(const std::string& name, const nlohmann::json& entry) {
   const auto written = entry.at("dtype").get<std::string>();
   const auto* type = std::ranges::find(kTypes, written, &Type::name);
   if (type == kTypes.end()) throw std::runtime_error("'" + name + "' has the type " + written);
   const auto shape = entry.at("shape").get<std::vector<std::int64_t>>();
-  const auto [begin, end] = entry.at("data_offsets").get<std::array<std::uint64_t, 2>>();
-  if (begin > end || end > data.size()) throw std::runtime_error("it ends before '" + name + "'");
+  const auto [begin, end] = entry.at("data_offsets").get<std::array<std::int64_t, 2>>();
 
   std::uint64_t size = c10::elementSize(type->torch);
-  bool impossible = false;
+  bool impossible = begin < 0 || begin > end;
   for (const std::int64_t length : shape) {
     impossible |= length < 0 || c10::mul_overflows(size, static_cast<std::uint64_t>(length), &size);
   }
-  if (impossible || size != end - begin) {
+  if (impossible || std::cmp_not_equal(size, end - begin)) {
     throw std::runtime_error("the shape of '" + name + "' does not fit its bytes");
   }
-  at::Tensor tensor = at::empty(shape, type->torch);
-  if (size > 0) std::memcpy(tensor.mutable_data_ptr(), &data[begin], size);
-  return tensor;
+  return {name, type->torch, shape, begin, end};
 }
 
 }  // namespace
 
-std::string encode_safetensors(const StateDict& state) {
-  nlohmann::json header{{kMetadata, {{"format", "pt"}}}};
-  std::vector<const StateDict::value_type*> entries;
-  for (const auto& entry : state) {
-    header[entry.first]["dtype"] = type_name(entry.first, entry.second);
-    entries.push_back(&entry);
+Header Header::of(const StateDict& state) {
+  Header header;
+  for (const auto& [name, tensor] : state) {
+    require_storable(name, tensor);
+    header.entries.push_back({name, tensor.scalar_type(), tensor.sizes().vec(), 0,
+                              static_cast<std::int64_t>(tensor.nbytes())});
   }
   // With the widest types first, every tensor is aligned for a reader that maps the file.
-  std::ranges::stable_sort(entries, std::greater(),
-                           [](const auto* entry) { return entry->second.element_size(); });
-  std::size_t size = 0;
-  for (const auto* entry : entries) {
-    header[entry->first]["shape"] = entry->second.sizes().vec();
-    header[entry->first]["data_offsets"] = {size, size + entry->second.nbytes()};
-    size += entry->second.nbytes();
+  std::ranges::stable_sort(header.entries, std::greater(),
+                           [](const Entry& entry) { return c10::elementSize(entry.type); });
+  for (std::int64_t offset = 0; Entry& entry : header.entries) {
+    entry.begin = offset;
+    offset = entry.end += offset;
   }
-  std::string text = header.dump();
-  text.append((kLengthBytes - text.size() % kLengthBytes) % kLengthBytes, ' ');
-
-  const auto length = std::bit_cast<std::array<char, kLengthBytes>>(std::uint64_t{text.size()});
-  std::string bytes(length.begin(), length.end());
-  bytes.reserve(kLengthBytes + text.size() + size);
-  bytes += text;
-  for (const auto* entry : entries) bytes += view_of(bytes_of(entry->second.cpu()));
-  return bytes;
+  return header;
 }
 
-StateDict decode_safetensors(std::string_view bytes) {
+Header Header::parse(std::string_view text) try {
+  Header header;
+  for (const auto& [name, entry] : nlohmann::json::parse(text).get<nlohmann::json::object_t>()) {
+    if (name != kMetadata) header.entries.push_back(parse_entry(name, entry));
+  }
+  std::ranges::sort(header.entries, {}, [](const Entry& e) { return std::pair(e.begin, e.end); });
+  return header;
+} catch (const nlohmann::json::exception& error) {
+  throw std::runtime_error(std::string("its header is malformed: ") + error.what());
+}
+
+Header Header::read(const File& file) {
+  const std::int64_t size = file.size();
   std::uint64_t length = 0;
-  bytes.copy(reinterpret_cast<char*>(&length), kLengthBytes);
-  if (bytes.size() < kLengthBytes || length > bytes.size() - kLengthBytes) {
+  if (size >= kLengthBytes) file.read(0, &length, kLengthBytes);
+  if (std::cmp_greater(length, size - kLengthBytes)) {
     throw std::runtime_error("it ends before its header does");
   }
-  try {
-    StateDict state;
-    for (const auto& [name, entry] : nlohmann::json::parse(bytes.substr(kLengthBytes, length))
-                                         .get<nlohmann::json::object_t>()) {
-      if (name == kMetadata) continue;
-      state[name] = decode_tensor(name, entry, bytes.substr(kLengthBytes + length));
-    }
-    return state;
-  } catch (const nlohmann::json::exception& error) {
-    throw std::runtime_error(std::string("its header is malformed: ") + error.what());
+  if (length > kMostHeaderBytes) throw std::runtime_error("its header is over 100 MB");
+  Header header = parse(file.read(kLengthBytes, length));
+  header.data_start = kLengthBytes + length;
+  for (const Entry& entry : header.entries) {
+    if (entry.end <= size - header.data_start) continue;
+    throw std::runtime_error("it ends before '" + entry.name + "'");
+  }
+  return header;
+}
+
+std::string Header::text() const {
+  nlohmann::json header{{kMetadata, {{"format", "pt"}}}};
+  for (const auto& [name, type, shape, begin, end] : entries) {
+    header[name]["dtype"] = std::ranges::find(kTypes, type, &Type::torch)->name;
+    header[name]["shape"] = shape;
+    header[name]["data_offsets"] = {begin, end};
+  }
+  return header.dump();
+}
+
+std::string Header::preamble() const {
+  std::string padded = text();
+  padded.append((kLengthBytes - padded.size() % kLengthBytes) % kLengthBytes, ' ');
+  const auto length = std::bit_cast<std::array<char, kLengthBytes>>(std::uint64_t{padded.size()});
+  return std::string(length.begin(), length.end()) + padded;
+}
+
+StateDict Header::shapes() const {
+  StateDict shapes;
+  for (const Entry& entry : entries) {
+    shapes[entry.name] = at::empty(entry.shape, at::dtype(entry.type).device(at::kMeta));
+  }
+  return shapes;
+}
+
+std::int64_t Header::data_bytes() const { return entries.empty() ? 0 : entries.back().end; }
+
+void each_piece(const at::Tensor& tensor, const std::function<void(const at::Tensor&)>& take) {
+  if (tensor.numel() == 0) return;
+  const at::Tensor bytes = bytes_of(tensor);
+  for (std::int64_t offset = 0; offset < bytes.numel(); offset += kPieceBytes) {
+    take(bytes.slice(0, offset, offset + kPieceBytes).cpu());
   }
 }
 
-}  // namespace detail
-
-void save_safetensors(const std::filesystem::path& path, const StateDict& state) {
-  const std::string partial = path.string() + ".partial";
-  try {
-    detail::write_file(partial, detail::encode_safetensors(state));
-    detail::rename_durably(partial, path);
-  } catch (const std::system_error&) {
-    std::error_code ignored;
-    std::filesystem::remove(partial, ignored);
-    throw;
-  }
-}
-
-StateDict load_safetensors(const std::filesystem::path& path) {
-  const std::string bytes = detail::read_file(path);
-  try {
-    return detail::decode_safetensors(bytes);
-  } catch (const std::runtime_error& error) {
-    throw std::runtime_error(path.string() + " is not a whole safetensors file: " + error.what());
-  }
-}
-
-}  // namespace accel
+}  // namespace accel::detail

@@ -117,8 +117,6 @@ std::string Group::backend_name() const {
   return links_ ? links_->device->getBackendName() : "none";
 }
 
-const c10::intrusive_ptr<c10d::ProcessGroup>& Group::process_group() const { return links_->group; }
-
 void Group::check_device(const at::Tensor& tensor) const {
   if (!tensor.defined()) throw std::invalid_argument("a collective was given an undefined tensor");
   if (tensor.is_cpu() || tensor.device() == device_) return;
@@ -152,6 +150,11 @@ void Group::all_reduce(const at::Tensor& tensor, Reduction reduction) {
   links_->backend_for(tensor).allreduce(list, options)->wait();
   if (reduction == Reduction::mean) list[0].div_(size_);
   if (!list[0].is_same(tensor)) tensor.copy_(list[0]);
+}
+
+c10::intrusive_ptr<c10d::Work> Group::start_sum(const at::Tensor& tensor) {
+  std::vector<at::Tensor> list{tensor};
+  return links_->backend_for(tensor).allreduce(list);
 }
 
 void Group::broadcast(at::TensorList tensors, int root) {
@@ -239,6 +242,22 @@ std::vector<at::Tensor> Group::gather(const at::Tensor& tensor) {
     tensors[rank] = from_bytes(tensors[rank], tensor.scalar_type(), shape);
   }
   return tensors;
+}
+
+void Group::all_gather(const at::Tensor& all, const at::Tensor& mine) {
+  at::Tensor output = bytes_of(all);
+  at::Tensor input = bytes_of(mine);
+  links_->backend_for(mine)._allgather_base(output, input)->wait();
+}
+
+c10::intrusive_ptr<c10d::Work> Group::start_send(const at::Tensor& tensor, int to) {
+  std::vector<at::Tensor> list{tensor};
+  return links_->host->send(list, to, /*tag=*/0);
+}
+
+c10::intrusive_ptr<c10d::Work> Group::start_receive(const at::Tensor& tensor, int from) {
+  std::vector<at::Tensor> list{tensor};
+  return links_->host->recv(list, from, /*tag=*/0);
 }
 
 std::string describe(const at::Tensor& tensor) {

@@ -11,7 +11,7 @@
 #include <accel/contract.hpp>
 
 namespace c10d {
-class ProcessGroup;
+class Work;
 }
 
 namespace accel::detail {
@@ -39,8 +39,6 @@ class Group {
   int size() const { return size_; }
   std::string backend_name() const;
   bool connected() const { return links_ != nullptr; }
-  /// Only if connected.
-  const c10::intrusive_ptr<c10d::ProcessGroup>& process_group() const;
   /// Throws unless collectives can take the tensor.
   void check_device(const at::Tensor& tensor) const;
 
@@ -54,6 +52,14 @@ class Group {
   std::vector<std::string> gather(std::string_view text);
   /// Throws on every rank, listing each one's text after `problem`, unless all are the same.
   void require_same(std::string_view text, std::string_view problem);
+
+  // Exchanges of contiguous tensors, only if connected.
+  /// `all` has a row for each rank, and gets every rank's `mine` in it.
+  void all_gather(const at::Tensor& all, const at::Tensor& mine);
+  c10::intrusive_ptr<c10d::Work> start_sum(const at::Tensor& tensor);
+  /// Between two ranks, on the CPU. Tensors arrive in the order in which they were sent.
+  c10::intrusive_ptr<c10d::Work> start_send(const at::Tensor& tensor, int to);
+  c10::intrusive_ptr<c10d::Work> start_receive(const at::Tensor& tensor, int from);
 
  private:
   struct Links;

@@ -1,138 +1,165 @@
 #include "training/gradient_sum.hpp"
 
-#include <algorithm>
+#include <deque>
+#include <ranges>
 #include <stdexcept>
 
-#include <torch/csrc/autograd/autograd.h>
-#include <torch/csrc/distributed/c10d/reducer.hpp>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/view_as_real.h>
+#include <ATen/ops/zeros_like.h>
+#include <torch/csrc/autograd/variable.h>
 
 namespace accel::detail {
 namespace {
 
-using Buckets = std::vector<std::vector<std::size_t>>;
+using torch::autograd::PostAccumulateGradHook;
 
-/// The last layers' gradients come first, so their bucket goes first.
-Buckets assign_buckets(const std::vector<at::Tensor>& parameters, std::int64_t bucket_bytes) {
-  const auto first = std::min<std::int64_t>(c10d::kDefaultFirstBucketBytes, bucket_bytes);
-  Buckets buckets = std::get<0>(c10d::compute_bucket_assignment_by_size(
-      parameters, {static_cast<std::size_t>(first), static_cast<std::size_t>(bucket_bytes)}));
-  std::ranges::reverse(buckets);
-  return buckets;
+at::Tensor summable(const at::Tensor& values) {
+  return values.is_complex() ? at::view_as_real(values) : values;
 }
 
-/// With a hook, the Reducer leaves out its own division: a pass over all gradients that would
-/// weight the ranks equally, whatever their counts.
-class SumHook : public c10d::CommHookInterface {
- public:
-  SumHook(c10::intrusive_ptr<c10d::Backend> backend, bool& done)
-      : backend_(std::move(backend)), done_(done) {}
-
-  c10::intrusive_ptr<c10::ivalue::Future> runHook(c10d::GradBucket& bucket) override {
-    done_ = bucket.isLast();
-    std::vector<at::Tensor> tensors{bucket.getBufferRef()};
-    return backend_->allreduce(tensors)->getFuture();
-  }
-
-  at::Tensor parseHookResult(const c10::IValue& result) override {
-    return c10d::detail::parseCppCommHookResult(result);
-  }
-
- private:
-  c10::intrusive_ptr<c10d::Backend> backend_;
-  bool& done_;
-};
-
-/// Later versions of LibTorch take one more argument than 2.10: a list of bucket sizes.
-template <typename Reducer, typename... Arguments>
-std::unique_ptr<Reducer> make_reducer(const Arguments&... arguments) {
-  using Base = typename Reducer::Base;
-  if constexpr (requires { Base({}, {}, {}, {}, 0, false, false, {}, 0, false, false); }) {
-    return std::make_unique<Reducer>(arguments...);
-  } else {
-    return std::make_unique<Reducer>(arguments..., std::vector<std::int64_t>());
-  }
+/// Makes `place` the memory of the parameter's gradient, if it has one. Later passes add to it.
+void move_gradient(const at::Tensor& parameter, const at::Tensor& place) {
+  at::Tensor& gradient = parameter.mutable_grad();
+  if (!gradient.defined() || gradient.is_same(place)) return;
+  place.copy_(gradient.detach());
+  gradient = place;
 }
 
 }  // namespace
 
-class GradientSum::Reducer : public c10d::Reducer {
+/// While this lives, `action` follows each addition to the parameter's gradient.
+class GradientSum::Hook {
  public:
-  using Base = c10d::Reducer;
-
-  template <typename... Newer>
-  Reducer(const c10::intrusive_ptr<c10d::ProcessGroup>& group,
-          const std::vector<at::Tensor>& parameters, std::int64_t bucket_bytes,
-          const Newer&... newer)
-      : c10d::Reducer(parameters, assign_buckets(parameters, bucket_bytes), group,
-                      /*expect_sparse_gradients=*/{}, bucket_bytes,
-                      /*find_unused_parameters=*/false, /*gradient_as_bucket_view=*/true,
-                      /*param_names=*/{}, c10d::kDefaultFirstBucketBytes,
-                      /*skip_all_reduce_unused_params=*/false, /*use_python_reducer=*/false,
-                      newer...) {
-    // Buckets that changed after the first step would change the order of the sums, and a resumed
-    // run would then differ in its last bits.
-    has_rebuilt_bucket_ = true;
-    register_comm_hook(
-        std::make_unique<SumHook>(group->getBackend(parameters[0].device().type()), done));
+  Hook(const at::Tensor& parameter, std::function<void()> action)
+      : place_(torch::autograd::impl::post_acc_grad_hooks(parameter)), users_(std::move(place_)) {
+    place_ = std::make_unique<Chain>(users_.get(), std::move(action));
   }
+  Hook(const Hook&) = delete;
+  Hook& operator=(const Hook&) = delete;
+  ~Hook() { place_ = std::move(users_); }
 
-  bool done = false;
+ private:
+  struct Chain : PostAccumulateGradHook {
+    Chain(PostAccumulateGradHook* before, std::function<void()> after)
+        : first(before), then(std::move(after)) {}
+
+    void operator()(const at::Tensor& parameter) override {
+      if (first) (*first)(parameter);
+      then();
+    }
+
+    PostAccumulateGradHook* first;
+    std::function<void()> then;
+  };
+
+  std::unique_ptr<PostAccumulateGradHook>& place_;
+  std::unique_ptr<PostAccumulateGradHook> users_;
 };
 
-GradientSum::GradientSum(const Group& group, std::vector<NamedTensor> parameters,
+GradientSum::GradientSum(Group& group, const std::vector<NamedTensor>& parameters,
                          std::int64_t bucket_bytes)
-    : parameters_(std::move(parameters)), reached_(parameters_.size()) {
-  std::vector<at::Tensor> tensors;
-  tensors.reserve(parameters_.size());
-  for (const auto& parameter : parameters_) tensors.push_back(parameter.tensor);
-  reducer_ = make_reducer<Reducer>(group.process_group(), tensors, bucket_bytes);
-
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    hooks_.push_back(tensors[i].register_hook([this, i](const at::Tensor& gradient) {
-      reached_[i] = true;
-      if (!gradient.defined() || !gradient.is_sparse()) return;
-      throw std::runtime_error("'" + parameters_[i].name + "' has a sparse gradient, which " +
-                               "cannot be reduced; make its Embedding with sparse(false)");
-    }));
+    : group_(group) {
+  std::size_t first = 0;
+  std::int64_t bytes = 0;
+  for (const auto& [name, tensor] : parameters | std::views::reverse) {
+    if (!slots_.empty() &&
+        (bytes >= bucket_bytes || tensor.dtype() != slots_.back().parameter.dtype())) {
+      add_bucket(std::exchange(first, slots_.size()), slots_.size());
+      bytes = 0;
+    }
+    slots_.push_back({name, tensor});
+    bytes += tensor.nbytes();
   }
+  add_bucket(first, slots_.size());
 }
 
-GradientSum::~GradientSum() {
-  for (std::size_t i = 0; i < hooks_.size(); ++i) parameters_[i].tensor.remove_hook(hooks_[i]);
+void GradientSum::add_bucket(std::size_t first, std::size_t last) {
+  const auto slots = std::span(slots_).subspan(first, last - first);
+  std::int64_t size = 0;
+  for (const Slot& slot : slots) size += slot.parameter.numel();
+  const at::Tensor values = at::empty({size}, slots[0].parameter.options());
+
+  std::int64_t offset = 0;
+  for (Slot& slot : slots) {
+    const at::Tensor& like = slot.parameter;
+    const at::Tensor view = like.is_non_overlapping_and_dense()
+                                ? values.as_strided(like.sizes(), like.strides(), offset)
+                                : values.narrow(0, offset, like.numel()).view(like.sizes());
+    // Optimizer::zero_grad throws on what autograd knows to be a view.
+    slot.gradient = view.tensor_data();
+    slot.bucket = buckets_.size();
+    offset += like.numel();
+  }
+  buckets_.push_back({first, last, summable(values)});
 }
 
-std::vector<double> GradientSum::run(const std::function<void()>& backward) {
-  std::ranges::fill(reached_, false);
-  reducer_->done = false;
-  reducer_->prepare_for_forward();
-  reducer_->prepare_for_backward({});
+void GradientSum::collect(const std::function<void()>& backward, bool ends_window) {
+  std::deque<Hook> hooks;
+  for (Slot& slot : slots_) {
+    hooks.emplace_back(slot.parameter,
+                       [this, &slot, ends_window] { on_gradient(slot, ends_window); });
+  }
   backward();
+}
 
-  // The Reducer waits for every parameter. Its own search for unused ones walks the graph and adds
-  // a collective to every step; a second pass, of zeros, costs only the ranks that have some.
-  std::vector<double> used;
-  std::vector<at::Tensor> missed;
-  std::vector<at::Tensor> zeros;
-  for (std::size_t i = 0; i < parameters_.size(); ++i) {
-    const at::Tensor& parameter = parameters_[i].tensor;
-    used.push_back(parameter.grad().defined());
-    if (reached_[i]) continue;
-    missed.push_back(parameter);
-    zeros.push_back(at::zeros_like(parameter));
+void GradientSum::on_gradient(Slot& slot, bool ends_window) {
+  const std::scoped_lock lock(mutex_);
+  if (slot.parameter.grad().defined() && slot.parameter.grad().is_sparse()) {
+    slot.parameter.mutable_grad().reset();
+    throw std::runtime_error("'" + slot.name + "' has a sparse gradient, which cannot be " +
+                             "reduced; make its Embedding with sparse(false)");
   }
-  if (!missed.empty()) torch::autograd::backward(missed, zeros);
-  if (!reducer_->done) {
-    throw std::runtime_error(
-        "the gradients were not reduced, because the model's type or device was changed after it "
-        "was prepared; change them before");
-  }
+  // A gradient that has missed its bucket stays with the parameter, and `settle` adds it.
+  if (slot.bucket < sent_) return;
+  move_gradient(slot.parameter, slot.gradient);
+  if (!ends_window || std::exchange(slot.arrived, true)) return;
+  ++buckets_[slot.bucket].arrived;
+  const auto is_full = [](const Bucket& each) { return each.arrived == each.last - each.first; };
+  while (sent_ < buckets_.size() && is_full(buckets_[sent_])) send_next();
+}
 
-  // The gradients are views of the buckets, on which Optimizer::zero_grad would throw.
-  for (const auto& parameter : parameters_) {
-    at::Tensor& gradient = parameter.tensor.mutable_grad();
-    gradient = gradient.tensor_data();
+void GradientSum::send_next() {
+  Bucket& bucket = buckets_[sent_++];
+  for (Slot& slot : std::span(slots_).subspan(bucket.first, bucket.last - bucket.first)) {
+    move_gradient(slot.parameter, slot.gradient);
+    slot.used = slot.parameter.grad().defined();
+    if (!slot.used) slot.gradient.zero_();
+    slot.parameter.mutable_grad().reset();
   }
-  return used;
+  bucket.work = group_.start_sum(bucket.values);
+}
+
+std::vector<double> GradientSum::finish() {
+  const std::scoped_lock lock(mutex_);
+  while (sent_ < buckets_.size()) send_next();
+  sent_ = 0;
+  for (Bucket& bucket : buckets_) {
+    bucket.arrived = 0;
+    bucket.work->wait();
+  }
+  std::vector<double> votes;
+  for (Slot& slot : slots_) {
+    slot.arrived = false;
+    votes.push_back(slot.used);
+    votes.push_back(slot.parameter.grad().defined());
+  }
+  return votes;
+}
+
+void GradientSum::settle(std::span<const double> sums) {
+  for (std::size_t i = 0; i < slots_.size(); ++i) {
+    const Slot& slot = slots_[i];
+    at::Tensor& gradient = slot.parameter.mutable_grad();
+    const bool used = sums[2 * i] > 0;
+    const bool late = sums[2 * i + 1] > 0;
+    if (late) {
+      const at::Tensor rest = gradient.defined() ? gradient : at::zeros_like(slot.gradient);
+      group_.all_reduce(summable(rest), Reduction::sum);
+      slot.gradient.add_(rest);
+    }
+    gradient = used || late ? slot.gradient : at::Tensor();
+  }
 }
 
 }  // namespace accel::detail

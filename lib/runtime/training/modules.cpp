@@ -1,13 +1,12 @@
 #include "training/modules.hpp"
 
-#include <sstream>
+#include <algorithm>
 #include <stdexcept>
 #include <unordered_set>
 
+#include <ATen/ops/_foreach_norm.h>
+#include <ATen/ops/stack.h>
 #include <torch/nn/module.h>
-#include <torch/optim/optimizer.h>
-#include <torch/optim/schedulers/lr_scheduler.h>
-#include <torch/serialize/archive.h>
 
 #include "bytes.hpp"
 
@@ -27,10 +26,31 @@ std::vector<detail::NamedTensor> each_once(const TensorDict& tensors) {
   return unique;
 }
 
-/// LibTorch's schedulers cannot be serialised, and show their position only to subclasses.
-struct Schedule : torch::optim::LRScheduler {
-  static constexpr auto kSteps = &Schedule::step_count_;
-};
+/// The names of each tensor: several, where weights are tied.
+std::vector<std::vector<std::string>> group_tied(const StateDict& state) {
+  std::vector<std::vector<std::string>> groups;
+  std::multimap<const void*, std::size_t> by_memory;
+  for (const auto& [name, tensor] : state) {
+    auto [other, end] = by_memory.equal_range(tensor.const_data_ptr());
+    while (other != end && !tensor.is_set_to(state.at(groups[other->second][0]))) ++other;
+    if (other == end) {
+      other = by_memory.emplace(tensor.const_data_ptr(), groups.size());
+      groups.emplace_back();
+    }
+    groups[other->second].push_back(name);
+  }
+  return groups;
+}
+
+StateDict renamed(const StateDict& state, const LoadOptions& options) {
+  StateDict result;
+  for (const auto& [name, tensor] : state) {
+    const std::string now = options.rename ? options.rename(name) : name;
+    if (now.empty() || result.emplace(now, tensor).second) continue;
+    throw std::invalid_argument("'" + name + "' is renamed to '" + now + "', as another tensor is");
+  }
+  return result;
+}
 
 }  // namespace
 
@@ -44,20 +64,30 @@ StateDict state_dict(const ModuleRef& model) {
   return state;
 }
 
-void load_state_dict(const ModuleRef& model, const StateDict& state) {
+LoadReport load_state_dict(const ModuleRef& model, const StateDict& state,
+                           const LoadOptions& options) {
   const StateDict own = state_dict(model);
-  for (const auto& [name, tensor] : own) {
-    if (!state.contains(name)) throw std::runtime_error("the saved model has no '" + name + "'");
-    if (state.at(name).sizes() != tensor.sizes()) {
-      throw std::runtime_error(c10::str("'", name, "' was saved with the shape ",
-                                        state.at(name).sizes(), ", but is now ", tensor.sizes()));
+  const StateDict saved = renamed(state, options);
+  LoadReport report = detail::check_fit(own, saved, options.strict);
+
+  std::vector<std::string> sources;
+  for (auto& names : group_tied(own)) {
+    std::erase_if(names, [&](const auto& name) { return !saved.contains(name); });
+    if (names.empty()) continue;
+    const at::Tensor& first = saved.at(names[0]);
+    for (const auto& name : names) {
+      const at::Tensor& other = saved.at(name);
+      if (other.is_same(first) ||
+          detail::bytes_of(other.to(first)).equal(detail::bytes_of(first))) {
+        continue;
+      }
+      throw std::runtime_error("'" + names[0] + "' and '" + name + "' are tied in the model, but " +
+                               "were saved with different values; untie them, or leave one out");
     }
+    sources.push_back(names[0]);
   }
-  for (const auto& entry : state) {
-    if (own.contains(entry.first)) continue;
-    throw std::runtime_error("the saved model has '" + entry.first + "', and this one does not");
-  }
-  for (const auto& [name, tensor] : own) tensor.copy_(state.at(name).detach());
+  for (const auto& name : sources) own.at(name).copy_(saved.at(name).detach());
+  return report;
 }
 
 namespace detail {
@@ -72,33 +102,57 @@ std::vector<NamedTensor> buffers_of(const ModuleRef& model) {
 
 void move_to(const ModuleRef& model, at::Device device) { model->to(device); }
 
-StateDict state_of(const torch::optim::Optimizer& optimizer) {
-  torch::serialize::OutputArchive archive;
-  optimizer.save(archive);
-  std::ostringstream bytes;
-  archive.save_to(bytes);
-  return {{"archive", borrow_bytes(bytes.view()).clone()}};
-}
-
-void load_state(torch::optim::Optimizer& optimizer, const StateDict& state, at::Device device) {
-  const auto bytes = view_of(state.at("archive"));
-  torch::serialize::InputArchive archive;
-  archive.load_from(bytes.data(), bytes.size(), device);
-  optimizer.state().clear();
-  try {
-    optimizer.load(archive);
-  } catch (const c10::Error& error) {
-    throw std::runtime_error(c10::str("the saved optimizer is of another kind, or had other ",
-                                      "parameters (", error.what_without_backtrace(), ")"));
+LoadReport check_fit(const StateDict& own, const StateDict& saved, bool strict) {
+  LoadReport report;
+  for (const auto& names : group_tied(own)) {
+    if (std::ranges::any_of(names, [&](const auto& name) { return saved.contains(name); }))
+      continue;
+    report.missing.insert(report.missing.end(), names.begin(), names.end());
   }
+  std::string problems;
+  for (const auto& [name, tensor] : saved) {
+    if (!own.contains(name)) {
+      report.unexpected.push_back(name);
+    } else if (own.at(name).sizes() != tensor.sizes()) {
+      problems += c10::str("\n  '", name, "' was saved with the shape ", tensor.sizes(),
+                           ", but is now ", own.at(name).sizes());
+    }
+  }
+  if (problems.empty() && (!strict || (report.missing.empty() && report.unexpected.empty()))) {
+    return report;
+  }
+  if (!report.missing.empty()) problems += "\n  missing: " + c10::Join(", ", report.missing);
+  if (!report.unexpected.empty()) {
+    problems += "\n  unexpected: " + c10::Join(", ", report.unexpected);
+  }
+  throw std::runtime_error(
+      "the saved weights do not fit the model (load_state_dict's options rename or leave out "
+      "tensors):" +
+      problems);
 }
 
-StateDict state_of(const torch::optim::LRScheduler& scheduler) {
-  return {{"steps", at::scalar_tensor(std::int64_t{scheduler.*Schedule::kSteps}, at::kLong)}};
+bool all_finite(const std::vector<at::Tensor>& tensors) {
+  const at::NoGradGuard no_grad;
+  std::vector<at::Tensor> real;
+  for (const auto& each : tensors) {
+    if (!each.is_floating_point() || each.element_size() == 1) continue;
+    real.push_back(each.is_sparse() ? each._values() : each);
+  }
+  if (real.empty()) return true;
+  // Norms are quick and need no memory, but may overflow where no element does.
+  if (at::stack(at::_foreach_norm(real)).isfinite().all().item<bool>()) return true;
+  return std::ranges::all_of(real, [](const at::Tensor& each) {
+    return each.numel() == 0 || (each.max().isfinite() & each.min().isfinite()).item<bool>();
+  });
 }
 
-void load_state(torch::optim::LRScheduler& scheduler, const StateDict& state) {
-  scheduler.*Schedule::kSteps = state.at("steps").item<std::int64_t>();
+bool is_finite(const ModuleRef& model) {
+  const auto has_nan = [](const NamedTensor& buffer) {
+    const at::Tensor& each = buffer.tensor;
+    return each.is_floating_point() && each.element_size() > 1 && each.numel() > 0 &&
+           each.max().isnan().item<bool>();
+  };
+  return all_finite(model->parameters()) && std::ranges::none_of(buffers_of(model), has_nan);
 }
 
 void nest(StateDict& whole, const std::string& name, const StateDict& part) {

@@ -1,4 +1,4 @@
-// All that the runtime needs from torch::nn and torch::optim, whose headers are slow to compile.
+// What the runtime needs from torch::nn, and from state as named tensors.
 #pragma once
 
 #include <string>
@@ -19,12 +19,13 @@ std::vector<NamedTensor> buffers_of(const ModuleRef& model);
 
 void move_to(const ModuleRef& model, at::Device device);
 
-StateDict state_of(const torch::optim::Optimizer& optimizer);
-void load_state(torch::optim::Optimizer& optimizer, const StateDict& state, at::Device device);
+/// Compares names and shapes only, and throws as load_state_dict does.
+LoadReport check_fit(const StateDict& own, const StateDict& saved, bool strict);
 
-/// Only its count of steps: the learning rates are in the optimizer's state.
-StateDict state_of(const torch::optim::LRScheduler& scheduler);
-void load_state(torch::optim::LRScheduler& scheduler, const StateDict& state);
+/// Whether no element is NaN or infinite.
+bool all_finite(const std::vector<at::Tensor>& tensors);
+/// Whether its parameters are finite, and its buffers, where a mask may be infinite, have no NaN.
+bool is_finite(const ModuleRef& model);
 
 /// Adds `part` to `whole`, with "`name`/" before each key; `unnest` gets it back.
 void nest(StateDict& whole, const std::string& name, const StateDict& part);

@@ -31,13 +31,14 @@ Autocast::Autocast(const Accelerator& accelerator)
   at::autocast::set_autocast_enabled(device_, true);
   at::autocast::set_autocast_dtype(
       device_, accelerator.precision() == Precision::bf16 ? at::kBFloat16 : at::kHalf);
-  at::autocast::increment_nesting();
+  // LibTorch would keep its casts of the weights, whatever changes the weights meanwhile.
+  outer_cached_ = at::autocast::is_autocast_cache_enabled();
+  at::autocast::set_autocast_cache_enabled(false);
 }
 
 Autocast::~Autocast() {
   if (!active_) return;
-  // The cache holds casts of the weights, which the next update makes stale.
-  if (at::autocast::decrement_nesting() == 0) at::autocast::clear_cache();
+  at::autocast::set_autocast_cache_enabled(outer_cached_);
   at::autocast::set_autocast_enabled(device_, outer_enabled_);
   at::autocast::set_autocast_dtype(device_, outer_type_);
 }

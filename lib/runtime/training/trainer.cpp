@@ -1,9 +1,12 @@
-#include <algorithm>
+#include <bit>
 #include <charconv>
 #include <stdexcept>
 #include <unordered_set>
 
+#include <ATen/ops/_foreach_copy.h>
 #include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/tensor.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <torch/optim/optimizer.h>
 #include <torch/optim/schedulers/lr_scheduler.h>
 
@@ -12,9 +15,14 @@
 #include "context.hpp"
 #include "process/system.hpp"
 #include "training/modules.hpp"
+#include "training/on_unwind.hpp"
+#include "training/trainer_impl.hpp"
 
 namespace accel {
 namespace {
+
+/// After so many updates in a row that are not finite, the next will not be either.
+constexpr std::int64_t kMostSkipped = 100;
 
 TrainerOptions resolve(TrainerOptions options) {
   const std::string steps = detail::variable(contract::kAccumulationSteps);
@@ -60,104 +68,233 @@ void require_on_device(const Batch& batch, const Accelerator& accelerator) {
   }
 }
 
+std::size_t count_parameters(const torch::optim::Optimizer& optimizer) {
+  std::size_t count = 0;
+  for (const auto& group : optimizer.param_groups()) count += group.params().size();
+  return count;
+}
+
+StateDict copy_of(StateDict state) {
+  for (auto& entry : state) entry.second = entry.second.clone();
+  return state;
+}
+
 }  // namespace
 
-struct Trainer::Impl {
-  Loss evaluate(const std::function<Loss()>& loss) const {
-    const Autocast autocast(accelerator);
-    return loss();
+Trainer::Impl::Impl(const Accelerator& owner, const ModuleRef& model,
+                    torch::optim::Optimizer& optimizer, const TrainerOptions& options)
+    : accelerator(owner),
+      scaler(owner, options.scaler),
+      replica(owner, model, options.parallel),
+      options_(options),
+      optimizer_(optimizer) {
+  adopt_optimizer();
+  if (options.shard_optimizer && owner.world_size() > 1) {
+    sharding_.emplace(detail::Context::of(owner)->group, optimizer);
   }
+  detail::move_state_to_parameters(optimizer);
+  for (const auto& [name, buffer] : detail::buffers_of(model)) {
+    if (!name.ends_with("running_mean") && !name.ends_with("running_var")) continue;
+    statistics_.push_back(buffer.detach());
+    prior_statistics_.push_back(buffer.detach().clone());
+  }
+}
 
-  Step step(Loss loss, bool last) {
-    Step result;
-    const bool counts = loss.mean.defined() && loss.count != 0;
-    result.loss = counts ? loss.mean.detach() : at::scalar_tensor(0, accelerator.device());
-    if (counts) loss.mean = scaler.scale(loss.mean);
+void Trainer::Impl::adopt_optimizer() {
+  require_within(replica.model(), optimizer_);
+  detail::remove_repeats(optimizer_);
+  if (options_.shard_optimizer) detail::Sharding::require_possible(optimizer_);
+  optimizer_size_ = count_parameters(optimizer_);
+}
 
-    if (!last && steps_in_window + 1 < options.accumulate) {
-      parallel.accumulate(loss);
-      ++steps_in_window;
-      return result;
+void Trainer::Impl::require_whole() const {
+  if (!torn_) return;
+  throw std::logic_error(
+      "an earlier update threw half-way, so the weights are neither old nor new; resume from a "
+      "checkpoint");
+}
+
+void Trainer::Impl::begin_window() {
+  require_whole();
+  if (count_parameters(optimizer_) != optimizer_size_) adopt_optimizer();
+  loss_sum_.reset();
+  if (!statistics_.empty()) at::_foreach_copy_(prior_statistics_, statistics_);
+}
+
+Step Trainer::Impl::step(const std::function<Loss()>& loss, bool last) {
+  const bool ends_window = last || replica.steps() + 1 >= options_.accumulate;
+  Loss value = Loss::none();
+  {
+    // Alone, nothing has happened yet. Other ranks have gone on, and must hear of it.
+    const detail::OnUnwind on_failure([&] {
+      if (accelerator.world_size() > 1) learn(Loss::none(), ends_window, /*failed=*/true);
+    });
+    if (!replica.accumulating()) begin_window();
+    const Autocast autocast(accelerator);
+    value = loss();
+    value.count = detail::Replica::count_of(value);
+  }
+  Step result = learn(std::move(value), ends_window, /*failed=*/false);
+  if (ends_window) update(result);
+  return result;
+}
+
+Step Trainer::Impl::learn(Loss loss, bool ends_window, bool failed) {
+  Step result{.loss = at::scalar_tensor(0, accelerator.device())};
+  if (*loss.count > 0) {
+    result.loss = loss.mean.detach();
+    const at::Tensor weighted = result.loss.to(at::kDouble).reshape({}) * *loss.count;
+    loss_sum_ = loss_sum_.defined() ? loss_sum_ + weighted : weighted;
+    loss.mean = scaler.scale(loss.mean);
+  }
+  replica.open(*loss.count);
+  if (failed) replica.spoil();
+
+  if (!ends_window) {
+    {
+      const detail::OnUnwind on_failure([&] { replica.meet(/*at_end=*/false); });
+      replica.accumulate(loss);
     }
-    const double samples = parallel.reduce(loss);
-    steps_in_window = 0;
-    result.updated = samples > 0 && scaler.unscale(parallel.parameters());
-    result.skipped = !result.updated;
-    if (result.updated) {
-      if (options.clip_norm > 0) result.grad_norm = parallel.clip_grad_norm(options.clip_norm);
-      optimizer.step();
-      if (options.scheduler) options.scheduler->step();
-      ++updates;
-    }
-    parallel.zero_grad();
+    replica.meet(/*at_end=*/false);
     return result;
   }
+  while (options_.accumulate > 1 && !replica.meet(/*at_end=*/true)) continue;
+  const auto [count, extras] = replica.reduce(loss, [&] {
+    return std::vector{loss_sum_.defined() ? loss_sum_.item<double>() : 0,
+                       stop_requested ? 1. : 0.};
+  });
+  if (count > 0) result.global_loss = extras[0] / count;
+  stop_agreed = extras[1] > 0;
+  return result;
+}
 
-  const Accelerator accelerator;
-  const TrainerOptions options;
-  torch::optim::Optimizer& optimizer;
-  GradScaler scaler;
-  DataParallel parallel;
-  int steps_in_window = 0;
-  std::int64_t updates = 0;
-};
+void Trainer::Impl::update(Step& step) {
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  step.updated = step.global_loss && gradients_are_usable();
+  step.skipped = !step.updated;
+  if (step.updated) {
+    torn_ = true;
+    if (options_.before_update) options_.before_update();
+    if (options_.clip_norm > 0) {
+      step.grad_norm = replica.gradient_norm();
+      replica.clip(step.grad_norm, options_.clip_norm);
+    }
+    sharding_ ? sharding_->step() : void(optimizer_.step());
+    if (options_.scheduler) options_.scheduler->step();
+    torn_ = false;
+    ++updates;
+  } else {
+    restore_statistics();
+  }
+  replica.zero_grad();
+}
+
+/// All ranks have the same gradients, and so the same answer.
+bool Trainer::Impl::gradients_are_usable() {
+  if (accelerator.precision() == Precision::fp16) return scaler.unscale(replica.parameters());
+  if (!options_.skip_nonfinite || detail::all_finite(replica.gradients())) {
+    skipped_in_a_row_ = 0;
+    return true;
+  }
+  if (++skipped_in_a_row_ >= kMostSkipped) {
+    throw std::runtime_error(
+        c10::str("the gradients of ", skipped_in_a_row_, " updates in a row were not finite; ",
+                 "check the data and the loss for NaN, or lower the learning rate"));
+  }
+  if (std::has_single_bit(static_cast<std::uint64_t>(++skipped_)) && accelerator.is_main()) {
+    detail::notice(c10::str("skipped update ", updates + 1, ", whose gradients are not finite (",
+                            skipped_, " skipped so far)"));
+  }
+  return false;
+}
+
+/// A forward pass that met NaN has left it there, for good.
+void Trainer::Impl::restore_statistics() const {
+  for (std::size_t i = 0; i < statistics_.size(); ++i) {
+    statistics_[i].copy_(statistics_[i].where(statistics_[i].isfinite(), prior_statistics_[i]));
+  }
+}
+
+detail::OptimizerState Trainer::Impl::optimizer_state() const {
+  return detail::OptimizerState(optimizer_, &replica.model(), sharding_ ? &*sharding_ : nullptr);
+}
+
+StateDict Trainer::Impl::state() const {
+  require_whole();
+  StateDict state{{"updates", at::scalar_tensor(updates, at::kLong)}};
+  detail::nest(state, "parallel", replica.state());
+  detail::nest(state, "optimizer", optimizer_state().tensors());
+  detail::nest(state, "scaler", scaler.state());
+  if (options_.scheduler) detail::nest(state, "scheduler", detail::state_of(*options_.scheduler));
+  return state;
+}
+
+void Trainer::Impl::load_state(const StateDict& state) {
+  optimizer_state().load(detail::unnest(state, "optimizer"));
+  updates = state.at("updates").item<std::int64_t>();
+  replica.load_state(detail::unnest(state, "parallel"));
+  scaler.load_state(detail::unnest(state, "scaler"));
+  // A scheduler that the saved run did not have starts from its beginning.
+  const StateDict schedule = detail::unnest(state, "scheduler");
+  if (options_.scheduler && !schedule.empty()) detail::load_state(*options_.scheduler, schedule);
+  torn_ = false;
+  skipped_in_a_row_ = 0;
+}
 
 Trainer::Trainer(const Accelerator& accelerator, const ModuleRef& model,
-                 torch::optim::Optimizer& optimizer, const TrainerOptions& options) {
-  require_within(model, optimizer);
-  impl_ = std::make_shared<Impl>(Impl{accelerator, resolve(options), optimizer,
-                                      GradScaler(accelerator, options.scaler),
-                                      DataParallel(accelerator, model, options.parallel)});
-}
+                 torch::optim::Optimizer& optimizer, const TrainerOptions& options)
+    : impl_(std::make_shared<Impl>(accelerator, model, optimizer, resolve(options))) {}
 
 Step Trainer::step(const Batch& batch, const std::function<Loss()>& loss) {
-  if (detail::Context::of(impl_->accelerator)->debug) require_on_device(batch, impl_->accelerator);
-  if (batch.real == 0 && !batch.indices.defined()) {
-    throw std::invalid_argument(
-        "a Batch that does not come from a Loader needs its rows in 'real'");
-  }
-  Loss value = batch.real > 0 ? impl_->evaluate(loss) : Loss::none();
-  if (!value.count) value.count = batch.real;
-  return impl_->step(std::move(value), batch.last);
+  const auto loss_of_batch = [&] {
+    const Accelerator& accelerator = impl_->accelerator;
+    if (detail::Context::of(accelerator)->debug) require_on_device(batch, accelerator);
+    if (batch.real == 0 && !batch.indices.defined()) {
+      throw std::invalid_argument(
+          "a Batch that does not come from a Loader needs its rows in 'real'");
+    }
+    Loss value = batch.real > 0 ? loss() : Loss::none();
+    if (!value.count) value.count = batch.real;
+    return value;
+  };
+  return impl_->step(loss_of_batch, batch.last);
 }
 
-Step Trainer::step(const std::function<Loss()>& loss) {
-  return impl_->step(impl_->evaluate(loss), /*last=*/false);
-}
+Step Trainer::step(const std::function<Loss()>& loss) { return impl_->step(loss, /*last=*/false); }
 
-Step Trainer::flush() { return accumulating() ? impl_->step(Loss::none(), /*last=*/true) : Step(); }
+Step Trainer::flush() { return accumulating() ? impl_->step(Loss::none, /*last=*/true) : Step(); }
+
+void Trainer::request_stop() { impl_->stop_requested = true; }
+
+bool Trainer::should_stop() const { return impl_->stop_agreed; }
 
 std::int64_t Trainer::updates() const { return impl_->updates; }
 
-bool Trainer::accumulating() const { return impl_->parallel.accumulating(); }
+bool Trainer::accumulating() const { return impl_->replica.accumulating(); }
 
-const ModuleRef& Trainer::model() const { return impl_->parallel.model(); }
+const ModuleRef& Trainer::model() const { return impl_->replica.model(); }
 
 const GradScaler& Trainer::scaler() const { return impl_->scaler; }
 
 StateDict Trainer::state() const {
-  StateDict state{{"updates", at::scalar_tensor(impl_->updates, at::kLong)}};
-  detail::nest(state, "parallel", impl_->parallel.state());
-  detail::nest(state, "optimizer", detail::state_of(impl_->optimizer));
-  detail::nest(state, "scaler", impl_->scaler.state());
-  if (const auto* scheduler = impl_->options.scheduler) {
-    detail::nest(state, "scheduler", detail::state_of(*scheduler));
-  }
+  StateDict state = copy_of(impl_->state());
+  const Accelerator& accelerator = impl_->accelerator;
+  if (impl_->sharded()) state["shard"] = at::tensor({accelerator.rank(), accelerator.world_size()});
   return state;
 }
 
 void Trainer::load_state(const StateDict& state) {
-  impl_->updates = state.at("updates").item<std::int64_t>();
-  impl_->steps_in_window = 0;
-  impl_->parallel.load_state(detail::unnest(state, "parallel"));
-  detail::load_state(impl_->optimizer, detail::unnest(state, "optimizer"),
-                     impl_->accelerator.device());
-  impl_->scaler.load_state(detail::unnest(state, "scaler"));
-  // A scheduler that the saved run did not have starts from its beginning.
-  const StateDict schedule = detail::unnest(state, "scheduler");
-  if (impl_->options.scheduler && !schedule.empty()) {
-    detail::load_state(*impl_->options.scheduler, schedule);
+  if (const auto shard = state.find("shard"); shard != state.end()) {
+    const int rank = shard->second[0].item<int>();
+    const int ranks = shard->second[1].item<int>();
+    const Accelerator& accelerator = impl_->accelerator;
+    if (!impl_->sharded() || rank != accelerator.rank() || ranks != accelerator.world_size()) {
+      throw std::invalid_argument(
+          c10::str("this state has only the optimizer's share of rank ", rank, " of ", ranks,
+                   "; Checkpoints::track(name, trainer) saves it for any number of ranks"));
+    }
   }
+  impl_->load_state(copy_of(state));
 }
 
 }  // namespace accel

@@ -8,5 +8,6 @@
 #include <accel/loader.hpp>
 #include <accel/metrics_log.hpp>
 #include <accel/precision.hpp>
+#include <accel/schedule.hpp>
 #include <accel/state.hpp>
 #include <accel/trainer.hpp>

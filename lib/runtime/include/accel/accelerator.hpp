@@ -91,6 +91,9 @@ class ACCEL_API Accelerator {
   /// random numbers, as for dropout; the loaders still agree.
   void set_seed(std::uint64_t seed, bool per_rank = false) const;
 
+  /// Tells the launcher that this rank is at work, in a long stretch with no step or collective.
+  void heartbeat() const;
+
   /// This rank's share [first, second) of `count` items. Shares differ by at most one.
   std::pair<std::int64_t, std::int64_t> split_between_processes(std::int64_t count) const;
   at::Tensor split_between_processes(const at::Tensor& rows) const;

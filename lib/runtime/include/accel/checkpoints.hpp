@@ -15,7 +15,14 @@
 namespace accel {
 
 struct CheckpointOptions {
-  int keep = 3;  ///< How many checkpoints stay; 0 keeps all.
+  int keep = 3;  ///< How many of the newest checkpoints stay; 0 keeps all.
+  /// `save` returns once the system has the bytes, and a thread syncs and completes the checkpoint.
+  bool background = false;
+};
+
+struct ResumeOptions {
+  std::filesystem::path from;  ///< A checkpoint, in any folder, in place of the newest.
+  bool allow_new = false;      ///< What the saved run did not track keeps its present value.
 };
 
 /// The folder cannot be written or resumed from. Every rank gets this, so the group still works.
@@ -54,25 +61,39 @@ class ACCEL_API Checkpoints {
   template <typename Number>
     requires std::is_arithmetic_v<Number>
   void track(const std::string& name, Number& number) {
-    track_bytes(name, &number, sizeof number);
+    track_number(name, &number,
+                 {sizeof number, std::is_floating_point_v<Number>, std::is_signed_v<Number>,
+                  std::is_same_v<Number, bool>});
   }
   void track(const std::string& name, std::function<StateDict()> save,
              std::function<void(const StateDict&)> load, Scope scope = Scope::per_rank);
 
   /// Restores the newest checkpoint that is whole, and returns its path; nothing if the folder has
   /// no checkpoints. Call it after the last `track`.
-  std::optional<std::filesystem::path> resume();
+  std::optional<std::filesystem::path> resume(const ResumeOptions& options = {});
 
   /// Writes a checkpoint and returns its path. Call it between updates. If it cannot be written,
-  /// it throws CheckpointError and the earlier ones stay.
-  std::filesystem::path save();
+  /// it throws CheckpointError and the earlier ones stay. The one with the lowest `loss`, as rank 0
+  /// gives it, is never removed.
+  std::filesystem::path save(std::optional<double> loss = {});
+
+  /// The checkpoint that was saved with the lowest loss.
+  std::optional<std::filesystem::path> best();
+
+  /// Returns once a save in the background is complete. Its failure is thrown here, or by the next
+  /// `save`, `resume` or `best`.
+  void wait();
 
   /// Saves if any rank has had SIGUSR1, SIGTERM or SIGINT; after the last two the process then ends
   /// by that signal. A loop with no tracked Loader calls this on every turn.
   void save_if_signalled();
 
  private:
-  void track_bytes(const std::string& name, void* bytes, std::size_t size);
+  struct NumberType {
+    std::size_t size;
+    bool is_floating, is_signed, is_bool;
+  };
+  void track_number(const std::string& name, void* number, NumberType type);
 
   class Impl;
   std::unique_ptr<Impl> impl_;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <utility>
 #include <vector>
 
@@ -24,6 +25,12 @@ struct Loss {
   std::optional<double> count;
 };
 
+/// Part of a window failed on some rank, so all ranks have discarded the window's gradients. They
+/// are still in step, and can go on with a new window.
+struct ACCEL_API WindowDiscarded : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
 struct DataParallelOptions {
   std::int64_t bucket_bytes = 25 << 20;  ///< Gradients travel in pieces of about this size.
   bool sync_buffers = true;              ///< Copy rank 0's buffers to all with each reduction.
@@ -39,9 +46,11 @@ class ACCEL_API DataParallel {
                const DataParallelOptions& options = {});
 
   /// A backward pass with no exchange of gradients. It reaches this model's parameters only.
+  /// If it throws, the window's `reduce` throws WindowDiscarded on every rank.
   void accumulate(const Loss& loss);
   /// A backward pass that also reduces the window. Returns the window's count over all ranks.
-  /// A parameter that no rank used is left with no gradient.
+  /// A parameter that no rank used is left with no gradient. If the pass throws on one rank, the
+  /// others throw WindowDiscarded.
   double reduce(const Loss& loss = Loss::none());
 
   /// Scales the gradients down to at most `max_norm`, and returns the norm that they had.
@@ -49,7 +58,7 @@ class ACCEL_API DataParallel {
   void zero_grad();
 
   const ModuleRef& model() const;
-  /// The parameters that are not frozen, each once.
+  /// The parameters that are not frozen, each once, even if it is tied: give these to an optimizer.
   const std::vector<at::Tensor>& parameters() const;
   /// Whether there is an `accumulate` that no `reduce` has followed yet.
   bool accumulating() const;
@@ -59,8 +68,7 @@ class ACCEL_API DataParallel {
   void load_state(const StateDict& state);
 
  private:
-  class Impl;
-  std::shared_ptr<Impl> impl_;
+  std::shared_ptr<detail::Replica> replica_;
 };
 
 }  // namespace accel

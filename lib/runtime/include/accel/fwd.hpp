@@ -17,5 +17,6 @@ class Accelerator;
 
 namespace detail {
 struct Context;
-}
+class Replica;
+}  // namespace detail
 }  // namespace accel

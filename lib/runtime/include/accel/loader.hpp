@@ -19,12 +19,17 @@ struct Batch {
   at::Tensor data;                  ///< tensors[0]
   at::Tensor target;                ///< tensors[1], if there is one
   std::vector<at::Tensor> tensors;  ///< All that the dataset gave.
-  at::Tensor indices;               ///< The rows' places in the dataset, on the CPU.
+  at::Tensor indices;               ///< The samples' places, on the CPU; empty for a Stream.
   /// How many rows are real: all of them, or 0 if an epoch's last samples do not reach this rank.
   /// It then gets padding, so that all ranks take the same number of steps.
   std::int64_t real = data.defined() ? data.size(0) : 0;
   bool last = false;  ///< Whether this ends the epoch.
 };
+
+/// An epoch's batches, each a tensor of indices, which the ranks take in turn. It must give the
+/// same on every rank; `random` is seeded for the epoch.
+using Sampler =
+    std::function<std::vector<at::Tensor>(std::int64_t epoch, const at::Generator& random)>;
 
 struct LoaderOptions {
   std::int64_t batch_size = 1;  ///< For each rank.
@@ -32,6 +37,10 @@ struct LoaderOptions {
   bool drop_last = false;             ///< Leave out an epoch's last global batch if it is short.
   std::optional<std::uint64_t> seed;  ///< By default that of Accelerator::set_seed.
   int prefetch = 2;                   ///< Batches that a background thread keeps ready.
+  std::int64_t max_batches = 0;       ///< Ends each epoch after so many; 0 sets no limit.
+  bool shard = true;  ///< If false, this rank gets all the data and needs no other rank.
+  /// In place of batch_size and shuffle. The Source may then pack the samples into fewer rows.
+  Sampler sampler;
 };
 
 /// Any data that can be read by index.
@@ -43,6 +52,16 @@ struct Source {
       fetch;
 };
 
+/// Data that can only be read in order, and whose length need not be known or the same on each
+/// rank.
+struct Stream {
+  /// The tensors of this rank's next batch; none at the end.
+  using Reader = std::function<std::vector<at::Tensor>()>;
+  /// Starts this rank's own part of an epoch. A resumed run reads it again up to where it was, so
+  /// it must give the same batches each time; `random` is seeded for the epoch and the rank.
+  std::function<Reader(std::int64_t epoch, const at::Generator& random)> open;
+};
+
 /// Gives each sample to one rank, once an epoch, in an order that depends only on the seed and the
 /// epoch. Copies of this object are handles to the same thing.
 class ACCEL_API Loader {
@@ -50,6 +69,8 @@ class ACCEL_API Loader {
   class Epoch;
 
   Loader(const Accelerator& accelerator, Source source, const LoaderOptions& options);
+  /// A rank whose stream has ended gets padding until all have. Each batch is a collective.
+  Loader(const Accelerator& accelerator, Stream stream, const LoaderOptions& options = {});
 
   /// The batches of epoch `number`. After a resume, those already trained on are left out.
   Epoch epoch(std::int64_t number);
@@ -57,7 +78,7 @@ class ACCEL_API Loader {
   Epoch epoch();
   /// The first epoch that has not been run to its end.
   std::int64_t current_epoch() const;
-  /// Batches in a whole epoch; the same on every rank.
+  /// Batches in a whole epoch; the same on every rank. For a Stream it throws.
   std::int64_t size() const;
 
   StateDict state() const;
@@ -68,7 +89,7 @@ class ACCEL_API Loader {
   struct Impl;
   class Pass;
 
-  /// Has `action` called after each turn of a loop over an epoch.
+  /// Has `action` called after each turn of a loop that all ranks run over an epoch.
   void between_batches(std::function<void()> action);
 
   std::shared_ptr<Impl> impl_;
@@ -81,7 +102,7 @@ class ACCEL_API Loader::Epoch {
     using value_type = Batch;
     using difference_type = std::ptrdiff_t;
 
-    Batch& operator*() const { return *epoch->batch_; }
+    Batch& operator*() const { return epoch->current(); }
     Iterator& operator++() { return epoch->advance(), *this; }
     void operator++(int) { ++*this; }
     bool operator==(std::default_sentinel_t) const { return !epoch->batch_; }
@@ -95,6 +116,7 @@ class ACCEL_API Loader::Epoch {
  private:
   friend class Loader;
   explicit Epoch(std::shared_ptr<Pass> pass);
+  Batch& current();
   void advance();
 
   std::shared_ptr<Pass> pass_;

@@ -13,7 +13,8 @@ enum class Precision { fp32, bf16, fp16 };
 ACCEL_API std::string_view to_string(Precision precision);
 
 /// While this lives, operations on this thread run in the accelerator's precision where that is
-/// safe. It belongs around the forward pass and the loss, not around the backward pass.
+/// safe. It belongs around the forward pass and the loss. Weights are cast at each use, so it may
+/// also live across updates.
 class ACCEL_API Autocast {
  public:
   explicit Autocast(const Accelerator& accelerator);
@@ -25,6 +26,7 @@ class ACCEL_API Autocast {
   at::DeviceType device_;
   bool active_;
   bool outer_enabled_ = false;
+  bool outer_cached_ = false;
   at::ScalarType outer_type_ = at::kFloat;
 };
 

@@ -6,11 +6,17 @@
 #include <functional>
 #include <future>
 #include <mutex>
+#include <stdexcept>
 #include <thread>
+
+#include "data/global_draws.hpp"
 
 namespace accel::detail {
 
 /// Makes items `first` to `end` - 1 on a thread of its own, at most `depth` ahead of their use.
+///
+/// A draw from LibTorch's global generator waits until its item is asked for. So it gets the
+/// numbers that it would get with no thread, and does not race with the training for them.
 template <typename Item>
 class Prefetch {
  public:
@@ -29,7 +35,10 @@ class Prefetch {
   /// Throws what making the item threw.
   Item next() {
     std::unique_lock lock(mutex_);
+    awaited_ = true;
+    changed_.notify_all();
     changed_.wait(lock, [&] { return !ready_.empty(); });
+    awaited_ = false;
     auto item = std::move(ready_.front());
     ready_.pop_front();
     lock.unlock();
@@ -38,7 +47,14 @@ class Prefetch {
   }
 
  private:
+  void wait_until_asked() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return abandoned_ || (awaited_ && ready_.empty()); });
+    if (abandoned_) throw std::runtime_error("the loop that wanted this batch has ended");
+  }
+
   void run(std::int64_t first, std::int64_t end) {
+    const BeforeGlobalDraws gate([this] { wait_until_asked(); });
     for (std::int64_t number = first; number < end; ++number) {
       std::packaged_task<Item(std::int64_t)> task(std::ref(make_));
       task(number);
@@ -55,6 +71,7 @@ class Prefetch {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::future<Item>> ready_;
+  bool awaited_ = false;
   bool abandoned_ = false;
   std::thread thread_;
 };

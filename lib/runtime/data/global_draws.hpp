@@ -1,0 +1,21 @@
+#pragma once
+
+#include <functional>
+
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
+namespace accel::detail {
+
+/// While this lives, `action` precedes each of this thread's draws from a global generator.
+class BeforeGlobalDraws {
+ public:
+  explicit BeforeGlobalDraws(std::function<void()> action);
+  BeforeGlobalDraws(const BeforeGlobalDraws&) = delete;
+  BeforeGlobalDraws& operator=(const BeforeGlobalDraws&) = delete;
+  ~BeforeGlobalDraws();
+
+ private:
+  c10::impl::IncludeDispatchKeyGuard watching_;
+};
+
+}  // namespace accel::detail

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include <accel/trainer.hpp>
+
+#include "optim/sharding.hpp"
+#include "optim/state.hpp"
+#include "training/replica.hpp"
+
+namespace accel {
+
+class Trainer::Impl {
+ public:
+  Impl(const Accelerator& owner, const ModuleRef& model, torch::optim::Optimizer& optimizer,
+       const TrainerOptions& options);
+
+  /// `last` ends the window early.
+  Step step(const std::function<Loss()>& loss, bool last);
+
+  /// Not copies.
+  StateDict state() const;
+  /// Keeps the tensors that it is given.
+  void load_state(const StateDict& state);
+  detail::OptimizerState optimizer_state() const;
+  bool sharded() const { return sharding_.has_value(); }
+
+  const Accelerator accelerator;
+  GradScaler scaler;
+  detail::Replica replica;
+  std::int64_t updates = 0;
+  std::atomic<bool> stop_requested = false;
+  bool stop_agreed = false;
+
+ private:
+  void adopt_optimizer();
+  void begin_window();
+  Step learn(Loss loss, bool ends_window, bool failed);
+  void update(Step& step);
+  bool gradients_are_usable();
+  void restore_statistics() const;
+  void require_whole() const;
+
+  const TrainerOptions options_;
+  torch::optim::Optimizer& optimizer_;
+  std::optional<detail::Sharding> sharding_;
+  std::size_t optimizer_size_ = 0;
+  at::Tensor loss_sum_;                 ///< Of this rank's steps in the window, by their counts.
+  std::vector<at::Tensor> statistics_;  ///< Those of BatchNorm and its like.
+  std::vector<at::Tensor> prior_statistics_;  ///< As the window began.
+  std::int64_t skipped_ = 0;
+  std::int64_t skipped_in_a_row_ = 0;
+  bool torn_ = false;  ///< An update threw half-way.
+};
+
+}  // namespace accel
