@@ -6,4 +6,7 @@ endif()
 
 if(ACCEL_RUNTIME)
   accel_program(bench-worker SOURCES worker.cpp LINK accel::runtime)
+  accel_program(bench-large-model SOURCES large_model.cpp LINK accel::runtime)
+  # Its time goes into LibTorch and the runtime.
+  target_compile_options(bench-large-model PRIVATE -O0)
 endif()

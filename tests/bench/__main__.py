@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from functools import reduce
 from pathlib import Path
 
-from bench import cluster, launcher, peers, report, soak, training
+from bench import cluster, large_model, launcher, peers, report, soak, training
 from bench.harness import ROOT, Bench, BenchError
 from bench.results import Finding, Result, Run
 
@@ -31,6 +31,8 @@ ALL: list[Benchmark] = [
     cluster.launchers,
     training.all_reduce,
     training.step,
+    large_model.step_memory,
+    large_model.checkpoints,
     soak.faults,
     soak.restarts,
 ]
@@ -83,7 +85,7 @@ def build(gpu: bool) -> Path:
     """$ACCEL_BUILD_DIR names a build to take as it is."""
     if folder := os.environ.get("ACCEL_BUILD_DIR"):
         return Path(folder).resolve()
-    targets = ["accel", "accel-store", "bench-probe", "bench-worker"]
+    targets = ["accel", "accel-store", "bench-probe", "bench-worker", "bench-large-model"]
     subprocess.run([str(ROOT / "scripts" / "build"), *["--cuda"] * gpu, *targets], check=True)
     return ROOT / ("build-cuda" if gpu else "build")
 
