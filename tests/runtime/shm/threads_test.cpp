@@ -20,7 +20,7 @@ using Rank = std::function<void(int rank, std::unique_ptr<Group>& group)>;
 
 /// What each rank threw. A group lasts until all ranks are done, unless its rank drops it.
 std::vector<std::string> run_ranks(int ranks, const Rank& body) {
-  const auto segment = std::make_shared<SharedMemory>(Group::bytes(ranks));
+  const auto segment = std::make_shared<accel::SharedMemory>(Group::bytes(ranks));
   std::vector<std::unique_ptr<Group>> groups(ranks);
   for (int rank = 0; rank < ranks; ++rank)
     groups[rank] = std::make_unique<Group>(segment, rank, ranks);
