@@ -31,6 +31,7 @@ set(with_torch
   optim/schedule.cpp
   optim/sharding.cpp
   optim/state.cpp
+  optim/step.cpp
   training/backward.cpp
   training/data_parallel.cpp
   training/gradient_sum.cpp

@@ -9,6 +9,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include "optim/kinds.hpp"
+#include "optim/step.hpp"
 
 namespace accel::detail {
 namespace {
@@ -168,7 +169,7 @@ void Sharding::update_slices(const std::vector<Split>& all) {
     mine.mutable_grad() = all[i].slice(whole.grad(), group_.rank());
     replace(i, mine);
   }
-  optimizer_.step();
+  take_step(optimizer_);
 }
 
 void Sharding::exchange(const std::vector<Split>& updated) {

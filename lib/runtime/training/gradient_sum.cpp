@@ -9,6 +9,8 @@
 #include <ATen/ops/zeros_like.h>
 #include <torch/csrc/autograd/variable.h>
 
+#include "process/heap.hpp"
+
 namespace accel::detail {
 namespace {
 
@@ -113,6 +115,7 @@ void GradientSum::on_gradient(Slot& slot, bool ends_window) {
   // A gradient that has missed its bucket stays with the parameter, and `settle` adds it.
   if (slot.bucket < sent_) return;
   move_gradient(slot.parameter, slot.gradient);
+  if (slot.gradient.is_cpu()) release_holes_if_heap_grew();
   if (!ends_window || std::exchange(slot.arrived, true)) return;
   ++buckets_[slot.bucket].arrived;
   const auto is_full = [](const Bucket& each) { return each.arrived == each.last - each.first; };

@@ -13,6 +13,7 @@
 #include <accel/trainer.hpp>
 
 #include "context.hpp"
+#include "optim/step.hpp"
 #include "process/system.hpp"
 #include "training/modules.hpp"
 #include "training/on_unwind.hpp"
@@ -179,7 +180,7 @@ void Trainer::Impl::update(Step& step) {
       step.grad_norm = replica.gradient_norm();
       replica.clip(step.grad_norm, options_.clip_norm);
     }
-    sharding_ ? sharding_->step() : void(optimizer_.step());
+    sharding_ ? sharding_->step() : detail::take_step(optimizer_);
     if (options_.scheduler) options_.scheduler->step();
     torn_ = false;
     ++updates;
