@@ -166,3 +166,60 @@ TEST_CASE_METHOD(CleanFolder, "weights that are not finite never push out the la
   CHECK(resumed.trainer.updates() == 2);
   CHECK(resumed.net.shared->bias.isfinite().all().item<bool>());
 }
+
+TEST_CASE("a batch that was given but not trained on before the save is given again") {
+  for (const int updates : {5, 11, 12, 17}) {
+    const auto saves_first = [=](Run& run) {
+      for (auto epoch = run.loader.current_epoch(); epoch < 2; ++epoch) {
+        for (const auto& batch : run.loader.epoch(epoch)) {
+          if (run.trainer.updates() == updates) run.checkpoints.save();
+          run.step(batch);
+        }
+      }
+    };
+    CHECK(after_resume(saves_first, 0) == "same");
+  }
+  const CleanFolder fresh;
+  for (const int until : {5, 12}) {
+    Run run;
+    for (const auto& batch : run.loader.epoch(0)) {
+      if (run.trainer.updates() == until) break;
+      run.step(batch);
+    }
+    CHECK(run.trainer.updates() == until);
+    run.checkpoints.save();
+  }
+}
+
+TEST_CASE_METHOD(CleanFolder,
+                 "a damaged checkpoint is not the best, and one without a manifest is not pruned") {
+  Run run;
+  const fs::path lowest = run.checkpoints.save(1);
+  const fs::path next = run.checkpoints.save(2);
+  meanwhile([&] { fs::resize_file(lowest / "model.safetensors", 8); });
+  CHECK(run.checkpoints.best() == next);
+  meanwhile([&] { fs::remove(lowest / "manifest.json"); });
+  run.checkpoints.save(0);
+  CHECK(listing() == Names{"checkpoint-000001", "checkpoint-000003"});
+}
+
+TEST_CASE_METHOD(CleanFolder, "a NaN from before_update is skipped, and a resume forgets a stop") {
+  std::function<void()> hook;
+  Run run(0, {.before_update = [&] { hook(); }});
+  hook = [&] { run.net.shared->bias.mutable_grad().fill_(NAN); };
+  run.checkpoints.save();
+  run.trainer.request_stop();
+  CHECK(run.trainer.step([&] { return run.net.shared->bias.sum(); }).skipped);
+  CHECK(run.net.shared->bias.isfinite().all().item<bool>());
+  CHECK(run.trainer.should_stop());
+  run.checkpoints.resume();
+  CHECK_FALSE(run.trainer.should_stop());
+}
+
+TEST_CASE("a loader that was saved in mid-epoch refuses another order") {
+  const Tensor data = samples(4 * acc().world_size(), 1);
+  accel::Loader plain = acc().shard({data}, {});
+  const auto epoch = plain.epoch();
+  accel::Loader shuffled = acc().shard({data}, {.shuffle = true});
+  CHECK_CONTAINS(error_of([&] { shuffled.load_state(plain.state()); }), "'shuffle'");
+}

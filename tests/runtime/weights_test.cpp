@@ -66,3 +66,31 @@ TEST_CASE_METHOD(CleanFolder, "shards load from their index or their folder") {
   CHECK_CONTAINS(with_index(R"({"weight_map": {"a": "../1.safetensors"}})"), "not beside it");
   CHECK_CONTAINS(with_index("<html>"), "not an index of shards");
 }
+
+TEST_CASE("a model's own tensors can be swapped") {
+  Net net(1);
+  Net before(1);
+  const accel::StateDict swapped{{"rare.bias", net.unused->bias}, {"unused.bias", net.rare->bias}};
+  accel::load_state_dict(net, swapped, {.strict = false});
+  CHECK(net.rare->bias.equal(before.unused->bias));
+  CHECK(net.unused->bias.equal(before.rare->bias));
+}
+
+TEST_CASE_METHOD(CleanFolder, "tensors that overlap, or do not fill their file, are refused") {
+  const auto load = [](int second_begin, std::size_t data_bytes) {
+    const std::string header = c10::str(R"({"a":{"dtype":"U8","shape":[2],"data_offsets":[0,2]},)",
+                                        R"("b":{"dtype":"U8","shape":[2],"data_offsets":[)",
+                                        second_begin, ",", second_begin + 2, "]}}");
+    meanwhile([&] {
+      fs::create_directory(kFolder);
+      std::ofstream(kFolder / "w.safetensors")
+          << static_cast<char>(header.size()) << std::string(7, '\0') << header
+          << std::string(data_bytes, 'x');
+    });
+    return error_of([] { accel::load_safetensors(kFolder / "w.safetensors"); });
+  };
+  CHECK(load(2, 4).empty());
+  CHECK_CONTAINS(load(2, 5), "longer than its tensors");
+  CHECK_CONTAINS(load(0, 2), "does not begin where");
+  CHECK_CONTAINS(load(3, 5), "does not begin where");
+}

@@ -212,6 +212,11 @@ std::optional<fs::path> Checkpoints::Impl::resume(const ResumeOptions& options) 
                                "; resume({.allow_new = true}) goes on without");
     }
     if (!absent.empty()) tell(path.string() + " lacks" + absent + ", whose present state is kept");
+    for (const auto& file : found->manifest.files) {
+      if (std::ranges::count(parts_, file.first, &Part::file) > 0) continue;
+      tell(path.string() + " has " + file.first +
+           ", which is no longer tracked, so later checkpoints will lack it");
+    }
     return c10::str(found->manifest.format, " ", found->manifest.world_size, absent);
   }));
   int saved_ranks = 0;

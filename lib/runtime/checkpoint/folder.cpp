@@ -135,17 +135,27 @@ CheckpointFolder::Saved CheckpointFolder::open(const fs::path& checkpoint) {
   return saved;
 }
 
-std::optional<fs::path> CheckpointFolder::best() const {
-  std::optional<fs::path> best;
-  double lowest = 0;
+std::multimap<double, CheckpointFolder::Saved> CheckpointFolder::by_loss() const {
+  std::multimap<double, Saved> ranked;
   for (const Entry& entry : entries()) {
     const auto manifest = entry.suffix.empty() ? manifest_if_whole(entry.path) : std::nullopt;
-    if (!manifest || !manifest->finite || !manifest->loss) continue;
-    if (best && *manifest->loss >= lowest) continue;
-    best = entry.path;
-    lowest = *manifest->loss;
+    if (manifest && manifest->finite && manifest->loss) {
+      ranked.emplace(*manifest->loss, Saved{entry.path, *manifest});
+    }
   }
-  return best;
+  return ranked;
+}
+
+std::optional<fs::path> CheckpointFolder::best() const {
+  for (const auto& [loss, saved] : by_loss()) {
+    try {
+      saved.manifest.verify(saved.path);
+      return saved.path;
+    } catch (const Damage& damage) {
+      notice(saved.path.string() + " is damaged: " + damage.what());
+    }
+  }
+  return std::nullopt;
 }
 
 /// Two runs in one folder would prune each other's work.
@@ -189,13 +199,18 @@ std::unique_ptr<Draft> CheckpointFolder::start_next() {
 
 void CheckpointFolder::prune() const {
   if (keep_ == 0) return;
-  const auto lowest = best();
+  const auto ranked = by_loss();
+  const fs::path lowest = ranked.empty() ? fs::path() : ranked.begin()->second.path;
   bool has_finite = false;
   int seen = 0;
   for (const Entry& entry : entries()) {
     if (!entry.suffix.empty()) continue;
     const auto manifest = manifest_if_whole(entry.path);
-    const bool last_finite = manifest && manifest->finite && !std::exchange(has_finite, true);
+    if (!manifest) {  // It may be another program's, or the best.
+      notice(entry.path.string() + " has no readable manifest, so it is kept");
+      continue;
+    }
+    const bool last_finite = manifest->finite && !std::exchange(has_finite, true);
     if (++seen <= keep_ || last_finite || entry.path == lowest) continue;
     // The name goes first, so that a kill cannot leave half a checkpoint under it.
     const fs::path doomed = entry.path.string() + kPartial;

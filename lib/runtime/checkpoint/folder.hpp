@@ -49,6 +49,7 @@ class CheckpointFolder {
   std::optional<Saved> open_newest();
   /// Any checkpoint, here or elsewhere. Throws if it is not whole.
   Saved open(const std::filesystem::path& checkpoint);
+  /// Of those whose checksums hold. Damaged ones are named.
   std::optional<std::filesystem::path> best() const;
 
   /// Throws if the folder has another run's work, which pruning would remove.
@@ -68,6 +69,8 @@ class CheckpointFolder {
   /// The newest first.
   std::vector<Entry> entries() const;
   Contents contents() const;
+  /// Those with a loss and finite weights; among equals, the newest first.
+  std::multimap<double, Saved> by_loss() const;
   void claim();
 
   std::filesystem::path path_;

@@ -109,10 +109,16 @@ Header Header::read(const File& file) {
   if (length > kMostHeaderBytes) throw std::runtime_error("its header is over 100 MB");
   Header header = parse(file.read(kLengthBytes, length));
   header.data_start = kLengthBytes + length;
+  // The tensors must tile the rest of the file. Bytes that were added or lost would shift them.
+  std::int64_t end = 0;
   for (const Entry& entry : header.entries) {
-    if (entry.end <= size - header.data_start) continue;
-    throw std::runtime_error("it ends before '" + entry.name + "'");
+    if (entry.end > size - header.data_start)
+      throw std::runtime_error("it ends before '" + entry.name + "'");
+    if (entry.begin != std::exchange(end, entry.end)) {
+      throw std::runtime_error("'" + entry.name + "' does not begin where the last tensor ends");
+    }
   }
+  if (header.data_start + end != size) throw std::runtime_error("it is longer than its tensors");
   return header;
 }
 

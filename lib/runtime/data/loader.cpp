@@ -164,6 +164,7 @@ StateDict Loader::state() const {
   StateDict state = impl_->position.state();
   state.insert({{"samples", number(impl_->source.size)},
                 {"seed", number(static_cast<std::int64_t>(impl_->feeding.seed))},
+                {"shuffle", number(impl_->feeding.options.shuffle)},
                 {"unit", number(impl_->unit())},
                 {"global_batch", number(impl_->global_batch())}});
   return state;
@@ -180,6 +181,11 @@ void Loader::load_state(const StateDict& state) {
   if (number("consumed") > 0 && number("samples") != impl_->source.size) {
     throw std::runtime_error(c10::str("the loader was saved in the middle of ", number("samples"),
                                       " samples, but now has ", impl_->source.size));
+  }
+  if (number("consumed") > 0 && !is_format_1 &&
+      (number("shuffle") != 0) != impl_->feeding.options.shuffle) {
+    throw std::runtime_error(
+        "the loader was saved in the middle of an epoch, and 'shuffle' has since changed");
   }
   impl_->feeding.seed = number("seed");
   impl_->saved_global_batch = is_format_1 ? 0 : number("global_batch");

@@ -45,6 +45,7 @@ void Position::observe() noexcept {
   const std::uint64_t steps = steps_taken;
   if (std::exchange(steps_seen_, steps) == steps || open_.empty()) return;
   Loop& loop = *open_.back();
+  loop.unused_from.reset();
   if (loop.ended || std::exchange(loop.trained, true)) return;
   if (left_ && !loop.resumed && loop.epoch > epoch_) {
     cap_ = place_;
@@ -61,6 +62,7 @@ void Position::follow(const Loop& loop) noexcept {
   place_ = loop.ended ? 0 : loop.place;
   resuming_ = false;
   left_ = false;
+  unused_from_.reset();
 }
 
 std::int64_t Position::current_epoch() {
@@ -92,6 +94,7 @@ void Position::begin(Loop& loop) {
 void Position::turn(Loop& loop) {
   observe();
   if (problem_) throw std::logic_error(problem_);
+  loop.unused_from.reset();
   if (loop.batches > 0) follow(loop);
 }
 
@@ -100,7 +103,7 @@ void Position::advance(Loop& loop, std::int64_t place) {
     throw std::logic_error(kCapMissed);
   close(loop);
   open_.push_back(&loop);
-  loop.place = place;
+  loop.unused_from = std::exchange(loop.place, place);
   ++loop.batches;
   follow(loop);
   const std::scoped_lock lock(in_hand_mutex);
@@ -135,6 +138,7 @@ void Position::leave(Loop& loop) noexcept {
     follow(loop);
   } else {
     left_ = true;
+    unused_from_ = loop.unused_from;
     left_resumed_ = checks_caps_ && loop.start > 0;
   }
 }
@@ -142,8 +146,11 @@ void Position::leave(Loop& loop) noexcept {
 StateDict Position::state() {
   observe();
   const auto number = [](std::int64_t value) { return at::scalar_tensor(value, at::kLong); };
+  // A batch that a loop has been given, and has not yet trained on, must be given again.
+  const auto unused_from =
+      !open_.empty() && open_.back()->trained ? open_.back()->unused_from : unused_from_;
   return {{"epoch", number(epoch_)},
-          {"consumed", number(place_)},
+          {"consumed", number(unused_from.value_or(place_))},
           {"trains", number(trains_)},
           {"left", number(left_)},
           {"cap", number(cap_)}};
@@ -164,6 +171,7 @@ void Position::load_state(const StateDict& state, bool same_batches) {
   resuming_ = saved_ = true;
   left_resumed_ = false;
   spent_epoch_.reset();
+  unused_from_.reset();
   problem_ = nullptr;
   reentered_ = 0;
 }

@@ -28,6 +28,7 @@ class Position {
     std::int64_t start = 0;
     std::int64_t place = 0;
     std::int64_t batches = 0;
+    std::optional<std::int64_t> unused_from;  ///< The start of a batch that awaits its step.
     bool resumed = false;
     bool trained = false;
     bool ended = false;
@@ -62,6 +63,8 @@ class Position {
   const bool speaks_;
   std::int64_t epoch_ = 0;
   std::int64_t place_ = 0;
+  /// Where a loop that trains was given a batch, and was then left without a step on it.
+  std::optional<std::int64_t> unused_from_;
   bool resuming_ = false;  ///< The position comes from a checkpoint, and is still to be used.
   bool saved_ = false;     ///< By Checkpoints, or by whoever loaded a state.
   bool trains_ = false;    ///< Some loop has trained, now or before the resume.

@@ -16,6 +16,11 @@ WarmupCosine::WarmupCosine(torch::optim::Optimizer& optimizer, const WarmupCosin
   if (!(options.floor >= 0 && options.floor <= 1)) {
     throw std::invalid_argument("a schedule's floor is a share of the rate, from 0 to 1");
   }
+  if (std::ranges::count(peaks_, 0.0) == std::ssize(peaks_)) {
+    throw std::invalid_argument(
+        "the optimizer's rate is 0, as an earlier schedule may have left it; set it to the peak "
+        "first");
+  }
   for (auto& group : optimizer.param_groups()) {
     group.options().set_lr(group.options().get_lr() * factor(0));
   }

@@ -1,6 +1,7 @@
 #include "training/modules.hpp"
 
 #include <algorithm>
+#include <set>
 #include <stdexcept>
 #include <unordered_set>
 
@@ -70,7 +71,12 @@ LoadReport load_state_dict(const ModuleRef& model, const StateDict& state,
   const StateDict saved = renamed(state, options);
   LoadReport report = detail::check_fit(own, saved, options.strict);
 
-  std::vector<std::string> sources;
+  const auto memory_of = [](const at::Tensor& tensor) {
+    return tensor.has_storage() ? tensor.storage().data() : nullptr;
+  };
+  std::set<const void*> own_memory;
+  for (const auto& entry : own) own_memory.insert(memory_of(entry.second));
+  StateDict sources;
   for (auto& names : group_tied(own)) {
     std::erase_if(names, [&](const auto& name) { return !saved.contains(name); });
     if (names.empty()) continue;
@@ -84,9 +90,11 @@ LoadReport load_state_dict(const ModuleRef& model, const StateDict& state,
       throw std::runtime_error("'" + names[0] + "' and '" + name + "' are tied in the model, but " +
                                "were saved with different values; untie them, or leave one out");
     }
-    sources.push_back(names[0]);
+    // One of the model's own tensors could be overwritten before it is read, as in a swap.
+    sources[names[0]] =
+        own_memory.contains(memory_of(first)) ? first.detach().clone() : first.detach();
   }
-  for (const auto& name : sources) own.at(name).copy_(saved.at(name).detach());
+  for (const auto& [name, source] : sources) own.at(name).copy_(source);
   return report;
 }
 

@@ -172,10 +172,15 @@ Step Trainer::Impl::learn(Loss loss, bool ends_window, bool failed) {
 void Trainer::Impl::update(Step& step) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   step.updated = step.global_loss && gradients_are_usable();
+  if (step.updated && options_.before_update) {
+    torn_ = true;
+    options_.before_update();
+    torn_ = false;
+    step.updated = gradients_are_finite();
+  }
   step.skipped = !step.updated;
   if (step.updated) {
     torn_ = true;
-    if (options_.before_update) options_.before_update();
     if (options_.clip_norm > 0) {
       step.grad_norm = replica.gradient_norm();
       replica.clip(step.grad_norm, options_.clip_norm);
@@ -183,6 +188,7 @@ void Trainer::Impl::update(Step& step) {
     sharding_ ? sharding_->step() : detail::take_step(optimizer_);
     if (options_.scheduler) options_.scheduler->step();
     torn_ = false;
+    skipped_in_a_row_ = 0;
     ++updates;
   } else {
     restore_statistics();
@@ -193,10 +199,11 @@ void Trainer::Impl::update(Step& step) {
 /// All ranks have the same gradients, and so the same answer.
 bool Trainer::Impl::gradients_are_usable() {
   if (accelerator.precision() == Precision::fp16) return scaler.unscale(replica.parameters());
-  if (!options_.skip_nonfinite || detail::all_finite(replica.gradients())) {
-    skipped_in_a_row_ = 0;
-    return true;
-  }
+  return gradients_are_finite();
+}
+
+bool Trainer::Impl::gradients_are_finite() {
+  if (!options_.skip_nonfinite || detail::all_finite(replica.gradients())) return true;
   if (++skipped_in_a_row_ >= kMostSkipped) {
     throw std::runtime_error(
         c10::str("the gradients of ", skipped_in_a_row_, " updates in a row were not finite; ",
@@ -238,7 +245,10 @@ void Trainer::Impl::load_state(const StateDict& state) {
   // A scheduler that the saved run did not have starts from its beginning.
   const StateDict schedule = detail::unnest(state, "scheduler");
   if (options_.scheduler && !schedule.empty()) detail::load_state(*options_.scheduler, schedule);
-  torn_ = false;
+  if (!options_.scheduler && !schedule.empty() && accelerator.is_main()) {
+    detail::notice("the saved run had a scheduler and this one has none, so its last rate stays");
+  }
+  torn_ = stop_requested = stop_agreed = false;
   skipped_in_a_row_ = 0;
 }
 

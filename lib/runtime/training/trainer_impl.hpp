@@ -41,6 +41,7 @@ class Trainer::Impl {
   Step learn(Loss loss, bool ends_window, bool failed);
   void update(Step& step);
   bool gradients_are_usable();
+  bool gradients_are_finite();
   void restore_statistics() const;
   void require_whole() const;
 
