@@ -28,7 +28,15 @@ std::string summarise(const JobSpec& job) {
                      options.file.empty() ? "no config file" : "config " + options.file);
 }
 
-JobSpec plan_machine(const Options& options, const host::Host& host, text::Strings& warnings) {
+JobSpec plan_machine(Options options, const host::Host& host, text::Strings& warnings) {
+  // This is what the wizard writes on a login machine or a laptop.
+  config::RankOptions& ranks = options.ranks;
+  if (options.devices.engine.value == Engine::single && ranks.single_overrules_total &&
+      ranks.total.value == 1 && options.machines.count.value > 1) {
+    warnings.push_back(ranks.total.citation + " has no effect with " +
+                       options.machines.count.citation);
+    ranks.total = {};
+  }
   Planner planner{options, host, warnings, {.options = options, .host_name = host.name}};
   plan_cluster(planner);
   plan_devices(planner);

@@ -97,6 +97,15 @@ TEST_CASE("what every host would refuse is refused here, in the user's words") {
                  "--num_processes 3 does not divide evenly over 2 machines");
 }
 
+TEST_CASE("a file for one process does not limit a job on several machines") {
+  Setup setup(4);
+  setup.file("distributed_type", "NO").file("num_processes", "1");
+  setup.flag("num_machines", "2").flag("main_process_ip", "a");
+  CHECK(setup.each("WORLD_SIZE") == "8 8 8 8");
+  CHECK_CONTAINS(setup.warnings(), "has no effect with --num_machines 2");
+  CHECK(setup.flag("hosts", "a,b").is_placed());
+}
+
 TEST_CASE("a hostfile is read whole, or refused at a stated limit") {
   std::string lines;
   for (int line = 0; line < 100'000; ++line)
