@@ -44,11 +44,17 @@ set(without_torch
   checkpoint/files.cpp
   checkpoint/folder.cpp
   checkpoint/manifest.cpp
+  process/activity.cpp
   process/crash.cpp
   process/heartbeat.cpp
   process/launch.cpp
+  process/observer.cpp
+  process/pulse.cpp
   process/signals.cpp
-  process/stack.cpp)
+  process/snapshot.cpp
+  process/stack.cpp
+  process/system_call.cpp
+  process/thread_stack.cpp)
 add_library(accel_runtime SHARED ${with_torch} ${without_torch})
 add_library(accel::runtime ALIAS accel_runtime)
 set_target_properties(accel_runtime PROPERTIES EXPORT_NAME runtime)

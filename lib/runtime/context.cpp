@@ -13,6 +13,7 @@
 
 #include "comm/cuda.hpp"
 #include "process/heartbeat.hpp"
+#include "process/observer.hpp"
 #include "process/system.hpp"
 
 namespace accel::detail {
@@ -32,11 +33,12 @@ int slot_on_board() { return std::strtol(variable(contract::kSlot).c_str(), null
 /// Makes the process a good worker, and returns its place on its machine.
 int enlist(const std::optional<Identity>& identity) {
   static std::once_flag once;
-  std::call_once(once, [] {
+  std::call_once(once, [&] {
     // A launcher reads stdout through a pipe, where whole blocks would be held back.
     std::fflush(stdout);
     std::setvbuf(stdout, nullptr, _IOLBF, BUFSIZ);
     open_board(slot_on_board());
+    start_observer(slot_on_board(), identity);
     note_save_requests();
   });
   if (!identity) return 0;

@@ -3,6 +3,7 @@
 import os
 import re
 import socket
+from pathlib import Path
 
 import psutil
 import pytest
@@ -14,6 +15,7 @@ TRAIN = BIN / "train"
 FINETUNE = BIN / "finetune"
 SUITE = TEST_BIN / "runtime_test"
 WORKER = TEST_BIN / "runtime_worker"
+OBSERVED = TEST_BIN / "observed_worker"
 
 
 def needs(program):
@@ -53,6 +55,14 @@ def read_pids(job, ranks):
         assert line, job.communicate()[1]
         pids += map(int, re.findall(r"^pid (\d+)", line))
     return pids
+
+
+def place_of(mark):
+    """The file and number of the line of observed_worker.cpp that ends in the comment `mark`."""
+    source = Path(__file__).with_name("observed_worker.cpp")
+    lines = enumerate(source.read_text().splitlines(), 1)
+    [number] = [number for number, line in lines if line.endswith(f"// {mark}")]
+    return f"{source.name}:{number}"
 
 
 def losses(stdout):

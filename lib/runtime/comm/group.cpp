@@ -1,6 +1,7 @@
 #include "comm/group.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <set>
 #include <stdexcept>
@@ -10,8 +11,10 @@
 #include "bytes.hpp"
 #include "comm/connect.hpp"
 #include "comm/cuda.hpp"
+#include "process/activity.hpp"
 #include "process/heartbeat.hpp"
 #include "process/system.hpp"
+#include "training/on_unwind.hpp"
 
 namespace accel::detail {
 namespace {
@@ -29,6 +32,21 @@ c10d::ReduceOp to_c10d(Reduction reduction) {
 
 bool all_equal(const std::vector<std::string>& texts) {
   return std::ranges::count(texts, texts.front()) == std::ssize(texts);
+}
+
+void enter(std::string_view name, at::TensorList tensors) {
+  std::array<Shape, kMostShapes> shapes;
+  const std::size_t count = std::min(tensors.size(), shapes.size());
+  for (std::size_t i = 0; i < count; ++i) {
+    shapes[i] = {c10::toString(tensors[i].scalar_type()), tensors[i].sizes()};
+  }
+  note_enter(name, std::span(shapes).first(count));
+  post_enter(name);
+}
+
+void leave() {
+  post_leave();
+  note_leave();
 }
 
 }  // namespace
@@ -53,15 +71,16 @@ struct Group::Links {
 Group::Call::Call(Group& group, std::string_view name, at::TensorList tensors,
                   std::string_view detail) {
   for (const auto& tensor : tensors) group.check_device(tensor);
-  post_enter(name);
+  enter(name, tensors);
   if (!group.debug_) return;
+  const OnUnwind on_failure(leave);
   std::vector<std::string> arguments;
   for (const auto& tensor : tensors) arguments.push_back(describe(tensor));
   if (!detail.empty()) arguments.emplace_back(detail);
   group.check_call(c10::str(name, "(", c10::Join(", ", arguments), ")"));
 }
 
-Group::Call::~Call() { post_leave(); }
+Group::Call::~Call() { leave(); }
 
 Group::Group(const std::optional<contract::Identity>& identity, at::Device device, bool debug,
              std::chrono::milliseconds timeout)
@@ -71,7 +90,9 @@ Group::Group(const std::optional<contract::Identity>& identity, at::Device devic
   rank_ = identity->rank;
   size_ = identity->world_size;
 
+  note_join();
   post_enter("join");
+  const OnUnwind on_failure(leave);
   const Connection& connection = connect_once(*identity, timeout);
   links_ = std::make_unique<Links>(
       c10::make_intrusive<c10d::ProcessGroup>(connection.store, rank_, size_), connection.host);
@@ -80,7 +101,7 @@ Group::Group(const std::optional<contract::Identity>& identity, at::Device devic
   require_same(c10::str(device.type(), debug ? " in debug mode" : ""),
                "the ranks were started with different settings");
   choose_device_backend(timeout);
-  post_leave();
+  leave();
 }
 
 Group::~Group() {
@@ -153,6 +174,8 @@ void Group::all_reduce(const at::Tensor& tensor, Reduction reduction) {
 }
 
 c10::intrusive_ptr<c10d::Work> Group::start_sum(const at::Tensor& tensor) {
+  // Through shared memory, the whole sum happens here.
+  const Phase phase(Phase::exchanging);
   std::vector<at::Tensor> list{tensor};
   return links_->backend_for(tensor).allreduce(list);
 }

@@ -41,8 +41,6 @@ constexpr std::array<FatalSignal, 5> kFatalSignals{{
 }};
 constexpr unsigned kSecondsForSymbols = 3;
 
-using Addresses = std::array<void*, 128>;
-
 std::atomic<long> reporting_thread = 0;
 
 void write_error(std::string_view text) {
@@ -61,13 +59,6 @@ bool begin_report() {
   if (reporting_thread.compare_exchange_strong(reporter, self)) return true;
   if (reporter == self) return false;
   while (true) pause();
-}
-
-/// The calling thread's stack from `innermost` outwards, in the memory of `addresses`.
-std::span<void*> stack_from(const void* innermost, Addresses& addresses) {
-  const auto stack = std::span(addresses).first(backtrace(addresses.data(), addresses.size()));
-  const auto first = std::ranges::find(stack, innermost);
-  return first == stack.end() ? stack : std::span(first, stack.end());
 }
 
 std::string describe_current_exception() {
@@ -143,9 +134,7 @@ void on_fatal_signal(int number, siginfo_t* info, void*) {
 }  // namespace
 
 void report_crashes() {
-  // The first backtrace() loads a library, which a signal handler must not do.
-  Addresses addresses;
-  backtrace(addresses.data(), 1);
+  prepare_backtrace();
 
   // A stack overflow leaves the handler no room of its own.
   static std::array<char, 1 << 20> spare_stack;

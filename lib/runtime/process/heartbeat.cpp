@@ -6,6 +6,8 @@
 #include <accel/board.hpp>
 #include <accel/contract.hpp>
 
+#include "process/activity.hpp"
+
 namespace accel::detail {
 namespace {
 
@@ -31,6 +33,7 @@ void post_step(std::uint64_t step) {
 }
 
 void post_progress() {
+  note_progress();
   if (board) board->post_step(my_slot, last_step);
 }
 

@@ -5,18 +5,16 @@
 
 namespace accel::detail {
 
-std::vector<std::string> describe_code(const void* address) {
-  std::vector<std::string> lines;
+contract::Stack describe_code(const void* address) {
+  contract::Stack frames;
   const cpptrace::raw_trace trace{{reinterpret_cast<cpptrace::frame_ptr>(address)}};
   for (const auto& frame : trace.resolve()) {
     if (frame.symbol.empty()) continue;
-    const auto name = cpptrace::prune_symbol(frame.symbol);
-    const auto file = cpptrace::basename(frame.filename);
-    lines.push_back(frame.line.has_value()
-                        ? name + " at " + file + ":" + std::to_string(frame.line.value())
-                        : name + " in " + file);
+    frames.push_back({.file = frame.filename,
+                      .line = static_cast<int>(frame.line.value_or(0)),
+                      .function = cpptrace::prune_symbol(frame.symbol)});
   }
-  return lines;
+  return frames;
 }
 
 }  // namespace accel::detail

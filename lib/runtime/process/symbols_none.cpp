@@ -3,6 +3,6 @@
 
 namespace accel::detail {
 
-std::vector<std::string> describe_code(const void*) { return {}; }
+contract::Stack describe_code(const void*) { return {}; }
 
 }  // namespace accel::detail

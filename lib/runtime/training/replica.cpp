@@ -13,6 +13,7 @@
 #include <ATen/ops/stack.h>
 
 #include "data/position.hpp"
+#include "process/activity.hpp"
 #include "process/heartbeat.hpp"
 #include "process/system.hpp"
 #include "training/on_unwind.hpp"
@@ -126,6 +127,7 @@ Replica::Totals Replica::reduce(const Loss& loss, const Extras& extras) {
   const Group::Call call(group(), "reduce_gradients", {}, signature_);
   {
     const OnUnwind release_the_others([&] { close(extras); });
+    const Phase phase(Phase::computing);
     backward(loss, count, /*ends_window=*/true);
   }
   return close(extras);

@@ -1,0 +1,100 @@
+#include "process/observer.hpp"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstddef>
+
+#include "contract/facts.hpp"
+#include "process/pulse.hpp"
+#include "process/snapshot.hpp"
+#include "process/system.hpp"
+
+namespace accel::detail {
+namespace {
+
+/// No Fd, since the thread goes on using it while statics are destroyed.
+std::atomic<int> connection = -1;
+
+void disconnect() { Fd(connection.exchange(-1)).close(); }
+
+/// The socket does not block, so a supervisor that accepts nobody cannot hold the program up.
+Fd connect_to(const std::string& name) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  if (name.size() >= sizeof address.sun_path) return {};
+  name.copy(&address.sun_path[1], name.size());
+  const socklen_t size = offsetof(sockaddr_un, sun_path) + 1 + name.size();
+  Fd fresh(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  // In a program that has closed its stdout, the socket could take that number.
+  Fd link(fcntl(fresh.get(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+  if (connect(link.get(), reinterpret_cast<const sockaddr*>(&address), size) != 0) return {};
+  return link;
+}
+
+bool tell(const contract::Fact& fact) {
+  const std::string line = contract::to_line(fact);
+  for (std::string_view rest = line; !rest.empty();) {
+    const ssize_t sent = send(connection, rest.data(), rest.size(), MSG_NOSIGNAL);
+    if (sent < 0) return false;
+    rest.remove_prefix(sent);
+  }
+  return true;
+}
+
+void answer_requests() {
+  PulseMeter meter;
+  contract::Request request{};
+  while (recv(connection, &request, sizeof request, 0) > 0) {
+    if (request == contract::Request::pulse && !tell(meter.take())) return;
+    if (request == contract::Request::snapshot) {
+      meter.excuse_main_thread();
+      if (!tell(take_snapshot())) return;
+    }
+  }
+}
+
+void* observe(void*) {
+  pthread_setname_np(pthread_self(), "accel-observer");
+  try {
+    answer_requests();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it must not end the program.
+  }
+  disconnect();
+  return nullptr;
+}
+
+/// The thread inherits a full mask, so the program's signals never go to it.
+bool start_thread() {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_t thread{};
+  const bool started = pthread_create(&thread, nullptr, observe, nullptr) == 0;
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (started) pthread_detach(thread);
+  return started;
+}
+
+}  // namespace
+
+void start_observer(int slot, const std::optional<contract::Identity>& identity) noexcept try {
+  const std::string name = variable(contract::kObserver);
+  if (name.empty() || variable(contract::kObserve) == "0") return;
+  connection = connect_to(name).release();
+  if (connection < 0) return;
+  prepare_snapshots();
+  const bool started =
+      pthread_atfork(nullptr, nullptr, disconnect) == 0 && tell(contract::Hello{.slot = slot}) &&
+      (!identity || tell(contract::Joining{identity->rank, identity->world_size})) &&
+      fcntl(connection, F_SETFL, 0) == 0 && start_thread();
+  if (!started) disconnect();
+} catch (const std::exception&) {
+  disconnect();
+}
+
+}  // namespace accel::detail

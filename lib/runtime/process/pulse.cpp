@@ -1,0 +1,58 @@
+#include "process/pulse.hpp"
+
+#include <unistd.h>
+
+#include <ctime>
+#include <utility>
+
+#include "process/activity.hpp"
+#include "process/task.hpp"
+
+namespace accel::detail {
+namespace {
+
+/// The share of a core that the background threads of an idle process stay under.
+constexpr double kIdleShare = 0.05;
+
+std::chrono::nanoseconds read_clock(clockid_t clock) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+/// Linux's number for a thread's CPU clock. pthread_getcpuclockid wants a pthread_t, and only the
+/// main thread knows its own.
+clockid_t cpu_clock_of(pid_t thread) {
+  constexpr clockid_t kThreadRunTime = 6;
+  return ~thread * 8 | kThreadRunTime;
+}
+
+}  // namespace
+
+PulseMeter::Reading PulseMeter::read() {
+  const pid_t main = getpid();
+  const Activity activity = current_activity();
+  const auto own_cpu = read_clock(CLOCK_THREAD_CPUTIME_ID);
+  const auto all_cpu = read_clock(CLOCK_PROCESS_CPUTIME_ID);
+  return {.progress = activity.progress,
+          .waiting = activity.caller != 0,
+          .main_waiting = activity.caller == main,
+          .main_writes = task_figure(main, "io", "syscw:").value_or(0),
+          .time = read_clock(CLOCK_MONOTONIC),
+          .main_cpu = read_clock(cpu_clock_of(main)),
+          .process_cpu = all_cpu - own_cpu};
+}
+
+contract::Pulse PulseMeter::take() {
+  const Reading now = read();
+  const Reading before = std::exchange(last_, now);
+  const bool main_slept = std::exchange(excused_, false) || now.main_cpu == before.main_cpu;
+  const bool idle =
+      main_slept && now.process_cpu - before.process_cpu < kIdleShare * (now.time - before.time);
+  const bool same_wait = before.main_waiting && now.main_waiting && before.progress == now.progress;
+  return {.progress = now.progress,
+          .waiting = now.waiting,
+          .still = now.main_writes == before.main_writes && (same_wait || idle)};
+}
+
+}  // namespace accel::detail

@@ -1,0 +1,262 @@
+"""The runtime's observer, as a stand-in for the supervisor's socket sees it."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import time
+import uuid
+from pathlib import Path
+
+import psutil
+import pytest
+
+from runtime.ranks import OBSERVED, by_hand, needs, place_of, reserve_port
+from support.jobs import wait_for
+
+pytestmark = needs(OBSERVED)
+
+
+class Rank:
+    """A worker, and the supervisor's end of its connection."""
+
+    def __init__(self, program, env, cleanup):
+        name = f"accel-test-{uuid.uuid4().hex}"
+        self.cleanup = cleanup
+        self.listener = cleanup.enter_context(socket.socket(socket.AF_UNIX))
+        self.listener.bind(f"\0{name}")
+        self.listener.listen()
+        self.listener.settimeout(60)
+        self.process = subprocess.Popen(
+            [OBSERVED, program],
+            env={**os.environ, "ACCEL_OBSERVER": name, "ACCELERATE_USE_CPU": "1", **env},
+            text=True,
+            **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
+        )
+        cleanup.enter_context(self.process)
+        cleanup.callback(self.process.kill)
+
+    def accept(self):
+        self.link = self.cleanup.enter_context(self.listener.accept()[0])
+        self.link.settimeout(60)
+        self.lines = self.cleanup.enter_context(self.link.makefile())
+        self.hello = self.read("hello")
+        return self
+
+    def read(self, fact):
+        return json.loads(self.lines.readline())[fact]
+
+    def pulse(self):
+        self.link.sendall(b"p")
+        return self.read("pulse")
+
+    def snapshot(self):
+        self.link.sendall(b"s")
+        return self.read("snapshot")
+
+    def snapshot_when(self, condition):
+        return wait_for(lambda: condition(snapshot := self.snapshot()) and snapshot, "the rank")
+
+    def until_ready(self):
+        assert self.process.stdout.readline() == "ready\n"
+        return self
+
+    def until_asleep(self):
+        process = psutil.Process(self.process.pid)
+        wait_for(lambda: process.status() == psutil.STATUS_SLEEPING, "the rank to sleep")
+        return self
+
+    def go_on(self):
+        print(file=self.process.stdin, flush=True)
+        return self
+
+    def finish(self):
+        """The rest of its output, once it has succeeded without a complaint."""
+        stdout, stderr = self.process.communicate()
+        assert (self.process.returncode, stderr) == (0, "")
+        return stdout
+
+
+@pytest.fixture
+def start():
+    with contextlib.ExitStack() as cleanup:
+        yield lambda program, **env: Rank(program, env, cleanup)
+
+
+@pytest.fixture
+def join(start):
+    """Starts one rank of two."""
+    with reserve_port() as reserved:
+
+        def join(program, rank):
+            variables = by_hand(rank, 2, reserved.getsockname()[1])
+            worker = start(program, ACCEL_SLOT=str(rank), **variables).accept()
+            assert worker.hello == {"slot": rank, "role": "program", "signal": 0, "thread": 0}
+            assert worker.read("joining") == {"rank": rank, "world_size": 2}
+            return worker
+
+        yield join
+
+
+def own_place(stack):
+    """The innermost frame that is no library's, as the launcher picks it."""
+    frame = next((frame for frame in stack if ".so" not in frame["file"]), None)
+    return frame and f"{frame['file']}:{frame['line']}"
+
+
+def is_at(mark):
+    return lambda snapshot: own_place(snapshot["threads"][0]["stack"]) == place_of(mark)
+
+
+def pending(snapshot):
+    return snapshot["groups"][0]["pending"]
+
+
+def waits_at(mark):
+    return lambda snapshot: own_place(pending(snapshot)["stack"]) == place_of(mark)
+
+
+def waits_in(kind, mark):
+    return lambda snapshot: pending(snapshot)["kind"] == kind and waits_at(mark)(snapshot)
+
+
+def test_snapshots_show_the_join_and_then_who_has_entered_what(join):
+    first = join("late", 0)
+    joining = pending(first.snapshot_when(waits_at("joins")))
+    assert (joining["number"], joining["kind"]) == (0, "join")
+    assert first.pulse()["waiting"]
+
+    last = join("late", 1)
+    snapshot = first.snapshot_when(waits_at("sums"))
+    stack = snapshot["threads"][0]["stack"]
+    waiting = {"number": 2, "kind": "all_reduce", "shapes": "Float[8, 10]", "stack": stack}
+    assert snapshot["groups"] == [{"name": "", "members": [], "entered": 2, "pending": waiting}]
+    places = [(frame["function"], frame["file"]) for frame in stack]
+    assert ("accel::Accelerator::all_reduce", "libaccel.so") in places
+    assert ("sum_up", "observed_worker.cpp") in places
+    before, after = first.pulse(), first.pulse()
+    assert after == {**before, "waiting": True, "still": True}
+
+    snapshot = last.snapshot_when(is_at("waits"))
+    assert (snapshot["groups"][0]["entered"], pending(snapshot)["kind"]) == (1, "")
+    assert not last.pulse()["waiting"]
+    Path("go").touch()
+    assert [first.finish(), last.finish()] == ["done\n"] * 2
+
+
+def test_a_collective_has_the_stack_of_the_thread_that_called_it(join):
+    first, _ = join("late_in_thread", 0), join("late_in_thread", 1)
+    assert not is_at("sums")(first.snapshot_when(waits_at("sums")))
+
+
+def test_a_rank_in_its_backward_pass_has_not_entered_the_gradients_sum(join):
+    first, last = join("late_in_backward", 0), join("late_in_backward", 1)
+    [behind] = last.snapshot_when(is_at("waits"))["groups"]
+    [ahead] = first.snapshot_when(waits_in("reduce_gradients", "steps"))["groups"]
+    assert behind["pending"]["kind"] == ""
+    assert ahead["pending"]["number"] == ahead["entered"] == behind["entered"] + 1
+
+
+def test_pulses_tell_progress_and_stillness(start):
+    rank = start("phases").accept().until_ready()
+    idle = wait_for(lambda: (pulse := rank.pulse())["still"] and pulse)
+    assert not idle["waiting"]
+
+    after_heartbeat = rank.go_on().until_ready().pulse()
+    assert after_heartbeat["progress"] != idle["progress"]
+    assert not after_heartbeat["still"]
+    # This collective is a second Accelerator's.
+    assert rank.go_on().until_ready().pulse()["progress"] != after_heartbeat["progress"]
+
+    before = rank.go_on().until_ready().pulse()
+    process = psutil.Process(rank.process.pid)
+    used = sum(process.cpu_times())
+    wait_for(lambda: sum(process.cpu_times()) > used + 0.05)
+    assert rank.pulse() == {**before, "still": False}
+    assert rank.snapshot()["threads"][0]["stack"]
+
+
+def test_a_snapshot_is_not_taken_for_movement(start):
+    rank = start("reads").accept().until_ready()
+    rank.snapshot_when(is_at("reads"))
+    rank.until_asleep().pulse()
+    rank.snapshot()
+    time.sleep(1)
+    assert rank.pulse()["still"]
+
+
+def test_sleeps_are_neither_cut_short_nor_drawn_out_for_ever(start):
+    rank = start("sleeps").accept().until_ready()
+    rank.snapshot()
+    rank.go_on()
+    with contextlib.suppress(ConnectionError, json.JSONDecodeError):
+        while True:
+            time.sleep(0.07)
+            rank.snapshot()
+    calls = ["sleep", "usleep", "poll", "select", "epoll_wait", "sem_timedwait"]
+    assert rank.finish().splitlines() == [f"{call} whole" for call in calls]
+
+
+def test_the_programs_own_signal_still_ends_a_pause(start):
+    rank = start("pauses").accept().until_ready().until_asleep()
+    first, second = (rank.snapshot()["threads"][0]["stack"] for _ in range(2))
+    assert first == second
+    assert first[0]["function"] == "pause"
+    rank.until_asleep().process.send_signal(signal.SIGUSR2)
+    assert rank.finish() == "woken\n"
+
+
+def test_the_programs_handlers_are_left_alone(start):
+    rank = start("handles_signals").accept().until_ready()
+    rank.snapshot_when(is_at("reads"))
+    rank.finish()
+
+
+def test_a_thread_that_blocks_signals_gets_none_and_shows_no_stack(start):
+    rank = start("blocks_signals").accept().until_ready()
+    snapshot = rank.snapshot()
+    assert snapshot["threads"][0]["stack"] == []
+    assert snapshot["groups"][0]["entered"] == 0
+    rank.finish()
+
+
+def test_a_forked_child_neither_ends_the_connection_nor_keeps_it(start):
+    rank = start("forks").accept().until_ready()
+    rank.snapshot_when(is_at("reads"))
+    rank.go_on().until_ready()
+    assert rank.lines.readline() == ""
+    assert rank.finish() == "the child is done\n"
+
+
+def test_a_rank_may_exit_in_the_middle_of_its_first_snapshot(start):
+    rank = start("reads").accept().until_ready()
+    rank.link.sendall(b"s" * 1000)
+    time.sleep(0.01)
+    rank.finish()
+
+
+def test_a_rank_outlives_its_connection(start):
+    rank = start("reads").accept().until_ready()
+    rank.link.sendall(b"?g")
+    rank.pulse()
+    rank.link.shutdown(socket.SHUT_RD)
+    rank.link.sendall(b"p")
+    threads = Path(f"/proc/{rank.process.pid}/task")
+    with contextlib.suppress(OSError):
+        wait_for(lambda: all("observer" not in name.read_text() for name in threads.glob("*/comm")))
+    rank.finish()
+
+
+@pytest.mark.parametrize(
+    "env",
+    [{"ACCEL_OBSERVE": "0"}, {"ACCEL_OBSERVER": uuid.uuid4().hex}, {"ACCEL_OBSERVER": "x" * 200}],
+    ids=["turned off", "no listener", "long name"],
+)
+def test_a_rank_runs_unobserved(start, env):
+    rank = start("reads", **env)
+    assert rank.finish() == "ready\n"
+    rank.listener.setblocking(False)
+    with pytest.raises(BlockingIOError):
+        rank.listener.accept()
