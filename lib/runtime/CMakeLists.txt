@@ -62,7 +62,7 @@ target_include_directories(accel_runtime PUBLIC $<BUILD_INTERFACE:${CMAKE_CURREN
 # LibTorch goes first: the folder of another dependency may hold the headers of another LibTorch.
 target_link_libraries(accel_runtime PUBLIC accel::torch
                       PRIVATE accel_connect nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads
-                              ${CMAKE_DL_LIBS})
+                              ${CMAKE_DL_LIBS} rt)
 target_link_options(accel_runtime PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
 accel_compile_options(accel_runtime)
 target_precompile_headers(accel_runtime PRIVATE <torch/optim.h> <ATen/core/dispatch/Dispatcher.h>

@@ -107,6 +107,16 @@ void sleeps(const Accelerator&) {
   });
 }
 
+/// Runs and sleeps in turn, so that requests also come just as a sleep begins.
+void naps(const Accelerator&) {
+  say("ready");
+  while (!may_go_on()) {
+    if (usleep(200) != 0) say("cut short");
+    const auto end = std::chrono::steady_clock::now() + 200us;
+    while (std::chrono::steady_clock::now() < end) continue;
+  }
+}
+
 void pauses(const Accelerator&) {
   std::signal(SIGUSR2, [](int) {});
   say("ready");
@@ -149,6 +159,7 @@ const std::map<std::string, std::function<void(const Accelerator&)>> kPrograms{
     {"diverges", diverges},
     {"phases", phases},
     {"sleeps", sleeps},
+    {"naps", naps},
     {"pauses", pauses},
     {"handles_signals", handles_signals},
     {"blocks_signals", blocks_signals},

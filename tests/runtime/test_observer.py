@@ -199,6 +199,14 @@ def test_sleeps_are_neither_cut_short_nor_drawn_out_for_ever(start):
     assert rank.finish().splitlines() == [f"{call} whole" for call in calls]
 
 
+def test_a_sleep_that_begins_during_a_request_is_not_cut_short(start):
+    rank = start("naps").accept().until_ready()
+    for _ in range(200):
+        rank.snapshot()
+    Path("go").touch()
+    assert rank.finish() == ""
+
+
 def test_the_programs_own_signal_still_ends_a_pause(start):
     rank = start("pauses").accept().until_ready().until_asleep()
     first, second = (rank.snapshot()["threads"][0]["stack"] for _ in range(2))

@@ -20,13 +20,6 @@ std::chrono::nanoseconds read_clock(clockid_t clock) {
   return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
 }
 
-/// Linux's number for a thread's CPU clock. pthread_getcpuclockid wants a pthread_t, and only the
-/// main thread knows its own.
-clockid_t cpu_clock_of(pid_t thread) {
-  constexpr clockid_t kThreadRunTime = 6;
-  return ~thread * 8 | kThreadRunTime;
-}
-
 }  // namespace
 
 PulseMeter::Reading PulseMeter::read() {

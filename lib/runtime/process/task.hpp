@@ -1,3 +1,4 @@
+// What Linux tells about a thread of this process.
 #pragma once
 
 #include <sys/types.h>
@@ -18,6 +19,12 @@ inline std::optional<std::uint64_t> task_figure(pid_t thread, const std::string&
   const auto line = text ? text->find("\n" + label) : std::string::npos;
   if (line == std::string::npos) return std::nullopt;
   return std::strtoull(text->c_str() + line + 1 + label.size(), nullptr, base);
+}
+
+/// Linux's number for a thread's CPU clock, which pthread_getcpuclockid gives only for a pthread_t.
+inline clockid_t cpu_clock_of(pid_t thread) {
+  constexpr clockid_t kThreadRunTime = 6;
+  return ~thread * 8 | kThreadRunTime;
 }
 
 }  // namespace accel::detail

@@ -6,7 +6,9 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
+#include <ctime>
 #include <map>
+#include <optional>
 #include <thread>
 
 #include "process/stack.hpp"
@@ -20,9 +22,10 @@ using namespace std::chrono_literals;
 
 constexpr auto kPatience = 1s;
 
-/// What the asker shares with one thread's handler, which owns it while `asked` is true.
+/// What the asker shares with one thread's handler.
 struct Probe {
-  std::atomic<bool> asked = false;
+  std::atomic<bool> asked = false;      ///< Until `stack` is filled in.
+  std::atomic<bool> signalled = false;  ///< While a signal for `call` is on its way.
   SystemCall call;
   Addresses memory;
   std::span<void*> stack;
@@ -31,17 +34,21 @@ struct Probe {
 };
 
 void on_request(int, siginfo_t* info, void* interrupted) {
-  if (info->si_code != SI_QUEUE || info->si_pid != getpid()) return;
+  const bool direct = info->si_code == SI_QUEUE && info->si_pid == getpid();
+  if (!direct && info->si_code != SI_TIMER) return;
   const int saved_errno = errno;
   Probe& probe = *static_cast<Probe*>(info->si_value.sival_ptr);
   auto& context = *static_cast<ucontext_t*>(interrupted);
-  const SystemCall call = probe.call;
-  const bool unfinished = was_cut_short(call, context);
+  const SystemCall call = direct ? probe.call : SystemCall();
+  const bool unfinished = direct && was_cut_short(call, context);
 
-  // This handler returns to the C library, and what the signal interrupted comes after that.
-  probe.stack = stack_from(__builtin_return_address(0), probe.memory).subspan(1);
   if (unfinished) probe.sleeping_at = reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0));
-  probe.asked = false;
+  if (probe.asked) {
+    // This handler returns to the C library, and what the signal interrupted comes after that.
+    probe.stack = stack_from(__builtin_return_address(0), probe.memory).subspan(1);
+    probe.asked = false;
+  }
+  if (direct) probe.signalled = false;
 
   if (unfinished) finish_call(call, context);
   probe.sleeping_at = 0;
@@ -71,24 +78,64 @@ int claim_signal(pid_t thread) {
   return 0;
 }
 
-/// False if the probe will get no answer.
-bool ask(pid_t thread, Probe& probe) {
-  const int signal = claim_signal(thread);
-  // This is read last, to leave the thread the least time to enter another call.
-  const auto call = system_call_of(thread);
-  if (!call) return false;
-  if (sleeps_in_handler(probe, *call)) return true;
-  // sigwait() would hand the signal to the program.
-  if (signal == 0 || call->number == SYS_rt_sigtimedwait) return false;
+/// A signal sent to a running thread could arrive just after it has begun to sleep. One from a
+/// timer on its CPU clock comes only while it runs.
+class SignalWhenRunning {
+ public:
+  SignalWhenRunning(pid_t thread, int signal, Probe& probe) {
+    sigevent event{};
+    event.sigev_notify = SIGEV_THREAD_ID;
+    event._sigev_un._tid = thread;
+    event.sigev_signo = signal;
+    event.sigev_value.sival_ptr = &probe;
+    made_ = timer_create(cpu_clock_of(thread), &event, &timer_) == 0;
+    const itimerspec at_once{.it_value = {.tv_nsec = 1}};
+    if (made_) timer_settime(timer_, 0, &at_once, nullptr);
+  }
+  SignalWhenRunning(const SignalWhenRunning&) = delete;
+  SignalWhenRunning& operator=(const SignalWhenRunning&) = delete;
+  ~SignalWhenRunning() {
+    if (made_) timer_delete(timer_);
+  }
 
+ private:
+  timer_t timer_{};
+  bool made_ = false;
+};
+
+void signal_sleeper(pid_t thread, int signal, Probe& probe, const SystemCall& call) {
   siginfo_t info{};
   info.si_code = SI_QUEUE;
   info.si_pid = getpid();
   info.si_value.sival_ptr = &probe;
-  probe.call = *call;
-  probe.asked = true;
-  if (syscall(SYS_rt_tgsigqueueinfo, info.si_pid, thread, signal, &info) == 0) return true;
-  probe.asked = false;
+  probe.call = call;
+  probe.signalled = true;
+  if (syscall(SYS_rt_tgsigqueueinfo, info.si_pid, thread, signal, &info) != 0) {
+    probe.signalled = false;
+  }
+}
+
+/// True once the probe has the thread's stack.
+bool ask(pid_t thread, Probe& probe) {
+  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  const int signal = claim_signal(thread);
+  std::optional<SignalWhenRunning> timer;
+  for (probe.asked = true; std::chrono::steady_clock::now() < deadline;) {
+    const auto call = system_call_of(thread);
+    if (!probe.asked) return true;
+    // sigwait() would hand the signal to the program.
+    if (!call || call->number == SYS_rt_sigtimedwait) return false;
+    if (sleeps_in_handler(probe, *call)) return true;
+    if (signal == 0) return false;
+    if (call->number >= 0) {
+      if (!probe.signalled) signal_sleeper(thread, signal, probe, *call);
+      timer.reset();
+    } else if (!probe.signalled && !timer && probe.sleeping_at == 0) {
+      // Never on top of a handler that is about to sleep: the kernel would forget its deadline.
+      timer.emplace(thread, signal, probe);
+    }
+    std::this_thread::sleep_for(1ms);
+  }
   return false;
 }
 
@@ -98,12 +145,8 @@ std::vector<void*> stack_of_thread(pid_t thread) {
   // Never freed: a signal may be delivered long after it was given up on.
   static auto& probes = *new std::map<pid_t, Probe>;
   Probe& probe = probes[thread];
-  if (!probe.asked && !ask(thread, probe)) return {};
-  const auto deadline = std::chrono::steady_clock::now() + kPatience;
-  while (probe.asked) {
-    if (std::chrono::steady_clock::now() > deadline) return {};
-    std::this_thread::sleep_for(1ms);
-  }
+  if (!ask(thread, probe)) return {};
+  probe.asked = false;
   return {probe.stack.begin(), probe.stack.end()};
 }
 
