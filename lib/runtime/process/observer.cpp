@@ -47,7 +47,7 @@ bool tell(const contract::Fact& fact) {
 
 void answer_requests() {
   PulseMeter meter;
-  contract::Request request{};
+  auto request = contract::Request::pulse;
   while (recv(connection, &request, sizeof request, 0) > 0) {
     if (request == contract::Request::pulse && !tell(meter.take())) return;
     if (request == contract::Request::snapshot) {
