@@ -7,6 +7,7 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include <cstring>
 
@@ -123,17 +124,27 @@ Fd listen_on(const std::string& address, int port) {
   return socket;
 }
 
-Fd claim_port(const std::string& address, int port) {
-  // An abstract socket has the scope of the port, its network namespace, and leaves no file.
-  sockaddr_un name{.sun_family = AF_UNIX};
-  ("accel-store " + endpoint_text(address, port)).copy(name.sun_path + 1, sizeof name.sun_path - 1);
-  Fd claim(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  if (!claim) throw_errno("cannot open a socket");
-  if (bind(claim.get(), reinterpret_cast<sockaddr*>(&name), sizeof name) != 0 &&
+Fd bind_abstract(const std::string& name) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const std::size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
+  Fd bound(checked(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "cannot open a socket"));
+  if (bind(bound.get(), reinterpret_cast<sockaddr*>(&address),
+           offsetof(sockaddr_un, sun_path) + 1 + length) != 0 &&
       errno == EADDRINUSE) {
-    claim.close();
+    bound.close();
   }
-  return claim;
+  return bound;
+}
+
+std::optional<pid_t> own_peer(const Fd& socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  const bool known = getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0;
+  return known && peer.uid == geteuid() ? std::optional(peer.pid) : std::nullopt;
+}
+
+Fd claim_port(const std::string& address, int port) {
+  return bind_abstract("accel-store " + endpoint_text(address, port));
 }
 
 std::optional<bool> is_established(const Connection& connection) {

@@ -69,6 +69,13 @@ char process_state(pid_t pid) {
   return fields.empty() ? '?' : fields[0][0];
 }
 
+std::uint64_t write_calls(pid_t pid) {
+  const text::Strings words =
+      text::split(read_file(fmt::format("/proc/{}/io", pid)).value_or(""), " \n");
+  const auto name = std::ranges::find(words, "syscw:");
+  return words.end() - name > 1 ? text::to_integer(name[1]).value_or(0) : 0;
+}
+
 bool catches_signal(pid_t pid, int signal) {
   constexpr std::size_t kCaughtField = 31;
   const text::Strings fields = status_fields(pid);

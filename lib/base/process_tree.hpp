@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <vector>
 
 namespace accel {
@@ -11,6 +12,11 @@ std::vector<pid_t> children_of(pid_t parent);
 
 /// The state letter that ps shows: R, S, D, T, Z and so on; '?' if there is no such process.
 char process_state(pid_t pid);
+/// By a signal or a debugger.
+inline bool is_stopped(char state) { return state == 'T' || state == 't'; }
+
+/// How often the process has called write(); 0 if the kernel does not say.
+std::uint64_t write_calls(pid_t pid);
 
 /// Whether the process has a handler for `signal`.
 bool catches_signal(pid_t pid, int signal);

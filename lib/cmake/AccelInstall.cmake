@@ -44,7 +44,8 @@ foreach(target IN ITEMS accel accel_menus)
   endif()
 endforeach()
 
-install(DIRECTORY lib/python/accel_launch DESTINATION "${top}share/accel/python"
+install(DIRECTORY lib/python/accel_launch lib/python/observer
+        DESTINATION "${top}share/accel/python"
         PATTERN __pycache__ EXCLUDE)
 
 function(_accel_install_output file)

@@ -166,9 +166,10 @@ struct SupervisionOptions {
   double hang_timeout = 0;        ///< 0 waits for ever.
   std::vector<int> stop_signals;  ///< Other signals are only passed on.
   double failure_grace = 0;
+  double hang_warning = 0;  ///< 0 never warns.
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(SupervisionOptions, max_restarts, shutdown_timeout, hang_timeout,
-                                 stop_signals, failure_grace)
+                                 stop_signals, failure_grace, hang_warning)
 };
 
 struct Options {

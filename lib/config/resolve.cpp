@@ -152,7 +152,8 @@ void resolve_supervision(Resolution& job) {
                  .shutdown_timeout = config.number("shutdown_timeout"),
                  .hang_timeout = config.number("hang_timeout"),
                  .stop_signals = {SIGINT, SIGTERM, SIGHUP, SIGQUIT},
-                 .failure_grace = config.number("failure_grace")};
+                 .failure_grace = config.number("failure_grace"),
+                 .hang_warning = config.number("hang_warning")};
   const auto inherited = lookup(job.environment, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
   if (inherited && !config.given("shutdown_timeout")) {
     supervision.shutdown_timeout =

@@ -81,6 +81,8 @@ constexpr void add_core_settings(Table& table) {
   table.add(Section::supervision, {
     Row("max_restarts", integer, "How often to start a failed job again").fallback("0").common().own(),
     Row("hang_timeout", number, "Stop the job after this many seconds without progress").common().own(),
+    Row("hang_warning", number, "Explain where the ranks stand after this many seconds without progress; 0 never does")
+        .fallback("120").own(),
     Row("shutdown_timeout", number, "Seconds between SIGTERM and SIGKILL").fallback("30").common().own(),
     Row("failure_grace", number, "Seconds for which the other ranks run on after a failure, to finish a save")
         .fallback("0").own(),

@@ -18,6 +18,8 @@ namespace accel::contract {
 inline constexpr const char* kObserver = "ACCEL_OBSERVER";
 /// The user sets it to 0 to do without the observer.
 inline constexpr const char* kObserve = "ACCEL_OBSERVE";
+/// MASTER_PORT as the launcher set it, on which the observer may host the workers' store.
+inline constexpr const char* kStorePort = "ACCEL_STORE_PORT";
 /// A longer line ends the connection.
 inline constexpr std::size_t kLongestFact = 1 << 20;
 

@@ -1,5 +1,5 @@
 accel_library(diagnose
-  SOURCES env_facts.cpp env_report.cpp hang.cpp hints.cpp last_words.cpp
-          outcome.cpp report.cpp
+  SOURCES env_facts.cpp env_report.cpp failed_waits.cpp hang.cpp hints.cpp holdup.cpp
+          last_words.cpp outcome.cpp position.cpp report.cpp stacks.cpp
   PUBLIC accel::config accel::contract accel::host
   PRIVATE nlohmann_json::nlohmann_json)

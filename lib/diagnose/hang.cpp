@@ -1,68 +1,109 @@
 #include "diagnose/hang.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include <fmt/format.h>
 
-#include "base/text.hpp"
+#include "base/process_tree.hpp"
 
 namespace accel::diagnose {
 namespace {
 
-/// Whether the top of a Python stack is inside a call that waits for other ranks.
-bool stack_awaits_peers(const RankOutcome& rank) {
-  const text::Strings lines = text::split(rank.words.text, "\n");
-  if (lines.size() < 2) return false;
-  return text::contains(lines[1], "torch/distributed/") ||
-         text::contains(lines[1], "torch/nn/parallel/") ||
-         text::contains(lines[1], "in _engine_run_backward");
+constexpr std::size_t kMostRows = 12;
+constexpr std::size_t kMostStacks = 4;
+
+std::string activity_of(const RankOutcome& rank) {
+  const Position& position = rank.position;
+  std::string doing;
+  if (is_stopped(position.state)) {
+    doing = "stopped";
+  } else if (!position.waits.empty()) {
+    doing = "in " + describe(position.waits.front());
+  } else if (position.state == '?') {
+    doing = rank.status.describe();
+  } else if (position.over) {
+    doing = "at its end, but kept alive";
+  } else if (const auto last = position.entered.find(""); last != position.entered.end()) {
+    doing = fmt::format("after collective {}", last->second);
+  } else {
+    doing = position.site.empty() ? "running" : "in no collective";
+  }
+  return (position.step >= 0 ? fmt::format("at step {}, ", position.step) : "") + doing;
 }
 
-bool awaits_peers(const RankOutcome& rank) {
-  return !rank.progress.collective.empty() || stack_awaits_peers(rank);
+std::string site_of(const RankOutcome& rank) {
+  const Position& position = rank.position;
+  return position.waits.empty() ? position.site : position.waits.front().site;
+}
+
+std::string table_of(const RankRefs& ranks) {
+  const std::vector<RankRefs> rows =
+      group_by(ranks, [](const RankOutcome& rank) { return activity_of(rank) + site_of(rank); });
+  const auto shown = std::span(rows).first(std::min(rows.size(), kMostRows));
+  std::size_t names = 0, activities = 0;
+  for (const RankRefs& row : shown) {
+    names = std::max(names, name_ranks(row).size());
+    activities = std::max(activities, activity_of(*row.front().rank).size());
+  }
+  text::Strings lines;
+  for (const RankRefs& row : shown) {
+    const RankOutcome& first = *row.front().rank;
+    lines.emplace_back(text::trim(fmt::format("{:{}}   {:{}}   {}", name_ranks(row), names,
+                                              activity_of(first), activities, site_of(first))));
+  }
+  if (rows.size() > shown.size()) {
+    lines.push_back(fmt::format("... {} more, in report.json", rows.size() - shown.size()));
+  }
+  return text::join(lines, "\n");
+}
+
+/// What stands below the rank's name. An error that it logged may be why it is stuck.
+std::string evidence_of(const RankOutcome& rank, bool is_suspect) {
+  const Position& position = rank.position;
+  if (position.state == '?') return "";
+  const bool has_stack = !position.stack.empty();
+  text::Strings parts;
+  if (has_stack) parts.push_back(position.stack);
+  if (is_suspect && !position.others.empty()) parts.push_back(position.others);
+  const bool telling =
+      has_stack ? is_suspect && rank.words.has_traceback && !is_consequence(rank) : true;
+  if (telling && !rank.words.text.empty()) {
+    parts.push_back(rank.words.is_error && !has_stack
+                        ? rank.words.text
+                        : "last wrote:\n" + indented(rank.words.text));
+  }
+  return text::join(parts, "\n");
 }
 
 }  // namespace
 
-Laggards find_laggards(const RankRefs& ranks) {
-  Laggards found;
-  const auto some_but_not_all = [&](const char* reason, auto&& matches) {
-    found = {.reason = reason};
-    std::ranges::copy_if(ranks, std::back_inserter(found.ranks),
-                         [&](const RankRef& ref) { return matches(*ref.rank); });
-    return !found.ranks.empty() && found.ranks.size() < ranks.size();
-  };
-  std::uint64_t most_collectives = 0;
-  bool anyone_waits = false;
-  for (const RankRef& ref : ranks) {
-    most_collectives = std::max(most_collectives, ref->progress.collectives);
-    anyone_waits |= awaits_peers(*ref.rank);
-  }
-
-  // The surest evidence comes first.
-  some_but_not_all("is stopped, by a signal or a debugger",
-                   [](const RankOutcome& rank) { return rank.state == 'T' || rank.state == 't'; });
-  if (!found.ranks.empty()) return found;
-  const bool named =
-      some_but_not_all("is behind",
-                       [&](const RankOutcome& rank) {
-                         return anyone_waits && rank.progress.collectives < most_collectives;
-                       }) ||
-      some_but_not_all("has not joined the collective that the others wait in",
-                       [](const RankOutcome& rank) { return !awaits_peers(rank); }) ||
-      some_but_not_all("is still running, while the others have ended",
-                       [](const RankOutcome& rank) { return rank.state != '?'; });
-  return named ? found : Laggards{};
+std::string headline(const Holdup& holdup) {
+  return holdup.culprits.empty() ? holdup.finding
+                                 : holdup.culprits.front().name() + " " + holdup.finding;
 }
 
-std::string whereabouts(const RankOutcome& rank) {
-  const contract::Progress& progress = rank.progress;
-  if (progress.beats == 0) return "";
-  if (progress.collective.empty()) {
-    return fmt::format("at step {}, after collective {}", progress.step, progress.collectives);
+void show_positions(RankRefs ranks, const Holdup& holdup, Prose& prose) {
+  std::set<const RankOutcome*> culprits;
+  for (const RankRef& ref : holdup.culprits) culprits.insert(ref.rank);
+  std::ranges::stable_partition(ranks,
+                                [&](const RankRef& ref) { return culprits.contains(ref.rank); });
+  prose.paragraph(table_of(ranks));
+
+  const auto evidence = [&](const RankOutcome& rank) {
+    return evidence_of(rank, culprits.contains(&rank) || rank.position.waits.empty());
+  };
+  std::erase_if(ranks, [&](const RankRef& ref) { return evidence(*ref.rank).empty(); });
+  const std::vector<RankRefs> groups = group_by(ranks, [&](const RankOutcome& rank) {
+    return rank.position.stack + fingerprint(evidence(rank));
+  });
+  for (const RankRefs& group : std::span(groups).first(std::min(groups.size(), kMostStacks))) {
+    prose.paragraph(name_ranks(group) + ":\n" + indented(evidence(*group.front().rank)));
   }
-  return fmt::format("at step {}, in {} (collective {})", progress.step, progress.collective,
-                     progress.collectives);
+  if (holdup.culprits.size() > 1) {
+    prose.note(name_ranks(holdup.culprits) + " all hold the job up");
+  }
+  if (!holdup.hint.empty()) prose.note("hint: " + holdup.hint);
 }
 
 }  // namespace accel::diagnose

@@ -1,20 +1,15 @@
+// The words for ranks that wait, and for those that they wait for.
 #pragma once
 
-#include <string>
-
-#include "diagnose/outcome.hpp"
+#include "diagnose/holdup.hpp"
+#include "diagnose/prose.hpp"
 
 namespace accel::diagnose {
 
-/// Who holds up a job that makes no progress.
-struct Laggards {
-  RankRefs ranks;      ///< Empty if all ranks look alike.
-  std::string reason;  ///< "is stopped by a signal"
-};
+/// "rank 2 (node-a, GPU 2, pid 8812) never entered barrier"; empty if nothing is known.
+std::string headline(const Holdup& holdup);
 
-Laggards find_laggards(const RankRefs& ranks);
-
-/// "at step 41, in all_reduce (collective 83)"; empty for a rank with no heartbeat.
-std::string whereabouts(const RankOutcome& rank);
+/// Adds a table of where `ranks` stand, their stacks with the culprits' first, and the hint.
+void show_positions(RankRefs ranks, const Holdup& holdup, Prose& prose);
 
 }  // namespace accel::diagnose

@@ -1,25 +1,54 @@
-// Finding a rank's own error in the end of its stderr.
+// A rank's own error: from what its observer said, or else from the end of its output.
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
 #include <accel/contract.hpp>
 
+#include "contract/facts.hpp"
+
 namespace accel::diagnose {
+
+/// How an error involves other ranks, so that the failure may have begun elsewhere.
+enum class Trouble { own, lost_peer, timeout, mismatch, displaced };
 
 struct LastWords {
   /// A few printable lines: an exception and where it was raised, a crash and its stack, or else
   /// simply the last output.
   std::string text;
-  bool is_error = false;  ///< Whether it is an exception or a crash, and not just output.
-  /// Whether it tells of a lost or silent peer, and so of a failure that began elsewhere.
-  bool blames_peer = false;
+  bool is_error = false;       ///< Whether it is an exception or a crash that ended the rank.
+  bool has_traceback = false;  ///< Also for one that was merely logged.
+  Trouble trouble = Trouble::own;
 };
 
-LastWords last_words(std::string_view stderr_tail,
-                     const std::optional<contract::ErrorRecord>& record = std::nullopt);
+/// A piece of a rank's output.
+struct Chunk {
+  bool is_stderr = true;
+  std::string bytes;
+};
+
+/// How a rank came to its end, which says what a traceback in its output can mean.
+struct Manner {
+  enum class End {
+    exited,
+    killed,   ///< By a signal that was not accel's.
+    stopped,  ///< By accel, or it still runs.
+  };
+  End end = End::exited;
+  bool observed = false;  ///< Whether an uncaught exception would have been reported as data.
+};
+
+/// `output` is in the order in which it was read.
+LastWords last_words(std::span<const Chunk> output, Manner manner = {});
+LastWords last_words(const contract::ErrorRecord& record);
+/// For an Ending with a chain.
+LastWords last_words(const contract::Ending& ending);
+
+/// A frame as Python's tracebacks show it.
+std::string quote_frame(const contract::Frame& frame);
 
 /// Where the first line that opens a crash dump begins in `output`, or npos.
 std::size_t find_crash_dump(std::string_view output);

@@ -1,6 +1,7 @@
 #include "diagnose/outcome.hpp"
 
 #include <algorithm>
+#include <csignal>
 #include <map>
 
 #include <fmt/format.h>
@@ -13,18 +14,27 @@ namespace accel {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExitStatus, code, signal)
 
-namespace contract {
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress, beats, step, collectives, collective)
-}
-
 namespace diagnose {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LastWords, text, is_error, blames_peer)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankOutcome, rank, device, pid, status, ended, signalled, words,
-                                   progress, state)
+NLOHMANN_JSON_SERIALIZE_ENUM(Trouble, {{Trouble::own, "own"},
+                                       {Trouble::lost_peer, "lost_peer"},
+                                       {Trouble::timeout, "timeout"},
+                                       {Trouble::mismatch, "mismatch"}})
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LastWords, text, is_error, has_traceback, trouble)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Wait, kind, shapes, site, number, group, members)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position, state, over, site, stack, others, waits, entered, step,
+                                   claimed_rank, claimed_world_size)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankOutcome, rank, device, pid, status, ended, signalled,
+                                   lingered, words, position)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, host, seconds, ranks, store_port, stop_signal,
-                                   hung_after, start_error, start_exit_code, oom_kills,
-                                   memory_limit, shm_size, shm_free)
+                                   hung_after, idle, warned, start_error, start_exit_code,
+                                   oom_kills, memory_limit, shm_size, shm_free)
+
+bool is_consequence(const RankOutcome& rank) {
+  // An abort is how an uncaught C++ exception ends; other signals are nobody else's doing.
+  const int signal = rank.status.signal;
+  return rank.words.trouble != Trouble::own && (signal == 0 || signal == SIGABRT || rank.signalled);
+}
 
 std::string RankRef::name() const {
   return fmt::format("rank {} ({}, {}, pid {})", rank->rank, machine->host, rank->device,
@@ -37,11 +47,12 @@ std::string name_ranks(const RankRefs& ranks) {
   return (ranks.size() == 1 ? "rank " : "ranks ") + text::ranges(numbers);
 }
 
-std::vector<RankRefs> group_by_words(const RankRefs& ranks) {
+std::vector<RankRefs> group_by(const RankRefs& ranks,
+                               const std::function<std::string(const RankOutcome&)>& key) {
   std::vector<RankRefs> groups;
   std::map<std::string, std::size_t> places;
   for (const RankRef& ref : ranks) {
-    const auto [place, is_new] = places.emplace(fingerprint(ref->words.text), groups.size());
+    const auto [place, is_new] = places.emplace(key(*ref.rank), groups.size());
     if (is_new) groups.emplace_back();
     groups[place->second].push_back(ref);
   }
@@ -50,11 +61,14 @@ std::vector<RankRefs> group_by_words(const RankRefs& ranks) {
 
 std::string encode(Outcome outcome, std::size_t budget) {
   std::ranges::stable_sort(outcome.ranks, {}, [](const RankOutcome& rank) {
-    return std::tuple(rank.signalled, rank.words.blames_peer, rank.ended);
+    return std::tuple(rank.signalled, !rank.position.waits.empty(),
+                      rank.words.trouble != Trouble::own, rank.ended);
   });
   for (RankOutcome& rank : outcome.ranks) {
-    if (rank.words.text.size() > budget) rank.words.text.clear();
-    budget -= rank.words.text.size();
+    for (std::string* text : {&rank.words.text, &rank.position.stack, &rank.position.others}) {
+      if (text->size() > budget) text->clear();
+      budget -= text->size();
+    }
   }
   return message::encode(outcome);
 }

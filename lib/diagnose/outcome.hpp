@@ -2,14 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include <accel/board.hpp>
-
 #include "base/os/process.hpp"
 #include "diagnose/last_words.hpp"
+#include "diagnose/position.hpp"
 
 namespace accel::diagnose {
 
@@ -18,14 +18,15 @@ struct RankOutcome {
   std::string device;
   int pid = 0;
   ExitStatus status;
-  double ended = 0;        ///< Seconds after the attempt began.
+  double ended = 0;        ///< Seconds after the attempt began, at which it exited or raised.
   bool signalled = false;  ///< Whether accel had told it to stop by then.
+  bool lingered = false;   ///< Whether accel ended it, after its program had failed with `status`.
   LastWords words;
-
-  // As they were when the job was found to hang.
-  contract::Progress progress;
-  char state = '?';  ///< The letter that ps shows; '?' if it had already ended.
+  Position position;  ///< When the job was found to be stuck, or else where it raised.
 };
+
+/// Whether a rank that ended badly looks like the victim of another's failure.
+bool is_consequence(const RankOutcome& rank);
 
 struct Outcome {
   std::string host;
@@ -34,6 +35,8 @@ struct Outcome {
   int store_port = 0;       ///< MASTER_PORT
   int stop_signal = 0;      ///< The signal that stopped this launcher; SIGPIPE for a closed output.
   double hung_after = 0;    ///< The hang timeout, if it struck.
+  double idle = 0;          ///< Seconds without progress when the ranks' positions were taken.
+  bool warned = false;      ///< Whether that had outlasted the hang warning.
   std::string start_error;  ///< Why ranks could not be started.
   int start_exit_code = 0;
   std::int64_t oom_kills = -1;  ///< In the cgroup during the attempt; -1 if it does not tell.
@@ -57,10 +60,12 @@ using RankRefs = std::vector<RankRef>;
 /// "rank 3", "ranks 0-2"
 std::string name_ranks(const RankRefs& ranks);
 
-/// Ranks whose last words differ only in numbers go together. Groups keep the order given.
-std::vector<RankRefs> group_by_words(const RankRefs& ranks);
+/// Ranks with the same key go together. Groups keep the order given.
+std::vector<RankRefs> group_by(const RankRefs& ranks,
+                               const std::function<std::string(const RankOutcome&)>& key);
 
-/// Last words beyond `budget` bytes in all are left out, those of ranks that accel stopped first.
+/// Last words and stacks beyond `budget` bytes in all are left out, first those of ranks that
+/// only waited or that accel stopped.
 std::string encode(Outcome outcome, std::size_t budget);
 
 /// What another machine sent: text is made printable, and nonsense becomes a `start_error`.

@@ -9,6 +9,7 @@
 
 #include "base/os/error.hpp"
 #include "base/text.hpp"
+#include "diagnose/failed_waits.hpp"
 #include "diagnose/hang.hpp"
 #include "diagnose/hints.hpp"
 
@@ -59,143 +60,161 @@ Roles roles_of(const std::vector<Outcome>& machines, int stop_signal) {
   return roles;
 }
 
-std::string indented(std::string_view lines) {
-  return "  " + text::replace_all(lines, "\n", "\n  ");
-}
-
-/// A report's text: a headline, then paragraphs.
-struct Prose {
-  void quote(const LastWords& words) {
-    if (words.text.empty()) return;
-    text += "\n\n" + indented(words.text);
-    in_notes = false;
-  }
-  void note(std::string_view line) {
-    text += (in_notes ? "\n" : "\n\n") + indented(line);
-    in_notes = true;
-  }
-
-  std::string text;
-  bool in_notes = false;
-};
-
 json describe(const RankRef& ref) {
   const ExitStatus& status = ref->status;
+  const Position& position = ref->position;
   return {{"rank", ref->rank},
           {"host", ref.machine->host},
           {"device", ref->device},
           {"pid", ref->pid},
           {"exit_code", status.shell_code()},
           {"signal", status.signal != 0 ? json(signal_name(status.signal)) : json()},
-          {"error", ref->words.text}};
+          {"error", ref->words.text.empty() ? position.stack : ref->words.text},
+          {"stack", position.stack},
+          {"collective", position.waits.empty() ? json() : json(describe(position.waits.front()))}};
+}
+
+RankRefs in_order(RankRefs ranks) {
+  std::ranges::sort(ranks, {}, [](const RankRef& ref) { return ref->rank; });
+  return ranks;
+}
+
+void name_cause(const Holdup& holdup, json& details) {
+  if (holdup.culprits.empty()) return;
+  details["cause"] = describe(holdup.culprits.front());
+  details["cause"]["hint"] = holdup.hint;
+}
+
+/// The least time for which the machines that still have ranks have made no progress.
+double idle_time(const RankRefs& ranks) {
+  std::optional<double> least;
+  for (const RankRef& ref : ranks) {
+    if (ref->position.state == '?' && !ref->signalled) continue;
+    least = std::min(least.value_or(ref.machine->idle), ref.machine->idle);
+  }
+  return least.value_or(0);
+}
+
+std::string explain(const std::string& opening, const RankRefs& ranks, const Holdup& holdup) {
+  Prose prose{opening + (holdup.finding.empty() ? "" : "; " + headline(holdup))};
+  show_positions(ranks, holdup, prose);
+  return prose.text;
+}
+
+/// Every error blames another rank, so the cause is found as in a hang.
+void explain_consequences(Roles& roles, Report& report, json& details) {
+  const RankRefs ranks = in_order(roles.all);
+  Holdup holdup = find_holdup(ranks);
+  // A rank's abort or timeout comes before the connections that it closes.
+  const RankRef first = *std::ranges::max_element(
+      roles.victims, {}, [](const RankRef& ref) { return ref->words.trouble; });
+  report.exit_code = first->signalled ? kExitFailure : first->status.shell_code();
+  if (first->words.trouble == Trouble::timeout && holdup.hint.empty() && !holdup.culprits.empty()) {
+    holdup.hint = "if it is only slow, give init_process_group a longer timeout";
+  }
+  if (holdup.hint.empty() && first->words.trouble == Trouble::mismatch) {
+    holdup.hint = "ranks passed tensors of different sizes to a collective; --debug names them";
+  } else if (holdup.finding.empty() && !roles.stopped.empty()) {
+    holdup.hint =
+        fmt::format("the cause may be in {}, which did not exit", name_ranks(roles.stopped));
+  }
+  constexpr std::array kTroubles{"failed", "lost its connection to others",
+                                 "timed out waiting for others", "met a collective unlike its own",
+                                 "found its port taken"};
+  const std::string victim = fmt::format(
+      "rank {} {}", first->rank, kTroubles.at(static_cast<std::size_t>(first->words.trouble)));
+  Prose prose{fmt::format("job failed after {}: {}", text::duration(report.seconds),
+                          holdup.finding.empty()
+                              ? victim + "; accel cannot tell which rank is at fault"
+                              : headline(holdup))};
+  prose.paragraph(victim + ":\n" + indented(first->words.text));
+  show_positions(ranks, holdup, prose);
+  report.text = prose.text;
+  name_cause(holdup, details);
+  for (const RankRef& culprit : holdup.culprits) {
+    for (RankRefs* role : {&roles.victims, &roles.stopped, &roles.finished}) {
+      std::erase_if(*role, [&](const RankRef& ref) { return ref.rank == culprit.rank; });
+    }
+    roles.causes.push_back(culprit);
+  }
+}
+
+bool has_known_cause(const Roles& roles) {
+  return !roles.causes.empty() &&
+         (!roles.causes.front()->signalled || roles.causes.front()->words.is_error);
 }
 
 void explain_failure(const Roles& roles, Report& report, json& details) {
-  const bool cause_known = !roles.causes.empty() && (!roles.causes.front()->signalled ||
-                                                     roles.causes.front()->words.is_error);
-  const RankRef culprit =
-      cause_known || roles.victims.empty() ? roles.causes.front() : roles.victims.front();
+  const RankRef culprit = roles.causes.front();
   // A culprit that accel had to stop before it could exit has no code of its own.
   const bool cut_short =
       culprit->signalled && culprit->status.signal != 0 && !is_crash(culprit->status.signal);
   report.exit_code = cut_short ? kExitFailure : culprit->status.shell_code();
 
-  Prose prose{
-      fmt::format("job failed after {}: {} {}", text::duration(report.seconds), culprit.name(),
-                  cut_short ? "raised an error and did not exit" : culprit->status.describe())};
-  prose.quote(culprit->words);
+  Prose prose{fmt::format("job failed after {}: {} {}", text::duration(report.seconds),
+                          culprit.name(),
+                          cut_short || culprit->lingered ? "raised an error and did not exit"
+                                                         : culprit->status.describe())};
+  prose.paragraph(culprit->words.text);
   const std::string hint = cut_short ? "" : hint_for(culprit);
   if (!hint.empty()) prose.note("hint: " + hint);
   details["cause"] = describe(culprit);
   details["cause"]["hint"] = hint;
 
-  std::vector<RankRefs> groups = group_by_words(roles.causes);
+  std::vector<RankRefs> groups =
+      group_by(roles.causes, [](const RankOutcome& rank) { return fingerprint(rank.words.text); });
   for (std::size_t i = 0; i < groups.size(); ++i) {
     std::erase_if(groups[i], [&](const RankRef& ref) { return ref.rank == culprit.rank; });
     if (groups[i].empty()) continue;
-    if (i == 0 && cause_known) {
+    if (i == 0) {
       const bool alike = culprit->words.is_error || groups[i].front()->status == culprit->status;
       prose.note(name_ranks(groups[i]) + (alike ? " failed the same way" : " also failed"));
     } else if (i < kMostGroups) {
       prose.note(
           fmt::format("{} also {}", name_ranks(groups[i]), groups[i].front()->status.describe()));
-      prose.quote(groups[i].front()->words);
+      prose.paragraph(groups[i].front()->words.text);
     } else {
       RankRefs rest;
       for (; i < groups.size(); ++i) rest.insert(rest.end(), groups[i].begin(), groups[i].end());
       prose.note(name_ranks(rest) + " also failed, in other ways");
     }
   }
-  if (cause_known && !roles.victims.empty()) {
+  if (!roles.victims.empty()) {
     prose.note(fmt::format("{} then lost {} connection to rank {}", name_ranks(roles.victims),
                            roles.victims.size() == 1 ? "its" : "their", culprit->rank));
-  } else if (!roles.victims.empty() && !roles.finished.empty()) {
-    prose.note(fmt::format(
-        "hint: {} exited with code 0 while others still needed it; every rank must enter the same "
-        "collectives",
-        name_ranks(roles.finished)));
-  } else if (!roles.victims.empty() && !roles.stopped.empty()) {
-    prose.note(fmt::format(
-        "hint: this looks like a consequence; the cause may be in {}, which did not exit",
-        name_ranks(roles.stopped)));
   }
   if (!roles.stopped.empty()) prose.note("accel stopped " + name_ranks(roles.stopped));
   report.text = prose.text;
 }
 
-void explain_hang(const Roles& roles, double timeout, Report& report, json& details) {
-  report.exit_code = kExitTimeout;
-  RankRefs ranks = roles.all;
-  std::ranges::sort(ranks, {}, [](const RankRef& ref) { return ref->rank; });
-  const Laggards laggards = find_laggards(ranks);
-  Prose prose{fmt::format("job hung after {}: no progress for {}", text::duration(report.seconds),
-                          text::duration(timeout))};
-  if (!laggards.ranks.empty()) {
-    const RankRef first = laggards.ranks.front();
-    prose.text += fmt::format(
-        "; {} {}", first.name(),
-        first->state == '?' ? first->status.describe() + " too early" : laggards.reason);
-    if (laggards.ranks.size() > 1) {
-      prose.note("the same goes for " +
-                 name_ranks({laggards.ranks.begin() + 1, laggards.ranks.end()}));
-    }
-    details["cause"] = describe(first);
-    std::ranges::stable_partition(ranks,
-                                  [&](const RankRef& ref) { return ref.rank == first.rank; });
-  }
-  std::erase_if(ranks, [](const RankRef& ref) { return ref->state == '?'; });
-  for (RankRefs& group : group_by_words(ranks)) {
-    const LastWords words = group.front()->words;
-    while (!group.empty()) {
-      const std::string where = whereabouts(*group.front().rank);
-      const auto elsewhere = std::ranges::stable_partition(
-          group, [&](const RankRef& ref) { return whereabouts(*ref.rank) == where; });
-      if (!where.empty() || !words.text.empty()) {
-        prose.note(fmt::format("{}{}{}", name_ranks({group.begin(), elsewhere.begin()}),
-                               where.empty() ? "" : " " + where,
-                               words.text.empty() || words.is_error ? "" : " last wrote"));
-      }
-      group.erase(group.begin(), elsewhere.begin());
-    }
-    // The first line of a dump only names the signal with which accel asked for it.
-    const bool dump = find_crash_dump(words.text) == 0 && text::contains(words.text, "\n");
-    if (!words.text.empty()) {
-      prose.text += ":\n" + indented(dump ? words.text.substr(words.text.find('\n') + 1)
-                                          : indented(words.text));
-    }
-  }
-  report.text = prose.text;
+/// What a signal's report adds about a job that had stopped making progress.
+std::string explain_if_stuck(const std::string& opening, const RankRefs& ranks, json& details) {
+  const double idle = idle_time(ranks);
+  const bool warned =
+      std::ranges::any_of(ranks, [](const RankRef& ref) { return ref.machine->warned; });
+  const bool waiting =
+      std::ranges::any_of(ranks, [](const RankRef& ref) { return !ref->position.waits.empty(); });
+  if (idle == 0 || !(warned || waiting)) return opening;
+  const Holdup holdup = find_holdup(ranks);
+  if (warned) name_cause(holdup, details);
+  return explain(fmt::format("{}, {}with no progress for {}", opening, warned ? "stuck " : "",
+                             text::duration(idle)),
+                 ranks, holdup);
 }
 
 }  // namespace
 
-bool is_consequence(const RankOutcome& rank) {
-  // An abort is how an uncaught C++ exception ends; other signals are nobody else's doing.
-  const int signal = rank.status.signal;
-  return rank.words.blames_peer && (signal == 0 || signal == SIGABRT || rank.signalled);
+Stall explain_stall(const std::vector<Outcome>& machines) {
+  const RankRefs ranks = in_order(roles_of(machines, 0).all);
+  const Holdup holdup = find_holdup(ranks);
+  Stall stall{explain("job may be hung: no progress for " + text::duration(idle_time(ranks)), ranks,
+                      holdup)};
+  for (const RankRef& ref : ranks) stall.gist += ref->position.site + "\n";
+  return stall;
 }
 
-Report judge(const std::vector<Outcome>& machines) {
+Report judge(std::vector<Outcome> machines) {
+  infer_waits(machines);
   Report report;
   const Outcome* signalled = nullptr;
   const Outcome* unstarted = nullptr;
@@ -207,7 +226,7 @@ Report judge(const std::vector<Outcome>& machines) {
     if (!machine.start_error.empty() && !unstarted) unstarted = &machine;
   }
   const int stop_signal = signalled ? signalled->stop_signal : 0;
-  const Roles roles = roles_of(machines, stop_signal);
+  Roles roles = roles_of(machines, stop_signal);
   const auto on = [&](const Outcome* machine) {
     return machines.size() > 1 ? " on " + machine->host : "";
   };
@@ -220,18 +239,26 @@ Report judge(const std::vector<Outcome>& machines) {
     report.text = fmt::format("job did not start{}: {}", on(unstarted), unstarted->start_error);
   } else if (hung_after > 0) {
     report.ending = Ending::hung;
-    explain_hang(roles, hung_after, report, details);
+    report.exit_code = kExitTimeout;
+    const Holdup holdup = find_holdup(in_order(roles.all));
+    name_cause(holdup, details);
+    report.text = explain(fmt::format("job hung after {}: no progress for {}",
+                                      text::duration(report.seconds), text::duration(hung_after)),
+                          in_order(roles.all), holdup);
   } else if (std::ranges::any_of(roles.causes, ended_alone) ||
              (!signalled && !(roles.causes.empty() && roles.victims.empty()))) {
     report.ending = Ending::failed;
-    explain_failure(roles, report, details);
+    has_known_cause(roles) || roles.victims.empty() ? explain_failure(roles, report, details)
+                                                    : explain_consequences(roles, report, details);
   } else if (signalled) {
     report.ending = Ending::stopped;
     report.exit_code = kExitSignalBase + stop_signal;
     const bool alone = std::ranges::count(machines, stop_signal, &Outcome::stop_signal) == 1;
     if (stop_signal != SIGPIPE) {
-      report.text = fmt::format("job stopped by {}{} after {}", signal_name(stop_signal),
-                                alone ? on(signalled) : "", text::duration(report.seconds));
+      report.text =
+          explain_if_stuck(fmt::format("job stopped by {}{} after {}", signal_name(stop_signal),
+                                       alone ? on(signalled) : "", text::duration(report.seconds)),
+                           in_order(roles.all), details);
     }
   }
   report.restartable =

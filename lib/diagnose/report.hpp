@@ -21,9 +21,14 @@ struct Report {
 
 /// Tells cause from consequence. Every machine that is given the same outcomes gets the same
 /// report.
-Report judge(const std::vector<Outcome>& machines);
+Report judge(std::vector<Outcome> machines);
 
-/// Whether a rank that ended by itself looks like the victim of another's failure.
-bool is_consequence(const RankOutcome& rank);
+/// Why a job that still runs makes no progress.
+struct Stall {
+  std::string text;
+  std::string gist;  ///< The same whenever the job stalls in the same way.
+};
+
+Stall explain_stall(const std::vector<Outcome>& machines);
 
 }  // namespace accel::diagnose

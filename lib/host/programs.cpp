@@ -52,6 +52,10 @@ std::optional<std::string> find_helper(const Host& host, const std::string& name
   return first(host, {parent(host.accel) + "/" + name}, FileKind::executable);
 }
 
+std::string observer_folder(const Host& host) {
+  return parent(parent(host.accel)) + "/share/accel/python/observer";
+}
+
 std::string python_file(const Host& host, const std::string& name) {
   return parent(parent(host.accel)) + "/share/accel/python/accel_launch/" + name;
 }

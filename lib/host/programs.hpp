@@ -23,4 +23,7 @@ std::optional<std::string> find_helper(const Host& host, const std::string& name
 /// The path of one of accel's Python files, such as "check.py".
 std::string python_file(const Host& host, const std::string& name);
 
+/// Holds the sitecustomize module that loads the observer.
+std::string observer_folder(const Host& host);
+
 }  // namespace accel::host

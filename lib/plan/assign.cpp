@@ -4,6 +4,7 @@
 
 #include <accel/contract.hpp>
 
+#include "contract/facts.hpp"
 #include "plan/plan.hpp"
 
 namespace accel::plan {
@@ -76,6 +77,13 @@ std::vector<RankPlan> assign(const JobSpec& job, const Membership& membership,
   }
   shared[contract::kBoard] = channels.board;
   shared.erase(contract::kUseAgentStore);
+  if (!job.observer_folder.empty()) {
+    const auto own = shared.find("PYTHONPATH");
+    const std::string rest =
+        own != shared.end() ? own->second : lookup(inherited, "PYTHONPATH").value_or("");
+    shared["PYTHONPATH"] = job.observer_folder + (rest.empty() ? "" : ":" + rest);
+    shared[contract::kObserver] = channels.observer;
+  }
 
   const bool on_accelerator = job.devices.kind == DeviceKind::accelerator;
   std::vector<RankPlan> ranks;
@@ -92,6 +100,9 @@ std::vector<RankPlan> assign(const JobSpec& job, const Membership& membership,
 
     rank.variables = identity_of(job, membership, rank);
     rank.variables[contract::kSlot] = std::to_string(slot);
+    if (job.distributed && !job.observer_folder.empty()) {
+      rank.variables[contract::kStorePort] = rank.variables["MASTER_PORT"];
+    }
     if (const std::string& folder = channels.error_folder; !folder.empty()) {
       rank.variables[contract::kErrorFile] =
           folder == kAuto ? folder : fmt::format("{}/error-{}.json", folder, slot);
@@ -107,8 +118,10 @@ std::vector<RankPlan> assign(const JobSpec& job, const Membership& membership,
 Environment environment_of(const RankPlan& rank, Environment inherited) {
   for (const std::string_view name : contract::identity_variables())
     inherited.erase(std::string(name));
-  inherited.erase(contract::kUseAgentStore);
-  inherited.erase(contract::kErrorFile);
+  for (const char* name : {contract::kUseAgentStore, contract::kErrorFile, contract::kObserver,
+                           contract::kStorePort}) {
+    inherited.erase(name);
+  }
   for (const auto& [name, value] : rank.variables) inherited[name] = value;
   return inherited;
 }

@@ -53,7 +53,8 @@ struct JobSpec {
   bool distributed = false;
   bool virtual_local_rank = false;
   std::string host_name;
-  Environment variables;               ///< What accel sets for every rank.
+  std::string observer_folder;  ///< Goes first on PYTHONPATH. Empty if ranks are not observed.
+  Environment variables;        ///< What accel sets for every rank.
   std::vector<std::vector<int>> cpus;  ///< For each local rank, if ranks are pinned.
   ClusterSpec cluster;
   std::string summary;  ///< "2 machines × 4 ranks, GPU, bf16"

@@ -32,6 +32,7 @@ Membership as_configured(const JobSpec& job);
 struct Channels {
   std::string board{kAuto};
   std::string error_folder{kAuto};
+  std::string observer{kAuto};
 };
 
 /// Gives each of this launcher's ranks its arguments and variables.

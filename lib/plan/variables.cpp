@@ -5,6 +5,8 @@
 
 #include <accel/contract.hpp>
 
+#include "contract/facts.hpp"
+#include "host/programs.hpp"
 #include "plan/planner.hpp"
 
 namespace accel::plan {
@@ -108,8 +110,17 @@ void plan_variables(Planner& planner) {
   suggest(planner, "PYTHONUNBUFFERED", "1");
   suggest(planner, "PYTHONFAULTHANDLER", "1");
   if (planner.job.distributed) suggest(planner, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+  // For scripts that use torch.distributed without accelerate's library.
+  if (planner.job.distributed && lookup(planner.job.variables, contract::kDebugMode) == "true") {
+    suggest(planner, "TORCH_DISTRIBUTED_DEBUG", "DETAIL");
+  }
   planner.job.variables[contract::kLauncher] = planner.host.accel;
   apply(planner, {.given = planner.options.variables.users});
+
+  const auto observe = lookup(planner.job.variables, contract::kObserve);
+  if ((observe ? observe : lookup(planner.host.environment, contract::kObserve)) != "0") {
+    planner.job.observer_folder = host::observer_folder(planner.host);
+  }
 }
 
 }  // namespace accel::plan

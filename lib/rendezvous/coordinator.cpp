@@ -132,12 +132,35 @@ void Coordinator::hear(Launcher& launcher, const Ready& ready) {
 }
 
 void Coordinator::hear(Launcher& launcher, const Notice& notice) {
-  if (phase_ == Phase::running) publish(Notice{notice.kind, notice.signal, *launcher.index});
+  if (phase_ != Phase::running) return;
+  if (notice.kind != Notice::Kind::idle) {
+    return publish(Notice{notice.kind, notice.signal, *launcher.index});
+  }
+  launcher.idleness = notice.idleness;
+  compare_idleness();
+}
+
+void Coordinator::compare_idleness() {
+  Idleness least = Idleness::past_timeout;
+  for (const auto& [token, launcher] : launchers_) {
+    if (!launcher.concluded) least = std::min(least, launcher.idleness);
+  }
+  if (std::exchange(idleness_, least) == least) return;
+  for (auto& [token, launcher] : launchers_) launcher.shared = false;
+  publish(Notice{.kind = Notice::Kind::idle, .launcher = -1, .idleness = least});
+}
+
+void Coordinator::hear(Launcher& launcher, const Shared& /*shared*/) {
+  if (phase_ != Phase::running || std::exchange(launcher.shared, true)) return;
+  const auto has_shared = [](const auto& entry) {
+    return entry.second.shared || entry.second.concluded;
+  };
+  if (std::ranges::all_of(launchers_, has_shared)) publish(Shared{});
 }
 
 void Coordinator::hear(Launcher& launcher, const Concluded& /*concluded*/) {
   if (phase_ != Phase::running || std::exchange(launcher.concluded, true)) return;
-  if (++concluded_ < own_.launchers) return;
+  if (++concluded_ < own_.launchers) return compare_idleness();
   phase_ = Phase::between;
   publish(Concluded{});
 }
@@ -181,12 +204,14 @@ void Coordinator::start_attempt() {
   for (Place& place : places_of(all, *launchers_[token_].index)) {
     const std::string& token = order_[place.index];
     launchers_[token].ready.reset();
+    launchers_[token].idleness = Idleness::moving;
     launchers_[token].concluded = false;
     place.master_port = port;
     put_(key::place(token), place);
   }
   phase_ = Phase::running;
   ready_ = concluded_ = 0;
+  idleness_ = Idleness::moving;
   deadline_.reset();
   publish(Met{});
 }

@@ -33,6 +33,8 @@ class Coordinator {
     std::optional<int> index;
     double heard = 0;
     std::optional<Ready> ready;
+    Idleness idleness = Idleness::moving;
+    bool shared = false;
     bool concluded = false;
     bool gone = false;
   };
@@ -44,6 +46,7 @@ class Coordinator {
   void hear(Launcher& launcher, const Ready& ready);
   void hear(Launcher& launcher, const Notice& notice);
   void hear(Launcher& launcher, const Concluded& concluded);
+  void hear(Launcher& launcher, const Shared& shared);
   void hear(Launcher& launcher, const End& end);
   void hear(Launcher& launcher, const Vanished& vanished);
   void hear(Launcher& /*launcher*/, const auto& /*other*/) {}
@@ -52,6 +55,7 @@ class Coordinator {
   std::string dismiss(Launcher& launcher);
   void number_launchers();
   void start_attempt();
+  void compare_idleness();
   void find_lost();
   void report_waiting();
   std::string who_is_missing() const;
@@ -73,6 +77,7 @@ class Coordinator {
   int present_ = 0;  ///< Launchers that are not gone.
   int ready_ = 0;
   int concluded_ = 0;
+  Idleness idleness_ = Idleness::moving;  ///< The least of those that still have ranks.
   std::int64_t broadcasts_ = 0;
 
   /// What ended the job or, between attempts, would end it if another were asked for.

@@ -18,7 +18,7 @@
 
 namespace accel::rendezvous {
 
-inline constexpr int kProtocol = 2;
+inline constexpr int kProtocol = 3;
 
 /// Under `key::kGreeting`: whose store this is.
 struct Greeting {
@@ -69,6 +69,9 @@ struct Vanished {};
 /// In the inbox: the outcome is under `key::outcome`. As a broadcast: all of them are.
 struct Concluded {};
 
+/// The same for the outcomes so far, of an attempt that goes on.
+struct Shared {};
+
 /// In the inbox: the launcher leaves, for this reason. As a broadcast: the job is over.
 struct End {
   int code = 0;
@@ -94,7 +97,7 @@ struct Place : plan::Membership {
 };
 
 using Body = std::variant<Greeting, Hello, Answer, Ready, Heartbeat, Notice, Concluded, End,
-                          Waiting, Met, Place, Vanished>;
+                          Waiting, Met, Place, Vanished, Shared>;
 
 struct Message {
   Body body;

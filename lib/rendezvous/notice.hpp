@@ -4,21 +4,24 @@
 
 namespace accel::rendezvous {
 
+/// How long ranks have made no progress, against --hang_warning and --hang_timeout.
+enum class Idleness { moving, past_warning, past_timeout };
+
 /// What one launcher tells all others during an attempt.
 struct Notice {
   enum class Kind {
     failed,     ///< A rank failed.
     lost_peer,  ///< A rank failed in a way that looks like the consequence of another's failure.
-    stalled,    ///< Its ranks have made no progress for the hang timeout.
-    moving,     ///< They do again.
+    idle,       ///< As sent, its own idleness has changed. As received, the least of all has.
     signalled,  ///< It was told to stop.
   };
 
   Kind kind = Kind::failed;
   int signal = 0;
   int launcher = 0;  ///< Filled in on the way.
+  Idleness idleness = Idleness::moving;
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Notice, kind, signal, launcher)
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Notice, kind, signal, launcher, idleness)
 };
 
 }  // namespace accel::rendezvous

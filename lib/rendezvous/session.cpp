@@ -30,6 +30,10 @@ class Solo final : public Session {
 
   void announce(const Notice& /*notice*/) override {}
 
+  void share(const std::string& outcome) override {
+    next_turn_.start(0, [this, outcome] { listener_.surveyed({outcome}); });
+  }
+
   void conclude(const std::string& outcome) override {
     next_turn_.start(0, [this, outcome] { listener_.concluded({outcome}); });
   }

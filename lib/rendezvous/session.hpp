@@ -28,6 +28,8 @@ class Session {
     virtual void noticed(const Notice& notice) = 0;
     /// Every launcher has concluded the attempt. All get the same outcomes, in launcher order.
     virtual void concluded(const std::vector<std::string>& outcomes) = 0;
+    /// The same, once every launcher that has not concluded has called `share`.
+    virtual void surveyed(const std::vector<std::string>& outcomes) = 0;
     /// The job cannot go on: machines are missing, disagree, were stopped while meeting, or are
     /// lost. Nothing is called after this.
     virtual void broke(const Error& error) = 0;
@@ -41,6 +43,8 @@ class Session {
   /// Starts an attempt, with a fresh port for the workers' store.
   virtual void meet(int attempt) = 0;
   virtual void announce(const Notice& notice) = 0;
+  /// Gives the outcome so far, after a notice that the job is idle.
+  virtual void share(const std::string& outcome) = 0;
   /// Says that this launcher's ranks have all ended. A later call replaces the outcome.
   virtual void conclude(const std::string& outcome) = 0;
   /// Leaves the job, in any phase, and calls `done` within a bounded time. Launchers that still

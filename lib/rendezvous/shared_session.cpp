@@ -68,10 +68,10 @@ void SharedSession::announce(const Notice& notice) {
   if (phase_ == Phase::running && link_) link_->post(notice);
 }
 
-void SharedSession::conclude(const std::string& outcome) {
+void SharedSession::publish(const std::string& outcome, const Body& kind) {
   if (phase_ != Phase::running) return;
   link_->writer().set(key::outcome(attempt_, index_), outcome.substr(0, kLargestOutcome));
-  link_->post(Concluded{});
+  link_->post(kind);
 }
 
 void SharedSession::leave(const Error& why, std::function<void()> done) {
@@ -240,7 +240,10 @@ void SharedSession::take_broadcast(const Body& body) {
     return link_->reader().get(key::place(token_),
                                std::bind_front(&SharedSession::take_place, this));
   }
-  if (phase_ == Phase::running && std::holds_alternative<Concluded>(body)) return take_outcomes();
+  const bool final = std::holds_alternative<Concluded>(body);
+  if (phase_ == Phase::running && (final || std::holds_alternative<Shared>(body))) {
+    return take_outcomes(final);
+  }
 
   follow_broadcasts();
   if (const auto* waiting = std::get_if<Waiting>(&body)) log::info(waiting->text);
@@ -277,17 +280,17 @@ std::string SharedSession::outward_address(const Place& place) const {
   return address_towards(place.outside_address).value_or(hello_.address);
 }
 
-void SharedSession::take_outcomes() {
+void SharedSession::take_outcomes(bool final) {
   text::Strings keys;
   keys.reserve(cluster_.launchers);
   for (int index = 0; index < cluster_.launchers; ++index) {
     keys.push_back(key::outcome(attempt_, index));
   }
-  link_->reader().get(keys, [this](const text::Strings& outcomes) {
+  link_->reader().get(keys, [this, final](const text::Strings& outcomes) {
     if (phase_ != Phase::running) return;
-    phase_ = Phase::between;
+    if (final) phase_ = Phase::between;
     follow_broadcasts();
-    listener_.concluded(outcomes);
+    final ? listener_.concluded(outcomes) : listener_.surveyed(outcomes);
   });
 }
 

@@ -21,7 +21,8 @@ class SharedSession final : public Session {
 
   void meet(int attempt) override;
   void announce(const Notice& notice) override;
-  void conclude(const std::string& outcome) override;
+  void share(const std::string& outcome) override { publish(outcome, Shared{}); }
+  void conclude(const std::string& outcome) override { publish(outcome, Concluded{}); }
   void leave(const Error& why, std::function<void()> done) override;
 
  private:
@@ -41,7 +42,8 @@ class SharedSession final : public Session {
   void follow_broadcasts();
   void take_broadcast(const Body& body);
   void take_place(std::string_view bytes);
-  void take_outcomes();
+  void publish(const std::string& outcome, const Body& kind);
+  void take_outcomes(bool final);
   std::string outward_address(const Place& place) const;
 
   void lose_store(const std::string& cause);

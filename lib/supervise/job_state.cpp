@@ -16,6 +16,8 @@ constexpr double kWaitForCause = 10;
 constexpr double kWaitForReader = 3;
 /// How long a process that is about to be killed may take to print its stack.
 constexpr double kWaitForStacks = 1;
+/// A job that has been idle for this long when a signal stops it is asked what it waited for.
+constexpr double kSuspiciousIdleTime = 10;
 /// How long the other launchers are waited for after a second Ctrl-C.
 constexpr double kWaitForLaunchers = 1;
 
@@ -33,7 +35,7 @@ Result stopped_by(int signal) {
 
 void show(const Result& result) {
   if (result.text.empty()) return;
-  log::error(result.text);
+  log::say(result.level, result.text);
   if (!result.note.empty())
     log::say(result.restartable ? log::Level::warning : log::Level::info, result.note);
 }
@@ -70,7 +72,7 @@ void JobState::met() {
   phase_ = Phase::running;
   attempt_ = {.checked_at = loop_.now(), .resumed_at = loop_.now()};
   workload_->start();
-  if (policy_.hang_timeout > 0) check_progress();
+  check_progress();
 }
 
 void JobState::failed(bool may_be_victim) {
@@ -83,6 +85,7 @@ void JobState::failed(bool may_be_victim) {
 
 void JobState::await_cause() {
   if (std::exchange(attempt_.failing, true)) return;
+  if (!attempt_.stopping) workload_->inspect();
   schedule(&JobState::stop_without_cause, std::max(kWaitForCause, policy_.failure_grace));
 }
 
@@ -97,44 +100,71 @@ void JobState::begin_grace() {
 }
 
 void JobState::noticed(const Notice& notice) {
+  // A machine whose ranks have finished still shows why the others are stuck.
+  if (phase_ == Phase::concluding && notice.kind == Notice::Kind::idle)
+    attempt_.idleness = notice.idleness;
   if (phase_ != Phase::running) return;
   switch (notice.kind) {
     case Notice::Kind::failed: begin_grace(); break;
     case Notice::Kind::lost_peer: await_cause(); break;
-    case Notice::Kind::stalled: attempt_.stalled_launchers.insert(notice.launcher); break;
-    case Notice::Kind::moving: attempt_.stalled_launchers.erase(notice.launcher); break;
+    case Notice::Kind::idle: take_idleness(notice.idleness); break;
     case Notice::Kind::signalled:
       stop(stops_job(notice.signal) ? notice.signal : SIGTERM, StopReason::requested);
   }
-  stop_if_all_stalled();
 }
 
 void JobState::check_progress() {
+  if (attempt_.stopping || attempt_.failing) return;
+  double interval = 1;
+  for (const double limit : {policy_.hang_warning, policy_.hang_timeout}) {
+    if (limit > 0) interval = std::clamp(limit / 10, 0.01, interval);
+  }
+  schedule(&JobState::check_progress, interval);
   // A check that comes this late means that the whole job was suspended, ranks and all.
   constexpr double kMuchTooLate = 1;
-  const double interval = std::clamp(policy_.hang_timeout / 10, 0.01, 1.0);
   const double now = loop_.now();
   if (now - std::exchange(attempt_.checked_at, now) > interval + kMuchTooLate)
     attempt_.resumed_at = now;
-  set_stalled(std::min(workload_->idle_for(), now - attempt_.resumed_at) >= policy_.hang_timeout);
-  stop_if_all_stalled();
-  schedule(&JobState::check_progress, interval);
+
+  attempt_.idle = std::min(workload_->idle_for(), now - attempt_.resumed_at);
+  const auto is_past = [this](double limit) { return limit > 0 && attempt_.idle >= limit; };
+  const Idleness idleness = is_past(policy_.hang_timeout)   ? Idleness::past_timeout
+                            : is_past(policy_.hang_warning) ? Idleness::past_warning
+                                                            : Idleness::moving;
+  if (std::exchange(attempt_.own_idleness, idleness) == idleness) return;
+  // A job hangs only if every machine does, since often just rank 0 prints.
+  policy_.launchers == 1 ? take_idleness(idleness)
+                         : workload_->announce({.kind = Notice::Kind::idle, .idleness = idleness});
 }
 
-void JobState::set_stalled(bool stalled) {
-  if (std::exchange(attempt_.stalled, stalled) == stalled) return;
-  workload_->announce({stalled ? Notice::Kind::stalled : Notice::Kind::moving});
+void JobState::take_idleness(Idleness idleness) {
+  const Idleness before = std::exchange(attempt_.idleness, idleness);
+  if (attempt_.stopping || attempt_.failing) return;
+  if (idleness == Idleness::past_timeout) {
+    log::debug("no machine makes progress; stopping");
+    attempt_.hung = true;
+    begin_stopping();
+    workload_->stop_hung();
+  } else if (idleness == Idleness::past_warning && before == Idleness::moving) {
+    workload_->survey();
+  } else if (idleness == Idleness::moving && std::exchange(attempt_.warning_stands, false)) {
+    loop_.report(
+        {.text = "the job makes progress again", .restartable = true, .level = log::Level::info});
+  }
 }
 
-// A job hangs only if every machine does, since often just rank 0 prints.
-void JobState::stop_if_all_stalled() {
-  const bool all =
-      attempt_.stalled && std::ssize(attempt_.stalled_launchers) == policy_.launchers - 1;
-  if (!all || attempt_.stopping || attempt_.failing) return;
-  log::debug("no machine makes progress; stopping");
-  attempt_.hung = true;
-  begin_stopping();
-  workload_->stop_hung();
+void JobState::surveyed(const std::string& explanation, const std::string& gist) {
+  const bool current = attempt_.idleness != Idleness::moving && !attempt_.hung && stop_signal_ == 0;
+  if (!current || !attempt_.explained.insert(gist).second) return;
+  attempt_.warning_stands = true;
+  loop_.report(
+      {.text = explanation +
+               (policy_.hang_timeout > 0
+                    ? fmt::format("\n\n  the job runs on, until --hang_timeout ends it after {}",
+                                  text::duration(policy_.hang_timeout))
+                    : "\n\n  the job runs on; --hang_timeout would end it"),
+       .restartable = true,
+       .level = log::Level::warning});
 }
 
 bool JobState::stops_job(int signal) const {
@@ -178,6 +208,8 @@ void JobState::stop(int signal, StopReason reason) {
   const bool needless = attempt_.stopping && reason == StopReason::peer_failed;
   const bool sends = !needless && attempt_.signals_sent.insert(signal).second;
   if (sends) log::debug("stopping with " + signal_name(signal));
+  const bool stuck = attempt_.idle >= kSuspiciousIdleTime || attempt_.idleness != Idleness::moving;
+  if (stuck && !attempt_.stopping && !attempt_.failing) workload_->inspect();
   begin_stopping();
   workload_->stop(sends ? signal : 0, reason);
 }
@@ -222,7 +254,6 @@ void JobState::ended() {
   phase_ = Phase::concluding;
   deadlines_.clear();
   if (breakage_) return leave(*breakage_);
-  if (policy_.hang_timeout > 0) set_stalled(true);
   if (interrupts_ > 1) schedule(&JobState::leave_stopped, kWaitForLaunchers);
   workload_->conclude(stop_signal_);
 }

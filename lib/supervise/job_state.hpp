@@ -9,6 +9,7 @@
 
 #include <accel/board.hpp>
 
+#include "base/log.hpp"
 #include "base/os/error.hpp"
 #include "config/options.hpp"
 #include "rendezvous/notice.hpp"
@@ -16,9 +17,10 @@
 namespace accel::supervise {
 
 using contract::StopReason;
+using rendezvous::Idleness;
 using rendezvous::Notice;
 
-/// How an attempt ended, or the job.
+/// How an attempt ended, or the job; or else why it seems to hang.
 struct Result {
   int exit_code = 0;
   std::string text;     ///< Empty if there is nothing to say.
@@ -26,8 +28,9 @@ struct Result {
   bool judged = false;  ///< Whether it is the report that all machines share, and not an error.
   bool restartable = false;  ///< Once it is reported: whether the job goes on.
   double seconds = 0;
+  log::Level level = log::Level::error;  ///< Of the text.
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Result, exit_code, text, note, judged, restartable)
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Result, exit_code, text, note, judged, restartable, level)
 };
 
 Result stopped_by(int signal);
@@ -59,7 +62,12 @@ class Workload {
 
   // Only ranks are watched for hangs, and have other launchers to tell.
   virtual void announce(const Notice& /*notice*/) {}
+  /// The seconds without progress that count towards a hang.
   virtual double idle_for() { return 0; }
+  /// Records where the ranks stand, for the report. A requested stop waits for that.
+  virtual void inspect() {}
+  /// Does so on every machine. Answered by `surveyed`.
+  virtual void survey() {}
   virtual void stop_hung() {}
   virtual void request_stacks() {}
 };
@@ -102,6 +110,8 @@ class JobState {
   /// A process ended badly by itself. It `may_be_victim` of one that has yet to exit.
   void failed(bool may_be_victim);
   void noticed(const Notice& notice);
+  /// Why the job makes no progress. Explanations with the same `gist` are shown once.
+  void surveyed(const std::string& explanation, const std::string& gist);
   /// All that was started has exited, though not all that it left behind.
   void exited();
   void ended();
@@ -122,8 +132,11 @@ class JobState {
     bool failing = false;   ///< Whether a rank on any machine has failed, even as a consequence.
     double checked_at = 0;  ///< When progress was last looked for.
     double resumed_at = 0;  ///< When this process last went on after being suspended.
-    bool stalled = false;
-    std::set<int> stalled_launchers;  ///< The others whose ranks make no progress.
+    double idle = 0;        ///< The seconds without progress that were then found.
+    Idleness own_idleness = Idleness::moving;
+    Idleness idleness = Idleness::moving;  ///< The least of all machines.
+    std::set<std::string> explained;
+    bool warning_stands = false;
     bool stopping = false;
     bool hung = false;
     bool killed = false;
@@ -137,8 +150,7 @@ class JobState {
   void meet();
   void await_cause();
   void check_progress();
-  void set_stalled(bool stalled);
-  void stop_if_all_stalled();
+  void take_idleness(Idleness idleness);
   void stop_on(int signal);
   void stop_without_cause();
   void begin_grace();

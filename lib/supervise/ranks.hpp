@@ -28,9 +28,11 @@ class Ranks final : public Workload, private rendezvous::Session::Listener {
   void leave(const Result& why, const std::function<void()>& done) override;
 
   void announce(const Notice& notice) override { session_->announce(notice); }
-  /// Seconds since any rank's last heartbeat or, for ranks that have none, last output.
   double idle_for() override;
-  /// Records where each rank stands, then stops them in ways that make them print their stacks.
+  void inspect() override;
+  void survey() override;
+  /// Records where each rank stands, then stops them. Those with no observer are stopped in a way
+  /// that makes them print their stacks.
   void stop_hung() override;
   void request_stacks() override;
 
@@ -40,9 +42,13 @@ class Ranks final : public Workload, private rendezvous::Session::Listener {
     diagnose::Outcome outcome;
     std::optional<std::uint64_t> oom_kills_before;
     std::deque<Worker> workers;
+    std::unique_ptr<Observers> observers;
+    std::set<pid_t> store_hosts;  ///< Stay until every machine's ranks have ended.
     double began = now();
-    double last_progress = now();
+    std::optional<double> worked_at;  ///< When a rank last made progress.
+    double excused_at = now();        ///< When there last was a reason for making none.
     std::uint64_t beats = 0;
+    std::vector<std::function<void()>> after_inspection;
     int running = 0;
     bool paused = false;
     bool killed = false;
@@ -52,9 +58,14 @@ class Ranks final : public Workload, private rendezvous::Session::Listener {
   void met(const plan::Membership& membership) override;
   void noticed(const Notice& notice) override { context_.state.noticed(notice); }
   void concluded(const std::vector<std::string>& outcomes) override;
+  void surveyed(const std::vector<std::string>& outcomes) override;
   void broke(const Error& error) override { context_.state.broke(error); }
 
+  void greet(const std::shared_ptr<Observed>& process);
   void worker_exited(Worker& worker);
+  void await_snapshots(double deadline);
+  void when_inspected(std::function<void()> step);
+  std::vector<pid_t> strays() const;
   void sweep_in(double seconds);
   void sweep();
   void finish();
@@ -67,6 +78,7 @@ class Ranks final : public Workload, private rendezvous::Session::Listener {
   plan::Membership membership_;
   std::unique_ptr<Attempt> attempt_;
   Timer sweep_timer_;
+  Timer inspection_;
 };
 
 }  // namespace accel::supervise

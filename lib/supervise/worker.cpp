@@ -5,19 +5,32 @@
 
 #include <csignal>
 
+#include <fmt/format.h>
+
+#include "base/log.hpp"
+#include "base/process_tree.hpp"
+#include "diagnose/stacks.hpp"
+
 namespace accel::supervise {
 namespace {
 
-constexpr std::size_t kTailSize = 32 << 10;
+/// Ranks that have the same bug raise within this time, and are not cut off while they do.
+constexpr double kTimeForOthersToRaise = 0.25;
+/// How long threads and exit hooks may keep a rank alive whose program has failed.
+constexpr double kTimeToExit = 5;
 
 }  // namespace
 
-Worker::Worker(const Context& context, Logs& logs, int attempt, const plan::RankPlan& plan)
+Worker::Worker(const Context& context, Logs& logs, int attempt, const plan::RankPlan& plan,
+               double grace)
     : Child(context,
             stream(this, context.consoles.out(), plan, logs.open(attempt, plan, false), false),
             stream(this, context.consoles.err(), plan, logs.open(attempt, plan, true), true)),
       outcome{.rank = plan.rank, .device = plan.device},
-      error_file_(lookup(plan.variables, contract::kErrorFile).value_or("")) {}
+      observation([this] { program_ended(); }),
+      error_file_(lookup(plan.variables, contract::kErrorFile).value_or("")),
+      grace_(grace),
+      timer_(context.io) {}
 
 Relay::Options Worker::stream(Worker* self, Console& console, const plan::RankPlan& plan,
                               Logs::Sink log, bool is_stderr) {
@@ -28,43 +41,170 @@ Relay::Options Worker::stream(Worker* self, Console& console, const plan::RankPl
           .hold_crash_dump = is_stderr,
           .filter = [self, is_stderr, log = std::move(log)](std::string_view bytes,
                                                             const Relay::Sink& show) {
-            self->last_output = now();
+            self->last_output_ = now();
             show(bytes);
             if (log) log(bytes);
-            if (!is_stderr) return;
-            std::string& tail = self->stderr_tail_ += bytes;
-            if (tail.size() > 2 * kTailSize) tail.erase(0, tail.size() - kTailSize);
+            self->tail_.add(is_stderr, bytes);
           }};
 }
 
-void Worker::run(Command command, int input, std::function<void()> on_exit) {
+void Worker::run(Command command, int input, std::function<void()> on_failure,
+                 std::function<void()> on_exit) {
   if (!error_file_.empty()) unlink(error_file_.c_str());  // An earlier attempt's.
+  on_failure_ = std::move(on_failure);
   start(std::move(command), input, [this, on_exit = std::move(on_exit)](ExitStatus status) {
-    outcome.status = status;
-    if (status.signal == 0 && !outcome.signalled) err.release_crash_dump();
-    if (!status.ok()) read_last_words();
+    exited(status);
     on_exit();
   });
   outcome.pid = pid();
 }
 
+void Worker::program_ended() {
+  if (!running()) return;
+  out.drain();
+  err.drain();
+  tail_at_end_ = tail_;
+  const auto& [facts, process] = *observation.end();
+  if (facts.code == 0 || outcome.signalled) return;
+  log::debug(fmt::format("the program of rank {} has failed", outcome.rank));
+  // A wrapper may go on after its program's failure, unless that program never exits. A call of
+  // exit, or a KeyboardInterrupt, may answer a signal that has yet to reach accel.
+  const bool certain = process->pid == pid();
+  if (certain) failed_at = now();
+  const auto wait_for_exit = [this] {
+    timer_.start(kTimeToExit + grace_, [this] { end_lingering(); });
+  };
+  if (!certain || !facts.exit.empty() || facts.code != 1) return wait_for_exit();
+  timer_.start(kTimeForOthersToRaise, [this, wait_for_exit] {
+    wait_for_exit();
+    read_last_words();
+    if (!outcome.signalled) on_failure_();
+  });
+}
+
+void Worker::end_lingering() {
+  const auto& end = observation.end();
+  if (!end || end->facts.code == 0 || outcome.signalled) return;
+  const char state = process_state(end->process->pid);
+  if (end->process->pid != pid() && (state == '?' || state == 'Z')) return;
+  log::debug(fmt::format("rank {} has failed but does not exit; stopping it", outcome.rank));
+  if (!failed_at) failed_at = now();
+  outcome.lingered = true;
+  read_last_words();
+  signal(SIGTERM, /*group=*/true);
+  on_failure_();
+}
+
+void Worker::exited(ExitStatus status) {
+  timer_.cancel();
+  if (failed_at && !outcome.signalled && observation.end()) {
+    // Whatever ends it now, or lets it exit with 0, the failure is its program's.
+    outcome.lingered |= status.signal == SIGTERM;
+    if (outcome.lingered || status.ok()) status = {.code = observation.end()->facts.code};
+  }
+  outcome.status = status;
+  if (status.signal == 0 && !outcome.signalled) err.release_crash_dump();
+  if (status.ok()) return;
+  read_last_words();
+  if (!outcome.signalled) on_failure_();
+}
+
 void Worker::stop(int number, bool group) {
   if (!running()) return;
-  outcome.signalled = true;
+  if (number == SIGKILL && failed_at && !outcome.signalled) {
+    outcome.lingered = true;
+  } else {
+    outcome.signalled = true;
+  }
   signal(number, group);
   signal(SIGCONT, /*group=*/true);
+}
+
+bool Worker::owes_stack() const {
+  return running() && outcome.position.stack.empty() && catches_signal(pid(), SIGABRT);
 }
 
 void Worker::abort_with_stack() {
   const rlimit no_core{0, 0};
   prlimit(pid(), RLIMIT_CORE, &no_core, nullptr);
+  aborted_ = true;
   stop(SIGABRT);
 }
 
+double Worker::progress_at() {
+  return std::max(observation.progress_at(), std::min(last_output_, observation.moved_at()));
+}
+
+void Worker::take_position(const contract::Progress& posted) {
+  const auto& end = observation.end();
+  if (!running() || (failed_at && end && !end->facts.chain.empty())) return;
+  diagnose::Position position = observation.position();
+  // A scheduler's signal may be ending it, and what it said before is then all there is.
+  if (position.stack.empty() && !outcome.position.stack.empty()) return;
+  const char state = process_state(pid());
+  if (position.state == '?' || is_stopped(state)) position.state = state;
+  diagnose::add_progress(position, posted);
+  outcome.position = std::move(position);
+  position_at_ = now();
+}
+
+/// Null if the rank's end is not that of the program that was observed.
+const contract::Ending* Worker::own_ending() const {
+  const auto& end = observation.end();
+  if (!end) return nullptr;
+  const bool passed_on = end->facts.code == outcome.status.code && end->facts.code != 0 &&
+                         now() - end->process->closed_at < kTimeToExit;
+  return end->process->pid == pid() || outcome.lingered || passed_on ? &end->facts : nullptr;
+}
+
+void Worker::read_dumped_position() {
+  std::string errors;
+  for (const diagnose::Chunk& chunk : tail_.chunks()) errors += chunk.is_stderr ? chunk.bytes : "";
+  const std::size_t dump = diagnose::find_crash_dump(errors);
+  if (dump == errors.npos) return;
+  diagnose::Position& position = outcome.position;
+  diagnose::Position dumped = diagnose::position_of(snapshot_from_dump(errors.substr(dump)));
+  position.site = std::move(dumped.site);
+  position.stack = std::move(dumped.stack);
+  position.others = std::move(dumped.others);
+  if (position.entered.empty() && aborted_) position.waits = std::move(dumped.waits);
+  // The first line of a dump only names the signal with which accel asked for it.
+  if (aborted_) outcome.words.text.erase(0, outcome.words.text.find('\n') + 1);
+}
+
 void Worker::read_last_words() {
+  using End = diagnose::Manner::End;
   const auto json = error_file_.empty() ? std::nullopt : read_file(error_file_);
   const auto record = json ? contract::parse_error_record(*json) : std::nullopt;
-  outcome.words = diagnose::last_words(stderr_tail_, record);
+  const contract::Ending* ending = own_ending();
+  const bool killed = outcome.status.signal != 0;
+
+  if (ending && !ending->chain.empty() && !(record && record->rank)) {
+    outcome.words = diagnose::last_words(*ending);
+    outcome.words.is_error = !outcome.signalled || failed_at;  // Or it answers the signal.
+    // A rank that raises just after its snapshot was taken was already on its way out.
+    if (failed_at.value_or(now()) < position_at_ + 1 || outcome.position.stack.empty()) {
+      outcome.position =
+          diagnose::position_of({{{.stack = ending->chain.front().stack}}, ending->groups});
+    }
+  } else if (record && !record->message.empty()) {
+    outcome.words = diagnose::last_words(*record);
+  } else {
+    const bool runs = running() && !failed_at;
+    const End end = outcome.signalled || runs ? End::stopped : killed ? End::killed : End::exited;
+    const Tail& tail = ending && tail_at_end_ && !killed ? *tail_at_end_ : tail_;
+    outcome.words = diagnose::last_words(tail.chunks(), {end, observation.exists()});
+    const contract::Frame* exit = ending ? diagnose::users_frame(ending->exit) : nullptr;
+    if (exit && end == End::exited && !outcome.words.is_error &&
+        diagnose::library_of(exit->file).empty()) {
+      outcome.words.text += (outcome.words.text.empty() ? "" : "\n") + diagnose::quote_frame(*exit);
+    }
+    if (outcome.position.stack.empty()) read_dumped_position();
+  }
+  if (const auto joining = observation.joining()) {
+    outcome.position.claimed_rank = joining->rank;
+    outcome.position.claimed_world_size = joining->world_size;
+  }
   if (!record || !record->rank) return;
   // This process ran several ranks as its children, and names the one that failed.
   outcome.rank = *record->rank;

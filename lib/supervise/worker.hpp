@@ -1,37 +1,65 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "diagnose/outcome.hpp"
 #include "plan/job.hpp"
 #include "supervise/child.hpp"
 #include "supervise/logs.hpp"
+#include "supervise/observation.hpp"
+#include "supervise/tail.hpp"
 
 namespace accel::supervise {
 
 /// One rank's process, and the facts about it.
 class Worker : public Child {
  public:
-  Worker(const Context& context, Logs& logs, int attempt, const plan::RankPlan& plan);
+  /// A rank whose program has failed gets `grace` seconds more than usual to exit.
+  Worker(const Context& context, Logs& logs, int attempt, const plan::RankPlan& plan, double grace);
 
-  void run(Command command, int input, std::function<void()> on_exit);
+  /// `on_failure` comes when the rank fails by itself, which may be before `on_exit`.
+  void run(Command command, int input, std::function<void()> on_failure,
+           std::function<void()> on_exit);
   /// Signals it to end, so that its exit is not taken for a failure.
   void stop(int signal, bool group = false);
+  /// Whether only `abort_with_stack` can show where it is.
+  bool owes_stack() const;
   /// Python's faulthandler and accel's runtime both print a stack on SIGABRT.
   void abort_with_stack();
-  /// Takes the rank's last words from what it has written so far.
+  /// Whether its program has failed, and it is being given time to exit.
+  bool is_failing() const { return failed_at.has_value() && running(); }
+
+  /// When it last finished a collective, or wrote while its main thread moved; 0 if never.
+  double progress_at();
+  /// Records where it stands, from the snapshots that have come.
+  void take_position(const contract::Progress& posted);
+  /// Takes the rank's last words, and its position if it has none, from what is known so far.
   void read_last_words();
 
   diagnose::RankOutcome outcome;
-  double last_output = now();
+  Observation observation;
+  std::optional<double> failed_at;  ///< When its program failed, if that was before its exit.
 
  private:
   static Relay::Options stream(Worker* self, Console& console, const plan::RankPlan& plan,
                                Logs::Sink log, bool is_stderr);
+  void program_ended();
+  void end_lingering();
+  void exited(ExitStatus status);
+  const contract::Ending* own_ending() const;
+  void read_dumped_position();
 
   std::string error_file_;
-  std::string stderr_tail_;
+  double grace_;
+  std::function<void()> on_failure_;
+  Timer timer_;
+  Tail tail_;
+  std::optional<Tail> tail_at_end_;  ///< Without what exit hooks and trackers then wrote.
+  double last_output_ = 0;
+  double position_at_ = 0;
+  bool aborted_ = false;
 };
 
 }  // namespace accel::supervise

@@ -20,6 +20,12 @@ const std::string kLostPeer = "RuntimeError: [gloo/pair.cc:547] Connection close
 const std::string kWhileHandling =
     "\nDuring handling of the above exception, another exception occurred:\n\n";
 
+LastWords last_words(const std::string& errors, Manner manner = {}) {
+  return diagnose::last_words(std::vector<Chunk>{{true, errors}}, manner);
+}
+
+bool blames_peer(const std::string& errors) { return last_words(errors).trouble != Trouble::own; }
+
 RankOutcome ended(int rank, double at, ExitStatus status, const std::string& output = "") {
   return {
       .rank = rank, .device = "CPU", .status = status, .ended = at, .words = last_words(output)};
@@ -45,9 +51,9 @@ TEST_CASE("an exception is shown with the user's own frame") {
 TEST_CASE("the start of a chain of exceptions decides who is to blame") {
   const LastWords culprit =
       last_words(traceback("ValueError: bad") + kWhileHandling + traceback(kLostPeer));
-  CHECK(!culprit.blames_peer);
+  CHECK(culprit.trouble == Trouble::own);
   CHECK_CONTAINS(culprit.text, "ValueError: bad");
-  CHECK(last_words(traceback(kLostPeer) + kWhileHandling + traceback("OSError: save")).blames_peer);
+  CHECK(blames_peer(traceback(kLostPeer) + kWhileHandling + traceback("OSError: save")));
 }
 
 TEST_CASE("a chain shows its root, and then where it ended") {
@@ -81,19 +87,16 @@ TEST_CASE("output that quotes the start of a crash dump is no dump") {
 
 TEST_CASE("a hang without evidence names nobody") {
   Outcome machine{.ranks = {stopped(0, "step 3\n"), stopped(1)}, .hung_after = 5};
-  for (RankOutcome& rank : machine.ranks) rank.state = 'S';
+  for (RankOutcome& rank : machine.ranks) rank.position.state = 'S';
   CHECK_CONTAINS(judge({machine}).json, "\"cause\": null");
 }
 
 TEST_CASE("what counts as a lost peer") {
-  CHECK(!last_words(traceback("ConnectionResetError: [Errno 104] Connection reset by peer"))
-             .blames_peer);
-  CHECK(last_words(traceback("DistBackendError: NCCL error\nncclRemoteError: A call failed"))
-            .blames_peer);
-  CHECK(last_words("terminate called after throwing\n  what(): Connection reset by peer\n")
-            .blames_peer);
-  CHECK(!last_words(traceback("urllib.error.URLError: Connection reset by peer")).blames_peer);
-  CHECK(!last_words(traceback("BrokenPipeError: [Errno 32] Broken pipe")).blames_peer);
+  CHECK(!blames_peer(traceback("ConnectionResetError: [Errno 104] Connection reset by peer")));
+  CHECK(blames_peer(traceback("DistBackendError: NCCL error\nncclRemoteError: A call failed")));
+  CHECK(blames_peer("terminate called after throwing\n  what(): Connection reset by peer\n"));
+  CHECK(!blames_peer(traceback("urllib.error.URLError: Connection reset by peer")));
+  CHECK(!blames_peer(traceback("BrokenPipeError: [Errno 32] Broken pipe")));
 }
 
 TEST_CASE("an exception that was handled long ago is not the last error") {
@@ -101,6 +104,30 @@ TEST_CASE("an exception that was handled long ago is not the last error") {
   for (int step = 0; step < 50; ++step) output += "step " + std::to_string(step) + "\n";
   CHECK(!last_words(output).is_error);
   CHECK(last_words(output).text.ends_with("step 49"));
+}
+
+TEST_CASE("what a traceback in the output means depends on how the rank ended") {
+  using End = Manner::End;
+  const std::string fatal =
+      "Traceback (most recent call last):\n  File \"t.py\", line 1, in <module>\nKeyError: 'k'\n";
+  std::string tracker;
+  for (int line = 0; line < 60; ++line) tracker += "wandb: syncing\n";
+  CHECK_CONTAINS(last_words(fatal + tracker).text, "KeyError");
+  CHECK(last_words(fatal + tracker + "loss is NaN\n").text.ends_with("syncing\nloss is NaN"));
+  CHECK_FALSE(last_words(fatal + tracker, {End::exited, /*observed=*/true}).is_error);
+  CHECK(last_words(fatal + "step 1\n", {End::killed}).text == "step 1");
+  CHECK_FALSE(last_words(fatal, {End::stopped, /*observed=*/true}).is_error);
+}
+
+TEST_CASE("both streams count, in their order, and warnings do not") {
+  const std::string warning = "a.py:1: FutureWarning: old\n  warnings.warn(x)\n";
+  const auto words = [](const std::vector<Chunk>& output) {
+    return diagnose::last_words(output).text;
+  };
+  CHECK(words({{true, warning}, {false, "bad con"}, {true, "[W1 leak]\n"}, {false, "fig\n"}}) ==
+        "bad config");
+  CHECK(words({{true, traceback("KeyError")}, {false, traceback("OSError")}}).ends_with("OSError"));
+  CHECK_CONTAINS(words({{true, warning}}), "FutureWarning");
 }
 
 TEST_CASE("of a crash dump, only the thread that crashed is kept") {

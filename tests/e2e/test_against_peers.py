@@ -61,7 +61,10 @@ def oracle(monkeypatch):
 
 
 def planned(accel, words):
-    return normal(accel.plan(*words, "t.py", env=gpus(8))["ranks"][0]["env"])
+    variables = accel.plan(*words, "t.py", env=gpus(8))["ranks"][0]["env"]
+    observer, _, rest = variables.pop("PYTHONPATH").partition(":")
+    assert observer.endswith("/observer")
+    return normal(variables | ({"PYTHONPATH": rest} if rest else {}))
 
 
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: f"{path.parent.name}/{path.stem}")

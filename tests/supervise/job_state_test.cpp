@@ -50,7 +50,12 @@ struct Job final : Workload, Loop {
   void pass_on(int signal) override { steps.push_back("pass on " + signal_name(signal)); }
   std::string still_running() const override { return ""; }
   void conclude(int signal) override { steps.push_back(fmt::format("conclude {}", signal)); }
-  void announce(const Notice& notice) override { announced.push_back(notice.kind); }
+  void announce(const Notice& notice) override {
+    announced.push_back(notice.kind);
+    idleness = notice.idleness;
+  }
+  void inspect() override { ++inspections; }
+  void survey() override { steps.emplace_back("survey"); }
   double idle_for() override { return time - last_progress; }
   void stop_hung() override { steps.emplace_back("stop hung"); }
   void request_stacks() override { steps.emplace_back("stacks"); }
@@ -67,6 +72,8 @@ struct Job final : Workload, Loop {
 
   text::Strings steps;
   std::vector<Kind> announced;
+  Idleness idleness = Idleness::moving;
+  int inspections = 0;
   StopReason reason = StopReason::none;
   double time = 0;
   double last_progress = 0;
@@ -80,11 +87,11 @@ config::SupervisionOptions options(int max_restarts = 0, double hang_timeout = 0
   return {max_restarts, 30, hang_timeout, {SIGINT, SIGTERM}};
 }
 
-TEST_CASE("a job that goes well sets no deadline") {
+TEST_CASE("a job that goes well is left alone") {
   Job job(options());
   job.state.met();
   CHECK(job.asked() == "meet 0, start");
-  CHECK_FALSE(job.alarm);
+  CHECK(job.pass(1000).empty());
   job.state.signalled(SIGUSR1);
   job.state.ended();
   job.state.concluded({});
@@ -196,13 +203,43 @@ TEST_CASE("a stop signal or a closed output in any phase prevents a restart") {
 TEST_CASE("a job hangs only once every machine does") {
   Job job(options(0, 10), 2);
   CHECK(job.running().pass(20).empty());
+  CHECK(job.idleness == Idleness::past_timeout);
   job.last_progress = job.time;
   job.pass(1);
-  job.state.noticed({Kind::stalled, 0, 1});
-  CHECK(job.announced == std::vector{Kind::stalled, Kind::moving});
-  CHECK(job.pass(8).empty());
-  CHECK(job.pass(1) == "stop hung");
+  CHECK(job.idleness == Idleness::moving);
+  CHECK(job.announced == std::vector{Kind::idle, Kind::idle});
+  CHECK(job.pass(20).empty());
+  job.state.noticed({.kind = Kind::idle, .idleness = Idleness::past_timeout});
+  CHECK(job.asked() == "stop hung");
   CHECK(job.pass(31) == "stacks, kill");
+}
+
+TEST_CASE("each way of being stuck is explained once, and the job runs on") {
+  config::SupervisionOptions warning = options();
+  warning.hang_warning = 10;
+  Job job(warning);
+  job.running();
+  for (const auto& [gist, shown] : {std::pair{"a", true}, {"a", false}, {"b", true}}) {
+    CHECK(job.pass(9).empty());
+    CHECK(job.pass(500) == "survey");
+    job.state.surveyed("why", gist);
+    CHECK(job.asked().starts_with("report 'why") == shown);
+    job.last_progress = job.time + 1;
+    CHECK(job.pass(1) == (shown ? "report 'the job makes progress again'" : ""));
+  }
+}
+
+TEST_CASE(
+    "ranks are asked where they stand when others give up on them, or a signal finds them idle") {
+  Job job(options());
+  job.running();
+  int expected = 1;
+  SECTION("a timeout") { job.state.failed(true); }
+  SECTION("a timeout elsewhere") { job.state.noticed({Kind::lost_peer}); }
+  SECTION("a signal after a long silence") { job.pass(11); }
+  SECTION("a signal at work") { expected = 0; }
+  job.state.signalled(SIGTERM);
+  CHECK(job.inspections == expected);
 }
 
 TEST_CASE("a lost machine stops the ranks, and is the job's result") {

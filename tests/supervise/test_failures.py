@@ -272,8 +272,8 @@ def test_heartbeats_show_who_is_behind(accel):
     report = report_of(
         accel("launch", "--num_processes", 3, "--hang_timeout", 2, MISBEHAVE, *actions, code=124)
     )
-    assert "; rank 2 (" in report and "is behind" in report
-    assert "ranks 0-1 at step 5, in barrier (collective 6)" in report
+    assert "; rank 2 (" in report and "never entered barrier" in report
+    assert "ranks 0-1   at step 5, in barrier (number 6 of the default group)" in report
 
 
 @pytest.mark.parametrize("actions", [["beat=300"], ["0:say=tick", "sleep=0.1"] * 30])

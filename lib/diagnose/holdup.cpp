@@ -1,0 +1,227 @@
+#include "diagnose/holdup.hpp"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include <fmt/format.h>
+
+#include "base/process_tree.hpp"
+#include "base/text.hpp"
+
+namespace accel::diagnose {
+namespace {
+
+constexpr auto kSameCollectives = "every rank must enter the same collectives";
+
+RankRefs those(const RankRefs& ranks, const std::function<bool(const RankOutcome&)>& wanted) {
+  RankRefs found;
+  std::ranges::copy_if(ranks, std::back_inserter(found),
+                       [&](const RankRef& ref) { return wanted(*ref.rank); });
+  return found;
+}
+
+bool waits(const RankOutcome& rank) { return !rank.position.waits.empty(); }
+bool has_left(const RankOutcome& rank) { return rank.position.state == '?' || rank.position.over; }
+bool is_seen(const RankOutcome& rank) {
+  return has_left(rank) || !rank.position.site.empty() || !rank.position.entered.empty();
+}
+
+bool is_missing_from(const Wait& wait, const RankOutcome& rank) {
+  if (!wait.members.empty() && std::ranges::count(wait.members, rank.rank) == 0) return false;
+  const auto entered = rank.position.entered.find(wait.group);
+  return wait.number == 0 || entered == rank.position.entered.end() ||
+         entered->second < wait.number;
+}
+
+std::string number_of(const Wait& wait) {
+  return fmt::format("number {} of {}", wait.number,
+                     wait.group.empty() ? "the default group" : "group " + wait.group);
+}
+
+/// What must be the same on all ranks for a collective to finish.
+std::string signature(const Wait& wait) {
+  // The ranks of the others, such as scatter, rightly pass different tensors.
+  const bool same_inputs = text::contains(wait.kind, "reduce") ||
+                           text::contains(text::replace_all(wait.kind, "_", ""), "allgather") ||
+                           wait.kind == "broadcast";
+  return fmt::format("{} {} {}", number_of(wait), wait.kind, same_inputs ? wait.shapes : "");
+}
+
+bool is_between_two(const Wait& wait) {
+  return text::contains(wait.kind, "send") || text::contains(wait.kind, "recv");
+}
+
+std::optional<Holdup> stopped_ranks(const RankRefs& ranks) {
+  RankRefs stopped =
+      those(ranks, [](const RankOutcome& rank) { return is_stopped(rank.position.state); });
+  if (stopped.empty()) return std::nullopt;
+  return Holdup{std::move(stopped), "is stopped, by a signal or a debugger"};
+}
+
+std::optional<Holdup> wrong_claims(const RankRefs& ranks) {
+  const RankRefs joined =
+      those(ranks, [](const auto& rank) { return rank.position.claimed_rank >= 0; });
+  const RankRefs joining = those(joined, [](const RankOutcome& rank) {
+    return waits(rank) && rank.position.waits.front().kind == "init_process_group";
+  });
+  if (joining.empty()) return std::nullopt;
+  const std::string hint =
+      "leave rank and world_size out of init_process_group, or take them from "
+      "$RANK and $WORLD_SIZE";
+  std::map<int, int> claims;
+  for (const RankRef& ref : joined) ++claims[ref->position.claimed_rank];
+  const RankRefs doubles = those(joined, [&](const RankOutcome& rank) {
+    return rank.position.claimed_rank != rank.rank && claims[rank.position.claimed_rank] > 1;
+  });
+  if (!doubles.empty()) {
+    const int claimed = doubles.front()->position.claimed_rank;
+    return Holdup{doubles, fmt::format("joined as rank {}", claimed),
+                  fmt::format("two processes think that they are rank {}; {}", claimed, hint)};
+  }
+  const RankRefs expecting = those(joining, [&](const RankOutcome& rank) {
+    return rank.position.claimed_world_size > std::ssize(ranks);
+  });
+  if (expecting.empty()) return std::nullopt;
+  const std::string finding = fmt::format("asked for a world of {}, but the job has {}",
+                                          expecting.front()->position.claimed_world_size,
+                                          text::count(std::ssize(ranks), "rank"));
+  if (expecting.size() == ranks.size()) return Holdup{{}, "the script " + finding, hint};
+  return Holdup{expecting, finding, hint};
+}
+
+/// Ranks that others wait for, and that wait for nobody themselves.
+std::optional<Holdup> absent_ranks(const RankRefs& ranks, const RankRefs& waiters) {
+  std::map<std::string, const Wait*> different;
+  for (const RankRef& ref : waiters) {
+    for (const Wait& wait : ref->position.waits) {
+      // Recorded collectives come first: they say whom they wait for.
+      different.emplace(
+          fmt::format("{} {} {}", wait.number == 0, signature(wait), text::ranges(wait.members)),
+          &wait);
+    }
+  }
+  const auto missed_by = [&](const RankOutcome& rank) -> const Wait* {
+    for (const auto& [key, wait] : different) {
+      if (is_missing_from(*wait, rank)) return wait;
+    }
+    return nullptr;
+  };
+  const RankRefs absent = those(ranks, [&](const RankOutcome& rank) {
+    return !waits(rank) && is_seen(rank) && missed_by(rank);
+  });
+  if (absent.empty()) return std::nullopt;
+
+  const RankRefs left = those(absent, has_left);
+  const RankRefs running = those(absent, std::not_fn(has_left));
+  // A closed connection shows that somebody has left, and a slow rank would not have closed it.
+  const bool cut_off = std::ranges::any_of(
+      waiters, [](const RankRef& ref) { return ref->words.trouble == Trouble::lost_peer; });
+  const bool timed_out = std::ranges::any_of(
+      waiters, [](const RankRef& ref) { return ref->words.trouble == Trouble::timeout; });
+  if (!running.empty() && (left.empty() || !cut_off || timed_out)) {
+    const Wait& missed = *missed_by(*running.front().rank);
+    if (missed.kind == kDeviceSync) return Holdup{running, "is not waiting like the others"};
+    if (is_between_two(missed)) return Holdup{running, "keeps others waiting in " + missed.kind};
+    return Holdup{running, "never entered " + describe(missed)};
+  }
+  if (waiters.size() == 1 && left.size() > 1 && left.size() == ranks.size() - 1) {
+    return Holdup{waiters,
+                  fmt::format("entered {}, but all other ranks had finished",
+                              describe(waiters.front()->position.waits.front())),
+                  kSameCollectives};
+  }
+  const RankRef first = left.front();
+  return Holdup{left,
+                first->position.state == '?'
+                    ? first->status.describe() + " while others still needed it"
+                    : "came to the end of its program while others still needed it",
+                kSameCollectives};
+}
+
+/// Every rank that is needed waits too, so they cannot all be in the same collective.
+Holdup odd_ranks(const RankRefs& waiters) {
+  struct Alike {
+    const Wait* wait;
+    RankRefs ranks;
+  };
+  using Camps = std::map<std::string, Alike>;
+  std::map<std::string, Camps> by_number;
+  Camps all;
+  for (const RankRef& ref : waiters) {
+    const auto enter = [&](Camps& camps, const Wait& wait) {
+      camps.try_emplace(signature(wait), Alike{&wait}).first->second.ranks.push_back(ref);
+    };
+    enter(all, ref->position.waits.front());
+    for (const Wait& wait : ref->position.waits) {
+      if (wait.number > 0) enter(by_number[number_of(wait) + text::ranges(wait.members)], wait);
+    }
+  }
+  // A clash within one group is the cause of what its ranks then miss in others.
+  const auto clash =
+      std::ranges::find_if(by_number, [](const auto& entry) { return entry.second.size() > 1; });
+  const Camps& camps = clash != by_number.end() ? clash->second : all;
+  const Alike& most = std::ranges::max_element(camps, {}, [](const auto& entry) {
+                        return entry.second.ranks.size();
+                      })->second;
+  if (camps.size() == 1) return {};
+
+  RankRefs odd;
+  const Wait* other = nullptr;
+  bool telling = true;
+  for (const auto& [key, camp] : camps) {
+    // Whoever waits to receive may have been let down by anybody.
+    telling &= !is_between_two(*camp.wait) && camp.wait->kind != kDeviceSync;
+    if (&camp == &most) continue;
+    if (!other) other = camp.wait;
+    odd.insert(odd.end(), camp.ranks.begin(), camp.ranks.end());
+  }
+  if (!telling) return {{}, "the ranks wait for one another"};
+  const bool only_shapes = other->kind == most.wait->kind && clash != by_number.end();
+  const std::string hint =
+      only_shapes ? fmt::format(
+                        "every rank must pass {} tensors of the same shape and type; pad "
+                        "them, or drop the last batch",
+                        other->kind)
+                  : kSameCollectives;
+  if (most.ranks.size() <= odd.size()) {
+    const std::string where = clash != by_number.end() ? " (" + number_of(*other) + ")" : "";
+    return {{}, "ranks are in different collectives" + where, hint};
+  }
+  return {odd,
+          fmt::format("entered {}, where {} entered {}", describe(*other), name_ranks(most.ranks),
+                      text::trim(most.wait->kind + " " + most.wait->shapes)),
+          only_shapes || other->site.empty() || other->site == most.wait->site
+              ? hint
+              : fmt::format("only {} reached {}; {}", name_ranks(odd), other->site, hint)};
+}
+
+}  // namespace
+
+std::string describe(const Wait& wait) {
+  return wait.kind + (wait.shapes.empty() ? "" : " " + wait.shapes) +
+         (wait.number > 0 ? " (" + number_of(wait) + ")" : "");
+}
+
+// The surest evidence comes first.
+Holdup find_holdup(const RankRefs& ranks) {
+  if (const auto found = stopped_ranks(ranks)) return *found;
+  if (const auto found = wrong_claims(ranks)) return *found;
+  const RankRefs waiters = those(ranks, waits);
+  if (waiters.empty()) {
+    const RankRefs running = those(ranks, std::not_fn(has_left));
+    if (running.empty() || running.size() == ranks.size()) return {};
+    return {running, "is still running, while the others have ended"};
+  }
+  if (const auto found = absent_ranks(ranks, waiters)) return *found;
+  Holdup found = odd_ranks(waiters);
+  const Wait& first = waiters.front()->position.waits.front();
+  if (found.finding.empty() && waiters.size() == ranks.size() && first.number > 0) {
+    found = {{},
+             "all ranks have entered " + describe(first),
+             "a device or the network between the ranks may have failed; 'accel test' checks them"};
+  }
+  return found;
+}
+
+}  // namespace accel::diagnose

@@ -1,0 +1,50 @@
+// Where a rank stands, condensed from what is known of it so that it can travel between machines.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include <accel/board.hpp>
+
+#include "contract/facts.hpp"
+
+namespace accel::diagnose {
+
+/// A call that cannot end without other ranks.
+struct Wait {
+  std::string kind;  ///< "all_reduce", "init_process_group"
+  std::string shapes;
+  std::string site;
+  std::int64_t number = 0;  ///< In its group; 0 if only a stack shows it, or for a send or receive.
+  std::string group;        ///< Empty for the default group.
+  std::vector<int> members;  ///< Empty for all ranks.
+};
+
+/// The kind of a Wait in which a GPU rank would find that a collective has not finished.
+inline constexpr auto kDeviceSync = "a GPU sync";
+
+struct Position {
+  char state = '?';    ///< The letter that ps shows; '?' if the rank was not running.
+  bool over = false;   ///< Whether its program had ended, and only threads kept it alive.
+  std::string site;    ///< "train.py:41 in load"
+  std::string stack;   ///< The main thread's.
+  std::string others;  ///< The stacks of its other threads and helpers that are in the user's code.
+  std::vector<Wait> waits;
+  std::map<std::string, std::int64_t> entered;  ///< The last collective's number, by group.
+  std::int64_t step = -1;                       ///< Optimizer updates, if the rank counts them.
+  int claimed_rank = -1;                        ///< What it gave to init_process_group.
+  int claimed_world_size = 0;
+};
+
+Position position_of(const contract::Snapshot& snapshot);
+/// Adds what a C++ rank has posted on the board.
+void add_progress(Position& position, const contract::Progress& progress);
+/// Adds one of its data loader's workers, or another process of multiprocessing.
+void add_helper(Position& position, int pid, char state, contract::Stack stack);
+
+/// Whether the main thread is loading a module.
+bool is_importing(const contract::Stack& stack);
+
+}  // namespace accel::diagnose

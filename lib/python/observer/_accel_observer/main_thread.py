@@ -1,0 +1,99 @@
+"""Whether the main thread moves, and what it waits for if it does not."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+
+from . import frames
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+
+#: A process that uses less of a core, but for bursts of so many seconds, only polls or logs.
+_IDLE_SHARE = 0.1
+_BURST = 0.3
+#: Where pdb and its relatives, debugpy and Python's own console wait for a command.
+_PROMPTS = {"interaction", "cmdloop", "do_wait_suspend", "interact"}
+
+
+def _import_depth(stack: list[FrameType]) -> int:
+    return sum(frame.f_code.co_filename == "<frozen importlib._bootstrap>" for frame in stack)
+
+
+def _prompts(stack: list[FrameType]) -> bool:
+    codes = [frame.f_code for frame in stack]
+    if any(code.co_name in _PROMPTS and frames.is_library(code.co_filename) for code in codes):
+        return True
+    # Only on a terminal can somebody be expected to answer.
+    return (
+        bool(codes)
+        and "input" in codes[0].co_names
+        and os.isatty(0)
+        and "input(" in frames.source_line(codes[0].co_filename, stack[0].f_lineno or 0)
+    )
+
+
+def _loop_state(frame: FrameType) -> object:
+    """Tells a loop that counts from one that polls, although both always sleep at one line."""
+    if frames.is_library(frame.f_code.co_filename):
+        return None
+    # Before 3.13, reading a function's variables would keep their values alive.
+    if sys.version_info >= (3, 13) or frame.f_code.co_name == "<module>":
+        return [id(value) for value in list(frame.f_locals.values())]
+    return object()
+
+
+class MainThread:
+    """Made on that thread, and sampled from another."""
+
+    def __init__(self) -> None:
+        self.ident = threading.get_ident()
+        self._clock = time.pthread_getcpuclockid(self.ident)
+        self._io = f"/proc/self/task/{threading.get_native_id()}/io"
+        self._imports_at_work = 0
+        self._place: object = None
+        self._loop: object = None
+        self._times = (0.0, 0.0, 0.0)
+        self._work = 0.0
+
+    def begins_work(self) -> None:
+        """A module may train while it is imported, which is then no longer start-up."""
+        self._imports_at_work = _import_depth(self._stack())
+
+    def sample(self, waiting: bool) -> frames.Json:
+        """`waiting` says that a collective is pending, for which a GPU rank spins."""
+        writes = self._writes()
+        before = self._times
+        program = time.process_time() - time.thread_time()
+        self._times = time.monotonic(), program, time.clock_gettime(self._clock)
+        elapsed, process, own = (now - then for now, then in zip(self._times, before))  # noqa: B905
+        stack = self._stack()
+
+        place = writes, [(id(frame.f_code), frame.f_lasti) for frame in stack]
+        stays, self._place = place == self._place, place
+        self._work = max(0, self._work + process - _IDLE_SHARE * elapsed)
+        idle = self._work < _BURST
+        if not (stays and idle):
+            self._work = 0
+        loop = _loop_state(stack[0]) if stack and idle else object()
+        polls, self._loop = loop == self._loop and writes is not None, loop
+        return {
+            "still": stays and (waiting or (idle and (own == 0 or polls))),
+            "importing": _import_depth(stack) > self._imports_at_work,
+            "prompting": _prompts(stack),
+        }
+
+    def _stack(self) -> list[FrameType]:
+        return frames.walk(sys._current_frames().get(self.ident))
+
+    def _writes(self) -> bytes | None:
+        """How often it has called write(), if the kernel counts that."""
+        try:
+            with open(self._io, "rb", buffering=0) as file:
+                return file.read(256).partition(b"syscw:")[2].partition(b"\n")[0]
+        except OSError:
+            return None

@@ -1,0 +1,176 @@
+"""The connection to the supervisor, and the thread that answers its requests."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import atexit
+import faulthandler
+import json
+import os
+import sys
+import warnings
+from _thread import allocate_lock, get_native_id, start_new_thread
+
+from . import collectives, frames
+from .main_thread import MainThread
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import TypeVar
+
+    T = TypeVar("T")
+
+ADDRESS = "\0" + os.environ["ACCEL_OBSERVER"]
+_SLOT = int(os.environ["ACCEL_SLOT"])
+_STACK_SIGNAL = _signal.SIGRTMAX - 3
+_LONGEST_FACT = 1 << 20
+#: How long the program waits for the observer or the supervisor, at most.
+_PATIENCE = 1.0
+
+
+def attempt(action: Callable[[], T], otherwise: T) -> T:
+    """Private names change, and nothing that the observer does may fail the job."""
+    try:
+        return action()
+    except Exception:
+        return otherwise
+
+
+class Connection:
+    def __init__(self) -> None:
+        connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+        try:
+            connection.settimeout(None)
+            connection.connect(ADDRESS)
+        except OSError:
+            connection.close()
+            raise
+        # A socket object would close its descriptor, or warn, when the interpreter is torn down.
+        self.descriptor = connection.detach()
+        self._identity = os.fstat(self.descriptor)
+        self._sending = allocate_lock()
+
+    def hello(self, role: str, signal: int = 0) -> None:
+        self.send(
+            "hello", {"slot": _SLOT, "role": role, "signal": signal, "thread": get_native_id()}
+        )
+
+    def send(self, kind: str, fact: frames.Json) -> None:
+        line = (json.dumps({kind: fact}, ensure_ascii=False) + "\n").encode(errors="replace")
+        if len(line) > _LONGEST_FACT or not self._sending.acquire(timeout=_PATIENCE):
+            return
+        try:
+            self._use(lambda socket: socket.sendall(line, _socket.MSG_NOSIGNAL))
+        finally:
+            self._sending.release()
+
+    def receive(self) -> bytes:
+        return os.read(self._checked(), 1)
+
+    def hang_up(self) -> None:
+        self._use(lambda socket: socket.shutdown(_socket.SHUT_RDWR))
+
+    def close(self) -> None:
+        os.close(self._checked())
+
+    def _checked(self) -> int:
+        """A program may close all descriptors, and this number may then be one of its files."""
+        if not os.path.samestat(os.fstat(self.descriptor), self._identity):
+            raise OSError("the connection was closed")
+        return self.descriptor
+
+    def _use(self, action: Callable[[_socket.socket], None]) -> None:
+        socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, self._checked())
+        try:
+            socket.settimeout(None)  # Whatever the program has made the default.
+            action(socket)
+        finally:
+            socket.detach()
+
+
+class Observer:
+    """Made on the main thread."""
+
+    def __init__(self, role: str) -> None:
+        self.role = role
+        self.connection = Connection()
+        self.main = MainThread()
+        self._answering = allocate_lock()
+        self._heard = allocate_lock()
+        # The thread inherits this mask, and so takes none of the program's signals.
+        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+        self._heard.acquire()
+        try:
+            start_new_thread(attempt, (self._serve, None))
+        finally:
+            _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+        self._heard.acquire(timeout=_PATIENCE)
+
+    def tell(self, kind: str, fact: frames.Json) -> None:
+        attempt(lambda: self.connection.send(kind, fact), None)
+
+    def await_supervisor(self) -> None:
+        self._heard.acquire(timeout=_PATIENCE)
+
+    def stop(self) -> None:
+        """A thread that is inside torch when the interpreter ends would abort the process."""
+        self._answering.acquire(timeout=_PATIENCE)
+        attempt(self.connection.hang_up, None)
+
+    def _serve(self) -> None:
+        # The signal comes to this thread alone, so it interrupts no system call of the program.
+        faulthandler.register(_STACK_SIGNAL, self.connection.descriptor, all_threads=True)
+        _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_STACK_SIGNAL])
+        self.connection.hello(self.role, _STACK_SIGNAL)
+        self._heard.release()
+        while request := self.connection.receive():
+            if request == b"g":
+                attempt(self._heard.release, None)
+            elif self._answering.acquire(blocking=False):
+                attempt(self._pulse if request == b"p" else self._snapshot, None)
+                self._answering.release()
+
+    def _pulse(self) -> None:
+        progress, waiting = attempt(collectives.progress, (0, False))
+        self.tell("pulse", {"progress": progress, "waiting": waiting, **self.main.sample(waiting)})
+
+    def _snapshot(self) -> None:
+        threads = frames.threads(self.main.ident)
+        groups: list[frames.Json] = attempt(collectives.groups, [])
+        self.tell("snapshot", {"threads": threads, "groups": groups})
+
+
+#: None in a forked child that is not observed.
+current: Observer | None = None
+
+
+def start() -> None:
+    global current
+    # What faulthandler puts back at exit must not be the default, which kills.
+    _signal.signal(_STACK_SIGNAL, _signal.SIG_IGN)
+    current = Observer("helper" if "--multiprocessing-fork" in sys.argv else "program")
+    atexit.register(_stop)
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+
+
+def _stop() -> None:
+    if current:
+        current.stop()
+
+
+def _before_fork() -> None:
+    """Python warns of a fork in a process with threads, and should not count the observer's."""
+    if current and attempt(lambda: len(os.listdir("/proc/self/task")), 0) == 2:
+        warnings.filterwarnings("ignore", r"This process .* is multi-threaded", DeprecationWarning)
+
+
+def _after_fork() -> None:
+    global current
+    parent, current = current, None
+    if parent:
+        attempt(parent.connection.close, None)
+        forker = attempt(lambda: sys._getframe(3).f_globals["__name__"], "")
+        if forker.startswith(("multiprocessing.", "multiprocess.")):
+            current = attempt(lambda: Observer("helper"), None)

@@ -1,0 +1,176 @@
+#include "supervise/observation.hpp"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "base/process_tree.hpp"
+#include "base/text.hpp"
+#include "diagnose/stacks.hpp"
+
+namespace accel::supervise {
+namespace {
+
+using contract::Request;
+
+/// An observer that is silent for this long is kept from running, as by a thread with the GIL.
+constexpr double kLongSilence = 1;
+
+std::uint64_t writes_in_tree(pid_t top, pid_t except) {
+  std::uint64_t writes = top == except ? 0 : write_calls(top);
+  for (const pid_t child : children_of(top)) writes += writes_in_tree(child, except);
+  return writes;
+}
+
+}  // namespace
+
+contract::Snapshot snapshot_from_dump(std::string_view dump) {
+  contract::Snapshot snapshot{diagnose::read_dump(dump)};
+  if (snapshot.threads.empty() || snapshot.threads.front().stack.empty()) return snapshot;
+  contract::Frame& top = snapshot.threads.front().stack.front();
+  struct stat file{};
+  if (stat(top.file.c_str(), &file) != 0 || !S_ISREG(file.st_mode)) return snapshot;
+  std::ifstream source(top.file);
+  std::string line;
+  for (int number = 0; number < top.line && std::getline(source, line);) ++number;
+  top.code = text::trim(line);
+  return snapshot;
+}
+
+void Observation::Process::ask_for_pulse() {
+  if (asked_at || !link->connected()) return;
+  asked_at = now();
+  link->ask(Request::pulse);
+}
+
+void Observation::Process::interrupt() {
+  interrupted_at = now();
+  link->interrupt();
+}
+
+contract::Snapshot Observation::Process::stacks() const {
+  return snapshot ? *snapshot : snapshot_from_dump(link->dump);
+}
+
+void Observation::add(const std::shared_ptr<Observed>& link, pid_t root) {
+  root_ = root;
+  std::erase_if(processes_, [this](const Process& process) {
+    return !process.link->connected() && &process != program_;
+  });
+  Process& process = processes_.emplace_back(link);
+  link->on_fact = [this, &process](const contract::Fact& fact) {
+    std::visit([&](const auto& body) { hear(process, body); }, fact);
+  };
+  // A wrapper may run one program after another, and a program may execute another in its place.
+  const bool vacant = !program_ || program_->link->pid == link->pid ||
+                      (!program_->link->connected() && program_->link->pid != root);
+  if (link->hello.role == "program" && vacant) {
+    program_ = &process;
+    end_.reset();
+  }
+}
+
+void Observation::hear(Process& process, const contract::Joining& joining) {
+  if (!program_ || !program_->joining || !program_->link->connected()) {
+    program_ = &process;
+    end_.reset();
+  }
+  process.joining = joining;
+}
+
+void Observation::hear(Process& process, const contract::Pulse& pulse) {
+  if (pulse.progress != process.pulse.progress) progress_at_ = now();
+  if (!pulse.still && (&process == program_ || process.joining)) moved_at_ = now();
+  process.pulse = pulse;
+  process.asked_at.reset();
+  process.interrupted_at.reset();
+}
+
+void Observation::hear(Process& process, const contract::Ending& ending) {
+  // A Python wrapper's error only says that the program failed, if it has just done so.
+  constexpr double kJustNow = 5;
+  const bool explained =
+      end_ && end_->facts.code != 0 && now() - end_->process->closed_at < kJustNow;
+  if (&process == program_ || (process.link->pid == root_ && !explained)) {
+    end_ = {ending, process.link};
+    on_end_();
+  }
+  process.link->ask(Request::go_on);
+}
+
+void Observation::poll() {
+  for (Process& process : processes_) {
+    if (process.link->hello.role == "program" || process.joining) process.ask_for_pulse();
+    // Loading a native module holds the GIL, and so may what comes after the import.
+    if (!process.pulse.importing || process.silence() < kLongSilence) continue;
+    if (process.interrupted_at && now() - *process.interrupted_at < kLongSilence) continue;
+    if (process.interrupted_at) {
+      const auto threads = diagnose::read_dump(process.link->dump);
+      process.pulse.importing = !threads.empty() && diagnose::is_importing(threads.front().stack);
+    }
+    process.interrupt();
+  }
+}
+
+double Observation::moved_at() {
+  if (!program_ || !program_->link->connected() || program_->silence() > kLongSilence) return now();
+  if (program_->pulse.still && !program_->pulse.waiting) {
+    // The work may be a child's or, unless this is known to be the training, a sibling's.
+    const pid_t pid = program_->link->pid;
+    const std::uint64_t writes = writes_in_tree(program_->joining ? pid : root_, pid);
+    if (std::exchange(others_writes_, writes) != writes) moved_at_ = now();
+  }
+  return moved_at_;
+}
+
+bool Observation::is_importing() const {
+  return std::ranges::any_of(processes_, [](const Process& process) {
+    return process.link->connected() && process.link->hello.role == "program" &&
+           process.pulse.importing;
+  });
+}
+
+bool Observation::is_prompting() const {
+  return std::ranges::any_of(processes_, [](const Process& process) {
+    return process.link->connected() && process.pulse.prompting;
+  });
+}
+
+void Observation::request_snapshots() {
+  for (Process& process : processes_) {
+    process.snapshot.reset();
+    process.interrupted_at.reset();
+    process.link->dump.clear();
+    process.ask_for_pulse();  // Its answer shows that the observer runs, and the rest takes time.
+    process.link->ask(Request::snapshot);
+  }
+}
+
+bool Observation::has_snapshots() {
+  constexpr double kTimeToDump = 0.2;
+  bool all = true;
+  for (Process& process : processes_) {
+    if (process.snapshot || !process.link->connected()) continue;
+    if (is_stopped(process_state(process.link->pid))) continue;
+    if (process.silence() > kLongSilence && !process.interrupted_at) process.interrupt();
+    all &= process.interrupted_at && now() - *process.interrupted_at > kTimeToDump;
+  }
+  return all;
+}
+
+diagnose::Position Observation::position() const {
+  if (!program_) return {};
+  diagnose::Position position = diagnose::position_of(program_->stacks());
+  position.over = end_.has_value();
+  if (program_->link->connected()) position.state = process_state(program_->link->pid);
+  for (const Process& process : processes_) {
+    if (&process == program_ || process.link->pid == root_ || !process.link->connected()) continue;
+    const auto threads = process.stacks().threads;
+    diagnose::add_helper(position, process.link->pid, process_state(process.link->pid),
+                         threads.empty() ? contract::Stack{} : threads.front().stack);
+  }
+  return position;
+}
+
+}  // namespace accel::supervise

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <optional>
+
+#include "diagnose/position.hpp"
+#include "supervise/observers.hpp"
+
+namespace accel::supervise {
+
+/// What the observers in one rank's processes have said. Of those processes one is the rank's
+/// program: the one that joined the other ranks, or else the outermost Python.
+class Observation {
+ public:
+  struct End {
+    contract::Ending facts;
+    std::shared_ptr<const Observed> process;
+  };
+
+  /// `on_end` is called when `end` is set. The process prints nothing more until that returns.
+  explicit Observation(std::function<void()> on_end) : on_end_(std::move(on_end)) {}
+
+  /// `root` is the process that accel started for the rank.
+  void add(const std::shared_ptr<Observed>& process, pid_t root);
+  bool exists() const { return program_ != nullptr; }
+  std::optional<contract::Joining> joining() const {
+    return program_ ? program_->joining : std::nullopt;
+  }
+  const std::optional<End>& end() const { return end_; }
+
+  /// Asks for pulses, on whose answers the next four depend.
+  void poll();
+  /// When a collective last finished; 0 if none has.
+  double progress_at() const { return progress_at_; }
+  /// Until when output from the rank shows that it works, and does not come from a logging thread.
+  double moved_at();
+  bool is_importing() const;
+  bool is_prompting() const;
+
+  void request_snapshots();
+  /// Whether all have come that will. It interrupts the processes that cannot answer.
+  bool has_snapshots();
+  diagnose::Position position() const;
+
+ private:
+  struct Process {
+    std::shared_ptr<Observed> link;
+    std::optional<contract::Joining> joining;
+    contract::Pulse pulse{.importing = true};
+    std::optional<double> asked_at;  ///< For a pulse that has not come.
+    std::optional<double> interrupted_at;
+    std::optional<contract::Snapshot> snapshot;
+
+    double silence() const { return asked_at ? now() - *asked_at : 0; }
+    void ask_for_pulse();
+    void interrupt();
+    contract::Snapshot stacks() const;
+  };
+
+  void hear(Process& process, const contract::Joining& joining);
+  void hear(Process& process, const contract::Pulse& pulse);
+  void hear(Process& process, const contract::Snapshot& snapshot) { process.snapshot = snapshot; }
+  void hear(Process& process, const contract::Ending& ending);
+  void hear(Process& /*process*/, const contract::Hello& /*again*/) {}
+
+  std::function<void()> on_end_;
+  pid_t root_ = 0;
+  std::list<Process> processes_;
+  Process* program_ = nullptr;
+  std::optional<End> end_;
+  double progress_at_ = 0;
+  double moved_at_ = 0;
+  std::uint64_t others_writes_ = 0;
+};
+
+/// The threads in a dump of Python's faulthandler, with the main one's line of source.
+contract::Snapshot snapshot_from_dump(std::string_view dump);
+
+}  // namespace accel::supervise
