@@ -13,6 +13,8 @@ namespace {
 
 /// The share of a core that the background threads of an idle process stay under.
 constexpr double kIdleShare = 0.05;
+/// Pulses may follow one another so closely that any noise would exceed that share.
+constexpr std::chrono::milliseconds kNoise{1};
 
 std::chrono::nanoseconds read_clock(clockid_t clock) {
   timespec time{};
@@ -40,8 +42,8 @@ contract::Pulse PulseMeter::take() {
   const Reading now = read();
   const Reading before = std::exchange(last_, now);
   const bool main_slept = std::exchange(excused_, false) || now.main_cpu == before.main_cpu;
-  const bool idle =
-      main_slept && now.process_cpu - before.process_cpu < kIdleShare * (now.time - before.time);
+  const auto used = now.process_cpu - before.process_cpu;
+  const bool idle = main_slept && used < kIdleShare * (now.time - before.time) + kNoise;
   const bool same_wait = before.main_waiting && now.main_waiting && before.progress == now.progress;
   return {.progress = now.progress,
           .waiting = now.waiting,
