@@ -106,8 +106,8 @@ def own_place(stack):
     return frame and f"{frame['file']}:{frame['line']}"
 
 
-def is_at(mark):
-    return lambda snapshot: own_place(snapshot["threads"][0]["stack"]) == place_of(mark)
+def is_at(mark, thread=0):
+    return lambda snapshot: own_place(snapshot["threads"][thread]["stack"]) == place_of(mark)
 
 
 def pending(snapshot):
@@ -146,9 +146,10 @@ def test_snapshots_show_the_join_and_then_who_has_entered_what(join):
     assert [first.finish(), last.finish()] == ["done\n"] * 2
 
 
-def test_a_collective_has_the_stack_of_the_thread_that_called_it(join):
-    first, _ = join("late_in_thread", 0), join("late_in_thread", 1)
+def test_a_thread_that_calls_the_collectives_is_shown_beside_the_main_one(join):
+    first, last = join("late_in_thread", 0), join("late_in_thread", 1)
     assert not is_at("sums")(first.snapshot_when(waits_at("sums")))
+    last.snapshot_when(is_at("waits", thread=-1))
 
 
 def test_a_rank_in_its_backward_pass_has_not_entered_the_gradients_sum(join):

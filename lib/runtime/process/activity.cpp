@@ -104,13 +104,12 @@ Phase::~Phase() { exchange_phase(before_); }
 
 Activity current_activity() {
   std::unique_lock lock(mutex);
-  Activity activity{.progress = progress, .group = {.entered = entered}};
-  if (depth == 0) return activity;
   const Entry entry = innermost();
+  Activity activity{.progress = progress, .group = {.entered = entered}, .caller = entry.caller};
+  if (depth == 0) return activity;
   lock.unlock();
 
   if (entry.phase == Phase::exchanging) {
-    activity.caller = entry.caller;
     activity.group.pending = {.number = entry.number,
                               .kind = std::string(entry.kind),
                               .shapes = describe(std::span(entry.shapes).first(entry.tensors))};

@@ -44,7 +44,9 @@ class Phase {
 struct Activity {
   std::uint64_t progress = 0;
   contract::ProcessGroup group;  ///< Without a stack.
-  pid_t caller = 0;              ///< The thread that waits in `group.pending`; 0 if none does.
+  pid_t caller = 0;  ///< The thread that called the pending or last collective; 0 if none.
+
+  bool waiting() const { return !group.pending.kind.empty(); }
 };
 
 Activity current_activity();

@@ -30,8 +30,8 @@ PulseMeter::Reading PulseMeter::read() {
   const auto own_cpu = read_clock(CLOCK_THREAD_CPUTIME_ID);
   const auto all_cpu = read_clock(CLOCK_PROCESS_CPUTIME_ID);
   return {.progress = activity.progress,
-          .waiting = activity.caller != 0,
-          .main_waiting = activity.caller == main,
+          .waiting = activity.waiting(),
+          .main_waiting = activity.waiting() && activity.caller == main,
           .main_writes = task_figure(main, "io", "syscw:").value_or(0),
           .time = read_clock(CLOCK_MONOTONIC),
           .main_cpu = read_clock(cpu_clock_of(main)),

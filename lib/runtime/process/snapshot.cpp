@@ -58,14 +58,16 @@ void prepare_snapshots() {
 contract::Snapshot take_snapshot() {
   Activity activity = current_activity();
   contract::Snapshot snapshot{.threads = {{"main", frames_of_thread(getpid())}}};
+  contract::Stack callers = snapshot.threads[0].stack;
   if (activity.caller != 0 && activity.caller != getpid()) {
-    snapshot.threads.push_back(
-        {"thread " + std::to_string(activity.caller), frames_of_thread(activity.caller)});
+    callers = frames_of_thread(activity.caller);
+    if (!callers.empty()) snapshot.threads.push_back({"collectives", callers});
   }
   // A rank that has gone on meanwhile is no longer where it called that collective.
-  if (activity.caller != 0 &&
-      current_activity().group.pending.number == activity.group.pending.number) {
-    activity.group.pending.stack = snapshot.threads.back().stack;
+  const Activity now = current_activity();
+  if (activity.waiting() && now.waiting() &&
+      now.group.pending.number == activity.group.pending.number) {
+    activity.group.pending.stack = std::move(callers);
   }
   snapshot.groups.push_back(std::move(activity.group));
   return snapshot;
