@@ -1,0 +1,42 @@
+"""What accel makes of the facts that hung ranks on the runtime give it."""
+
+from pathlib import Path
+
+from runtime.ranks import OBSERVED, needs, on, place_of
+
+pytestmark = needs(OBSERVED)
+
+
+def report_of_hang(accel, ranks, program):
+    stderr = accel(*on(ranks), "--hang_timeout", 3, OBSERVED, program, code=124).stderr
+    return stderr[stderr.rindex("accel: job ") :].splitlines()
+
+
+def has_line(lines, *words):
+    return any(all(word in line for word in words) for line in lines)
+
+
+def test_a_rank_that_never_enters_is_named_with_its_function(accel):
+    headline, *rest = report = report_of_hang(accel, 3, "late")
+    assert has_line([headline], "rank 2 ", "never entered all_reduce Float[8, 10]"), report
+    assert has_line(rest, "rank 2 ", place_of("waits"), "wait_for_go"), report
+    assert has_line(rest, "ranks 0-1 ", place_of("sums"), "sum_up"), report
+
+
+def test_a_rank_that_is_stuck_in_its_backward_pass_is_named(accel):
+    report = report_of_hang(accel, 2, "late_in_backward")
+    assert has_line(report[:1], "rank 1 ", "never entered reduce_gradients"), report
+
+
+def test_ranks_in_different_collectives_are_each_shown(accel):
+    report = report_of_hang(accel, 3, "diverges")
+    assert has_line(report, "rank 0 ", "all_reduce Float[8, 10]", place_of("sums")), report
+    assert has_line(report, "ranks 1-2 ", "broadcast Long[3]", place_of("shares")), report
+
+
+def test_the_job_runs_on_after_a_warning(accel):
+    job = accel.start(*on(2), "--hang_warning", 1, OBSERVED, "late")
+    assert any("wait_for_go" in line for line in job.stderr)
+    Path("go").touch()
+    assert job.communicate()[0] == "done\n" * 2
+    assert job.returncode == 0
