@@ -94,6 +94,7 @@ void Observation::hear(Process& process, const contract::Ending& ending) {
       end_ && end_->facts.code != 0 && now() - end_->process->closed_at < kJustNow;
   if (&process == program_ || (process.link->pid == root_ && !explained)) {
     end_ = {ending, process.link};
+    progress_at_ = now();
     on_end_();
   }
   process.link->ask(Request::go_on);

@@ -32,7 +32,7 @@ class Observation {
 
   /// Asks for pulses, on whose answers the next four depend.
   void poll();
-  /// When a collective last finished; 0 if none has.
+  /// When a collective last finished, or else the program; 0 if neither has.
   double progress_at() const { return progress_at_; }
   /// Until when output from the rank shows that it works, and does not come from a logging thread.
   double moved_at();

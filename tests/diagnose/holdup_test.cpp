@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "base/text.hpp"
 #include "diagnose/report.hpp"
 #include "diagnose/stacks.hpp"
 #include "support/catch.hpp"

@@ -70,6 +70,24 @@ TEST_CASE("the least patient launcher ends the wait") {
   CHECK(job.latest<End>()->code == 124);
 }
 
+TEST_CASE("the job is as idle as its least idle machine that still has ranks") {
+  Job job(3, 3);
+  const auto idle = [](Idleness idleness) {
+    return Notice{.kind = Notice::Kind::idle, .idleness = idleness};
+  };
+  job.post(0, idle(Idleness::past_timeout));
+  job.post(1, idle(Idleness::past_warning));
+  CHECK(job.latest<Met>());
+  job.post(2, Concluded{});
+  CHECK(job.latest<Notice>()->idleness == Idleness::past_warning);
+  job.post(0, Shared{});
+  CHECK_FALSE(job.latest<Shared>());
+  job.post(1, Shared{});
+  CHECK(job.latest<Shared>());
+  job.post(0, idle(Idleness::moving));
+  CHECK(job.latest<Notice>()->idleness == Idleness::moving);
+}
+
 TEST_CASE("only the silent are lost") {
   Job job(3, 3);
   job.coordinator.pass(29);

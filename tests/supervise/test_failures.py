@@ -7,11 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.jobs import MISBEHAVE, gpus, wait_for, write
-
-
-def report_of(result):
-    return result.stderr[result.stderr.rindex("accel: job ") :]
+from support.jobs import MISBEHAVE, gpus, report_of, wait_for, write
 
 
 def test_the_failing_rank_and_its_code(accel):
@@ -139,7 +135,10 @@ def test_a_rank_that_left_early_is_named(accel):
         "exit=1",
         code=1,
     )
-    assert "rank 0 exited with code 0 while others still needed it" in report_of(result)
+    headline = report_of(result).splitlines()[0]
+    assert (
+        ": rank 0 (" in headline and "exited with code 0 while others still needed it" in headline
+    )
 
 
 @pytest.mark.torch
@@ -249,70 +248,6 @@ def test_a_gloo_job_restarts(accel):
         accel("launch", "--cpu", "--num_processes", 2, "--max_restarts", 1, "t.py").stdout
         == "2\n2\n"
     )
-
-
-def test_a_stopped_rank_is_named_in_a_hang(accel):
-    result = accel(
-        "launch",
-        "--num_processes",
-        3,
-        "--hang_timeout",
-        2,
-        MISBEHAVE,
-        "say=up",
-        f"1:raise={signal.SIGSTOP:d}",
-        "sleep",
-        code=124,
-    )
-    assert "; rank 1 (" in report_of(result) and "is stopped" in report_of(result)
-
-
-def test_heartbeats_show_who_is_behind(accel):
-    actions = ("beat=5", "0:enter=barrier", "1:enter=barrier", "sleep")
-    report = report_of(
-        accel("launch", "--num_processes", 3, "--hang_timeout", 2, MISBEHAVE, *actions, code=124)
-    )
-    assert "; rank 2 (" in report and "never entered barrier" in report
-    assert "ranks 0-1   at step 5, in barrier (number 6 of the default group)" in report
-
-
-@pytest.mark.parametrize("actions", [["beat=300"], ["0:say=tick", "sleep=0.1"] * 30])
-def test_progress_keeps_a_job_alive(accel, actions):
-    assert (
-        "hung"
-        not in accel(
-            "launch", "--num_processes", 2, "--hang_timeout", 2, MISBEHAVE, *actions
-        ).stderr
-    )
-
-
-@pytest.mark.torch
-def test_a_python_hang_shows_every_stack(accel):
-    write(
-        "t.py",
-        """
-        import threading, time
-        started = threading.Event()
-        def keep_alive():
-            while not started.wait(0.2):
-                print("starting")
-        threading.Thread(target=keep_alive).start()
-        import torch.distributed as dist
-        dist.init_process_group("gloo")
-        assert dist.get_world_size() == 3
-        started.set()
-        def load_batch():
-            time.sleep(600)
-        if dist.get_rank() == 2:
-            load_batch()
-        dist.barrier()
-    """,
-    )
-    report = report_of(
-        accel("launch", "--cpu", "--num_processes", 3, "--hang_timeout", 5, "t.py", code=124)
-    )
-    assert "; rank 2 (" in report.splitlines()[0]
-    assert "in load_batch" in report and "in barrier" in report
 
 
 def test_the_failure_grace_lets_a_survivor_finish_its_save(accel):

@@ -88,6 +88,19 @@ class Accel:
         return commands
 
 
+def report_of(result):
+    return result.stderr[result.stderr.rindex("accel: job ") :]
+
+
+def read_until(job, words):
+    """Reads the job's stderr up to the end of the first line that has these words."""
+    text = ""
+    while words not in (line := job.stderr.readline()):
+        assert line, f"the job ended without saying {words!r}:\n{text}"
+        text += line
+    return text + line
+
+
 def ranks_ready(count, pattern="ready{}"):
     """Waits for ranks that ran `touch=ready{}`, and returns their pids."""
     files = [Path(pattern.format(rank)) for rank in range(count)]

@@ -43,7 +43,8 @@ def _loop_state(frame: FrameType) -> object:
         return None
     # Before 3.13, reading a function's variables would keep their values alive.
     if sys.version_info >= (3, 13) or frame.f_code.co_name == "<module>":
-        return [id(value) for value in list(frame.f_locals.values())]
+        values = list(frame.f_locals.values())
+        return [value if type(value) in (int, float) else id(value) for value in values]
     return object()
 
 

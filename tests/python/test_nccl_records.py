@@ -1,0 +1,72 @@
+"""NCCL's Flight Recorder, on samples with the fields of torch's FlightRecorderDetail.hpp.
+
+The ranks are real, and the recorder is a stand-in: no GPU has produced these records.
+"""
+
+import pytest
+
+from support.jobs import report_of, write
+
+pytestmark = pytest.mark.torch
+
+SCRIPT = """
+import json, pickle, threading, time, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+assert dist.get_world_size() == 3
+rank = dist.get_rank()
+
+def record(number, name, state, p2p=False):
+    return {
+        "record_id": number, "pg_id": 0, "process_group": ("0", "default_pg"),
+        "collective_seq_id": number - p2p, "p2p_seq_id": int(p2p), "op_id": number, "is_p2p": p2p,
+        "profiling_name": "nccl:" + name, "time_created_ns": time.time_ns(), "timeout_ms": 600000,
+        "input_sizes": [[1024, 8]], "input_dtypes": ["BFloat16"],
+        "output_sizes": [[1024, 8]], "output_dtypes": ["BFloat16"],
+        "state": state, "retired": state == "completed" and number < 40,
+        "frames": [],  # Gradients are reduced from autograd's own thread.
+    }
+
+entries = [record(39, "all_reduce", "completed"), record(40, "all_reduce", "completed")]
+{fault}
+status = {"last_enqueued_collective": str(38 + len(entries)), "last_started_collective": "40",
+          "last_completed_collective": "40"}
+c10d = torch._C._distributed_c10d
+c10d._dump_nccl_trace_json = lambda *_: json.dumps({"pg_status": {"0": status}}).encode()
+c10d._dump_nccl_trace = lambda *_: pickle.dumps({"entries": entries})
+
+def chatter():
+    while True: print("GPU at 100%"); time.sleep(0.1)
+def read_loss():
+    threading.Thread(target=chatter, daemon=True).start()
+    threading.Event().wait()
+def load_batch():
+    time.sleep(600)
+read_loss() if len(entries) > 2 else load_batch()
+"""
+AHEAD = 'entries += [record(41, "all_reduce", "started"), record(42, "broadcast", "scheduled")]'
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        (
+            f"if rank != 2: {AHEAD}",
+            ["never entered all_reduce BFloat16[1024, 8] (number 41", "load_batch"],
+        ),
+        (
+            'entries.append(record(41, "_all_gather_base" if rank == 2 else "all_reduce", "started"))',
+            ["entered _all_gather_base BFloat16[1024, 8] (number 41", "in read_loss"],
+        ),
+        (
+            'if rank != 2: entries.append(record(41, "recv 0<-2", "started", p2p=True))',
+            ["keeps others waiting in recv"],
+        ),
+    ],
+    ids=["absent", "different", "receive"],
+)
+def test_the_rank_that_is_not_waiting_on_its_gpu_is_named(accel, fault, words):
+    write("t.py", SCRIPT.replace("{fault}", fault))
+    flags = ["--cpu", "--num_processes", 3, "--hang_timeout", 3]
+    report = report_of(accel("launch", *flags, "t.py", code=124))
+    assert "; rank 2 (" in report.splitlines()[0]
+    assert all(word in report for word in words), report

@@ -1,0 +1,199 @@
+"""The observer reports how a program ends, and leaves everything else as it was."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.jobs import read_until, report_of, write
+
+LINGER = "import threading, time; threading.Thread(target=time.sleep, args=(600,)).start()\n"
+TRACKER = "import atexit; atexit.register(lambda: print('tracker: syncing\\n' * 300))\n"
+
+
+@pytest.mark.parametrize(
+    ("script", "code", "words"),
+    [
+        (
+            "try: {}['k']\nexcept KeyError as e: raise OSError('no shard') from e",
+            1,
+            ["KeyError: 'k'", "which led to", "OSError: no shard"],
+        ),
+        (
+            "raise ExceptionGroup('two', [KeyError('a'), ExceptionGroup('', [OSError('b')])])",
+            1,
+            ["ExceptionGroup: two", "KeyError: 'a'", "OSError: b"],
+        ),
+        ("raise ValueError('start\\n' + 'x\\n' * 300000)", 1, ["line 1", "ValueError: start"]),
+        ("raise ValueError('caf\\xe9 \\udcff \\x1b[2J%41')", 1, ["ValueError: café ? %41"]),
+        ("class E(Exception): __str__ = None\nraise E()", 1, ["raise E()\n  E"]),
+        ("import sys; sys.excepthook = lambda *_: None\n1 / 0", 1, ["ZeroDivisionError"]),
+        (TRACKER + "1 / 0", 1, ["ZeroDivisionError"]),
+        (TRACKER + "print('no data'); raise SystemExit(4)", 4, ["no data"]),
+        ("import sys\ntry: 1 / 0\nexcept Exception: sys.exit(3)", 3, ["ZeroDivisionError"]),
+        ("import sys\ndef give_up(): sys.exit(3)\ngive_up()", 3, ["line 2, in give_up"]),
+        (LINGER + "import sys; sys.exit(3)", 3, ["did not exit", "sys.exit(3)"]),
+        (
+            "import concurrent.futures as f, time\n"
+            "pool = f.ThreadPoolExecutor(); pool.submit(time.sleep, 600)\n1 / 0",
+            1,
+            ["did not exit", "ZeroDivisionError"],
+        ),
+    ],
+)
+def test_how_a_program_ends(accel, script, code, words):
+    write("t.py", script)
+    report = report_of(accel("launch", "t.py", code=code))
+    places = [report.index(word) for word in words]
+    assert places == sorted(places)
+    assert "tracker" not in report and len(report) < 1000
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["-m", "t"],
+        ["sh", "-c", "python3 -c 'import os'; python3 t.py; exit $?"],
+        ["bash", "-c", "set -o pipefail; PYTHONPATH=.:$PYTHONPATH python3 t.py | cat"],
+    ],
+)
+def test_a_program_that_lingers_behind_a_wrapper(accel, command):
+    write("t.py", LINGER + "raise KeyError('shard')")
+    assert "KeyError: 'shard'" in report_of(accel("launch", *command, code=1))
+
+
+HARMLESS = {
+    "state": """
+        import random, signal, sys, threading
+        print(sys.path, threading.enumerate()[0].name, threading.active_count())
+        print(sys.excepthook is sys.__excepthook__, signal.pthread_sigmask(signal.SIG_BLOCK, []))
+        print("torch" in sys.modules, [signal.getsignal(n) for n in range(1, 32)])
+    """,
+    "own sitecustomize": "import sitecustomize; print(sitecustomize.mine)",
+    "caught exit": """
+        import pickle, sys, time, threading
+        class Tool: leave = sys.exit
+        def main():
+            try: Tool().leave(2)
+            except SystemExit as request: print(request.code)
+        threading.Thread(target=time.sleep, args=(0.5,)).start()
+        print(pickle.loads(pickle.dumps(sys.exit)) is sys.exit)
+        main()
+    """,
+    "failing child": """
+        import subprocess, sys
+        print(subprocess.run([sys.executable, "-c", "1 / 0"], capture_output=True).returncode)
+    """,
+    "console": "import code; code.InteractiveInterpreter().runsource('1 / 0')",
+    "fork": """
+        import os, sys
+        if os.fork() == 0: sys.exit(5)
+        print(os.wait()[1] >> 8)
+    """,
+    "pools": """
+        import multiprocessing
+        if __name__ == "__main__":
+            for method in ("fork", "spawn", "forkserver"):
+                with multiprocessing.get_context(method).Pool(1) as pool:
+                    print(pool.map(abs, [-1, -2]))
+    """,
+    "signals": """
+        import os, signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+        os.kill(os.getpid(), signal.SIGUSR1)
+        print(signal.sigwait([signal.SIGUSR1]))
+    """,
+    "closed descriptors": """
+        import os, socket, time
+        os.closerange(3, 100)
+        pairs = [socket.socketpair() for _ in range(8)]
+        time.sleep(1.5)
+        for end in sum(pairs, ()):
+            end.send(b"x")
+        print([end.recv(100) for end in sum(pairs, ())])
+    """,
+    "socket timeout": "import socket, time; socket.setdefaulttimeout(0.01); time.sleep(1.5)",
+    "pytest": """
+        import pytest, sys
+        @pytest.mark.xfail
+        def test_known(): 1 / 0
+        if __name__ == "__main__":
+            sys.exit(pytest.main(["t.py", "-p", "no:terminal", "-p", "no:cacheprovider"]))
+    """,
+}
+
+
+@pytest.mark.parametrize("name", HARMLESS)
+def test_a_program_runs_as_it_does_without_accel(accel, name):
+    write("site/sitecustomize.py", "mine = 'loaded'")
+    write("t.py", HARMLESS[name])
+    extra = {
+        "PYTHONWARNINGS": "default",
+        "PYTHONFAULTHANDLER": "1",
+        "PYTHONPATH": os.path.abspath("site"),
+    }
+    plain = subprocess.run(
+        [sys.executable, "t.py"],
+        env=accel.environment(extra),
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    result = accel("launch", "--quiet", "--python", sys.executable, "t.py", env=extra)
+    assert (result.stdout, result.stderr) == (plain.stdout, plain.stderr)
+
+
+def test_it_can_be_turned_off(accel):
+    write("t.py", "import sys; print('_accel_observer' in sys.modules)")
+    assert accel("launch", "t.py").stdout == "True\n"
+    assert accel("launch", "t.py", env={"ACCEL_OBSERVE": "0"}).stdout == "False\n"
+    assert accel("launch", "--env", "ACCEL_OBSERVE=0", "t.py").stdout == "False\n"
+
+
+def test_what_a_rank_sends_is_only_data(accel):
+    write(
+        "t.py",
+        r"""
+        import json, os, socket
+        def connect(*facts):
+            link = socket.socket(socket.AF_UNIX)
+            link.connect("\0" + os.environ["ACCEL_OBSERVER"])
+            link.sendall(b"".join(json.dumps(fact).encode() + b"\n" for fact in facts))
+            return link
+        connect({"hello": {"slot": -1}}, {"hello": 3}, {"ending": {"code": 9}}, [], {"new": {}})
+        connect({"hello": {"slot": 99}}).sendall(b"\xff{\n{" + b"[" * 100000 + b"\n")
+        try: connect().sendall(b"x" * (64 << 20))
+        except OSError: print("refused")
+        """,
+    )
+    assert accel("launch", "t.py").stdout == "refused\n"
+
+
+@pytest.mark.torch
+def test_torch_is_left_as_it_was(accel):
+    write(
+        "t.py",
+        """
+        import os, random, sys, time, torch, torch.distributed as dist
+        def state():
+            return random.getstate(), torch.get_rng_state().tolist(), sorted(sys.modules)
+        dist.init_process_group("gloo")
+        assert dist.get_world_size() == 2
+        dist.barrier()
+        before = state()
+        while not os.path.exists("go"): time.sleep(0.05)
+        print(state() == before, torch.cuda.is_initialized())
+        dist.barrier()
+        os._exit(0)
+        """,
+    )
+    job = accel.start(
+        "launch", "--quiet", "--cpu", "--num_processes", 2, "--hang_warning", 1, "t.py"
+    )
+    read_until(job, "t.py:8")
+    read_until(job, "runs on")
+    Path("go").touch()
+    assert job.stdout.read() == "True False\n" * 2
+    assert (job.stderr.read(), job.wait()) == ("", 0)

@@ -1,0 +1,77 @@
+"""The store of a Python job, which the observer moves out of rank 0."""
+
+import pytest
+
+from support.jobs import write
+
+pytestmark = pytest.mark.torch
+
+START = """
+import os, psutil, time, torch, torch.distributed as dist
+rank, port = int(os.environ["RANK"]), int(os.environ["MASTER_PORT"])
+def total():
+    one = torch.ones(1)
+    dist.all_reduce(one)
+    return int(one)
+"""
+
+
+def run(accel, ranks, script, *command):
+    write("t.py", START + script)
+    words = ["launch", "--cpu", "--num_processes", ranks, *(command or ["t.py"])]
+    return sorted(accel(*words).stdout.splitlines())
+
+
+def test_it_outlives_rank_0_on_loopback_and_is_nobodys_child(accel):
+    script = """
+dist.init_process_group("gloo")
+pids = [None] * 3
+dist.all_gather_object(pids, os.getpid())
+assert not psutil.Process().children()
+if rank > 0:
+    while psutil.pid_exists(pids[0]): time.sleep(0.05)
+    pair = dist.new_group([1, 2], use_local_synchronization=True)
+    dist.barrier(pair)
+    print([c.laddr.ip for c in psutil.net_connections() if c.status == "LISTEN" and c.laddr.port == port])
+"""
+    assert run(accel, 3, script) == ["['127.0.0.1']"] * 2
+
+
+def test_groups_come_and_go_in_one_program_and_the_next(accel):
+    script = """
+for phase in range(3):
+    dist.init_process_group("gloo")
+    print(total())
+    time.sleep(0.3 * (rank == phase % 2))
+    dist.destroy_process_group()
+"""
+    assert run(accel, 2, script, "sh", "-c", "python3 t.py && python3 t.py") == ["2"] * 12
+
+
+def test_each_attempt_has_a_fresh_one(accel):
+    script = """
+store, _, _ = next(dist.rendezvous("env://"))
+print(store.add(f"seen{rank}", 1))
+store.wait(["seen0", "seen1"])
+store.set(f"said{rank}", "")
+store.wait(["said0", "said1"])
+raise SystemExit(os.environ["TORCHELASTIC_RESTART_COUNT"] == "0")
+"""
+    assert run(accel, 2, script, "--max_restarts", 1, "t.py") == ["1"] * 4
+
+
+def test_a_script_may_host_its_own_on_that_port(accel):
+    script = """
+store = dist.TCPStore("127.0.0.1", port, 2, rank == 0)
+dist.init_process_group("gloo", store=store, rank=rank, world_size=2)
+print(total())
+dist.barrier()
+"""
+    assert run(accel, 2, script) == ["2"] * 2
+
+
+@pytest.mark.parametrize("unobserved", [0, 1])
+def test_observed_ranks_meet_others(accel, unobserved):
+    wrapper = f"[ $RANK = {unobserved} ] && unset PYTHONPATH; python3 t.py"
+    script = "dist.init_process_group('gloo'); print(total()); dist.barrier()"
+    assert run(accel, 2, script, "sh", "-c", wrapper) == ["2"] * 2
