@@ -32,7 +32,8 @@ if rank > 0:
     while psutil.pid_exists(pids[0]): time.sleep(0.05)
     pair = dist.new_group([1, 2], use_local_synchronization=True)
     dist.barrier(pair)
-    print([c.laddr.ip for c in psutil.net_connections() if c.status == "LISTEN" and c.laddr.port == port])
+    listening = [each.laddr for each in psutil.net_connections() if each.status == "LISTEN"]
+    print([address.ip for address in listening if address.port == port])
 """
     assert run(accel, 3, script) == ["['127.0.0.1']"] * 2
 
