@@ -46,6 +46,7 @@ std::string dashed(const std::string& name);
 
 Subcommand launch_command();
 Subcommand test_command();
+std::vector<Subcommand> watch_commands();
 Subcommand env_command();
 std::vector<Subcommand> config_commands();
 Subcommand completion_command();

@@ -6,7 +6,6 @@
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -17,6 +16,7 @@
 #include <fmt/format.h>
 
 #include "base/os/error.hpp"
+#include "base/unix_socket.hpp"
 
 namespace accel {
 namespace {
@@ -122,25 +122,6 @@ Fd listen_on(const std::string& address, int port) {
   Fd socket = bound_socket(address, port, /*shared=*/true);
   if (socket && listen(socket.get(), SOMAXCONN) != 0) socket.close();
   return socket;
-}
-
-Fd bind_abstract(const std::string& name) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  const std::size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
-  Fd bound(checked(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "cannot open a socket"));
-  if (bind(bound.get(), reinterpret_cast<sockaddr*>(&address),
-           offsetof(sockaddr_un, sun_path) + 1 + length) != 0 &&
-      errno == EADDRINUSE) {
-    bound.close();
-  }
-  return bound;
-}
-
-std::optional<pid_t> own_peer(const Fd& socket) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  const bool known = getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0;
-  return known && peer.uid == geteuid() ? std::optional(peer.pid) : std::nullopt;
 }
 
 Fd claim_port(const std::string& address, int port) {

@@ -1,8 +1,6 @@
 // Names, addresses, interfaces and sockets. An address is always numeric.
 #pragma once
 
-#include <sys/types.h>
-
 #include <functional>
 #include <memory>
 #include <optional>
@@ -45,12 +43,6 @@ std::optional<ReservedPort> reserve_port(int number);
 
 /// A listening socket. Empty, with errno set, if there can be none.
 Fd listen_on(const std::string& address, int port);
-
-/// A Unix socket with that abstract name, which has the scope of a network namespace and leaves no
-/// file. Empty if the name is taken.
-Fd bind_abstract(const std::string& name);
-/// The process at the other end of a Unix socket; none if it is another user's.
-std::optional<pid_t> own_peer(const Fd& socket);
 
 /// Tells this machine's other launchers, while it is open, that accel has that port. Empty if
 /// another holds the claim.

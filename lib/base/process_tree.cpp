@@ -69,6 +69,29 @@ char process_state(pid_t pid) {
   return fields.empty() ? '?' : fields[0][0];
 }
 
+Usage usage_of(pid_t pid) {
+  constexpr std::size_t kUserTicks = 11, kSystemTicks = 12, kResidentPages = 21;
+  const text::Strings fields = status_fields(pid);
+  if (fields.size() <= kResidentPages) return {};
+  const auto number = [&](std::size_t field) {
+    return text::to_integer(fields[field]).value_or(0);
+  };
+  return {fields[0][0],
+          static_cast<double>(number(kUserTicks) + number(kSystemTicks)) /
+              static_cast<double>(sysconf(_SC_CLK_TCK)),
+          static_cast<std::uint64_t>(number(kResidentPages) * sysconf(_SC_PAGESIZE))};
+}
+
+Usage usage_of_tree(pid_t pid) {
+  Usage usage = usage_of(pid);
+  for (const pid_t child : children_of(pid)) {
+    const Usage below = usage_of_tree(child);
+    usage.cpu_seconds += below.cpu_seconds;
+    usage.resident += below.resident;
+  }
+  return usage;
+}
+
 std::uint64_t write_calls(pid_t pid) {
   const text::Strings words =
       text::split(read_file(fmt::format("/proc/{}/io", pid)).value_or(""), " \n");

@@ -15,6 +15,16 @@ char process_state(pid_t pid);
 /// By a signal or a debugger.
 inline bool is_stopped(char state) { return state == 'T' || state == 't'; }
 
+struct Usage {
+  char state = '?';
+  double cpu_seconds = 0;
+  std::uint64_t resident = 0;  ///< In bytes.
+};
+
+Usage usage_of(pid_t pid);
+/// The sum over the process and its descendants, with its own state.
+Usage usage_of_tree(pid_t pid);
+
 /// How often the process has called write(); 0 if the kernel does not say.
 std::uint64_t write_calls(pid_t pid);
 

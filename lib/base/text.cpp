@@ -160,6 +160,11 @@ std::string printable(std::string_view text) {
   return result;
 }
 
+std::size_t columns(std::string_view line) {
+  // fmt pads by columns, of which no character takes more than it has bytes.
+  return 2 * line.size() - fmt::formatted_size("{:{}}", line, line.size());
+}
+
 std::string last_line(std::string_view text) {
   const Strings lines = split(printable(text), "\n");
   return lines.empty() ? "" : lines.back();

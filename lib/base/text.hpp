@@ -31,6 +31,9 @@ std::optional<std::string> nearest(std::string_view word, const Strings& candida
 /// characters but tabs and newlines.
 std::string printable(std::string_view text);
 
+/// How many columns of a terminal a printable line takes.
+std::size_t columns(std::string_view line);
+
 /// The last line that is not empty, made printable.
 std::string last_line(std::string_view text);
 

@@ -37,8 +37,9 @@ endfunction()
 
 _accel_install(accel bin "$ORIGIN/../lib/accel")
 _accel_install(accel_menus lib/accel "$ORIGIN")
+_accel_install(accel_top lib/accel "$ORIGIN")
 # Unlike a RUNPATH, an RPATH also serves the bundled libraries, and outranks LD_LIBRARY_PATH.
-foreach(target IN ITEMS accel accel_menus)
+foreach(target IN ITEMS accel accel_menus accel_top)
   if(TARGET ${target})
     target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
   endif()

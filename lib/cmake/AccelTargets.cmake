@@ -40,6 +40,15 @@ function(accel_launcher_options target)
   endif()
 endfunction()
 
+# accel_screen_module(NAME file): lib/accel/NAME.so, which draws with FTXUI.
+function(accel_screen_module name source)
+  add_library(accel_${name} MODULE ${source})
+  target_link_libraries(accel_${name} PRIVATE ftxui::component)
+  set_target_properties(accel_${name} PROPERTIES OUTPUT_NAME ${name} PREFIX ""
+                        LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib/accel")
+  accel_compile_options(accel_${name})
+endfunction()
+
 # accel_library(NAME SOURCES file... [PUBLIC target...] [PRIVATE target...])
 # The library accel::NAME, whose headers are included by their path under lib/. The include path
 # that it gives leads to its own folder alone, so a target can include only what it links.

@@ -69,6 +69,33 @@ std::string masked_value(std::string_view name, std::string_view value) {
   return names_a_secret(name) && !value.empty() ? std::string(kMask) : masked_text(value);
 }
 
+std::string masked_command(const text::Strings& words) {
+  text::Strings shown;
+  bool is_value = false;
+  for (const std::string& word : words) {
+    // A word may be a whole script for a shell.
+    std::string masked;
+    for (std::size_t at = 0; at <= word.size();) {
+      const std::size_t end = std::min(word.find_first_of(" \t\n", at), word.size());
+      const std::string_view piece = std::string_view(word).substr(at, end - at);
+      if (is_value && at == 0 && !piece.starts_with("--")) {
+        masked = kMask;
+        is_value = false;
+        break;
+      }
+      masked += is_value && !piece.empty() && !piece.starts_with("--") ? kMask : piece;
+      masked += word.substr(end, 1);
+      if (!piece.empty())
+        is_value = piece.starts_with('-') && !text::contains(piece, "=") && names_a_secret(piece);
+      at = end + 1;
+    }
+    masked = masked_text(masked);
+    const bool plain = text::shell_quote(text::replace_all(masked, kMask, "x")).front() != '\'';
+    shown.push_back(plain ? masked : text::shell_quote(masked));
+  }
+  return text::join(shown, " ");
+}
+
 text::Strings masked_items(const Entry& entry) {
   text::Strings items = entry.items;
   for (std::string& item : items) {

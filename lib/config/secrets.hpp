@@ -17,4 +17,7 @@ text::Strings masked_items(const Entry& entry);
 /// Masks what follows the name of a secret, the user and password of a URL, and well-known tokens.
 std::string masked_text(std::string_view text);
 
+/// The command as a shell takes it, with the values of flags such as --hf_token masked too.
+std::string masked_command(const text::Strings& words);
+
 }  // namespace accel::config

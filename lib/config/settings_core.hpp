@@ -16,6 +16,7 @@ constexpr void add_core_settings(Table& table) {
     Row("run_path", toggle, "Run the program as a Python script, whatever its name"),
     Row("dry_run", toggle, "Print the plan and start nothing").common(),
     Row("json", toggle, "Print JSON").common(),
+    Row("rank", integer, "Show only this rank"),
     Row("quiet", toggle, "Leave out the line that says what runs").aliases("q").common(),
     Row("verbose", toggle, "Show a timed trace of accel's own steps"),
     Row("strict", toggle, "Treat an unknown key in the config file as an error"),

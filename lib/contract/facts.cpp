@@ -14,14 +14,15 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Hello, slot, role, signal, threa
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Joining, rank, world_size)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Pulse, progress, waiting, still, importing,
                                                 prompting)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Snapshot, threads, groups)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Sample, collectives, call, at)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Snapshot, threads, groups, brief)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Exception, type, message, stack)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Ending, code, exit, chain, members, groups)
 
 namespace {
 
 /// In the order of Fact's alternatives.
-constexpr std::array kFactNames{"hello", "joining", "pulse", "snapshot", "ending"};
+constexpr std::array kFactNames{"hello", "joining", "pulse", "snapshot", "ending", "sample"};
 
 template <std::size_t Index = 0>
 std::optional<Fact> read_fact(const nlohmann::json& line) {

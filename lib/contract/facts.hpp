@@ -25,7 +25,9 @@ inline constexpr std::size_t kLongestFact = 1 << 20;
 
 enum class Request : char {
   pulse = 'p',     ///< About once a second.
-  snapshot = 's',  ///< When the job is stuck, or the user asks.
+  snapshot = 's',  ///< When the job is stuck.
+  stacks = 't',    ///< When the user asks: a Snapshot that may be `brief`.
+  sample = 'w',    ///< Up to 20 times a second. Not for a rank that posts on the Board.
   go_on = 'g',     ///< Answers an Ending, once the output from before it has been read.
 };
 
@@ -85,9 +87,17 @@ struct Pulse {
   bool prompting = false;      ///< Whether it waits for a person, as a debugger does.
 };
 
+/// What the main thread does at one moment.
+struct Sample {
+  std::uint64_t collectives = 0;  ///< Finished so far, in all groups.
+  std::string call;               ///< The collective that it waits for, if any.
+  Frame at;                       ///< The innermost of the user's frames.
+};
+
 struct Snapshot {
   std::vector<Thread> threads;       ///< The main one comes first.
   std::vector<ProcessGroup> groups;  ///< Empty if collectives are not recorded.
+  bool brief = false;                ///< Whether they were left out, to spare the rank.
 };
 
 struct Exception {
@@ -106,7 +116,7 @@ struct Ending {
   std::vector<ProcessGroup> groups;  ///< A collective that raised counts as pending.
 };
 
-using Fact = std::variant<Hello, Joining, Pulse, Snapshot, Ending>;
+using Fact = std::variant<Hello, Joining, Pulse, Snapshot, Ending, Sample>;
 
 /// With its newline.
 std::string to_line(const Fact& fact);

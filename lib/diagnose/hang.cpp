@@ -29,7 +29,7 @@ std::string activity_of(const RankOutcome& rank) {
   } else {
     doing = position.site.empty() ? "running" : "in no collective";
   }
-  return (position.step >= 0 ? fmt::format("at step {}, ", position.step) : "") + doing;
+  return (position.step > 0 ? fmt::format("at step {}, ", position.step) : "") + doing;
 }
 
 std::string site_of(const RankOutcome& rank) {

@@ -48,6 +48,8 @@ std::string signature(const Wait& wait) {
   return fmt::format("{} {} {}", number_of(wait), wait.kind, same_inputs ? wait.shapes : "");
 }
 
+bool is_join(const Wait& wait) { return wait.kind == "init_process_group" || wait.kind == "join"; }
+
 bool is_between_two(const Wait& wait) {
   return text::contains(wait.kind, "send") || text::contains(wait.kind, "recv");
 }
@@ -63,7 +65,7 @@ std::optional<Holdup> wrong_claims(const RankRefs& ranks) {
   const RankRefs joined =
       those(ranks, [](const auto& rank) { return rank.position.claimed_rank >= 0; });
   const RankRefs joining = those(joined, [](const RankOutcome& rank) {
-    return waits(rank) && rank.position.waits.front().kind == "init_process_group";
+    return waits(rank) && is_join(rank.position.waits.front());
   });
   if (joining.empty()) return std::nullopt;
   const std::string hint =
@@ -108,7 +110,9 @@ std::optional<Holdup> absent_ranks(const RankRefs& ranks, const RankRefs& waiter
     return nullptr;
   };
   const RankRefs absent = those(ranks, [&](const RankOutcome& rank) {
-    return !waits(rank) && is_seen(rank) && missed_by(rank);
+    const Wait* missed = waits(rank) ? nullptr : missed_by(rank);
+    // A C++ rank is seen from the moment at which it joins.
+    return missed && (is_seen(rank) || missed->kind == "join");
   });
   if (absent.empty()) return std::nullopt;
 
@@ -219,7 +223,8 @@ Holdup find_holdup(const RankRefs& ranks) {
   if (found.finding.empty() && waiters.size() == ranks.size() && first.number > 0) {
     found = {{},
              "all ranks have entered " + describe(first),
-             "a device or the network between the ranks may have failed; 'accel test' checks them"};
+             "a device, the network or a file system may have failed; 'accel test' checks the "
+             "first two"};
   }
   return found;
 }

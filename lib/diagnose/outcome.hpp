@@ -31,6 +31,7 @@ bool is_consequence(const RankOutcome& rank);
 struct Outcome {
   std::string host;
   double seconds = 0;
+  double productive = 0;  ///< Of those, the seconds in which its ranks made progress.
   std::vector<RankOutcome> ranks;
   int store_port = 0;       ///< MASTER_PORT
   int stop_signal = 0;      ///< The signal that stopped this launcher; SIGPIPE for a closed output.

@@ -221,6 +221,7 @@ Report judge(std::vector<Outcome> machines) {
   double hung_after = 0;
   for (const Outcome& machine : machines) {
     report.seconds = std::max(report.seconds, machine.seconds);
+    report.productive = std::max(report.productive, machine.productive);
     hung_after = std::max(hung_after, machine.hung_after);
     if (machine.stop_signal != 0 && !signalled) signalled = &machine;
     if (!machine.start_error.empty() && !unstarted) unstarted = &machine;

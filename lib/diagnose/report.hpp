@@ -14,6 +14,7 @@ struct Report {
   Ending ending = Ending::succeeded;
   int exit_code = 0;
   double seconds = 0;
+  double productive = 0;
   std::string text;  ///< Empty if there is nothing to say.
   std::string json;
   bool restartable = false;

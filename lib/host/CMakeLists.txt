@@ -1,6 +1,6 @@
 accel_library(host
-  SOURCES accelerators.cpp host.cpp inventory.cpp probe.cpp programs.cpp resources.cpp
-          topology.cpp
+  SOURCES accelerators.cpp gpu_meter.cpp host.cpp inventory.cpp probe.cpp programs.cpp
+          resources.cpp topology.cpp
   PUBLIC accel::base
   PRIVATE ${CMAKE_DL_LIBS})
 

@@ -8,7 +8,7 @@
 #include <fmt/format.h>
 
 #include "base/text.hpp"
-#include "host/shared_library.hpp"
+#include "host/nvml.hpp"
 
 namespace accel::host {
 namespace {
@@ -33,61 +33,6 @@ bool any_file_matches(std::string_view pattern) {
   globfree(&matches);
   return found;
 }
-
-/// The few NVML calls that accel makes, declared here so that building needs no CUDA toolkit.
-class Nvml {
- public:
-  using Device = void*;
-  struct Memory {
-    unsigned long long total, free, used;
-  };
-  struct Pci {
-    std::array<char, 16> short_address;
-    std::array<unsigned, 5> numbers;
-    std::array<char, 32> address;
-  };
-
-  explicit Nvml(SharedLibrary library) : library_(library) {}
-
-  /// Zero for success. A function that this driver lacks fails like any other.
-  template <typename... Arguments>
-  int call(const char* name, Arguments... arguments) const {
-    constexpr int kFunctionNotFound = 13;
-    auto* function = library_.find<int(Arguments...)>(name);
-    return function ? function(arguments...) : kFunctionNotFound;
-  }
-
-  template <typename... Arguments>
-  std::string text(const char* name, Arguments... arguments) const {
-    std::array<char, 128> buffer{};
-    call(name, arguments..., buffer.data(), static_cast<unsigned>(buffer.size() - 1));
-    return buffer.data();
-  }
-
-  std::string describe(int status) const {
-    auto* function = library_.find<const char*(int)>("nvmlErrorString");
-    return function ? function(status) : fmt::format("error {}", status);
-  }
-
-  Gpu gpu(unsigned index) const {
-    Gpu gpu{.index = static_cast<int>(index)};
-    Device device = nullptr;
-    if (call("nvmlDeviceGetHandleByIndex_v2", index, &device) != 0) return gpu;
-    gpu.name = text("nvmlDeviceGetName", device);
-    gpu.uuid = text("nvmlDeviceGetUUID", device);
-    call("nvmlDeviceGetCudaComputeCapability", device, &gpu.compute_major, &gpu.compute_minor);
-    if (Memory memory{}; call("nvmlDeviceGetMemoryInfo", device, &memory) == 0) {
-      gpu.memory = memory.total;
-    }
-    if (Pci pci{}; call("nvmlDeviceGetPciInfo_v3", device, &pci) == 0) {
-      gpu.pci_address = pci.address.data();
-    }
-    return gpu;
-  }
-
- private:
-  SharedLibrary library_;
-};
 
 void ask_nvml(const Nvml& nvml, Accelerators& found) {
   if (const int status = nvml.call("nvmlInit_v2")) {
@@ -119,9 +64,7 @@ const Vendor* vendor_of(std::string_view distributed_type) {
 
 Accelerators find_accelerators(const Environment& environment) {
   Accelerators found;
-  const SharedLibrary library(
-      lookup(environment, "ACCEL_NVML_LIBRARY").value_or("libnvidia-ml.so.1"));
-  if (library) ask_nvml(Nvml(library), found);
+  if (const Nvml nvml(environment); nvml) ask_nvml(nvml, found);
   if (found.gpus && !found.gpus->empty()) {
     found.vendor = &nvidia();
     return found;

@@ -140,6 +140,10 @@ void Coordinator::hear(Launcher& launcher, const Notice& notice) {
   compare_idleness();
 }
 
+void Coordinator::hear(Launcher& /*launcher*/, const Question& question) {
+  if (phase_ == Phase::running) publish(question);
+}
+
 void Coordinator::compare_idleness() {
   Idleness least = Idleness::past_timeout;
   for (const auto& [token, launcher] : launchers_) {

@@ -47,6 +47,7 @@ class Coordinator {
   void hear(Launcher& launcher, const Notice& notice);
   void hear(Launcher& launcher, const Concluded& concluded);
   void hear(Launcher& launcher, const Shared& shared);
+  void hear(Launcher& launcher, const Question& question);
   void hear(Launcher& launcher, const End& end);
   void hear(Launcher& launcher, const Vanished& vanished);
   void hear(Launcher& /*launcher*/, const auto& /*other*/) {}

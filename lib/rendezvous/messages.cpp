@@ -16,6 +16,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, refusal, next_broadcast, heartbeat_ti
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ready, port, timeout)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Heartbeat, dialled, address, port)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(End, code, why)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Question, text, token, launcher)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Waiting, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Place, index, world_size, first_rank, machines, machine_rank,
                                    first_local_rank, local_world_size, master_port, master_addr,
@@ -68,6 +69,10 @@ std::string inbox(std::int64_t ticket) { return fmt::format("accel/inbox/{}", ti
 std::string broadcast(std::int64_t number) { return fmt::format("accel/broadcast/{}", number); }
 std::string answer(const std::string& token) { return "accel/answer/" + token; }
 std::string place(const std::string& token) { return "accel/place/" + token; }
+std::string host(int launcher) { return fmt::format("accel/host/{}", launcher); }
+std::string reply(const std::string& token, int launcher) {
+  return fmt::format("accel/reply/{}/{}", token, launcher);
+}
 std::string outcome(int attempt, int launcher) {
   return fmt::format("accel/outcome/{}/{}", attempt, launcher);
 }

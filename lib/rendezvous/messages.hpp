@@ -72,6 +72,13 @@ struct Concluded {};
 /// The same for the outcomes so far, of an attempt that goes on.
 struct Shared {};
 
+/// A question to all other launchers, each of which answers under `key::reply`.
+struct Question {
+  std::string text;
+  std::string token;
+  int launcher = 0;
+};
+
 /// In the inbox: the launcher leaves, for this reason. As a broadcast: the job is over.
 struct End {
   int code = 0;
@@ -97,7 +104,7 @@ struct Place : plan::Membership {
 };
 
 using Body = std::variant<Greeting, Hello, Answer, Ready, Heartbeat, Notice, Concluded, End,
-                          Waiting, Met, Place, Vanished, Shared>;
+                          Waiting, Met, Place, Vanished, Shared, Question>;
 
 struct Message {
   Body body;
@@ -127,6 +134,8 @@ std::string broadcast(std::int64_t number);
 std::string answer(const std::string& token);
 std::string place(const std::string& token);
 std::string outcome(int attempt, int launcher);
+std::string host(int launcher);
+std::string reply(const std::string& token, int launcher);
 
 }  // namespace key
 }  // namespace accel::rendezvous

@@ -19,6 +19,12 @@ inline constexpr std::size_t kLargestOutcome = 2 << 20;
 /// and outcomes, and leaves their meaning to the supervisor.
 class Session {
  public:
+  struct Response {
+    std::string host;
+    std::string bytes;  ///< Empty if none came in time.
+  };
+  using OnAnswers = std::function<void(const std::vector<Response>&)>;
+
   /// Called from the event loop, never from within a call to the Session.
   class Listener {
    public:
@@ -30,6 +36,9 @@ class Session {
     virtual void concluded(const std::vector<std::string>& outcomes) = 0;
     /// The same, once every launcher that has not concluded has called `share`.
     virtual void surveyed(const std::vector<std::string>& outcomes) = 0;
+    /// Another launcher has a question.
+    virtual void asked(const std::string& question,
+                       std::function<void(const std::string&)> answer) = 0;
     /// The job cannot go on: machines are missing, disagree, were stopped while meeting, or are
     /// lost. Nothing is called after this.
     virtual void broke(const Error& error) = 0;
@@ -43,6 +52,12 @@ class Session {
   /// Starts an attempt, with a fresh port for the workers' store.
   virtual void meet(int attempt) = 0;
   virtual void announce(const Notice& notice) = 0;
+  /// Asks the other launchers, if an attempt runs. `then` may be called at once.
+  virtual void ask(const std::string& /*question*/, double /*patience*/, const OnAnswers& then) {
+    then({});
+  }
+  /// Who is missing, while launchers meet.
+  virtual std::string awaited() const { return ""; }
   /// Gives the outcome so far, after a notice that the job is idle.
   virtual void share(const std::string& outcome) = 0;
   /// Says that this launcher's ranks have all ended. A later call replaces the outcome.

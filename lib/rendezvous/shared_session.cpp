@@ -47,6 +47,7 @@ SharedSession::SharedSession(asio::io_context& io, Children& children, const pla
       finder_(io, cluster_.address, cluster_.port,
               std::bind_front(&SharedSession::host_if_ours, this),
               std::bind_front(&SharedSession::join, this)),
+      inquiries_(io, link_, cluster_.launchers),
       deadline_(io),
       reminder_(io) {
   // The job's own PYTHONPATH may be how its Python finds torch.
@@ -72,6 +73,10 @@ void SharedSession::publish(const std::string& outcome, const Body& kind) {
   if (phase_ != Phase::running) return;
   link_->writer().set(key::outcome(attempt_, index_), outcome.substr(0, kLargestOutcome));
   link_->post(kind);
+}
+
+void SharedSession::ask(const std::string& question, double patience, const OnAnswers& then) {
+  phase_ == Phase::running&& link_ ? inquiries_.ask(question, patience, then) : then({});
 }
 
 void SharedSession::leave(const Error& why, std::function<void()> done) {
@@ -172,6 +177,7 @@ void SharedSession::remind(double delay) {
 }
 
 std::string SharedSession::awaited() const {
+  if (phase_ != Phase::finding) return phase_ == Phase::meeting ? missing_ : "";
   if (store_) return "waiting for this machine's store to start";
   const bool numbered = cluster_.hosting == config::Hosting::never && !hello_.on_arrival;
   return fmt::format("waiting for {} at {}: {}", numbered ? "machine 0" : "the main machine",
@@ -246,7 +252,13 @@ void SharedSession::take_broadcast(const Body& body) {
   }
 
   follow_broadcasts();
-  if (const auto* waiting = std::get_if<Waiting>(&body)) log::info(waiting->text);
+  if (const auto* waiting = std::get_if<Waiting>(&body)) log::info(missing_ = waiting->text);
+  const auto* question = std::get_if<Question>(&body);
+  if (question && question->launcher != index_) {
+    listener_.asked(question->text, [this, asked = *question](const std::string& answer) {
+      inquiries_.answer(asked, answer);
+    });
+  }
   const auto* notice = std::get_if<Notice>(&body);
   if (notice && phase_ == Phase::running && notice->launcher != index_ &&
       notice->launcher < cluster_.launchers) {
@@ -261,6 +273,8 @@ void SharedSession::take_place(std::string_view bytes) {
   phase_ = Phase::running;
   rival_.reset();
   index_ = place->index;
+  inquiries_.take_place(index_, host_.name);
+  missing_.clear();
   store_name_ = place->store_name;
   if (index_ != 0) port_ = {};
   follow_broadcasts();

@@ -6,6 +6,7 @@
 #include "base/log.hpp"
 #include "base/network.hpp"
 #include "rendezvous/finder.hpp"
+#include "rendezvous/inquiries.hpp"
 #include "rendezvous/link.hpp"
 #include "rendezvous/session.hpp"
 #include "rendezvous/store_host.hpp"
@@ -23,6 +24,8 @@ class SharedSession final : public Session {
   void announce(const Notice& notice) override;
   void share(const std::string& outcome) override { publish(outcome, Shared{}); }
   void conclude(const std::string& outcome) override { publish(outcome, Concluded{}); }
+  void ask(const std::string& question, double patience, const OnAnswers& then) override;
+  std::string awaited() const override;
   void leave(const Error& why, std::function<void()> done) override;
 
  private:
@@ -34,7 +37,6 @@ class SharedSession final : public Session {
   void open_store(const std::string& bound, const std::string& address);
   void watch_for_rival();
   void remind(double delay);
-  std::string awaited() const;
 
   void join(const std::string& address, const Greeting& greeting);
   void take_answer(std::string_view bytes);
@@ -72,6 +74,8 @@ class SharedSession final : public Session {
   Finder finder_;
   std::optional<Finder> rival_;
   std::optional<Link> link_;
+  Inquiries inquiries_;
+  std::string missing_;  ///< What the coordinator last said of the meeting.
   std::string store_name_;
   std::int64_t next_broadcast_ = 0;
   std::optional<Error> loss_;  ///< Of the store, between attempts, when it need not matter.

@@ -4,6 +4,7 @@
 
 #include "base/children.hpp"
 #include "supervise/job_state.hpp"
+#include "supervise/journal.hpp"
 #include "supervise/relay.hpp"
 
 namespace accel::supervise {
@@ -14,6 +15,7 @@ struct Context {
   Children& children;
   Consoles& consoles;
   JobState& state;
+  Journal& journal;
   const Environment& inherited;
 };
 

@@ -45,6 +45,19 @@ void JobState::start(Workload& workload) {
   meet();
 }
 
+diagnose::MachineStatus JobState::status() const {
+  const bool runs = phase_ == Phase::running;
+  const bool stops = runs && (attempt_.stopping || attempt_.failing);
+  return {.state = phase_ == Phase::meeting ? "meeting"
+                   : stops                  ? "stopping"
+                   : runs                   ? "running"
+                                            : "ending",
+          .attempt = restarts_,
+          .max_restarts = policy_.max_restarts,
+          .idle = runs ? attempt_.idle : -1,
+          .warned = runs && attempt_.idleness != Idleness::moving};
+}
+
 void JobState::schedule(Step step, double seconds) {
   if (!is_scheduled(step)) deadlines_.emplace(loop_.now() + seconds, step);
   loop_.wake_at(deadlines_.begin()->first);

@@ -12,6 +12,7 @@
 #include "base/log.hpp"
 #include "base/os/error.hpp"
 #include "config/options.hpp"
+#include "diagnose/status.hpp"
 #include "rendezvous/notice.hpp"
 
 namespace accel::supervise {
@@ -59,6 +60,14 @@ class Workload {
   virtual void conclude(int stop_signal) = 0;
   /// Calls `done` within a bounded time.
   virtual void leave(const Result& /*why*/, const std::function<void()>& done) { done(); }
+
+  using OnStatus = std::function<void(std::vector<diagnose::MachineStatus>)>;
+  /// Completes `own`, which has what the JobState knows, and adds the other machines if that is
+  /// wanted. It calls `then` within a bounded time.
+  virtual void describe(const diagnose::Question& /*question*/, bool /*whole_job*/,
+                        const diagnose::MachineStatus& own, const OnStatus& then) {
+    then({own});
+  }
 
   // Only ranks are watched for hangs, and have other launchers to tell.
   virtual void announce(const Notice& /*notice*/) {}
@@ -121,6 +130,7 @@ class JobState {
 
   Phase phase() const { return phase_; }
   int attempt() const { return restarts_; }
+  diagnose::MachineStatus status() const;
 
  private:
   /// Names a deadline by what is done at it.

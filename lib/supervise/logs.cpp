@@ -38,6 +38,18 @@ std::shared_ptr<Fd> open_for_appending(const std::string& path) {
   return std::make_shared<Fd>(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
 }
 
+/// A link is a convenience, so a failure is ignored. What is not a link is the user's, and stays.
+void replace_link(const std::filesystem::path& link, const std::filesystem::path& target) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::file_status present = fs::symlink_status(link, error);
+  if (fs::exists(present) && !fs::is_symlink(present)) return;
+  const fs::path draft = link.parent_path() / ("." + text::random_token());
+  fs::create_directory(link.parent_path(), error);
+  fs::create_symlink(target, draft, error);
+  fs::rename(draft, link, error);
+}
+
 /// Empty, with errno set, if it cannot be made.
 std::string make_unique_folder(const std::string& stem) {
   std::string path = stem + "XXXXXX";
@@ -82,6 +94,8 @@ Logs::Sink Logs::open(int attempt, const plan::RankPlan& rank, bool is_stderr) {
   Sink whole;
   if ((is_stderr ? rank.err : rank.out).log) {
     whole = open_file(fmt::format("{}/{}/{}.log", attempt_folder, rank.local_rank, stream));
+    replace_link(fmt::format("{}/ranks/{}", folder_, rank.rank),
+                 fmt::format("../attempt_{}/{}", attempt, rank.local_rank));
   }
   const text::Strings& words = is_stderr ? output_.stderr_filters : output_.stdout_filters;
   if (words.empty()) return whole;
@@ -93,12 +107,20 @@ Logs::Sink Logs::open(int attempt, const plan::RankPlan& rank, bool is_stderr) {
   };
 }
 
-void Logs::keep_report(int attempt, std::string_view json) {
+void Logs::mark_as_latest() const {
+  if (folder_.empty() || output_.log_dir.empty()) return;
+  replace_link(output_.log_dir + "/latest", std::filesystem::path(folder_).filename());
+}
+
+void Logs::keep(const std::string& name, std::string_view content) {
   if (folder_.empty()) return;
+  const std::string path = folder_ + "/" + name, draft = path + ".new";
   std::error_code ignored;
-  std::filesystem::remove(folder_ + "/report.json", ignored);
-  open_file(folder_ + "/report.json")(json);
-  open_file(fmt::format("{}/attempt_{}/report.json", folder_, attempt))(json);
+  std::filesystem::remove(draft, ignored);
+  open_file(draft)(content);
+  if (std::filesystem::file_size(draft, ignored) == content.size())
+    std::filesystem::rename(draft, path, ignored);
+  std::filesystem::remove(draft, ignored);
 }
 
 Logs::Sink Logs::open_file(const std::string& path) {

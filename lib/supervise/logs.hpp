@@ -14,8 +14,8 @@ namespace accel::supervise {
 std::string temporary_folder(const Environment& environment);
 
 /// A job's log files, laid out as torchrun's: RUN/attempt_N/LOCAL_RANK/stdout.log, with
-/// accel's own messages and trace in RUN/accel.log. A file that cannot be written is a warning and
-/// never ends the job.
+/// accel's own messages and trace in RUN/accel.log, and a link RUN/ranks/RANK to each rank's
+/// newest. A file that cannot be written is a warning and never ends the job.
 class Logs {
  public:
   using Sink = std::function<void(std::string_view)>;
@@ -30,8 +30,10 @@ class Logs {
   /// Where one of a rank's streams is logged. Null if it is not.
   Sink open(int attempt, const plan::RankPlan& rank, bool is_stderr);
 
-  /// Writes report.json for the attempt, and for the job so far.
-  void keep_report(int attempt, std::string_view json);
+  /// Makes LOG_DIR/latest lead to this run.
+  void mark_as_latest() const;
+  /// Replaces a file of the run in one step, for readers that may come at any time.
+  void keep(const std::string& name, std::string_view content);
 
  private:
   Sink open_file(const std::string& path);

@@ -87,6 +87,15 @@ void Observation::hear(Process& process, const contract::Pulse& pulse) {
   process.interrupted_at.reset();
 }
 
+void Observation::hear(Process& process, const contract::Sample& sample) {
+  process.sample_pending = false;
+  if (&process == program_) sample_ = sample;
+}
+
+void Observation::hear(Process& process, const contract::Snapshot& snapshot) const {
+  if (!snapshot.brief || brief_will_do_) process.snapshot = snapshot;
+}
+
 void Observation::hear(Process& process, const contract::Ending& ending) {
   // A Python wrapper's error only says that the program failed, if it has just done so.
   constexpr double kJustNow = 5;
@@ -118,8 +127,8 @@ double Observation::moved_at() {
   if (!program_ || !program_->link->connected() || program_->silence() > kLongSilence) return now();
   if (program_->pulse.still && !program_->pulse.waiting) {
     // The work may be a child's or, unless this is known to be the training, a sibling's.
-    const pid_t pid = program_->link->pid;
-    const std::uint64_t writes = writes_in_tree(program_->joining ? pid : root_, pid);
+    const pid_t own = program_->link->pid;
+    const std::uint64_t writes = writes_in_tree(program_->joining ? own : root_, own);
     if (std::exchange(others_writes_, writes) != writes) moved_at_ = now();
   }
   return moved_at_;
@@ -138,13 +147,29 @@ bool Observation::is_prompting() const {
   });
 }
 
-void Observation::request_snapshots() {
+std::optional<pid_t> Observation::pid() const {
+  return program_ && program_->link->connected() ? std::optional(program_->link->pid)
+                                                 : std::nullopt;
+}
+
+void Observation::request_sample() {
+  if (!pid()) return sample_.reset();
+  // Only a process that meets other ranks can keep them waiting, and needs frequent samples.
+  const bool distributed = program_->joining || program_->pulse.progress > 0;
+  if (program_->sample_pending || (!distributed && now() - sampled_at_ < 1)) return;
+  program_->sample_pending = true;
+  sampled_at_ = now();
+  program_->link->ask(Request::sample);
+}
+
+void Observation::request_snapshots(Request request) {
+  brief_will_do_ = request == Request::stacks;
   for (Process& process : processes_) {
     process.snapshot.reset();
     process.interrupted_at.reset();
     process.link->dump.clear();
     process.ask_for_pulse();  // Its answer shows that the observer runs, and the rest takes time.
-    process.link->ask(Request::snapshot);
+    process.link->ask(request);
   }
 }
 

@@ -39,7 +39,13 @@ class Observation {
   bool is_importing() const;
   bool is_prompting() const;
 
-  void request_snapshots();
+  /// The program's, while it is observed.
+  std::optional<pid_t> pid() const;
+  void request_sample();
+  /// The last that has come.
+  const std::optional<contract::Sample>& sample() const { return sample_; }
+
+  void request_snapshots(contract::Request request);
   /// Whether all have come that will. It interrupts the processes that cannot answer.
   bool has_snapshots();
   diagnose::Position position() const;
@@ -52,6 +58,7 @@ class Observation {
     std::optional<double> asked_at;  ///< For a pulse that has not come.
     std::optional<double> interrupted_at;
     std::optional<contract::Snapshot> snapshot;
+    bool sample_pending = false;
 
     double silence() const { return asked_at ? now() - *asked_at : 0; }
     void ask_for_pulse();
@@ -61,7 +68,8 @@ class Observation {
 
   void hear(Process& process, const contract::Joining& joining);
   void hear(Process& process, const contract::Pulse& pulse);
-  void hear(Process& process, const contract::Snapshot& snapshot) { process.snapshot = snapshot; }
+  void hear(Process& process, const contract::Sample& sample);
+  void hear(Process& process, const contract::Snapshot& snapshot) const;
   void hear(Process& process, const contract::Ending& ending);
   void hear(Process& /*process*/, const contract::Hello& /*again*/) {}
 
@@ -70,6 +78,9 @@ class Observation {
   std::list<Process> processes_;
   Process* program_ = nullptr;
   std::optional<End> end_;
+  std::optional<contract::Sample> sample_;
+  double sampled_at_ = 0;
+  bool brief_will_do_ = false;
   double progress_at_ = 0;
   double moved_at_ = 0;
   std::uint64_t others_writes_ = 0;

@@ -7,8 +7,7 @@
 #include <array>
 #include <csignal>
 
-#include "base/network.hpp"
-#include "base/os/error.hpp"
+#include "base/text.hpp"
 
 namespace accel::supervise {
 
@@ -57,32 +56,21 @@ void Observed::take(std::string_view line) {
 Observers::Observers(asio::io_context& io, OnHello on_hello)
     : io_(io),
       name_("accel-" + text::random_token()),
-      listener_(io, bind_abstract(name_)),
-      retry_(io),
-      on_hello_(std::move(on_hello)) {
-  checked(listen(listener_.fd(), SOMAXCONN), "cannot listen for the ranks");
-  await();
-}
+      listener_(io, name_, std::bind_front(&Observers::welcome, this)),
+      on_hello_(std::move(on_hello)) {}
 
-void Observers::await() {
-  listener_.when_readable([this] {
-    std::erase_if(connections_, [](const auto& process) { return !process->connected(); });
-    Fd socket(accept4(listener_.fd(), nullptr, nullptr, SOCK_CLOEXEC));
-    if (!socket && errno != EAGAIN) return retry_.start(1, [this] { await(); });
-    await();
-    const auto peer = socket ? own_peer(socket) : std::nullopt;
-    if (!peer) return;
-    const auto& process =
-        connections_.emplace_back(std::make_shared<Observed>(io_, std::move(socket), *peer));
-    process->on_fact = [this, weak = std::weak_ptr(process)](const contract::Fact& fact) {
-      const auto* hello = std::get_if<contract::Hello>(&fact);
-      if (!hello) return;
-      const auto self = weak.lock();
-      self->hello = *hello;
-      self->on_fact = nullptr;
-      on_hello_(self);
-    };
-  });
+void Observers::welcome(Fd socket, pid_t peer) {
+  std::erase_if(connections_, [](const auto& process) { return !process->connected(); });
+  const auto& process =
+      connections_.emplace_back(std::make_shared<Observed>(io_, std::move(socket), peer));
+  process->on_fact = [this, weak = std::weak_ptr(process)](const contract::Fact& fact) {
+    const auto* hello = std::get_if<contract::Hello>(&fact);
+    if (!hello) return;
+    const auto self = weak.lock();
+    self->hello = *hello;
+    self->on_fact = nullptr;
+    on_hello_(self);
+  };
 }
 
 }  // namespace accel::supervise

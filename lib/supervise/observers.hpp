@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "base/events.hpp"
+#include "base/unix_socket.hpp"
 #include "contract/facts.hpp"
 
 namespace accel::supervise {
@@ -49,12 +49,11 @@ class Observers {
   const std::string& name() const { return name_; }
 
  private:
-  void await();
+  void welcome(Fd socket, pid_t peer);
 
   asio::io_context& io_;
   std::string name_;
-  Watch listener_;
-  Timer retry_;
+  UnixListener listener_;
   OnHello on_hello_;
   std::vector<std::shared_ptr<Observed>> connections_;
 };

@@ -10,19 +10,12 @@
 #include "base/network.hpp"
 #include "base/process_tree.hpp"
 #include "diagnose/report.hpp"
+#include "diagnose/status_data.hpp"
 #include "host/resources.hpp"
 #include "plan/plan.hpp"
 
 namespace accel::supervise {
 namespace {
-
-/// Imports from a cluster's file system can take minutes.
-constexpr double kLongestImport = 600;
-constexpr double kWaitForSnapshots = 3;
-
-std::string encode_outcome(const diagnose::Outcome& outcome) {
-  return diagnose::encode(outcome, rendezvous::kLargestOutcome / 16);
-}
 
 std::vector<diagnose::Outcome> decode_outcomes(const std::vector<std::string>& messages) {
   std::vector<diagnose::Outcome> outcomes;
@@ -40,7 +33,12 @@ Ranks::Ranks(const Context& context, const plan::JobSpec& job, const host::Host&
       error_folder_(std::move(error_folder)),
       session_(rendezvous::open_session(context.io, context.children, job, host, *this)),
       sweep_timer_(context.io),
-      inspection_(context.io) {}
+      metrics_timer_(context.io) {
+  if (job.devices.kind == plan::DeviceKind::accelerator && host.accelerators.gpus)
+    gpus_.emplace(host.accelerators, host.environment);
+  logs_.mark_as_latest();
+  metrics_timer_.start(0.5, [this] { keep_metrics(/*ended=*/false); });
+}
 
 void Ranks::met(const plan::Membership& membership) {
   log::debug(fmt::format("this is machine {} of {}; rank 0 is at {}", membership.machine_rank,
@@ -51,13 +49,11 @@ void Ranks::met(const plan::Membership& membership) {
 }
 
 void Ranks::start() {
-  attempt_ = std::make_unique<Attempt>(
-      Attempt{contract::Board::create(job_.local_ranks),
-              {.host = job_.host_name, .store_port = membership_.master_port},
-              host::Cgroup().oom_kills()});
+  attempt_ = std::make_unique<Attempt>(context_.io, job_.local_ranks);
+  attempt_->outcome = {.host = job_.host_name, .store_port = membership_.master_port};
+  oom_kills_before_ = host::Cgroup().oom_kills();
+  sweep_ = {};
   try {
-    attempt_->observers =
-        std::make_unique<Observers>(context_.io, std::bind_front(&Ranks::greet, this));
     const plan::Channels channels{attempt_->board.path(), error_folder_,
                                   attempt_->observers->name()};
     for (const plan::RankPlan& rank :
@@ -82,17 +78,7 @@ void Ranks::start() {
     attempt_->outcome.start_exit_code = exit_code_of(error);
     context_.state.failed(false);
   }
-}
-
-void Ranks::greet(const std::shared_ptr<Observed>& process) {
-  const contract::Hello& hello = process->hello;
-  if (hello.role == "store") {
-    log::debug(fmt::format("pid {} is ready to host the workers' store", process->pid));
-    attempt_->store_hosts.insert(process->pid);
-  } else if (hello.slot >= 0 && hello.slot < std::ssize(attempt_->workers)) {
-    Worker& worker = attempt_->workers[hello.slot];
-    worker.observation.add(process, worker.pid());
-  }
+  monitor_.emplace(context_.io, *attempt_, gpus_ ? &*gpus_ : nullptr);
 }
 
 void Ranks::worker_exited(Worker& worker) {
@@ -116,42 +102,13 @@ void Ranks::stop(int signal, StopReason reason) {
       worker.stop(signal == SIGPIPE ? SIGTERM : signal, group);
     }
   };
-  reason == StopReason::requested ? when_inspected(send) : send();
-}
-
-void Ranks::inspect() {
-  if (inspection_.running()) return;
-  log::debug("asking the ranks where they stand");
-  attempt_->outcome.idle = now() - attempt_->worked_at.value_or(attempt_->began);
-  for (Worker& worker : attempt_->workers) worker.observation.request_snapshots();
-  await_snapshots(now() + kWaitForSnapshots);
-}
-
-void Ranks::await_snapshots(double deadline) {
-  bool all = true;
-  for (Worker& worker : attempt_->workers) all &= worker.observation.has_snapshots();
-  if (!all && now() < deadline)
-    return inspection_.start(0.02, [=, this] { await_snapshots(deadline); });
-  for (int slot = 0; Worker& worker : attempt_->workers) {
-    worker.take_position(attempt_->board.progress(slot++));
-  }
-  for (const auto& step : std::exchange(attempt_->after_inspection, {})) step();
-}
-
-void Ranks::when_inspected(std::function<void()> step) {
-  inspection_.running() ? attempt_->after_inspection.push_back(std::move(step)) : step();
+  reason == StopReason::requested ? attempt_->inspector.inspect({}, {}, send) : send();
 }
 
 void Ranks::survey() {
   attempt_->outcome.warned = true;
-  inspect();
-  when_inspected([this] {
-    diagnose::Outcome so_far = attempt_->outcome;
-    for (Worker& worker : attempt_->workers) {
-      if (worker.running()) worker.read_last_words();
-      so_far.ranks.push_back(worker.outcome);
-    }
-    session_->share(encode_outcome(so_far));
+  attempt_->inspect([this] {
+    if (!sweep_.done) session_->share(encode_outcome(attempt_->outcome_so_far()));
   });
 }
 
@@ -162,8 +119,7 @@ void Ranks::surveyed(const std::vector<std::string>& messages) {
 
 void Ranks::stop_hung() {
   attempt_->outcome.hung_after = job_.options.supervision.hang_timeout;
-  inspect();
-  when_inspected([this] {
+  attempt_->inspect([this] {
     stop(0, StopReason::peer_failed);
     for (Worker& worker : attempt_->workers) {
       // A program with its own SIGTERM handler gets to run it, and is asked for its stack only if
@@ -182,7 +138,7 @@ void Ranks::request_stacks() {
 }
 
 void Ranks::kill() {
-  attempt_->killed = true;
+  sweep_.killed = true;
   for (Worker& worker : attempt_->workers) worker.stop(SIGKILL, /*group=*/true);
   sweep_in(0);
 }
@@ -205,7 +161,7 @@ void Ranks::pass_on(int signal) {
   if (signal == SIGCONT && !attempt_->paused) return;
   if (signal == SIGTSTP || signal == SIGCONT) {
     attempt_->paused = signal == SIGTSTP;
-    attempt_->excused_at = now();
+    attempt_->look_for_progress(/*excused=*/true);
   }
   for (Worker& worker : attempt_->workers) {
     if (signal == SIGWINCH) {
@@ -223,33 +179,9 @@ std::string Ranks::still_running() const {
 }
 
 double Ranks::idle_for() {
-  Attempt& attempt = *attempt_;
-  double latest = 0;
-  std::uint64_t beats = 0;
-  bool importing = false, prompting = false;
-  for (int slot = 0; Worker& worker : attempt.workers) {
-    beats += attempt.board.progress(slot++).beats;
-    latest = std::max(latest, worker.progress_at());
-    importing |= worker.observation.is_importing();
-    prompting |= worker.observation.is_prompting();
-    worker.observation.poll();
-  }
-  if (std::exchange(attempt.beats, beats) != beats) latest = now();
-  if (latest > attempt.worked_at.value_or(0)) {
-    attempt.worked_at = latest;
-    if (std::exchange(attempt.outcome.idle, 0) > 0) {
-      attempt.outcome.warned = false;
-      for (Worker& worker : attempt.workers) worker.outcome.position = {};
-    }
-  }
-  const double worked_at = attempt.worked_at.value_or(attempt.began);
-  // Ranks that wait for the user, or for a slow reader of their output, are not hung.
-  if (attempt.paused || prompting || context_.consoles.is_full() ||
-      (importing && now() - worked_at < kLongestImport)) {
-    attempt.excused_at = now();
-  }
-  const double idle = now() - std::max(worked_at, attempt.excused_at);
-  return attempt.worked_at ? idle : idle / 2;  // Start-up gets twice the time.
+  // Ranks that wait for a slow reader of their output are not hung.
+  attempt_->look_for_progress(/*excused=*/context_.consoles.is_full());
+  return attempt_->idle_for();
 }
 
 std::vector<pid_t> Ranks::strays() const {
@@ -266,9 +198,9 @@ void Ranks::sweep() {
   // The orphans of ranks become this process's children, whatever group or session they moved to.
   const std::vector<pid_t> left = strays();
   for (const pid_t stray : left) {
-    if (attempt_->killed) {
+    if (sweep_.killed) {
       ::kill(stray, SIGKILL);
-    } else if (attempt_->strays_told.insert(stray).second) {
+    } else if (sweep_.strays_told.insert(stray).second) {
       log::debug(fmt::format("stopping pid {}, which a rank left behind", stray));
       ::kill(stray, SIGTERM);
       ::kill(stray, SIGCONT);
@@ -279,8 +211,15 @@ void Ranks::sweep() {
 }
 
 void Ranks::finish() {
-  sweep_timer_.cancel();
-  inspection_.cancel();
+  if (std::exchange(sweep_.done, true)) return;
+  attempt_->inspector.inspect({}, {}, [this] {
+    sweep_timer_.cancel();
+    record_outcome();
+    context_.state.ended();
+  });
+}
+
+void Ranks::record_outcome() {
   finish_output(attempt_->workers);
   diagnose::Outcome& outcome = attempt_->outcome;
   outcome.seconds = now() - attempt_->began;
@@ -296,15 +235,16 @@ void Ranks::finish() {
   if (troubled) {
     const host::Cgroup cgroup;
     const auto oom_kills = cgroup.oom_kills();
-    if (oom_kills && attempt_->oom_kills_before) {
-      outcome.oom_kills = *oom_kills - *attempt_->oom_kills_before;
+    if (oom_kills && oom_kills_before_) {
+      outcome.oom_kills = *oom_kills - *oom_kills_before_;
     }
     outcome.memory_limit = cgroup.memory_limit().value_or(0);
     const host::Space shm = host::shared_memory().value_or(host::Space{});
     outcome.shm_size = shm.total;
     outcome.shm_free = shm.free;
+  } else {
+    attempt_->look_for_progress(/*excused=*/false);  // Since the last look.
   }
-  context_.state.ended();
 }
 
 void Ranks::conclude(int stop_signal) {
@@ -314,12 +254,13 @@ void Ranks::conclude(int stop_signal) {
 
 void Ranks::concluded(const std::vector<std::string>& messages) {
   const diagnose::Report report = diagnose::judge(decode_outcomes(messages));
-  logs_.keep_report(membership_.attempt, report.json);
-  attempt_->workers.clear();
-  attempt_->observers.reset();
+  context_.journal.add(report);
+  keep_report(/*final=*/false);
   for (const pid_t child : context_.children.strays()) {
     if (attempt_->store_hosts.contains(child)) ::kill(child, SIGKILL);
   }
+  monitor_.reset();
+  attempt_.reset();
   context_.state.concluded(
       {.exit_code = report.exit_code,
        .text = report.text,
@@ -330,7 +271,69 @@ void Ranks::concluded(const std::vector<std::string>& messages) {
 }
 
 void Ranks::leave(const Result& why, const std::function<void()>& done) {
+  if (!why.judged) context_.journal.break_off(why.exit_code, why.text);
+  why.judged ? keep_report(/*final=*/true)
+             : logs_.keep("report.json", context_.journal.report(/*final=*/true));
+  keep_metrics(/*ended=*/true);
   session_->leave(Error(why.judged ? "" : why.text, why.exit_code), done);
+}
+
+void Ranks::keep_report(bool final) {
+  if (logs_.folder().empty()) return;
+  const std::string report = context_.journal.report(final);
+  logs_.keep("report.json", report);
+  logs_.keep(fmt::format("attempt_{}/report.json", membership_.attempt), report);
+}
+
+void Ranks::keep_metrics(bool ended) {
+  constexpr double kInterval = 2;
+  metrics_timer_.cancel();
+  if (job_.options.output.log_dir.empty()) return;
+  diagnose::MachineStatus own = complete(context_.state.status());
+  if (monitor_) own.ranks = monitor_->describe();
+  if (ended) own.state = "ended";
+  logs_.keep("metrics.prom",
+             diagnose::metrics_text({context_.journal.card(), context_.journal.seconds(), {own}}));
+  if (!ended) metrics_timer_.start(kInterval, [this] { keep_metrics(/*ended=*/false); });
+}
+
+diagnose::MachineStatus Ranks::complete(diagnose::MachineStatus own) const {
+  own.host = job_.host_name;
+  own.awaited = session_->awaited();
+  own.world_size =
+      attempt_ && job_.devices.kind != plan::DeviceKind::xla ? membership_.world_size : 0;
+  own.productive = context_.journal.productive() + (attempt_ ? attempt_->outcome.productive : 0);
+  return own;
+}
+
+void Ranks::describe(const diagnose::Question& question, bool whole_job,
+                     const diagnose::MachineStatus& own, const OnStatus& then) {
+  if (!monitor_ || question.topic == diagnose::Question::Topic::summary)
+    return then({complete(own)});
+  // This machine and the others work on it at the same time.
+  const auto machines = std::make_shared<std::vector<diagnose::MachineStatus>>();
+  const auto add = [machines, then, awaited = std::make_shared<int>(whole_job ? 2 : 1)] {
+    if (--*awaited == 0) then(std::move(*machines));
+  };
+  if (whole_job) {
+    session_->ask(message::encode(question), question.patience(), [=](const auto& responses) {
+      for (const auto& [host, bytes] : responses) {
+        machines->push_back(message::decode<diagnose::MachineStatus>(bytes).value_or(
+            diagnose::MachineStatus{host}));
+      }
+      add();
+    });
+  }
+  monitor_->answer(question, complete(own), [=](diagnose::MachineStatus status) {
+    machines->insert(machines->begin(), std::move(status));
+    add();
+  });
+}
+
+void Ranks::asked(const std::string& question, std::function<void(const std::string&)> answer) {
+  describe(message::decode<diagnose::Question>(question).value_or(diagnose::Question{}),
+           /*whole_job=*/false, context_.state.status(),
+           [answer](const auto& machines) { answer(message::encode(machines.front())); });
 }
 
 }  // namespace accel::supervise

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <deque>
 #include <memory>
 #include <optional>
 #include <set>
 
 #include "rendezvous/session.hpp"
-#include "supervise/worker.hpp"
+#include "supervise/attempt.hpp"
+#include "supervise/monitor.hpp"
 
 namespace accel::supervise {
 
@@ -26,10 +26,12 @@ class Ranks final : public Workload, private rendezvous::Session::Listener {
   std::string still_running() const override;
   void conclude(int stop_signal) override;
   void leave(const Result& why, const std::function<void()>& done) override;
+  void describe(const diagnose::Question& question, bool whole_job,
+                const diagnose::MachineStatus& own, const OnStatus& then) override;
 
   void announce(const Notice& notice) override { session_->announce(notice); }
   double idle_for() override;
-  void inspect() override;
+  void inspect() override { attempt_->inspect(); }
   void survey() override;
   /// Records where each rank stands, then stops them. Those with no observer are stopped in a way
   /// that makes them print their stacks.
@@ -37,21 +39,10 @@ class Ranks final : public Workload, private rendezvous::Session::Listener {
   void request_stacks() override;
 
  private:
-  struct Attempt {
-    contract::Board board;
-    diagnose::Outcome outcome;
-    std::optional<std::uint64_t> oom_kills_before;
-    std::deque<Worker> workers;
-    std::unique_ptr<Observers> observers;
-    std::set<pid_t> store_hosts;  ///< Stay until every machine's ranks have ended.
-    double began = now();
-    std::optional<double> worked_at;  ///< When a rank last made progress.
-    double excused_at = now();        ///< When there last was a reason for making none.
-    std::uint64_t beats = 0;
-    std::vector<std::function<void()>> after_inspection;
-    int running = 0;
-    bool paused = false;
+  /// Ending an attempt's processes, and those that they left behind.
+  struct Sweep {
     bool killed = false;
+    bool done = false;
     std::set<pid_t> strays_told;
   };
 
@@ -59,16 +50,18 @@ class Ranks final : public Workload, private rendezvous::Session::Listener {
   void noticed(const Notice& notice) override { context_.state.noticed(notice); }
   void concluded(const std::vector<std::string>& outcomes) override;
   void surveyed(const std::vector<std::string>& outcomes) override;
+  void asked(const std::string& question, std::function<void(const std::string&)> answer) override;
   void broke(const Error& error) override { context_.state.broke(error); }
 
-  void greet(const std::shared_ptr<Observed>& process);
   void worker_exited(Worker& worker);
-  void await_snapshots(double deadline);
-  void when_inspected(std::function<void()> step);
   std::vector<pid_t> strays() const;
   void sweep_in(double seconds);
   void sweep();
   void finish();
+  void record_outcome();
+  diagnose::MachineStatus complete(diagnose::MachineStatus own) const;
+  void keep_report(bool final);
+  void keep_metrics(bool ended);
 
   const Context& context_;
   const plan::JobSpec& job_;
@@ -77,8 +70,12 @@ class Ranks final : public Workload, private rendezvous::Session::Listener {
   std::unique_ptr<rendezvous::Session> session_;
   plan::Membership membership_;
   std::unique_ptr<Attempt> attempt_;
+  std::optional<std::uint64_t> oom_kills_before_;
+  Sweep sweep_;
   Timer sweep_timer_;
-  Timer inspection_;
+  std::optional<host::GpuMeter> gpus_;
+  std::optional<Monitor> monitor_;
+  Timer metrics_timer_;
 };
 
 }  // namespace accel::supervise

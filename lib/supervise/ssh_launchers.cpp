@@ -99,7 +99,30 @@ class SshLaunchers final : public Workload {
     done();
   }
 
+  void describe(const diagnose::Question& question, bool /*whole_job*/,
+                const diagnose::MachineStatus& own, const OnStatus& then) override {
+    if (state_.phase() != JobState::Phase::running ||
+        question.topic == diagnose::Question::Topic::summary) {
+      diagnose::MachineStatus here = own;
+      if (meeting()) here.awaited = who_is_missing();
+      return then({here});
+    }
+    const int serial = ++inquiries_made_;
+    Inquiry& inquiry = inquiries_.emplace(serial, Inquiry{then, Timer(context_.io)}).first->second;
+    for (const auto& launcher : placement_.launchers)
+      inquiry.machines.push_back({launcher.host.host()});
+    inquiry.deadline.start(question.patience(), [this, serial] { finish_inquiry(serial); });
+    send_all(order::Describe{serial, question});
+  }
+
  private:
+  struct Inquiry {
+    OnStatus then;
+    Timer deadline;
+    std::vector<diagnose::MachineStatus> machines;
+    std::size_t answers = 0;
+  };
+
   struct Remote {
     std::unique_ptr<Downlink> ssh;
     int tries = 0;
@@ -120,8 +143,15 @@ class SshLaunchers final : public Workload {
     return text::list(found);
   }
 
+  std::string awaited() const {
+    return names([](const Remote& host) { return !host.ready; });
+  }
+
+  std::string who_is_missing() const {
+    return fmt::format("{} of {} hosts ready, waiting for {}", ready_, hosts_.size(), awaited());
+  }
+
   void dial() {
-    const auto awaited = [&] { return names([](const Remote& host) { return !host.ready; }); };
     if (now() - began_ >= placement_.shared.options.machines.join_timeout.value) {
       return fail(
           Error(fmt::format("no answer through ssh from {}; gave up at --rdzv_timeout. Check "
@@ -130,8 +160,7 @@ class SshLaunchers final : public Workload {
                 kExitTimeout));
     }
     if (now() >= remind_at_) {
-      log::info(
-          fmt::format("{} of {} hosts ready, waiting for {}", ready_, hosts_.size(), awaited()));
+      log::info(who_is_missing());
       remind_at_ = now() + 60;
     }
     auto dialling = std::ranges::count_if(hosts_, [](const Remote& host) {
@@ -186,6 +215,18 @@ class SshLaunchers final : public Workload {
     if (state_.phase() == JobState::Phase::running && !linger_.running()) close_finished();
     if (!result.judged) return fail(Error(on(name(index), result.text), result.exit_code));
     if (!result_ || (result_->judged && index == 0)) result_ = result;
+  }
+
+  void take(std::size_t index, const reply::Description& description) {
+    const auto found = inquiries_.find(description.serial);
+    if (found == inquiries_.end()) return;
+    found->second.machines[index] = description.status;
+    if (++found->second.answers == hosts_.size()) finish_inquiry(description.serial);
+  }
+
+  void finish_inquiry(int serial) {
+    Inquiry inquiry = std::move(inquiries_.extract(serial).mapped());
+    inquiry.then(std::move(inquiry.machines));
   }
 
   void take(std::size_t /*index*/, const Heartbeat& /*heartbeat*/) {}
@@ -302,6 +343,8 @@ class SshLaunchers final : public Workload {
   std::size_t ready_ = 0;
   std::size_t ended_ = 0;
   std::map<std::pair<log::Level, std::string>, text::Strings, std::greater<>> held_;
+  std::map<int, Inquiry> inquiries_;
+  int inquiries_made_ = 0;
   bool stopped_by_signal_ = false;
   std::optional<Result> result_;
 };

@@ -11,6 +11,7 @@
 
 #include "base/log.hpp"
 #include "plan/plan.hpp"
+#include "supervise/control.hpp"
 #include "supervise/guard.hpp"
 #include "supervise/launchers.hpp"
 #include "supervise/ranks.hpp"
@@ -22,13 +23,15 @@ namespace {
 /// The one event loop. It carries signals, time and output between a JobState and the world.
 class Supervisor final : private Loop {
  public:
-  Supervisor(Policy policy, const Environment& inherited, Fd signals, Uplink* uplink)
+  Supervisor(Policy policy, diagnose::JobCard card, const Environment& inherited, Fd signals,
+             Uplink* uplink)
       : uplink_(uplink),
         consoles_(io_, [this](int error) { output_failed(error); }),
         log_(log::console, [this](std::string_view line) { write_log(line); }),
         state_(std::move(policy), *this),
+        journal_(std::move(card)),
         signals_(io_, std::move(signals), [this](int signal) { state_.signalled(signal); }),
-        context_{io_, children_, consoles_, state_, inherited} {
+        context_{io_, children_, consoles_, state_, journal_, inherited} {
     raise_descriptor_limit();
   }
 
@@ -37,7 +40,16 @@ class Supervisor final : private Loop {
   int run(std::unique_ptr<Workload> workload, bool takes_orders = false) {
     state_.start(*workload);
     std::optional<Uplink::Listener> orders;
-    if (takes_orders) orders.emplace(io_, *uplink_, state_);
+    if (takes_orders) orders.emplace(io_, *uplink_, state_, *workload);
+    const diagnose::JobCard& card = journal_.card();
+    const ControlServer control(
+        io_, {card.id, card.pid},
+        [&](const diagnose::Question& question, const ControlServer::Reply& reply) {
+          workload->describe(question, /*whole_job=*/true, state_.status(),
+                             [this, reply](std::vector<diagnose::MachineStatus> machines) {
+                               reply({journal_.card(), journal_.seconds(), std::move(machines)});
+                             });
+        });
     io_.run();
     return exit_code_;
   }
@@ -88,6 +100,7 @@ class Supervisor final : private Loop {
   Consoles consoles_;
   log::Override<log::Writer> log_;
   JobState state_;
+  Journal journal_;
   Signals signals_;
   Timer timer_{io_};
   Context context_;
@@ -114,6 +127,15 @@ class Scratch {
   std::string path_;
 };
 
+/// The same on all of a job's machines.
+std::string id_of(const plan::ClusterSpec& cluster, const Uplink* uplink) {
+  if (uplink) return uplink->job().token;
+  if (cluster.launchers == 1) return text::random_token();
+  const std::string meeting =
+      fmt::format("{} {} {}", cluster.address, cluster.port, cluster.job_id);
+  return fmt::format("{:016x}", std::hash<std::string>{}(meeting));
+}
+
 }  // namespace
 
 int run(const plan::JobSpec& job, const host::Host& host, Uplink* uplink) {
@@ -121,9 +143,11 @@ int run(const plan::JobSpec& job, const host::Host& host, Uplink* uplink) {
   const Scratch scratch(temporary_folder(host.environment) + "/accel-" + text::random_token());
   const Policy policy{job.options.supervision, job.cluster.launchers, /*kill_timeout=*/30,
                       /*interactive=*/!uplink && isatty(STDERR_FILENO)};
+  const auto card =
+      make_card(id_of(job.cluster, uplink), job.options.program.command, logs.folder());
   return guarded([&](Fd signals) {
     const Scratch here(scratch.path());
-    Supervisor supervisor(policy, host.environment, std::move(signals), uplink);
+    Supervisor supervisor(policy, card, host.environment, std::move(signals), uplink);
     return supervisor.run(
         std::make_unique<Ranks>(supervisor.context(), job, host, logs, here.make()),
         /*takes_orders=*/uplink && (uplink->through_ssh() || job.cluster.index == 0));
@@ -145,8 +169,9 @@ int run(plan::Placement placement, const host::Host& host) {
                       /*kill_timeout=*/2,
                       /*interactive=*/isatty(STDERR_FILENO) != 0};
   const auto workload = options.machines.via == config::Via::ssh ? ssh_launchers : mpirun;
+  const auto card = make_card(placement.shared.token, options.program.command, trace.folder());
   return guarded([&](Fd signals) {
-    Supervisor supervisor(policy, host.environment, std::move(signals), nullptr);
+    Supervisor supervisor(policy, card, host.environment, std::move(signals), nullptr);
     return supervisor.run(workload(supervisor.context(), placement));
   });
 }

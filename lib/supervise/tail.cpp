@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
+
+#include "base/text.hpp"
 
 namespace accel::supervise {
 
@@ -33,6 +36,33 @@ std::vector<diagnose::Chunk> Tail::chunks() const {
   ordered.reserve(by_turn.size());
   for (auto& [turn, chunk] : by_turn) ordered.push_back(std::move(chunk));
   return ordered;
+}
+
+std::string Tail::last_lines(std::size_t count) const {
+  constexpr std::size_t kLongestLine = 300, kRoomForALine = 2048;
+  std::string end;
+  auto out = streams_[0].pieces.rbegin(), err = streams_[1].pieces.rbegin();
+  std::optional<bool> last_was_stderr;
+  for (std::size_t room = count * kRoomForALine; room > 0;) {
+    const bool has_out = out != streams_[0].pieces.rend(),
+               has_err = err != streams_[1].pieces.rend();
+    if (!has_out && !has_err) break;
+    const bool is_stderr = !has_out || (has_err && err->turn > out->turn);
+    const std::string& bytes = (is_stderr ? err++ : out++)->bytes;
+    if (std::exchange(last_was_stderr, is_stderr) != is_stderr) end.insert(0, "\n");
+    const std::size_t size = std::min(room, bytes.size());
+    end.insert(0, bytes, bytes.size() - size);
+    room -= size;
+  }
+  text::Strings lines;
+  for (const std::string& whole : text::split(end, "\n") | std::views::reverse) {
+    if (lines.size() == count) break;
+    const std::string_view bar = text::trim(whole, "\r");
+    std::string line = text::printable(bar.substr(bar.rfind('\r') + 1));
+    if (line.size() > kLongestLine) line = text::printable(line.substr(0, kLongestLine)) + "...";
+    if (!text::trim(line).empty()) lines.insert(lines.begin(), std::move(line));
+  }
+  return text::join(lines, "\n");
 }
 
 }  // namespace accel::supervise

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <deque>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -15,6 +16,8 @@ class Tail {
  public:
   void add(bool is_stderr, std::string_view bytes);
   std::vector<diagnose::Chunk> chunks() const;
+  /// The last lines that are not empty, as a terminal would leave them.
+  std::string last_lines(std::size_t count) const;
 
  private:
   struct Piece {

@@ -80,9 +80,11 @@ std::string Uplink::await_line(double seconds) {
   return *line;
 }
 
-Uplink::Listener::Listener(asio::io_context& io, Uplink& uplink, JobState& state)
+Uplink::Listener::Listener(asio::io_context& io, Uplink& uplink, JobState& state,
+                           Workload& workload)
     : uplink_(uplink),
       state_(state),
+      workload_(workload),
       input_(io, Fd(checked(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0), "cannot read orders"))),
       timer_(io) {
   if (uplink.through_ssh()) count_silence();
@@ -95,6 +97,12 @@ void Uplink::Listener::take_orders() {
     const Order order = message::decode<Order>(*line).value_or(Heartbeat{});
     if (std::holds_alternative<Heartbeat>(order)) uplink_.send(Heartbeat{});
     if (const auto* signal = std::get_if<order::Signal>(&order)) state_.signalled(signal->number);
+    if (const auto* wish = std::get_if<order::Describe>(&order)) {
+      workload_.describe(wish->question, /*whole_job=*/false, state_.status(),
+                         [&uplink = uplink_, serial = wish->serial](const auto& machines) {
+                           uplink.send(reply::Description{serial, machines.front()});
+                         });
+    }
     if (std::holds_alternative<order::Abort>(order)) {
       state_.broke(Error("another host failed", kExitTimeout));
     }

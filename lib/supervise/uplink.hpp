@@ -36,10 +36,17 @@ struct Signal {
 /// Another host has failed in a way that the launchers may not have told one another.
 struct Abort {};
 
+/// Is answered with a Description of that host alone.
+struct Describe {
+  int serial = 0;
+  diagnose::Question question;
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Describe, serial, question)
+};
+
 }  // namespace order
 
 /// Through ssh, a plan::RemoteJob comes before these.
-using Order = std::variant<order::Start, order::Signal, order::Abort, Heartbeat>;
+using Order = std::variant<order::Start, order::Signal, order::Abort, Heartbeat, order::Describe>;
 
 namespace reply {
 
@@ -57,9 +64,15 @@ struct Log {
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(Log, level, text)
 };
 
+struct Description {
+  int serial = 0;
+  diagnose::MachineStatus status;
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Description, serial, status)
+};
+
 }  // namespace reply
 
-using Reply = std::variant<reply::Ready, reply::Log, Result, Heartbeat>;
+using Reply = std::variant<reply::Ready, reply::Log, Result, Heartbeat, reply::Description>;
 
 /// Through ssh, it also stands alone before and after the job's output on each stream, to part that
 /// from the output of login scripts.
@@ -90,7 +103,7 @@ class Uplink {
   /// stop coming.
   class Listener {
    public:
-    Listener(asio::io_context& io, Uplink& uplink, JobState& state);
+    Listener(asio::io_context& io, Uplink& uplink, JobState& state, Workload& workload);
 
    private:
     void take_orders();
@@ -98,6 +111,7 @@ class Uplink {
 
     Uplink& uplink_;
     JobState& state_;
+    Workload& workload_;
     Watch input_;
     Timer timer_;
     int missed_heartbeats_ = 0;

@@ -135,7 +135,7 @@ double Worker::progress_at() {
   return std::max(observation.progress_at(), std::min(last_output_, observation.moved_at()));
 }
 
-void Worker::take_position(const contract::Progress& posted) {
+void Worker::take_position(contract::Progress posted) {
   const auto& end = observation.end();
   if (!running() || (failed_at && end && !end->facts.chain.empty())) return;
   diagnose::Position position = observation.position();
@@ -143,6 +143,8 @@ void Worker::take_position(const contract::Progress& posted) {
   if (position.stack.empty() && !outcome.position.stack.empty()) return;
   const char state = process_state(pid());
   if (position.state == '?' || is_stopped(state)) position.state = state;
+  // The runtime's observer does not count the join, which its board does.
+  if (observation.exists() && posted.collectives > 0) --posted.collectives;
   diagnose::add_progress(position, posted);
   outcome.position = std::move(position);
   position_at_ = now();

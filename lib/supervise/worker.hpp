@@ -33,8 +33,9 @@ class Worker : public Child {
 
   /// When it last finished a collective, or wrote while its main thread moved; 0 if never.
   double progress_at();
+  std::string recent_output(std::size_t lines) const { return tail_.last_lines(lines); }
   /// Records where it stands, from the snapshots that have come.
-  void take_position(const contract::Progress& posted);
+  void take_position(contract::Progress posted);
   /// Takes the rank's last words, and its position if it has none, from what is known so far.
   void read_last_words();
 

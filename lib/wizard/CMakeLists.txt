@@ -7,11 +7,7 @@ accel_library(wizard
 # Without the module, the wizard asks in lines.
 find_package(ftxui 6 QUIET)
 if(ftxui_FOUND)
-  add_library(accel_menus MODULE menus.cpp)
+  accel_screen_module(menus menus.cpp)
   target_include_directories(accel_menus PRIVATE $<TARGET_PROPERTY:accel_wizard,INTERFACE_INCLUDE_DIRECTORIES>)
-  target_link_libraries(accel_menus PRIVATE ftxui::component)
-  set_target_properties(accel_menus PROPERTIES OUTPUT_NAME menus PREFIX ""
-                        LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib/accel")
-  accel_compile_options(accel_menus)
   add_dependencies(accel_wizard accel_menus)
 endif()

@@ -2,6 +2,7 @@
 //   FAKE_NVML_GPUS     how many GPUs (2)         FAKE_NVML_NAME    their name
 //   FAKE_NVML_COMPUTE  compute capability (8.0)  FAKE_NVML_DRIVER  the driver's version
 //   FAKE_NVML_FAIL     nvmlInit's error code     FAKE_NVML_HANG    if set, nvmlInit never returns
+//   FAKE_NVML_LOST     if set, a query of the load never returns
 #include <unistd.h>
 
 #include <cstdint>
@@ -77,9 +78,16 @@ int nvmlDeviceGetCudaComputeCapability(Device, int* major, int* minor) {
   return 0;
 }
 
-int nvmlDeviceGetMemoryInfo(Device, unsigned long long* total_free_used) {
-  total_free_used[0] = total_free_used[1] = 80ULL << 30;
-  total_free_used[2] = 0;
+int nvmlDeviceGetMemoryInfo(Device device, unsigned long long* total_free_used) {
+  total_free_used[0] = 80ULL << 30;
+  total_free_used[2] = device << 30;
+  total_free_used[1] = total_free_used[0] - total_free_used[2];
+  return 0;
+}
+
+int nvmlDeviceGetUtilizationRates(Device device, unsigned* gpu_and_memory) {
+  while (std::getenv("FAKE_NVML_LOST")) pause();
+  gpu_and_memory[0] = 10 * device;
   return 0;
 }
 

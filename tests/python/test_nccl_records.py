@@ -54,7 +54,8 @@ AHEAD = 'entries += [record(41, "all_reduce", "started"), record(42, "broadcast"
             ["never entered all_reduce BFloat16[1024, 8] (number 41", "load_batch"],
         ),
         (
-            'entries.append(record(41, "_all_gather_base" if rank == 2 else "all_reduce", "started"))',
+            'kind = "_all_gather_base" if rank == 2 else "all_reduce"\n'
+            'entries.append(record(41, kind, "started"))',
             ["entered _all_gather_base BFloat16[1024, 8] (number 41", "in read_loss"],
         ),
         (

@@ -179,7 +179,7 @@ def test_the_report_as_json(accel):
         "sleep",
         code=3,
     )
-    [file] = Path("logs").glob("*/report.json")
+    [file] = Path("logs").glob("*_*/report.json")
     report = json.loads(file.read_text())
     assert (report["result"], report["exit_code"]) == ("failed", 3)
     assert (report["cause"]["rank"], report["cause"]["error"]) == (1, "oops")
@@ -214,7 +214,9 @@ def test_each_restart_is_a_fresh_attempt(accel):
     )
     assert result.stdout == "0\n1\n2\n"
     assert "restart 1 of 3 in 0.1 s" in result.stderr and "restart 2 of 3 in 0.2 s" in result.stderr
-    assert [file.read_text() for file in sorted(Path("logs").glob("*/attempt_*/0/stdout.log"))] == [
+    assert [
+        file.read_text() for file in sorted(Path("logs").glob("*_*/attempt_*/0/stdout.log"))
+    ] == [
         "0\n",
         "1\n",
         "2\n",

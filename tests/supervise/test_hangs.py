@@ -167,7 +167,7 @@ dist.barrier()
     jobs[0].terminate()
     for n, job in enumerate(jobs):
         job.communicate()
-        [file] = Path(str(n)).glob("*/report.json")
+        [file] = Path(str(n)).glob("*_*/report.json")
         report = json.loads(file.read_text())
         assert (job.returncode, report["result"], report["cause"]["rank"]) == (143, "stopped", 1)
         assert "stuck with no progress" in report["text"]

@@ -146,7 +146,7 @@ def test_pdb_in_one_rank(accel):
 def logs():
     return {
         f"{file.parent.name}/{file.name}": file.read_text()
-        for file in Path("logs").glob("*/attempt_0/**/*.log")
+        for file in Path("logs").glob("*_*/attempt_0/**/*.log")
     }
 
 
@@ -226,6 +226,6 @@ def test_verbose_shows_a_timed_trace_which_the_logs_always_keep(accel):
     shown = accel("launch", "--verbose", *job, code=7).stderr
     assert re.search(r"^\d\d:\d\d:\d\d\.\d{3} accel: attempt 0: meeting$", shown, re.M)
     assert steps[0] not in accel("launch", "--log_dir", "logs", *job, code=7).stderr
-    [kept] = Path("logs").glob("*/accel.log")
+    [kept] = Path("logs").glob("*_*/accel.log")
     for trace in (shown, kept.read_text()):
         assert re.search(".*".join([*steps, "job failed after"]), trace, re.S)

@@ -91,7 +91,7 @@ def notebook_launcher(
             folder.config.write_text("compute_environment: LOCAL_MACHINE\n")
             flags["config_file"] = folder.config
         logs = Path(flags.get("log_dir") or folder.logs)
-        earlier = set(logs.glob("*/report.json"))
+        earlier = set(logs.glob("*_*/report.json"))
 
         arguments = ["launch", *_words({**flags, "log_dir": logs}), str(folder.script)]
         # accel need not point the user to files that are about to be removed.
@@ -101,7 +101,7 @@ def notebook_launcher(
             code = accel.wait()
         if code == 0:
             return [parcel.receive_result(file) for file in folder.results()]
-        for report in set(logs.glob("*/report.json")) - earlier:
+        for report in set(logs.glob("*_*/report.json")) - earlier:
             raise _failure(json.loads(report.read_text(errors="replace")), code, folder)
         raise LaunchError(accel.last_words.strip() or f"accel exited with code {code}", code)
 

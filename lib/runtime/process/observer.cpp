@@ -50,7 +50,7 @@ void answer_requests() {
   auto request = contract::Request::pulse;
   while (recv(connection, &request, sizeof request, 0) > 0) {
     if (request == contract::Request::pulse && !tell(meter.take())) return;
-    if (request == contract::Request::snapshot) {
+    if (request == contract::Request::snapshot || request == contract::Request::stacks) {
       meter.excuse_main_thread();
       if (!tell(take_snapshot())) return;
     }

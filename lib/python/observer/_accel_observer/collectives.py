@@ -45,20 +45,16 @@ def _dumps(suffix: str, *arguments: bool) -> list[bytes]:
 
 
 def _calls(group: Any) -> int:
-    """Also counts what is not recorded, such as Gloo's sends."""
     try:
         return int(group._get_sequence_number_for_group())
     except (AttributeError, RuntimeError):
         return 0
 
 
-def progress() -> tuple[int, bool]:
-    """A number that changes as collectives finish, and whether one is pending."""
-    world = _world()
-    if world is None:
-        return 0, False
-    count, waiting = sum(map(_calls, list(world.pg_names))), False
-    for dump in _dumps("_json", False, False):
+def recorded() -> tuple[int, bool]:
+    """How many collectives the recorders have seen finish, and whether one is pending."""
+    count, waiting = 0, False
+    for dump in _dumps("_json", False, False) if _world() else []:
         for status in json.loads(dump).get("pg_status", {}).values():
             finished = max(int(status["last_completed_collective"]), 0)
             count += finished
@@ -66,8 +62,14 @@ def progress() -> tuple[int, bool]:
     return count, waiting
 
 
+def called() -> int:
+    """Also counts what is not recorded, such as Gloo's sends."""
+    world = _world()
+    return sum(map(_calls, list(world.pg_names))) if world else 0
+
+
 def groups(failed_calls: Iterable[str] = ()) -> list[Json]:
-    """The newest collective counts as pending if an exception came through a function of its name."""
+    """The newest collective counts as pending if an exception came through its function."""
     world = _world()
     if world is None:
         return []

@@ -23,7 +23,7 @@ _OWN_FOLDER = os.path.dirname(__file__)
 
 
 def is_library(file: str) -> bool:
-    return "-packages/" in file or file.startswith((_STANDARD_LIBRARY, "<frozen "))
+    return "-packages/" in file or file.startswith((_STANDARD_LIBRARY, _OWN_FOLDER, "<frozen "))
 
 
 def walk(frame: FrameType | None) -> list[FrameType]:
@@ -62,7 +62,7 @@ def stack(places: Iterable[tuple[str, int | None, str]]) -> list[Json]:
 
 
 def place(frame: FrameType, line: int | None = None) -> tuple[str, int | None, str]:
-    return frame.f_code.co_filename, line or frame.f_lineno, frame.f_code.co_name
+    return frame.f_code.co_filename, line or frame.f_lineno or 0, frame.f_code.co_name
 
 
 def threads(main: int) -> list[Json]:

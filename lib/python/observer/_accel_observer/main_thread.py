@@ -66,6 +66,23 @@ class MainThread:
         self._imports_at_work = _import_depth(self._stack())
 
     def sample(self, waiting: bool) -> frames.Json:
+        """It is called often, so it looks no further than the user's own frame."""
+        call, nearest = "", None
+        frame = sys._current_frames().get(self.ident)
+        while frame is not None and frames.is_library(file := frame.f_code.co_filename):
+            name = frame.f_code.co_name
+            if file.endswith("/distributed_c10d.py") or (waiting and name == "backward"):
+                call = name
+            if nearest is None and "-packages/" in file and "/torch/" not in file:
+                nearest = frame
+            frame = frame.f_back
+        at = frame or nearest
+        return {
+            "call": call or ("a collective" if waiting else ""),
+            "at": dict(zip(("file", "line", "function"), frames.place(at))) if at else {},  # noqa: B905
+        }
+
+    def pulse(self, waiting: bool) -> frames.Json:
         """`waiting` says that a collective is pending, for which a GPU rank spins."""
         writes = self._writes()
         before = self._times

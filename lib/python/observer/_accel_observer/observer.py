@@ -125,16 +125,26 @@ class Observer:
         _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_STACK_SIGNAL])
         self.connection.hello(self.role, _STACK_SIGNAL)
         self._heard.release()
+        answers = {b"p": self._pulse, b"w": self._sample, b"s": self._snapshot, b"t": self._stacks}
         while request := self.connection.receive():
             if request == b"g":
                 attempt(self._heard.release, None)
-            elif self._answering.acquire(blocking=False):
-                attempt(self._pulse if request == b"p" else self._snapshot, None)
+            elif request in answers and self._answering.acquire(blocking=False):
+                attempt(answers[request], None)
                 self._answering.release()
 
     def _pulse(self) -> None:
-        progress, waiting = attempt(collectives.progress, (0, False))
-        self.tell("pulse", {"progress": progress, "waiting": waiting, **self.main.sample(waiting)})
+        finished, waiting = attempt(collectives.recorded, (0, False))
+        progress = finished + attempt(collectives.called, 0)
+        self.tell("pulse", {"progress": progress, "waiting": waiting, **self.main.pulse(waiting)})
+
+    def _sample(self) -> None:
+        finished, waiting = attempt(collectives.recorded, (0, False))
+        doing = self.main.sample(waiting)
+        self.tell("sample", {"collectives": finished or attempt(collectives.called, 0), **doing})
+
+    def _stacks(self) -> None:
+        self.tell("snapshot", {"threads": frames.threads(self.main.ident), "brief": True})
 
     def _snapshot(self) -> None:
         threads = frames.threads(self.main.ident)

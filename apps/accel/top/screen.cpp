@@ -1,0 +1,183 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include <ftxui/component/component.hpp>
+#include <ftxui/component/loop.hpp>
+#include <ftxui/component/screen_interactive.hpp>
+#include <ftxui/dom/elements.hpp>
+#include <ftxui/screen/terminal.hpp>
+
+#include "view.hpp"
+
+namespace accel::top {
+namespace {
+
+using namespace ftxui;
+
+/// Fetches a view each second, and at once for a new request. Its thread is left behind on
+/// quitting, since a job that does not answer would hold that up.
+class Feed {
+ public:
+  Feed(const Source& source, std::function<void()> on_view) {
+    shared_->on_view = std::move(on_view);
+    std::thread([source, shared = shared_] {
+      std::unique_lock lock(shared->mutex);
+      while (shared->on_view) {
+        Request request = shared->request;
+        request.width = static_cast<std::size_t>(Terminal::Size().dimx);
+        shared->changed = false;
+        lock.unlock();
+        View view = source(request);
+        lock.lock();
+        shared->view = std::move(view);
+        if (shared->on_view) shared->on_view();
+        shared->wake.wait_for(lock, std::chrono::seconds(1), [&] { return shared->changed; });
+      }
+    }).detach();
+  }
+  Feed(const Feed&) = delete;
+  Feed& operator=(const Feed&) = delete;
+  ~Feed() {
+    const std::lock_guard lock(shared_->mutex);
+    shared_->on_view = nullptr;
+  }
+
+  View view() const {
+    const std::lock_guard lock(shared_->mutex);
+    return shared_->view;
+  }
+
+  void ask(const Request& request) {
+    const std::lock_guard lock(shared_->mutex);
+    shared_->request = request;
+    shared_->changed = true;
+    shared_->wake.notify_one();
+  }
+
+ private:
+  struct Shared {
+    std::mutex mutex;
+    std::condition_variable wake;
+    Request request;
+    bool changed = false;
+    View view;
+    std::function<void()> on_view;
+  };
+  std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
+};
+
+Element lines(const std::vector<std::string>& texts, std::size_t from = 0) {
+  Elements rows;
+  for (std::size_t at = from; at < texts.size(); ++at) rows.push_back(text(texts[at]));
+  return vbox(std::move(rows));
+}
+
+class Top {
+ public:
+  Top(const Source& source, bool colour)
+      : accent_(color(colour ? Color(Color::Cyan) : Color())),
+        alarm_(color(colour ? Color(Color::Yellow) : Color())),
+        feed_(source, [this] { screen_.PostEvent(Event::Custom); }) {}
+
+  void run() {
+    screen_.TrackMouse(false);
+    screen_.ForceHandleCtrlC(false);
+    const Component root = Renderer([this] { return render(); });
+    Loop loop(&screen_, root | CatchEvent([this](const Event& event) { return handle(event); }));
+    // FTXUI does not notice a terminal that hangs up.
+    while (!loop.HasQuitted() && isatty(STDIN_FILENO)) loop.RunOnceBlocking();
+  }
+
+ private:
+  bool handle(const Event& event) {
+    const bool open = request_.rank >= 0;
+    const int down = event == Event::ArrowDown || event == Event::Character('j') ? 1
+                     : event == Event::ArrowUp || event == Event::Character('k') ? -1
+                                                                                 : 0;
+    (open ? scrolled_ : selected_) += down;
+    if (event == Event::Character('q') || event == Event::CtrlC ||
+        (event == Event::Escape && !open) || view_.over) {
+      screen_.Exit();
+    } else if (event == Event::Return || event == Event::Escape) {
+      request_.rank = open || view_.rows.empty() ? -1 : view_.rows[selected_].rank;
+      scrolled_ = 0;
+      feed_.ask(request_);
+    } else if (event == Event::Character('u')) {
+      request_.unfolded = !request_.unfolded;
+      feed_.ask(request_);
+    }
+    return true;
+  }
+
+  Element render() {
+    view_ = feed_.view();
+    if (view_.over) screen_.Exit();
+    selected_ = std::max(0, std::min(selected_, static_cast<int>(view_.rows.size()) - 1));
+    const bool open = request_.rank >= 0;
+    return vbox({text(view_.heading) | bold, graphs(), (open ? rank() : table()) | yflex,
+                 text(open ? "↑↓ scroll   Enter back   q quit"
+                           : "↑↓ choose   Enter stack and output   u fold or unfold   q quit") |
+                     dim});
+  }
+
+  Element graphs() const {
+    Elements boxes;
+    for (const Graph& series : view_.graphs) {
+      const auto heights = [values = series.values](int width, int height) {
+        std::vector<int> bars(width);
+        const double most = std::max(std::ranges::max(values), 1e-9);
+        // FTXUI draws two bars in a column, and each value gets both.
+        for (int bar = 0; bar < width && bar / 2 < std::ssize(values); ++bar) {
+          bars[width - 1 - bar] =
+              static_cast<int>(height * values[values.size() - 1 - bar / 2] / most);
+        }
+        return bars;
+      };
+      boxes.push_back(window(text(" " + series.title + " "), graph(heights) | accent_) |
+                      size(WIDTH, EQUAL, 0) | flex);
+    }
+    return boxes.empty() ? text("") : hbox(std::move(boxes)) | size(HEIGHT, EQUAL, 5);
+  }
+
+  Element table() const {
+    Elements rows;
+    for (int at = 0; const View::Row& row : view_.rows) {
+      const Element line = row.odd ? text(row.text) | alarm_ : text(row.text);
+      rows.push_back(at++ == selected_ ? line | inverted | focus : line);
+    }
+    const int most = Terminal::Size().dimy / 3;
+    return vbox({text(view_.titles) | bold, vbox(std::move(rows)) | yframe | yflex,
+                 lines(view_.notes) | alarm_ | size(HEIGHT, LESS_THAN, most)});
+  }
+
+  Element rank() {
+    if (view_.rank != request_.rank)
+      return text("asking rank " + std::to_string(request_.rank) + "…");
+    scrolled_ = std::max(0, std::min(scrolled_, static_cast<int>(view_.stack.size()) - 1));
+    const auto shown = std::min<std::size_t>(view_.output.size(), Terminal::Size().dimy / 4);
+    return vbox({lines(view_.stack, scrolled_) | yframe | yflex, text("recent output") | bold,
+                 lines(view_.output, view_.output.size() - shown)});
+  }
+
+  ScreenInteractive screen_ = ScreenInteractive::Fullscreen();
+  Decorator accent_;
+  Decorator alarm_;
+  Request request_;
+  View view_;
+  int selected_ = 0;
+  int scrolled_ = 0;
+  Feed feed_;
+};
+
+}  // namespace
+}  // namespace accel::top
+
+void accel_show_top(const accel::top::Source& source, bool colour) {
+  accel::top::Top(source, colour).run();
+}

@@ -1,0 +1,89 @@
+#include "source.hpp"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "base/os/error.hpp"
+#include "diagnose/status_text.hpp"
+
+namespace accel::top {
+namespace {
+
+using diagnose::JobStatus;
+
+class Viewer {
+ public:
+  explicit Viewer(RunningJob job) : job_(std::move(job)) {}
+
+  View operator()(const Request& request) try {
+    const JobStatus job = job_.status();
+    View view{.heading = diagnose::status_heading(job, request.width), .graphs = graphs(job)};
+    add_table(job, request, view);
+    view.notes = text::split(text::join(diagnose::status_notes(job), "\n"), "\n");
+    if (request.rank >= 0) add_rank(job_.stacks(request.rank), request.rank, view);
+    return view;
+  } catch (const Error& error) {
+    return {.heading = error.what(), .over = job_.has_ended()};
+  }
+
+ private:
+  /// Each shows the mean over the ranks of which it is known.
+  std::vector<Graph> graphs(const JobStatus& job) {
+    constexpr std::size_t kLongestHistory = 200;
+    std::vector<Graph> shown;
+    const auto add = [&](const char* name, auto field, auto&& format) {
+      double sum = 0, count = 0;
+      for (const JobStatus::Rank& rank : job.ranks) {
+        sum += std::max<double>(rank.*field, 0);
+        count += rank.*field >= 0;
+      }
+      if (count == 0) return;
+      std::vector<double>& values = history_[name];
+      values.push_back(sum / count);
+      if (values.size() > kLongestHistory) values.erase(values.begin());
+      shown.push_back({fmt::format("{} {}", name, format(values.back())), values});
+    };
+    const auto percent = [](double share) { return fmt::format("{:.0f}%", 100 * share); };
+    add("collectives", &JobStatus::Rank::rate,
+        [](double rate) { return fmt::format("{:.1f}/s", rate); });
+    add("GPU", &JobStatus::Rank::gpu, percent);
+    add("CPU", &JobStatus::Rank::cpu, percent);
+    add("memory", &JobStatus::Rank::memory,
+        [](double size) { return text::bytes(static_cast<std::uint64_t>(size)); });
+    return shown;
+  }
+
+  static void add_table(const JobStatus& job, const Request& request, View& view) {
+    std::vector<diagnose::Row> rows;
+    for (const JobStatus::Rank& rank : job.ranks) rows.push_back({&rank});
+    if (!request.unfolded) rows = diagnose::fold_ranks(job);
+    const text::Strings table = diagnose::status_table(rows, request.width);
+    view.titles = table.front();
+    for (std::size_t at = 0; at < rows.size(); ++at) {
+      const JobStatus::Rank& first = *rows[at].front();
+      const bool late =
+          std::ranges::count(job.stragglers, first.rank, &diagnose::Straggler::rank) > 0;
+      view.rows.push_back({table[at + 1], first.rank,
+                           late || first.state == "failed" || first.state == "stopped" ||
+                               first.state == "unknown"});
+    }
+  }
+
+  static void add_rank(const JobStatus& job, int number, View& view) {
+    view.rank = number;
+    view.stack = text::split(diagnose::stacks_text(job, number), "\n");
+    const auto rank = std::ranges::find(job.ranks, number, &JobStatus::Rank::rank);
+    if (rank != job.ranks.end())
+      view.output = text::split(text::replace_all(rank->output, "\t", " "), "\n");
+  }
+
+  RunningJob job_;
+  std::map<std::string, std::vector<double>> history_;
+};
+
+}  // namespace
+
+Source source_of(const RunningJob& job) { return Viewer(job); }
+
+}  // namespace accel::top

@@ -1,0 +1,75 @@
+#include "base/unix_socket.hpp"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "base/os/error.hpp"
+
+namespace accel {
+namespace {
+
+/// Opens a socket, and calls `bind` or `connect` on it. Empty if that fails.
+Fd open_at(const std::string& name, int (*attach)(int, const sockaddr*, socklen_t)) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const std::size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
+  Fd opened(checked(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
+                    "cannot open a socket"));
+  const socklen_t size = offsetof(sockaddr_un, sun_path) + 1 + length;
+  return attach(opened.get(), reinterpret_cast<sockaddr*>(&address), size) == 0 ? std::move(opened)
+                                                                                : Fd();
+}
+
+/// None if the process at the other end is another user's.
+std::optional<pid_t> own_peer(const Fd& socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  const bool known = getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0;
+  return known && peer.uid == geteuid() ? std::optional(peer.pid) : std::nullopt;
+}
+
+}  // namespace
+
+Fd bind_abstract(const std::string& name) { return open_at(name, bind); }
+
+Fd connect_abstract(const std::string& name) {
+  Fd socket = open_at(name, connect);
+  return socket && own_peer(socket) ? std::move(socket) : Fd();
+}
+
+text::Strings abstract_listeners(const std::string& prefix) {
+  constexpr std::size_t kFlags = 3, kName = 7;
+  constexpr std::string_view kListening = "00010000";
+  text::Strings names;
+  std::ifstream table("/proc/net/unix");
+  for (std::string line; std::getline(table, line);) {
+    if (!text::contains(line, " @" + prefix)) continue;
+    const text::Strings fields = text::split(line, " ");
+    if (fields.size() == kName + 1 && fields[kFlags] == kListening)
+      names.push_back(fields[kName].substr(1));
+  }
+  return names;
+}
+
+UnixListener::UnixListener(asio::io_context& io, const std::string& name, OnPeer on_peer)
+    : retry_(io), on_peer_(std::move(on_peer)) {
+  Fd bound = bind_abstract(name);
+  if (!bound || listen(bound.get(), SOMAXCONN) != 0) return;
+  socket_.emplace(io, std::move(bound));
+  await();
+}
+
+void UnixListener::await() {
+  socket_->when_readable([this] {
+    Fd socket(accept4(socket_->fd(), nullptr, nullptr, SOCK_CLOEXEC));
+    // Without a descriptor to spare, the same connection would be offered again at once.
+    if (!socket && errno != EAGAIN) return retry_.start(1, [this] { await(); });
+    await();
+    if (const auto peer = socket ? own_peer(socket) : std::nullopt)
+      on_peer_(std::move(socket), *peer);
+  });
+}
+
+}  // namespace accel

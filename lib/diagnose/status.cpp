@@ -1,0 +1,99 @@
+#include "diagnose/status.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/text.hpp"
+#include "diagnose/report.hpp"
+
+namespace accel::diagnose {
+
+JobStatus::JobStatus(const Answer& answer) : card(answer.card), seconds(answer.seconds) {
+  constexpr double kLongWait = 5;
+  constexpr int kMostRanks = 1 << 20;
+  const MachineStatus* lead = nullptr;
+  std::optional<double> idle;
+  bool warned = false;
+  for (const MachineStatus& machine : answer.machines) {
+    for (const RankStatus& rank : machine.ranks) ranks.push_back({rank, machine.host});
+    if (machine.state.empty()) {
+      silent_hosts.push_back(machine.host);
+      continue;
+    }
+    // A machine whose ranks have finished is ending, while the job runs on.
+    if (!lead || lead->state == "ending") lead = &machine;
+    if (machine.idle >= 0) idle = std::min(idle.value_or(machine.idle), machine.idle);
+    warned |= machine.warned;
+    if (seconds > 0) productive = std::clamp(machine.productive / seconds, productive, 1.0);
+  }
+  if (!lead) return;
+  state = lead->state;
+  awaited = lead->awaited;
+  attempt = lead->attempt;
+  max_restarts = lead->max_restarts;
+
+  std::set<int> listed;
+  for (const Rank& rank : ranks) listed.insert(rank.rank);
+  for (int rank = 0; rank < std::min(lead->world_size, kMostRanks); ++rank) {
+    if (!listed.contains(rank))
+      ranks.push_back({{rank}, silent_hosts.size() == 1 ? silent_hosts[0] : ""});
+  }
+  std::ranges::sort(ranks, {}, &Rank::rank);
+
+  std::map<int, const Pace*> paces;
+  bool blocked = false;
+  for (const Rank& rank : ranks) {
+    paces[rank.rank] = &rank.pace;
+    blocked |= rank.state == "waiting" || rank.state == "stopped";
+  }
+  seems_stuck = state == "running" && (warned || (blocked && idle >= kLongWait));
+  if (!seems_stuck) stragglers = find_stragglers(paces);
+}
+
+std::optional<JobStatus> ended_job(std::string_view bytes, const std::string& folder) try {
+  using nlohmann::json;
+  const json report = json::parse(bytes);
+  const auto text_of = [](const json& object, const char* key) {
+    return text::printable(object.value(key, ""));
+  };
+  JobStatus job(
+      {{text_of(report, "id"), 0, text_of(report, "command"), text_of(report, "started"), folder},
+       report.value("total_seconds", report.value("seconds", 0.0))});
+  job.verdict = text_of(report, "text");
+  job.productive = report.value("productive", 0.0);
+  job.attempt = std::max(0, static_cast<int>(report.value("attempts", json::array()).size()) - 1);
+  if (!report.value("final", report.contains("result"))) {
+    job.verdict =
+        "the run has no final report: its accel was killed, or still runs on another machine" +
+        (job.verdict.empty() ? "" : "\n\nits last attempt: " + job.verdict);
+    return job;
+  }
+  job.state = text_of(report, "result");
+  job.exit_code = report.at("exit_code").get<int>();
+  for (const json& rank : report.value("ranks", json::array())) {
+    const int code = rank.at("exit_code");
+    const bool failed = code != 0 && rank.at("part") != "stopped";
+    const json& signal = rank.at("signal");
+    job.ranks.push_back(
+        {{rank.at("rank"), rank.at("pid"), text_of(rank, "device"), failed ? "failed" : "exited",
+          signal.is_null() ? ExitStatus{code}.describe()
+                           : "was killed by " + text_of(rank, "signal")},
+         text_of(rank, "host")});
+  }
+  std::ranges::sort(job.ranks, {}, &JobStatus::Rank::rank);
+  return job;
+} catch (const nlohmann::json::exception&) {
+  return std::nullopt;
+}
+
+void add_verdict(JobStatus& job, const Answer& positions) {
+  if (!JobStatus(positions).seems_stuck) return;
+  std::vector<Outcome> outcomes;
+  for (const MachineStatus& machine : positions.machines) {
+    if (!machine.outcome.empty()) outcomes.push_back(decode(machine.outcome));
+  }
+  job.state = "stuck";
+  job.verdict = explain_stall(outcomes).text;
+}
+
+}  // namespace accel::diagnose

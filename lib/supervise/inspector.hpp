@@ -1,0 +1,35 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <vector>
+
+#include "supervise/worker.hpp"
+
+namespace accel::supervise {
+
+/// Takes snapshots of ranks, one round at a time, and each within a bounded time.
+class Inspector {
+ public:
+  explicit Inspector(asio::io_context& io) : timer_(io) {}
+
+  /// `then` finds the snapshots in the workers' observations. With no workers it merely waits for
+  /// the rounds before it.
+  void inspect(std::vector<Worker*> workers, contract::Request request, std::function<void()> then);
+  std::size_t backlog() const { return rounds_.size(); }
+
+ private:
+  struct Round {
+    std::vector<Worker*> workers;
+    contract::Request request;
+    std::function<void()> then;
+  };
+
+  void begin();
+  void await(double deadline);
+
+  std::deque<Round> rounds_;
+  Timer timer_;
+};
+
+}  // namespace accel::supervise

@@ -1,0 +1,68 @@
+#include "supervise/journal.hpp"
+
+#include <unistd.h>
+
+#include <array>
+#include <ctime>
+#include <filesystem>
+
+#include "base/os/error.hpp"
+#include "config/secrets.hpp"
+
+namespace accel::supervise {
+namespace {
+
+std::string utc_time(double seconds_ago) {
+  const std::time_t time = std::time(nullptr) - static_cast<std::time_t>(seconds_ago);
+  std::tm parts{};
+  std::array<char, 32> text{};
+  std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&time, &parts));
+  return text.data();
+}
+
+}  // namespace
+
+diagnose::JobCard make_card(std::string_view id, const text::Strings& command,
+                            const std::string& log_folder) {
+  constexpr std::size_t kIdLength = 6;
+  std::error_code ignored;
+  return {std::string(id.substr(0, kIdLength)), getpid(),
+          command.empty() ? "accel test" : text::printable(config::masked_command(command)),
+          utc_time(0),
+          log_folder.empty() ? "" : std::filesystem::canonical(log_folder, ignored).string()};
+}
+
+void Journal::add(const diagnose::Report& report) {
+  verdict_ = nlohmann::json::parse(report.json);
+  productive_ += report.productive;
+  const auto cause = verdict_.value("cause", nlohmann::json());
+  attempts_.push_back({{"attempt", attempts_.size()},
+                       {"started", utc_time(report.seconds)},
+                       {"seconds", report.seconds},
+                       {"result", verdict_["result"]},
+                       {"exit_code", report.exit_code},
+                       {"cause", cause}});
+}
+
+void Journal::break_off(int exit_code, const std::string& why) {
+  verdict_ = {{"result", exit_code > kExitSignalBase ? "stopped" : "failed"},
+              {"exit_code", exit_code},
+              {"seconds", seconds()},
+              {"text", why},
+              {"cause", nullptr},
+              {"ranks", nlohmann::json::array()}};
+}
+
+std::string Journal::report(bool final) const {
+  nlohmann::json report = verdict_;
+  report.update({{"id", card_.id},
+                 {"command", card_.command},
+                 {"started", card_.started},
+                 {"total_seconds", seconds()},
+                 {"productive", std::min(1.0, productive_ / seconds())},
+                 {"attempts", attempts_},
+                 {"final", final}});
+  return report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace accel::supervise

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "diagnose/status.hpp"
+#include "host/gpu_meter.hpp"
+#include "supervise/attempt.hpp"
+
+namespace accel::supervise {
+
+/// Samples the ranks of one attempt, and describes them to whoever asks.
+class Monitor {
+ public:
+  /// `gpus` may be null.
+  Monitor(asio::io_context& io, Attempt& attempt, const host::GpuMeter* gpus);
+
+  std::vector<diagnose::RankStatus> describe();
+  /// Adds stacks or positions, if the question asks for them.
+  void answer(const diagnose::Question& question, diagnose::MachineStatus status,
+              const std::function<void(diagnose::MachineStatus)>& then);
+
+ private:
+  struct Reading {
+    double time = 0;
+    double cpu_seconds = 0;
+    std::int64_t collectives = -1;
+  };
+  /// Rates are taken from the older of two readings that lie at least a second apart.
+  struct Rank {
+    diagnose::PaceMeter meter;
+    Reading older, newer;
+  };
+
+  void sample();
+  diagnose::RankStatus describe(std::size_t slot);
+
+  Attempt& attempt_;
+  const host::GpuMeter* gpus_;
+  std::vector<Rank> ranks_;
+  Timer timer_;
+  double watched_at_ = now();
+  double read_at_ = now();
+  double inspected_at_ = 0;
+};
+
+}  // namespace accel::supervise
