@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from support.jobs import BIN, MISBEHAVE, gpus, ranks_ready, wait_for, write
+from support.live import status_of
 from support.network import WHERE, built, finish, needs_store
 
 pytestmark = needs_store
@@ -357,3 +358,19 @@ def test_a_slow_reader_gets_all_that_ranks_write_while_they_stop(accel, login):
         output += piece
         time.sleep(0.1)
     assert (process.wait(), output.count("\n"), output.count("saved")) == (143, 40_002, 2)
+
+
+def test_the_job_is_seen_from_where_it_was_started(accel, cluster, login):
+    process = start_waiting(accel, login, MISBEHAVE, "say=rank {}")
+    for machine in cluster.machines:
+        status = status_of(accel, through=machine.enter)
+        assert [(rank["host"], rank["last_output"]) for rank in status["ranks"]] == [
+            ("node-0", "rank 0"),
+            ("node-1", "rank 1"),
+        ]
+        assert status["id"] == status_of(accel, process.pid, **login)["id"]
+    with cluster.cut_off(cluster.nodes[0]):
+        status = status_of(accel, **login)
+    assert [rank["state"] for rank in status["ranks"]] == ["unknown", "running"]
+    process.terminate()
+    finish([process])

@@ -6,7 +6,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support.jobs import MISBEHAVE, wait_for
+from support.jobs import MISBEHAVE, wait_for, write
+from support.live import STRAGGLING, status_of, status_when
 from support.network import WHERE, built, codes, finish, needs_store, open_network
 
 pytestmark = needs_store
@@ -181,3 +182,42 @@ def test_a_killed_launcher_is_lost_at_once_and_no_rank_is_blamed(
         assert survivor.returncode == 124
         assert f"lost machine {victim} (node-{victim})" in survivor.err
         assert "job failed" not in survivor.err
+
+
+def test_status_while_machines_meet(accel, network, everywhere):
+    jobs = everywhere(*WAITER, ranks=(0, 1))
+    there = {"through": network.nodes[1].enter}
+
+    def awaited():
+        result = accel("status", code=None, **there)
+        return "2 of 3 machines here, waiting for 2" in result.stdout
+
+    wait_for(awaited)
+    assert status_of(accel, **there)["state"] == "meeting"
+    for job in jobs:
+        job.terminate()
+    finish(jobs)
+
+
+@pytest.mark.torch
+def test_the_whole_job_is_seen_from_each_machine(accel, network, everywhere):
+    write("t.py", STRAGGLING.replace('print("step", step)', ""))
+    jobs = everywhere("--heartbeat_timeout", 120, "t.py", 2)
+    ids = set()
+    for node in network.nodes:
+        status = status_when(accel, "", lambda s: s["stragglers"], through=node.enter)
+        assert status["stragglers"] == [2]
+        assert [rank["host"] for rank in status["ranks"]] == ["node-0", "node-1", "node-2"]
+        ids.add(status["id"])
+    assert len(ids) == 1
+    there = {"through": network.nodes[1].enter}
+    assert "t.py:" in accel("stacks", "--rank", 2, **there).stdout
+
+    for lost, silent in ((2, ["node-2"]), (0, ["node-0", "node-2"])):
+        with network.cut_off(network.nodes[lost]):
+            status = status_of(accel, **there)
+        assert status["silent_hosts"] == silent
+        assert [rank["state"] == "unknown" for rank in status["ranks"]] == [lost == 0, False, True]
+    for job in jobs:
+        job.terminate()
+    finish(jobs)

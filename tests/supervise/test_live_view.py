@@ -26,9 +26,10 @@ def listed(accel, job):
 
 
 def test_a_job_is_listed_until_it_is_killed(accel):
+    program = ["sh", "-c", "touch ready$RANK; exec sleep 600", "sleep"]
     secrets = ["--hf_token", "swordfish", "--api-key=swordfish", "x --password swordfish \x1b[2J y"]
-    with running(accel, "--num_processes", 2, MISBEHAVE, *IDLE, *secrets) as job:
-        ranks_ready(2)
+    with running(accel, "--num_processes", 2, *program, *secrets) as job:
+        wait_for(Path("ready1").exists)
         [entry] = listed(accel, job)
         assert entry["state"] == "running"
         assert entry["command"].endswith("sleep --hf_token *** --api-key=*** 'x --password ***  y'")
@@ -203,13 +204,33 @@ def test_a_straggler_in_status_stacks_and_top(accel):
             )
         )
 
-        with Terminal([ACCEL, "top", str(job.pid)], accel.environment({"TERM": "xterm"})) as top:
-            top.expect("collectives")
-            top.expect("rank 1 keeps arriving last")
-            top.send("j\r")
-            top.expect("rank 1 (")
-            top.expect("recent output")
-            top.expect("step ")
-            top.send("q")
-            assert top.finish() == 0
+        top = Terminal([ACCEL, "top", job.pid], accel.environment(), columns=80)
+        top.expect("collectives")
+        top.expect("rank 1 keeps arriving last")
+        top.type("j\r")
+        for words in ("rank 1 (", "recent output", "\nstep "):
+            top.expect(words)
+        top.type("q")
+        assert top.finish() == 0
         assert job.poll() is None
+
+
+@pytest.mark.parametrize("way_out", ["q", "\x03", "signal", "end of job"])
+def test_top_leaves_the_terminal_as_it_was(accel, way_out):
+    with running(accel, "--log_dir", "logs", MISBEHAVE, "say=\x1b]0;title\x07hello", *IDLE) as job:
+        ranks_ready(1)
+        show_modes = f"stty -g; trap : INT; {ACCEL} top {job.pid}; stty -g"
+        top = Terminal(["sh", "-c", show_modes], accel.environment(), columns=80)
+        top.expect("hello")
+        if way_out == "signal":
+            psutil.Process(top.process.pid).children()[0].terminate()
+        elif way_out == "end of job":
+            job.terminate()
+        else:
+            top.type(way_out)
+        top.finish()
+    modes = re.findall(r"(?:[0-9a-f]+:){20,}", top.seen)
+    assert len(modes) == 2 and modes[0] == modes[1]
+    assert top.seen.rindex("\x1b[?1049l") > top.seen.rindex("\x1b[?1049h")
+    assert "\x1b]0;" not in top.seen
+    assert ("job stopped by SIGTERM" in top.seen) == (way_out == "end of job")
