@@ -32,16 +32,21 @@ print("{LIBDIR}/libpython{LDVERSION}.so.1.0".format(**s.get_config_vars()))')
   [[ ! -e $libpython ]] || { mkdir -p "$beside" && ln -sf "$libpython" "$beside"; }
 }
 
-use_ecosystem() {
-  local base name
-  base="$(command -v python) $(python --version)"
-  for name in ecosystem xla; do
-    [[ -d $cache/$name ]] || rm -f "$cache/stamps/$name"
-  done
-  once ecosystem "$base ${ecosystem_packages[*]} $fastai_package ${fastai_dependencies[*]}" \
+# install_once NAME KEY COMMAND: installs $cache/NAME again if it is gone, or Python or KEY differs.
+install_once() {
+  [[ -d $cache/$1 ]] || rm -f "$cache/stamps/$1"
+  once "$1" "$(command -v python) $(python --version) $2" "$3"
+}
+
+use_frameworks() {
+  install_once ecosystem "${ecosystem_packages[*]} $fastai_package ${fastai_dependencies[*]}" \
     install_frameworks || die "cannot install the frameworks"
-  once xla "$base ${xla_packages[*]}" install_xla || die "cannot install torch_xla"
   export ACCEL_TEST_ECOSYSTEM_PYTHON=$cache/ecosystem/bin/python
+}
+
+use_ecosystem() {
+  use_frameworks
+  install_once xla "${xla_packages[*]}" install_xla || die "cannot install torch_xla"
   export ACCEL_TEST_XLA_PYTHON=$cache/xla/bin/python
   export HF_HUB_CACHE=${HF_HUB_CACHE:-$cache/models} TPU_SKIP_MDS_QUERY=1
 }
