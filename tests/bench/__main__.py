@@ -13,8 +13,18 @@ from collections.abc import Callable, Iterator
 from functools import reduce
 from pathlib import Path
 
-from bench import cluster, large_model, launcher, peers, report, soak, training
-from bench.harness import ROOT, Bench, BenchError
+from bench import (
+    cluster,
+    large_model,
+    launcher,
+    peers,
+    report,
+    soak,
+    training,
+    verdicts,
+    zoo,
+)
+from bench.harness import ROOT, Bench, BenchError, ZooOptions
 from bench.results import Finding, Result, Run
 
 Benchmark = Callable[[Bench], Iterator[Result]]
@@ -35,6 +45,7 @@ ALL: list[Benchmark] = [
     large_model.checkpoints,
     soak.faults,
     soak.restarts,
+    verdicts.verdicts,
 ]
 
 
@@ -67,7 +78,16 @@ def parse_arguments() -> argparse.Namespace:
         metavar="FILE",
         help="read the output of --json instead of running; a later file wins",
     )
+    add = parser.add_argument_group("for verdicts").add_argument
+    add("--kind", action="append", default=[], help="run only this kind; may be repeated")
+    add("--seed", type=int, default=0, help="picks each job's ranks, culprit, step and launchers")
+    add("--no_peers", action="store_true", help="score accel alone")
+    add("--ft_launcher", metavar="PATH", help="also score this launcher of nvidia-resiliency-ext")
     options = parser.parse_args()
+    if unknown := [kind for kind in options.kind if kind not in zoo.KINDS]:
+        parser.error(f"there is no kind '{unknown[0]}'; choose from {', '.join(zoo.KINDS)}")
+    if options.ft_launcher and not shutil.which(options.ft_launcher):
+        parser.error(f"--ft_launcher: there is no program '{options.ft_launcher}'")
     if unknown := [name for name in options.names if name not in BY_NAME]:
         parser.error(f"there is no benchmark '{unknown[0]}'; choose from {', '.join(BY_NAME)}")
     if sum(map(bool, (options.names, options.gpu, options.load))) > 1:
@@ -76,7 +96,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"--python: there is no program '{options.python}'")
     if options.gpu and training.count_gpus(options.python) == 0:
         parser.error(f"{options.python} has no torch that sees a GPU; name another with --python")
-    if options.docs and (options.names or options.gpu or options.quick):
+    if options.docs and (options.names or options.gpu or options.quick or options.kind):
         parser.error("--docs replaces every figure, so it takes a full run or --load")
     return options
 
@@ -100,6 +120,12 @@ def clean_slate() -> Iterator[None]:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         os.environ.update(XDG_CONFIG_HOME=folder, HF_HOME=folder, TMPDIR=folder)
         yield
+
+
+def zoo_options(options: argparse.Namespace) -> ZooOptions:
+    found = options.ft_launcher and shutil.which(options.ft_launcher)
+    ft_launcher = Path(found).absolute() if found else None
+    return ZooOptions(options.kind, options.seed, not options.no_peers, ft_launcher)
 
 
 def measure(bench: Bench, benchmarks: list[Benchmark]) -> Run:
@@ -132,7 +158,8 @@ def main() -> int:
         if options.gpu:
             chosen = [training.gpu_step]
         python = Path((shutil.which(options.python) if options.gpu else None) or sys.executable)
-        run = measure(Bench(build(options.gpu), python.absolute(), options.quick), chosen)
+        bench = Bench(build(options.gpu), python.absolute(), options.quick, zoo_options(options))
+        run = measure(bench, chosen)
     print(json.dumps(run.to_json(), indent=1) if options.json else report.markdown(run).rstrip())
     if options.docs:
         report.write_docs(run, ROOT / "docs" / "performance.md")

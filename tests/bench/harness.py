@@ -13,7 +13,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -123,6 +123,14 @@ def reserved_port() -> Iterator[int]:
         yield holder.getsockname()[1]
 
 
+@dataclass(frozen=True)
+class ZooOptions:
+    kinds: Sequence[str] = ()  # Empty for all.
+    seed: int = 0
+    peers: bool = True
+    ft_launcher: Path | None = None
+
+
 @dataclass
 class Bench:
     """What every benchmark is given: the programs, and how long to go on."""
@@ -130,6 +138,7 @@ class Bench:
     build: Path
     python: Path = Path(sys.executable)
     quick: bool = False
+    zoo: ZooOptions = field(default_factory=ZooOptions)
 
     @property
     def accel(self) -> Path:
