@@ -1,0 +1,66 @@
+"""What the observer costs a Python rank, against the same job with ACCEL_OBSERVE=0."""
+
+import statistics
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+from bench.harness import HERE, Bench, Command, Job
+from bench.results import Comparison, Finding, Result, amount
+from bench.training import ONE_THREAD
+
+WORKER = HERE / "observed_worker.py"
+OFF = "ACCEL_OBSERVE=0"
+START_GOAL = 0.030
+STEP_GOAL = 1.02
+
+
+def on_and_off(
+    bench: Bench, rounds: int, measure: Callable[[Mapping[str, str]], float]
+) -> dict[str, list[float]]:
+    settings = {"accel": ONE_THREAD, OFF: {**ONE_THREAD, "ACCEL_OBSERVE": "0"}}
+    return bench.interleave(rounds, {name: partial(measure, env) for name, env in settings.items()})
+
+
+def time_to_stamp(command: Command, env: Mapping[str, str]) -> float:
+    with Job(command, env) as job:
+        job.wait()
+        (record,) = job.records(1)
+        return float(record["time"] - record["left_out"]) - job.start
+
+
+def added_time(work: str, samples: dict[str, list[float]]) -> Finding:
+    """The median difference within a turn, and the standard error of that median."""
+    differences = [on - off for on, off in zip(samples["accel"], samples[OFF], strict=True)]
+    added = statistics.median(differences)
+    # For normal noise, the deviation is 1.48 median deviations, and a median's error 1.25 a mean's.
+    spread = statistics.median(abs(difference - added) for difference in differences)
+    error = 1.48 * 1.25 * spread / len(differences) ** 0.5
+    base = amount(statistics.median(samples[OFF]), "s")
+    return Finding(
+        work, f"{1e3 * added:+.1f} ± {1e3 * error:.1f} ms on {base}", added <= START_GOAL
+    )
+
+
+def observer_start(bench: Bench) -> Iterator[Result]:
+    """The time that the observer adds to the start of a Python rank."""
+    bare = Path("bare.py")
+    bare.write_text("""import time; print('{"time": %f, "left_out": 0}' % time.monotonic())""")
+    for work, rounds, command in (
+        ("a bare script", 100, bench.launch(1, "--python", bench.python, bare)),
+        ("torch and its init", 20, bench.launch(2, "--python", bench.python, WORKER, "start")),
+    ):
+        samples = on_and_off(bench, rounds, partial(time_to_stamp, command))
+        yield added_time(f"Observer adds at most 30 ms to {work}", samples)
+
+
+def observer_step(bench: Bench) -> Iterator[Result]:
+    """What the observer costs a DDP step of about 1 ms."""
+
+    def mean_step(env: Mapping[str, str]) -> float:
+        with Job(bench.launch(2, "--python", bench.python, WORKER, "step"), env) as job:
+            job.wait()
+            return float(job.records(1)[0]["seconds"])
+
+    samples = on_and_off(bench, 10, mean_step)
+    yield Comparison("Python training step, observed", "s", samples, {OFF: 1 / STEP_GOAL})
