@@ -179,7 +179,7 @@ def faults_of_the_report(case: Case, report: Any) -> Iterator[str]:
     kind, text = case.kind, report["text"]
     if report["result"] not in kind.results:
         yield f"the result is '{report['result']}', not '{kind.results[0]}'"
-    named = report["cause"]["rank"] if report["cause"] else None
+    named = report["cause"]["rank"] if report.get("cause") else None
     if named not in (right := [None] if kind.healthy else case.ranks_to_blame):
         yield f"names rank {named}, not {right[0]}"
     yield from lacks(text, kind.says + kind.hints)
@@ -188,7 +188,7 @@ def faults_of_the_report(case: Case, report: Any) -> Iterator[str]:
 
 def faults_of_accel(case: Case, outcome: Outcome) -> list[str]:
     """Every launcher's report must be right."""
-    hints = [(report["cause"] or {}).get("hint") or "" for report in outcome.reports]
+    hints = [(report.get("cause") or {}).get("hint") or "" for report in outcome.reports]
     if case.kind.excuse and hints and all(has(hint, case.kind.excuse) for hint in hints):
         return []
     faults = list(faults_of_the_run(case, outcome))

@@ -280,7 +280,7 @@ HANGS = [
     hangs("stuck_in_backward", "ddp", ("read_shard", "log_gradient")),
     hangs("stuck_in_subgroup", says=("read_shard",), worlds=(4,)),
     hangs("others_wait_elsewhere", says=("read_shard", "all_reduce")),
-    hangs("new_group_alone", says=("new_group_alone", "all_reduce")),
+    hangs("new_group_alone", says=("new_group_alone", "all_reduce"), worlds=MAJORITY),
     hangs("holds_the_gil", says=("holds_the_gil", "all_reduce")),
     hangs("endless_loop", says=("endless_loop",)),
     hangs("waits_for_a_child", says=("waits_for_a_child",)),
