@@ -59,6 +59,8 @@ struct ProcessGroup {
   std::vector<int> members;  ///< Empty for all ranks.
   std::int64_t entered = 0;  ///< The number of the last collective that this rank has called.
   Collective pending;        ///< The oldest that has not finished; its kind is empty if all have.
+  /// The last few that have. Some, such as a broadcast, can finish on one rank alone.
+  std::vector<Collective> passed;
 };
 
 /// The first line on a connection.
@@ -94,16 +96,18 @@ struct Sample {
   Frame at;                       ///< The innermost of the user's frames.
 };
 
-struct Snapshot {
-  std::vector<Thread> threads;       ///< The main one comes first.
-  std::vector<ProcessGroup> groups;  ///< Empty if collectives are not recorded.
-  bool brief = false;                ///< Whether they were left out, to spare the rank.
-};
-
 struct Exception {
   std::string type;
   std::string message;  ///< Its start.
   Stack stack;
+};
+
+struct Snapshot {
+  std::vector<Thread> threads;       ///< The main one comes first.
+  std::vector<ProcessGroup> groups;  ///< Empty if collectives are not recorded.
+  bool brief = false;                ///< Whether they were left out, to spare the rank.
+  /// The exception that the main thread is handling or unwinding with, after those that led to it.
+  std::vector<Exception> chain;
 };
 
 /// The program has come to its end, although threads and exit hooks may keep the process alive.
@@ -114,6 +118,7 @@ struct Ending {
   std::vector<Exception> chain;
   std::vector<Exception> members;    ///< Of the exception groups in the chain.
   std::vector<ProcessGroup> groups;  ///< A collective that raised counts as pending.
+  bool threads = false;  ///< Whether it now waits for threads, and not just for exit hooks.
 };
 
 using Fact = std::variant<Hello, Joining, Pulse, Snapshot, Ending, Sample>;

@@ -61,10 +61,16 @@ std::string table_of(const RankRefs& ranks) {
 /// What stands below the rank's name. An error that it logged may be why it is stuck.
 std::string evidence_of(const RankOutcome& rank, bool is_suspect) {
   const Position& position = rank.position;
-  if (position.state == '?') return "";
+  if (position.state == '?') {
+    return is_suspect && rank.status.ok() && rank.words.has_traceback
+               ? "last wrote:\n" + indented(rank.words.text)
+               : "";
+  }
   const bool has_stack = !position.stack.empty();
   text::Strings parts;
   if (has_stack) parts.push_back(position.stack);
+  if (!position.handling.empty())
+    parts.push_back("while handling:\n" + indented(position.handling));
   if (is_suspect && !position.others.empty()) parts.push_back(position.others);
   const bool telling =
       has_stack ? is_suspect && rank.words.has_traceback && !is_consequence(rank) : true;
@@ -89,6 +95,8 @@ void show_positions(RankRefs ranks, const Holdup& holdup, Prose& prose) {
   std::ranges::stable_partition(ranks,
                                 [&](const RankRef& ref) { return culprits.contains(ref.rank); });
   prose.paragraph(table_of(ranks));
+  const bool chatters =
+      std::ranges::any_of(ranks, [](const RankRef& ref) { return ref.machine->chatters; });
 
   const auto evidence = [&](const RankOutcome& rank) {
     return evidence_of(rank, culprits.contains(&rank) || rank.position.waits.empty());
@@ -100,6 +108,7 @@ void show_positions(RankRefs ranks, const Holdup& holdup, Prose& prose) {
   for (const RankRefs& group : std::span(groups).first(std::min(groups.size(), kMostStacks))) {
     prose.paragraph(name_ranks(group) + ":\n" + indented(evidence(*group.front().rank)));
   }
+  if (chatters) prose.note("output went on, but from beside a main thread that stood still");
   if (holdup.culprits.size() > 1) {
     prose.note(name_ranks(holdup.culprits) + " all hold the job up");
   }

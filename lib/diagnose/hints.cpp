@@ -68,7 +68,9 @@ std::string hint_for(const RankRef& culprit) {
         text::bytes(culprit.machine->shm_size), text::bytes(culprit.machine->shm_free));
   }
   // accel has reserved the port of the workers' store, on which only rank 0 should listen.
-  if (text::contains(words, "DistNetworkError: The server socket has failed to listen") &&
+  const bool is_true_zero = culprit->rank == 0 && culprit->position.claimed_rank == 0;
+  if (!is_true_zero &&
+      text::contains(words, "DistNetworkError: The server socket has failed to listen") &&
       text::contains(words, fmt::format("port: {},", culprit.machine->store_port))) {
     return "two processes think that they are rank 0; take the rank from $RANK, or leave it out of "
            "init_process_group";

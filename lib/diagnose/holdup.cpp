@@ -136,29 +136,41 @@ std::optional<Holdup> absent_ranks(const RankRefs& ranks, const RankRefs& waiter
                   kSameCollectives};
   }
   const RankRef first = left.front();
-  return Holdup{left,
-                first->position.state == '?'
-                    ? first->status.describe() + " while others still needed it"
-                    : "came to the end of its program while others still needed it",
-                kSameCollectives};
+  if (first->position.state != '?') {
+    return Holdup{left, "came to the end of its program while others still needed it",
+                  "it may have failed, and be kept alive by a thread; or else " +
+                      std::string(kSameCollectives)};
+  }
+  return Holdup{left, first->status.describe() + " while others still needed it",
+                first->words.has_traceback ? "a rank that gives up should exit with another code"
+                                           : kSameCollectives};
 }
 
 /// Every rank that is needed waits too, so they cannot all be in the same collective.
-Holdup odd_ranks(const RankRefs& waiters) {
+Holdup odd_ranks(const RankRefs& ranks, const RankRefs& waiters) {
   struct Alike {
     const Wait* wait;
     RankRefs ranks;
   };
   using Camps = std::map<std::string, Alike>;
-  std::map<std::string, Camps> by_number;
+  std::map<std::tuple<std::int64_t, std::string, std::vector<int>>, Camps> by_number;
   Camps all;
+  const auto enter = [](Camps& camps, const Wait& wait, const RankRef& ref) {
+    camps.try_emplace(signature(wait), Alike{&wait}).first->second.ranks.push_back(ref);
+  };
   for (const RankRef& ref : waiters) {
-    const auto enter = [&](Camps& camps, const Wait& wait) {
-      camps.try_emplace(signature(wait), Alike{&wait}).first->second.ranks.push_back(ref);
-    };
-    enter(all, ref->position.waits.front());
+    enter(all, ref->position.waits.front(), ref);
     for (const Wait& wait : ref->position.waits) {
-      if (wait.number > 0) enter(by_number[number_of(wait) + text::ranges(wait.members)], wait);
+      if (wait.number > 0) enter(by_number[{wait.number, wait.group, wait.members}], wait, ref);
+    }
+  }
+  for (auto& [key, camps] : by_number) {
+    const auto& [number, group, members] = key;
+    for (const RankRef& ref : ranks) {
+      if (!members.empty() && std::ranges::count(members, ref->rank) == 0) continue;
+      for (const Wait& done : ref->position.passed) {
+        if (done.number == number && done.group == group) enter(camps, done, ref);
+      }
     }
   }
   // A clash within one group is the cause of what its ranks then miss in others.
@@ -200,15 +212,8 @@ Holdup odd_ranks(const RankRefs& waiters) {
               : fmt::format("only {} reached {}; {}", name_ranks(odd), other->site, hint)};
 }
 
-}  // namespace
-
-std::string describe(const Wait& wait) {
-  return wait.kind + (wait.shapes.empty() ? "" : " " + wait.shapes) +
-         (wait.number > 0 ? " (" + number_of(wait) + ")" : "");
-}
-
 // The surest evidence comes first.
-Holdup find_holdup(const RankRefs& ranks) {
+Holdup compare_positions(const RankRefs& ranks) {
   if (const auto found = stopped_ranks(ranks)) return *found;
   if (const auto found = wrong_claims(ranks)) return *found;
   const RankRefs waiters = those(ranks, waits);
@@ -218,7 +223,7 @@ Holdup find_holdup(const RankRefs& ranks) {
     return {running, "is still running, while the others have ended"};
   }
   if (const auto found = absent_ranks(ranks, waiters)) return *found;
-  Holdup found = odd_ranks(waiters);
+  Holdup found = odd_ranks(ranks, waiters);
   const Wait& first = waiters.front()->position.waits.front();
   if (found.finding.empty() && waiters.size() == ranks.size() && first.number > 0) {
     found = {{},
@@ -227,6 +232,29 @@ Holdup find_holdup(const RankRefs& ranks) {
              "first two"};
   }
   return found;
+}
+
+}  // namespace
+
+std::string describe(const Wait& wait) {
+  return wait.kind + (wait.shapes.empty() ? "" : " " + wait.shapes) +
+         (wait.number > 0 ? " (" + number_of(wait) + ")" : "");
+}
+
+Holdup find_holdup(const RankRefs& ranks) {
+  const Holdup found = compare_positions(ranks);
+  // An exception that unwinds into a barrier explains the mismatch, and settles a tie.
+  const RankRefs raisers =
+      those(found.culprits.empty() ? ranks : found.culprits,
+            [](const RankOutcome& rank) { return !rank.position.handling.empty(); });
+  const RankRefs peers = those(
+      ranks, [](const RankOutcome& rank) { return waits(rank) && rank.position.handling.empty(); });
+  if (raisers.empty() || peers.empty() || !waits(*raisers.front().rank)) return found;
+  return {
+      raisers,
+      "raised an exception, and entered " + describe(raisers.front()->position.waits.front()) +
+          " while handling it",
+      "the others do not know of the exception; leave collectives out of 'finally' and 'except'"};
 }
 
 }  // namespace accel::diagnose

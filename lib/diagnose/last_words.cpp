@@ -211,10 +211,6 @@ struct Transcript {
   }
 };
 
-bool sounds_fatal(std::string_view line) {
-  return contains_any(text::lower(line), {"error", "abort", "fatal", "fail", " nan", "exiting"});
-}
-
 /// Whether a traceback that `after` follows is why the rank ended, or was handled long before.
 bool is_last_straw(const Traceback& traceback, const Strings& after, Manner manner) {
   constexpr std::size_t kCleanUp = 30, kTracker = 200;
@@ -303,6 +299,11 @@ std::size_t find_crash_dump(std::string_view output) {
     }
   }
   return output.npos;
+}
+
+bool sounds_fatal(std::string_view line) {
+  return !is_warning(line) &&
+         contains_any(text::lower(line), {"error", "abort", "fatal", "fail", " nan", "exiting"});
 }
 
 std::string quote_frame(const contract::Frame& frame) {

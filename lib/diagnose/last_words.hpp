@@ -47,6 +47,9 @@ LastWords last_words(const contract::ErrorRecord& record);
 /// For an Ending with a chain.
 LastWords last_words(const contract::Ending& ending);
 
+/// Whether a line of output reads like the reason for giving up.
+bool sounds_fatal(std::string_view line);
+
 /// A frame as Python's tracebacks show it.
 std::string quote_frame(const contract::Frame& frame);
 

@@ -22,12 +22,12 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Trouble, {{Trouble::own, "own"},
                                        {Trouble::mismatch, "mismatch"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LastWords, text, is_error, has_traceback, trouble)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Wait, kind, shapes, site, number, group, members)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position, state, over, site, stack, others, waits, entered, step,
-                                   claimed_rank, claimed_world_size)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position, state, over, site, stack, others, handling, waits,
+                                   passed, entered, step, claimed_rank, claimed_world_size)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankOutcome, rank, device, pid, status, ended, signalled,
                                    lingered, words, position)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, host, seconds, productive, ranks, store_port,
-                                   stop_signal, hung_after, idle, warned, start_error,
+                                   stop_signal, hung_after, idle, warned, chatters, start_error,
                                    start_exit_code, oom_kills, memory_limit, shm_size, shm_free)
 
 bool is_consequence(const RankOutcome& rank) {
@@ -65,7 +65,8 @@ std::string encode(Outcome outcome, std::size_t budget) {
                       rank.words.trouble != Trouble::own, rank.ended);
   });
   for (RankOutcome& rank : outcome.ranks) {
-    for (std::string* text : {&rank.words.text, &rank.position.stack, &rank.position.others}) {
+    for (std::string* text :
+         {&rank.words.text, &rank.position.stack, &rank.position.others, &rank.position.handling}) {
       if (text->size() > budget) text->clear();
       budget -= text->size();
     }

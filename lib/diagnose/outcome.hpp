@@ -38,6 +38,7 @@ struct Outcome {
   double hung_after = 0;    ///< The hang timeout, if it struck.
   double idle = 0;          ///< Seconds without progress when the ranks' positions were taken.
   bool warned = false;      ///< Whether that had outlasted the hang warning.
+  bool chatters = false;    ///< Whether ranks had written meanwhile, although they stood still.
   std::string start_error;  ///< Why ranks could not be started.
   int start_exit_code = 0;
   std::int64_t oom_kills = -1;  ///< In the cgroup during the attempt; -1 if it does not tell.

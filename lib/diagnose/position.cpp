@@ -6,6 +6,7 @@
 
 #include "base/process_tree.hpp"
 #include "base/text.hpp"
+#include "diagnose/last_words.hpp"
 #include "diagnose/stacks.hpp"
 
 namespace accel::diagnose {
@@ -66,6 +67,10 @@ Position position_of(const contract::Snapshot& snapshot) {
   const Stack main = snapshot.threads.empty() ? Stack{} : snapshot.threads.front().stack;
   position.site = site_of(main);
   position.stack = fold(main);
+  if (!snapshot.chain.empty()) {
+    const LastWords words = last_words(contract::Ending{.chain = snapshot.chain});
+    if (words.trouble == Trouble::own) position.handling = words.text;
+  }
   for (std::size_t i = 1; i < snapshot.threads.size(); ++i) {
     const contract::Thread& thread = snapshot.threads[i];
     if (!has_users_code(thread.stack)) continue;
@@ -77,6 +82,12 @@ Position position_of(const contract::Snapshot& snapshot) {
   for (const contract::ProcessGroup& group : snapshot.groups) {
     const std::string name = short_text(group.name);
     position.entered[name] = group.entered;
+    for (const contract::Collective& done : group.passed) {
+      constexpr std::size_t kMostPassed = 8;
+      if (position.passed.size() == kMostPassed) break;
+      position.passed.push_back(
+          {short_text(done.kind), short_text(done.shapes), site_of(done.stack), done.number, name});
+    }
     const contract::Collective& pending = group.pending;
     if (pending.kind.empty()) continue;
     // On a GPU, gradients are reduced from a thread that runs no Python.

@@ -31,7 +31,9 @@ struct Position {
   std::string site;    ///< "train.py:41 in load"
   std::string stack;   ///< The main thread's.
   std::string others;  ///< The stacks of its other threads and helpers that are in the user's code.
+  std::string handling;  ///< An exception of its own that it has yet to finish with.
   std::vector<Wait> waits;
+  std::vector<Wait> passed;  ///< The last few that it has finished, without their members.
   std::map<std::string, std::int64_t> entered;  ///< The last collective's number, by group.
   std::int64_t step = -1;                       ///< Optimizer updates, if the rank counts them.
   int claimed_rank = -1;                        ///< What it gave to init_process_group.

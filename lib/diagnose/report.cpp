@@ -83,6 +83,8 @@ void name_cause(const Holdup& holdup, json& details) {
   if (holdup.culprits.empty()) return;
   details["cause"] = describe(holdup.culprits.front());
   details["cause"]["hint"] = holdup.hint;
+  if (const std::string& error = holdup.culprits.front()->position.handling; !error.empty())
+    details["cause"]["error"] = error;
 }
 
 /// The least time for which the machines that still have ranks have made no progress.

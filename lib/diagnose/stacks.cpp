@@ -22,6 +22,12 @@ std::string_view within_packages(std::string_view path) {
   return at == path.npos ? "" : path.substr(at + kFolder.size());
 }
 
+/// "re/__init__.py" for a file of the standard library, and otherwise the file's name.
+std::string_view within_python(std::string_view path) {
+  const std::size_t at = path.rfind("/lib/python3");
+  return at == path.npos ? file_name(path) : path.substr(path.find('/', at + 5) + 1);
+}
+
 std::string one_line(std::string_view text) {
   constexpr std::size_t kLongest = 200;
   return text::replace_all(text::printable(text.substr(0, kLongest)), "\n", " ") +
@@ -37,7 +43,7 @@ std::string place_of(const Frame& frame, std::string_view file) {
 std::string fold_libraries(std::span<const Frame> frames) {
   const Frame& inner = frames.front();
   const std::string_view in_package = within_packages(inner.file);
-  std::string line = place_of(inner, in_package.empty() ? file_name(inner.file) : in_package);
+  std::string line = place_of(inner, in_package.empty() ? within_python(inner.file) : in_package);
   if (frames.size() == 1) return line;
   text::Strings libraries;
   for (const Frame& frame : frames.subspan(1)) {

@@ -15,6 +15,8 @@ namespace {
 using Rank = JobStatus::Rank;
 using Cells = std::vector<text::Strings>;
 
+constexpr std::size_t kAnyWidth = 400;
+
 /// One line of at most `width` columns.
 std::string clip(std::string_view text, std::size_t width) {
   const std::string line = text::replace_all(text::replace_all(text, "\t", " "), "\n", " ");
@@ -92,7 +94,9 @@ text::Strings cells_of(const Row& row) {
     return fmt::format(" {:.{}f}/s", value, value < 10 ? 1 : 0);
   };
   const auto count = [](std::int64_t value) { return std::to_string(value); };
-  const auto size = [](std::int64_t bytes) { return text::bytes(bytes); };
+  const auto size = [](std::int64_t bytes) {
+    return text::bytes(bytes >> 20 > 10 ? bytes >> 20 << 20 : bytes);
+  };
   const std::string gpu =
       largest(row, &RankStatus::gpu, percent) + " " + largest(row, &RankStatus::gpu_memory, size);
   return {
@@ -100,7 +104,7 @@ text::Strings cells_of(const Row& row) {
       clip(first.host.substr(0, is_address(first.host) ? first.host.npos : first.host.find('.')),
            16),
       row.size() == 1 && first.pid > 0 ? count(first.pid) : "",
-      clip(state_of(first), 24),
+      clip(state_of(first), 22),
       largest(row, &RankStatus::collectives, count) + largest(row, &RankStatus::rate, rate),
       largest(row, &RankStatus::memory, size),
       largest(row, &RankStatus::cpu, percent),
@@ -136,11 +140,20 @@ std::string status_heading(const JobStatus& job, std::size_t width) {
   return clip(job.card.command, std::max(width, facts.size() + 12) - facts.size()) + facts;
 }
 
-text::Strings status_table(const std::vector<Row>& rows, std::size_t width) {
+text::Strings status_table(const std::vector<Row>& rows, std::size_t width, bool with_output) {
   Cells cells{
       {"RANKS", "HOST", "PID", "STATE", "COLLECTIVES", "MEMORY", "CPU", "GPU", "LAST OUTPUT"}};
   std::ranges::transform(rows, std::back_inserter(cells), cells_of);
-  return lay_out(cells, width);
+  // On a narrow screen, the pids and then the use of the CPU make room.
+  Cells without_output = cells;
+  for (text::Strings& row : without_output) row.pop_back();
+  for (const std::size_t column : {2, 6}) {
+    const auto fits = [=](const auto& line) { return text::columns(line) <= width; };
+    if (std::ranges::all_of(lay_out(without_output, kAnyWidth), fits)) break;
+    for (std::size_t row = 0; row < cells.size(); ++row)
+      cells[row][column] = without_output[row][column] = "";
+  }
+  return lay_out(with_output ? cells : without_output, width);
 }
 
 text::Strings status_notes(const JobStatus& job) {
@@ -157,15 +170,17 @@ text::Strings status_notes(const JobStatus& job) {
 }
 
 std::string status_text(const JobStatus& job, std::size_t width) {
-  constexpr std::size_t kRoomForOutput = 24;
   text::Strings parts{status_heading(job, width)};
   if (!job.ranks.empty()) {
     const std::vector<Row> rows = fold_ranks(job);
-    text::Strings table = status_table(rows, width);
-    // Where the last column has no room, each row's output goes below it.
-    const std::size_t start = status_table(rows, width + 100).front().find("LAST OUTPUT");
-    if (start != std::string::npos && start + kRoomForOutput > width) {
-      table = status_table(rows, std::min(start, width));
+    text::Strings table = status_table(rows, width, /*with_output=*/false);
+    constexpr std::size_t kRoomForOutput = 20;
+    const auto is_short = [=](const auto& line) {
+      return text::columns(line) + kRoomForOutput <= width;
+    };
+    if (std::ranges::all_of(table, is_short)) {
+      table = status_table(rows, width);
+    } else {
       for (std::size_t row = 0; row < rows.size(); ++row) {
         const std::string output = cells_of(rows[row]).back();
         if (!output.empty()) table[row + 1] += "\n" + clip("  > " + output, width);
@@ -210,7 +225,7 @@ std::string jobs_text(const std::vector<JobStatus>& jobs) {
     cells.push_back({job.card.id, std::to_string(job.card.pid), job.state,
                      job.seconds > 0 ? text::duration(job.seconds) : "", job.card.command});
   }
-  return text::join(lay_out(cells, 400), "\n") + "\n";
+  return text::join(lay_out(cells, kAnyWidth), "\n") + "\n";
 }
 
 }  // namespace accel::diagnose

@@ -18,7 +18,8 @@ std::vector<Row> fold_ranks(const JobStatus& job);
 /// "train.py   running 2 h 14 min   attempt 2 of 4   productive 97%"
 std::string status_heading(const JobStatus& job, std::size_t width);
 /// A line of titles, then one for each row, within `width` columns.
-text::Strings status_table(const std::vector<Row>& rows, std::size_t width);
+text::Strings status_table(const std::vector<Row>& rows, std::size_t width,
+                           bool with_output = true);
 /// Who is missing, silent or slow, and the verdict.
 text::Strings status_notes(const JobStatus& job);
 std::string status_text(const JobStatus& job, std::size_t width);

@@ -120,6 +120,14 @@ void plan_variables(Planner& planner) {
   const auto observe = lookup(planner.job.variables, contract::kObserve);
   if ((observe ? observe : lookup(planner.host.environment, contract::kObserve)) != "0") {
     planner.job.observer_folder = host::observer_folder(planner.host);
+    // torch's own default in 2.14. In 2.9 the recorder is off for Gloo.
+    const auto is_set = [&](const char* name) {
+      return planner.inherits(name) || planner.job.variables.contains(name);
+    };
+    if (planner.job.distributed && !is_set("TORCH_FR_BUFFER_SIZE") &&
+        !is_set("TORCH_NCCL_TRACE_BUFFER_SIZE")) {
+      planner.job.variables["TORCH_FR_BUFFER_SIZE"] = "2000";
+    }
   }
 }
 

@@ -38,7 +38,7 @@ void Attempt::look_for_progress(bool excused) {
     beats += board.progress(slot++).beats;
     latest = std::max(latest, worker.progress_at());
     importing |= worker.observation.is_importing();
-    excused |= worker.observation.is_prompting();
+    excused |= worker.observation.is_prompting() || worker.observation.is_exiting();
     worker.observation.poll();
   }
   if (std::exchange(beats_, beats) != beats) latest = now();
@@ -66,6 +66,9 @@ void Attempt::inspect(std::function<void()> then) {
   std::vector<Worker*> all;
   for (Worker& worker : workers) all.push_back(&worker);
   outcome.idle = now() - worked_at_.value_or(began);
+  outcome.chatters = std::ranges::any_of(workers, [this](const Worker& worker) {
+    return worker.last_output() > now() - outcome.idle / 2;
+  });
   inspector.inspect(std::move(all), contract::Request::snapshot, [this, then = std::move(then)] {
     for (int slot = 0; Worker& worker : workers) worker.take_position(board.progress(slot++));
     then();

@@ -147,6 +147,12 @@ bool Observation::is_prompting() const {
   });
 }
 
+bool Observation::is_exiting() const {
+  constexpr double kLongestExit = 30;
+  return end_ && !end_->process->connected() && now() - end_->process->closed_at < kLongestExit &&
+         process_state(end_->process->pid) != '?';
+}
+
 std::optional<pid_t> Observation::pid() const {
   return program_ && program_->link->connected() ? std::optional(program_->link->pid)
                                                  : std::nullopt;
@@ -189,6 +195,9 @@ diagnose::Position Observation::position() const {
   if (!program_) return {};
   diagnose::Position position = diagnose::position_of(program_->stacks());
   position.over = end_.has_value();
+  if (!program_->snapshot && !position.stack.empty())
+    position.others.insert(
+        0, position.others.empty() ? "it holds the GIL" : "a thread holds the GIL\n");
   if (program_->link->connected()) position.state = process_state(program_->link->pid);
   for (const Process& process : processes_) {
     if (&process == program_ || process.link->pid == root_ || !process.link->connected()) continue;

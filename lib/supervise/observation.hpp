@@ -30,7 +30,7 @@ class Observation {
   }
   const std::optional<End>& end() const { return end_; }
 
-  /// Asks for pulses, on whose answers the next four depend.
+  /// Asks for pulses, on whose answers the next five depend.
   void poll();
   /// When a collective last finished, or else the program; 0 if neither has.
   double progress_at() const { return progress_at_; }
@@ -38,6 +38,8 @@ class Observation {
   double moved_at();
   bool is_importing() const;
   bool is_prompting() const;
+  /// Whether the interpreter is being torn down, which can take seconds with torch loaded.
+  bool is_exiting() const;
 
   /// The program's, while it is observed.
   std::optional<pid_t> pid() const;

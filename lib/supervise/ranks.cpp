@@ -223,12 +223,15 @@ void Ranks::record_outcome() {
   finish_output(attempt_->workers);
   diagnose::Outcome& outcome = attempt_->outcome;
   outcome.seconds = now() - attempt_->began;
+  constexpr int kLongTraceback = 60;
   bool troubled = false;
   for (Worker& worker : attempt_->workers) {
     if (worker.pid() == 0) continue;
     if (!worker.outcome.status.ok() || outcome.idle > 0) {
       worker.read_last_words();
       troubled = true;
+    } else if (text::contains(worker.recent_output(kLongTraceback), "Traceback")) {
+      worker.read_last_words();  // It may have given up with code 0, and left others waiting.
     }
     outcome.ranks.push_back(worker.outcome);
   }

@@ -16,8 +16,10 @@ namespace {
 
 /// Ranks that have the same bug raise within this time, and are not cut off while they do.
 constexpr double kTimeForOthersToRaise = 0.25;
-/// How long threads and exit hooks may keep a rank alive whose program has failed.
+/// How long threads may keep a rank alive whose program has failed.
 constexpr double kTimeToExit = 5;
+/// The same for exit hooks, which may be saving or uploading, and seldom wait for ever.
+constexpr double kTimeForHooks = 15;
 
 }  // namespace
 
@@ -71,8 +73,8 @@ void Worker::program_ended() {
   // exit, or a KeyboardInterrupt, may answer a signal that has yet to reach accel.
   const bool certain = process->pid == pid();
   if (certain) failed_at = now();
-  const auto wait_for_exit = [this] {
-    timer_.start(kTimeToExit + grace_, [this] { end_lingering(); });
+  const auto wait_for_exit = [this, time = facts.threads ? kTimeToExit : kTimeForHooks] {
+    timer_.start(time + grace_, [this] { end_lingering(); });
   };
   if (!certain || !facts.exit.empty() || facts.code != 1) return wait_for_exit();
   timer_.start(kTimeForOthersToRaise, [this, wait_for_exit] {
@@ -159,6 +161,20 @@ const contract::Ending* Worker::own_ending() const {
   return end->process->pid == pid() || outcome.lingered || passed_on ? &end->facts : nullptr;
 }
 
+/// Whether the Ending's exception is why the rank failed. A program may also call exit, for a
+/// reason that it prints, while it is inside the handler of an exception that it has long got over.
+bool Worker::is_told_by(const contract::Ending& ending) const {
+  if (ending.chain.empty()) return false;
+  if (ending.exit.empty() || !tail_at_end_) return true;
+  constexpr std::size_t kLongTraceback = 60, kStart = 40;
+  const contract::Exception& last = ending.chain.back();
+  const std::string recent = tail_at_end_->last_lines(kLongTraceback);
+  return text::contains(recent, text::printable(last.message.substr(
+                                    0, std::min(kStart, last.message.find('\n'))))) ||
+         !diagnose::sounds_fatal(text::last_line(recent)) ||
+         diagnose::last_words(ending).trouble != diagnose::Trouble::own;
+}
+
 void Worker::read_dumped_position() {
   std::string errors;
   for (const diagnose::Chunk& chunk : tail_.chunks()) errors += chunk.is_stderr ? chunk.bytes : "";
@@ -181,9 +197,16 @@ void Worker::read_last_words() {
   const contract::Ending* ending = own_ending();
   const bool killed = outcome.status.signal != 0;
 
-  if (ending && !ending->chain.empty() && !(record && record->rank)) {
+  if (ending && is_told_by(*ending) && !(record && record->rank)) {
     outcome.words = diagnose::last_words(*ending);
     outcome.words.is_error = !outcome.signalled || failed_at;  // Or it answers the signal.
+    // A wrapper may have got over that, and failed for a reason of its own.
+    const Observed& program = *observation.end()->process;
+    const std::string said = tail_.last_lines(1);
+    if (program.pid != pid() && !program.connected() && last_output_ > program.closed_at &&
+        !said.starts_with("[")) {
+      outcome.words.text += "\nand then\n" + said;
+    }
     // A rank that raises just after its snapshot was taken was already on its way out.
     if (failed_at.value_or(now()) < position_at_ + 1 || outcome.position.stack.empty()) {
       outcome.position =

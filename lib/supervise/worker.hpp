@@ -33,6 +33,7 @@ class Worker : public Child {
 
   /// When it last finished a collective, or wrote while its main thread moved; 0 if never.
   double progress_at();
+  double last_output() const { return last_output_; }
   std::string recent_output(std::size_t lines) const { return tail_.last_lines(lines); }
   /// Records where it stands, from the snapshots that have come.
   void take_position(contract::Progress posted);
@@ -50,6 +51,7 @@ class Worker : public Child {
   void end_lingering();
   void exited(ExitStatus status);
   const contract::Ending* own_ending() const;
+  bool is_told_by(const contract::Ending& ending) const;
   void read_dumped_position();
 
   std::string error_file_;

@@ -83,6 +83,16 @@ TEST_CASE("a rank in another collective is named only against a majority") {
   CHECK_CONTAINS(judge(job_of({in("barrier"), in("barrier")})).text, "all ranks have entered");
 }
 
+TEST_CASE("a rank that has gone ahead is compared by what it entered at that number") {
+  const auto ahead = [](const std::string& kind) {
+    return running(at(1), {{"", {}, 8, {8, "barrier"}, {{7, kind, "Float[0]"}}}});
+  };
+  CHECK(blamed({in("broadcast", "Float[0]"), in("all_gather"), ahead("broadcast")}) == "rank 1");
+  const std::vector job{in("all_gather", "Float[8]"), in("all_gather", "Float[8]"),
+                        ahead("all_gather")};
+  CHECK_CONTAINS(judge(job_of(job)).text, "entered all_gather Float[0] (number 7");
+}
+
 TEST_CASE("waits are followed through groups, to a rank that waits for nobody") {
   const Position for_3 = running(at(1), {{.entered = 6}, pending("all_reduce", "", "1", {2, 3})});
   CHECK(blamed({in("barrier"), in("barrier"), for_3, kBusy}) == "rank 3");

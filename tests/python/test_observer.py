@@ -34,6 +34,12 @@ TRACKER = "import atexit; atexit.register(lambda: print('tracker: syncing\\n' * 
         (TRACKER + "print('no data'); raise SystemExit(4)", 4, ["no data"]),
         ("import sys\ntry: 1 / 0\nexcept Exception: sys.exit(3)", 3, ["ZeroDivisionError"]),
         ("import sys\ndef give_up(): sys.exit(3)\ngive_up()", 3, ["line 2, in give_up"]),
+        (
+            "import sys\ntry: import apex\nexcept ImportError: print('loss is NaN'); sys.exit(1)",
+            1,
+            ["code 1\n\n  loss is NaN"],
+        ),
+        (LINGER + "exit(3)", 3, ["did not exit", "exit(3)"]),
         (LINGER + "import sys; sys.exit(3)", 3, ["did not exit", "sys.exit(3)"]),
         (
             "import concurrent.futures as f, time\n"
@@ -64,7 +70,19 @@ def test_a_program_that_lingers_behind_a_wrapper(accel, command):
     assert "KeyError: 'shard'" in report_of(accel("launch", *command, code=1))
 
 
+def test_a_wrapper_may_get_over_a_failure(accel):
+    write("t.py", "import atexit, time; atexit.register(time.sleep, 6); 1 / 0")
+    assert accel("launch", "sh", "-c", "python3 t.py || echo fallback").stdout == "fallback\n"
+    script = "python3 -c 1/0; sleep 0.1; echo 'quota exceeded'; exit 1"
+    assert "quota exceeded" in report_of(accel("launch", "sh", "-c", script, code=1))
+
+
 HARMLESS = {
+    "profile": """
+        import cProfile, pstats, time
+        with cProfile.Profile() as profile: time.sleep(1.5)
+        print(sorted(name for _, _, name in pstats.Stats(profile).stats))
+    """,
     "state": """
         import random, signal, sys, threading
         print(sys.path, threading.enumerate()[0].name, threading.active_count())

@@ -71,6 +71,18 @@ dist.barrier()
     assert run(accel, 2, script) == ["2"] * 2
 
 
+def test_a_script_may_open_it_again_and_its_children_host_others(accel):
+    script = """
+import subprocess, sys
+dist.init_process_group("gloo")
+store = dist.TCPStore("127.0.0.1", port, 2, rank == 0, multi_tenant=True)
+store.set(str(rank), "here")
+print(store.get(str(1 - rank)).decode())
+subprocess.run([sys.executable, "-c", "import os; print('TORCHELASTIC_USE_AGENT_STORE' in os.environ)"])
+"""
+    assert run(accel, 2, script) == ["False", "False", "here", "here"]
+
+
 @pytest.mark.parametrize("unobserved", [0, 1])
 def test_observed_ranks_meet_others(accel, unobserved):
     wrapper = f"[ $RANK = {unobserved} ] && unset PYTHONPATH; python3 t.py"

@@ -151,12 +151,20 @@ void forks(const Accelerator& acc) {
   say("the child is done");
 }
 
+void straggles(const Accelerator& acc) {
+  while (true) {
+    if (acc.rank() == 1) std::this_thread::sleep_for(50ms);  // dawdles
+    sum_up(acc);
+  }
+}
+
 const std::map<std::string, std::function<void(const Accelerator&)>> kPrograms{
     {"reads", [](auto&) { read_a_line(); }},
     {"late", late},
     {"late_in_thread", [](auto& acc) { std::thread(late, std::cref(acc)).join(); }},
     {"late_in_backward", late_in_backward},
     {"diverges", diverges},
+    {"straggles", straggles},
     {"phases", phases},
     {"sleeps", sleeps},
     {"naps", naps},

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from runtime.ranks import OBSERVED, needs, on, place_of
+from support.live import running, status_when
 
 pytestmark = needs(OBSERVED)
 
@@ -40,3 +41,11 @@ def test_the_job_runs_on_after_a_warning(accel):
     Path("go").touch()
     assert job.communicate()[0] == "done\n" * 2
     assert job.returncode == 0
+
+
+def test_a_straggler_is_named_while_the_job_runs(accel):
+    with running(accel, *on(3)[1:], OBSERVED, "straggles") as job:
+        status = status_when(accel, job.pid, lambda status: status["stragglers"])
+        assert status["stragglers"] == [1]
+        assert place_of("dawdles") in status["ranks"][1]["late_at"]
+        assert place_of("sums") in accel("stacks", job.pid).stdout

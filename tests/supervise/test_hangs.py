@@ -90,10 +90,12 @@ def test_a_logging_thread_is_no_progress(accel, stuck):
         "for step in range(60): print(step); threading.Event().wait(0.1)",
         "subprocess.run('for i in $(seq 60); do echo $i; sleep 0.1; done', shell=True)",
         "import slow",
+        "from concurrent.futures import ThreadPoolExecutor as Pool\n"
+        "list(Pool(1).map(lambda n: (print(n), time.sleep(0.1)), range(60)))",
         "def train(end=time.time() + 6):\n    while time.time() < end: pass\n"
         "thread = threading.Thread(target=train); thread.start(); thread.join()",
     ],
-    ids=["counting", "printing", "child", "import", "thread"],
+    ids=["counting", "printing", "child", "import", "pool", "thread"],
 )
 def test_odd_ways_to_work(accel, work):
     write("slow.py", "import ctypes, time; time.sleep(3); ctypes.PyDLL(None).sleep(3)")
@@ -196,3 +198,25 @@ threading.Thread(target=report_start).start()
     report = report_of(result)
     assert "; rank 2 (" in report.splitlines()[0]
     assert "in load_batch" in report and "in barrier" in report
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    ("handler", "code", "words"),
+    [
+        ("finally: dist.barrier()", 124, "entered barrier"),
+        ("except ValueError: logging.exception('giving up')", 1, "exited with code 0"),
+    ],
+)
+def test_an_exception_that_does_not_end_its_rank_is_shown(accel, handler, code, words):
+    script = f"""
+import logging
+try:
+    if rank == 1: raise ValueError("bad batch")
+    dist.all_reduce(torch.ones(1))
+{handler}
+"""
+    write("t.py", JOIN + script)
+    report = report_of(accel(*cpu(2, "--hang_timeout", 3), "t.py", code=code))
+    assert " rank 1 (" in report.splitlines()[0] and words in report.splitlines()[0]
+    assert "ValueError: bad batch" in report

@@ -74,7 +74,11 @@ def test_a_gpu_or_a_rank_that_does_not_answer(accel):
         "import os, time; open('ready' + os.environ['RANK'], 'x').write(str(os.getpid()))\ntime.sleep(600)",
     )
     with running(accel, "t.py", env=gpus(3, lost="1")) as job:
-        status_when(accel, job.pid, lambda s: [r["state"] for r in s["ranks"]] == ["running"] * 3)
+        status_when(
+            accel,
+            job.pid,
+            lambda s: all(rank["detail"] == "t.py:2 in <module>" for rank in s["ranks"]),
+        )
         os.kill(status_of(accel, job.pid)["ranks"][2]["pid"], signal.SIGSTOP)
         status = status_when(
             accel, job.pid, lambda status: status["ranks"][2]["state"] == "stopped"

@@ -139,8 +139,9 @@ class Top {
         }
         return bars;
       };
-      boxes.push_back(window(text(" " + series.title + " "), graph(heights) | accent_) |
-                      size(WIDTH, EQUAL, 0) | flex);
+      boxes.push_back(
+          window(text(" " + series.title + " "), graph(heights) | accent_) |
+          size(WIDTH, EQUAL, Terminal::Size().dimx / static_cast<int>(view_.graphs.size())));
     }
     return boxes.empty() ? text("") : hbox(std::move(boxes)) | size(HEIGHT, EQUAL, 5);
   }

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _RECORDERS = ("_dump_fr_trace", "_dump_nccl_trace")
 _MOST_SHAPES = 4
 _MOST_GROUPS = 64
+_MOST_PASSED = 4
 
 #: Groups that were destroyed leave records, under names that new groups use again.
 _joined_at = 0
@@ -95,7 +96,7 @@ def groups(failed_calls: Iterable[str] = ()) -> list[Json]:
             name = f"{name or 'default'} on Gloo"
         if name not in found:
             members = [] if default else list(world.pg_group_ranks[group])
-            found[name] = {"name": name, "members": members, "entered": 0}
+            found[name] = {"name": name, "members": members, "entered": 0, "passed": []}
         facts = found[name]
         number = 0 if record.get("is_p2p") else record["collective_seq_id"]
         facts["entered"] = max(facts["entered"], number)
@@ -106,6 +107,10 @@ def groups(failed_calls: Iterable[str] = ()) -> list[Json]:
         )
         if "pending" not in facts and (unfinished or failed):
             facts["pending"] = _collective(record, number, kind)
+        elif number and not unfinished:
+            facts["passed"] = [*facts["passed"][1 - _MOST_PASSED :], (record, number, kind)]
+    for facts in found.values():
+        facts["passed"] = [_collective(*each) for each in facts["passed"]]
     return sorted(found.values(), key=lambda facts: "pending" not in facts)[:_MOST_GROUPS]
 
 
@@ -115,11 +120,11 @@ def _collective(record: Json, number: int, kind: str) -> Json:
     shapes = [f"{dtype}{list(size)}" for dtype, size in zip(types, sizes)]  # noqa: B905
     if len(shapes) > _MOST_SHAPES:
         shapes[_MOST_SHAPES:] = [f"{len(shapes) - _MOST_SHAPES} more"]
+    places = [(each["filename"], each["line"], each["name"]) for each in record.get("frames", [])]
+    users = [place for place in places if not frames.is_library(place[0])]
     return {
         "number": number,
         "kind": kind,
         "shapes": ", ".join(shapes),
-        "stack": frames.stack(
-            (each["filename"], each["line"], each["name"]) for each in record.get("frames", [])
-        ),
+        "stack": frames.stack(users[:1] if len(users) > 1 else places),
     }

@@ -5,40 +5,43 @@ sys.excepthook is left to the program, which may replace it without calling the 
 
 from __future__ import annotations
 
+import builtins
 import sys
 import threading
 
-from . import collectives, frames, observer
+from . import collectives, exceptions, frames, observer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
+    from collections.abc import Callable
+    from types import FrameType, ModuleType
     from typing import Any, NoReturn
 
     from .frames import Json
 
-_LONGEST_MESSAGE = 4000
-_MOST_EXCEPTIONS = 4
-
 
 class _Exit:
-    """Stands in for sys.exit, since nothing else shows a SystemExit that ends the program.
+    """Stands in for sys.exit or exit, since nothing else shows a SystemExit that ends the program.
 
     Like the built-in function, and unlike one in Python, it does not bind as a method.
     """
 
-    def __init__(self) -> None:
-        self.__wrapped__ = sys.exit
-        self.__module__, self.__name__, self.__doc__ = "sys", "exit", sys.exit.__doc__
+    def __init__(self, module: ModuleType, name: str) -> None:
+        self.__wrapped__: Callable[..., NoReturn] = getattr(module, name)
+        self.__module__, self.__name__ = module.__name__, name
+        self.__doc__ = self.__wrapped__.__doc__
         self._request: SystemExit | None = None
         self._callers: list[tuple[FrameType, int]] = []
 
     def __reduce__(self) -> str:
-        return "exit"
+        return self.__name__
 
-    def __call__(self, *status: Any) -> NoReturn:
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+    def __call__(self, *status: Any, **named: Any) -> NoReturn:
         try:
-            self.__wrapped__(*status)
+            self.__wrapped__(*status, **named)
         except SystemExit as request:
             if threading.get_ident() == threading.main_thread().ident:
                 failure = request.code not in (None, 0)
@@ -60,58 +63,25 @@ class _Exit:
         }
 
 
-def _places(error: BaseException) -> list[tuple[str, int | None, str]]:
-    places, link = [], error.__traceback__
-    while link is not None:
-        places.append(frames.place(link.tb_frame, link.tb_lineno))
-        link = link.tb_next
-    return places[::-1]
-
-
-def _describe(error: BaseException) -> Json:
-    kind = type(error)
-    module = "" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}."
-    message = observer.attempt(
-        lambda: "\n".join([str(error), *getattr(error, "__notes__", [])]), ""
-    )
-    return {
-        "type": module + kind.__qualname__,
-        "message": message[:_LONGEST_MESSAGE],
-        "stack": frames.stack(_places(error)),
-    }
-
-
-def _members(error: BaseException) -> list[BaseException]:
-    if not any(kind.__name__ == "BaseExceptionGroup" for kind in type(error).__mro__):
-        return []
-    parts = getattr(error, "exceptions", ())[:_MOST_EXCEPTIONS]
-    return [leaf for part in parts for leaf in _members(part) or [part]]
-
-
 def _facts_of(error: BaseException | None) -> Json:
-    chain: dict[int, BaseException] = {}
-    while error is not None and id(error) not in chain:
-        chain[id(error)] = error
-        error = error.__cause__ if error.__suppress_context__ else error.__context__
-    errors = list(chain.values())[::-1]
-    del errors[_MOST_EXCEPTIONS // 2 : -_MOST_EXCEPTIONS // 2]
-    members = [member for each in errors for member in _members(each)][:_MOST_EXCEPTIONS]
-    facts: Json = {"chain": list(map(_describe, errors)), "members": list(map(_describe, members))}
+    chain = exceptions.chain_of(error)
+    facts: Json = {
+        "chain": exceptions.describe(chain),
+        "members": exceptions.describe(exceptions.members_of(chain)),
+    }
     # Reading the recorder takes a tenth of a second, which other failures are spared.
-    if errors and any(word in facts["chain"][0]["message"].lower() for word in ("gloo", "nccl")):
-        calls = [function for file, _, function in _places(errors[0]) if "/torch/" in file]
+    if chain and any(word in facts["chain"][0]["message"].lower() for word in ("gloo", "nccl")):
+        calls = [
+            each["function"] for each in facts["chain"][0]["stack"] if "/torch/" in each["file"]
+        ]
         groups: list[Json] = observer.attempt(lambda: collectives.groups(calls), [])
         facts["groups"] = groups
     return facts
 
 
 def _uncaught() -> Json | None:
-    """pytest and consoles also set sys.last_value, for exceptions that did not reach the top."""
-    error = getattr(sys, "last_value", None)
-    top = error and error.__traceback__ and error.__traceback__.tb_frame
-    if not top or top.f_back or sys.flags.inspect or hasattr(sys, "ps1"):
-        return None
-    if top.f_code.co_name not in ("<module>", "_run_module_as_main"):
+    error = exceptions.uncaught()
+    if error is None:
         return None
     return {"code": 130 if isinstance(error, KeyboardInterrupt) else 1, **_facts_of(error)}
 
@@ -120,14 +90,18 @@ def watch() -> None:
     # The interpreter calls this by name as soon as the program is over. Hooks that are registered
     # with it would come after those of thread pools, which wait for their work.
     join_threads = threading._shutdown  # type: ignore[attr-defined]
-    exit_ = _Exit()
+    exits = []
+    for module, name in ((sys, "exit"), (builtins, "exit"), (builtins, "quit")):
+        exits.append(_Exit(module, name))
+        setattr(module, name, exits[-1])
 
     def shut_down() -> None:
-        facts = observer.attempt(exit_.take, None) or observer.attempt(_uncaught, None)
+        found = [observer.attempt(each.take, None) for each in exits]
+        facts = next(filter(None, found), None) or observer.attempt(_uncaught, None) or {}
         if observer.current and observer.current.role == "program":
-            observer.current.tell("ending", facts or {})
+            facts["threads"] = sum(not each.daemon for each in threading.enumerate()) > 1
+            observer.current.tell("ending", facts)
             observer.current.await_supervisor()
         join_threads()
 
     threading._shutdown = shut_down  # type: ignore[attr-defined]
-    sys.exit = exit_

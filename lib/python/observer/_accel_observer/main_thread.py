@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _IDLE_SHARE = 0.1
 _BURST = 0.3
 #: Where pdb and its relatives, debugpy and Python's own console wait for a command.
-_PROMPTS = {"interaction", "cmdloop", "do_wait_suspend", "interact"}
+_PROMPTS = {"interaction", "cmdloop", "do_wait_suspend", "interact", "wait_for_client"}
 
 
 def _import_depth(stack: list[FrameType]) -> int:
@@ -48,13 +48,33 @@ def _loop_state(frame: FrameType) -> object:
     return object()
 
 
+def _writes(thread: int | None) -> bytes | None:
+    """How often it has called write(), if the kernel counts that."""
+    try:
+        with open(f"/proc/self/task/{thread}/io", "rb", buffering=0) as file:
+            return file.read(256).partition(b"syscw:")[2].partition(b"\n")[0]
+    except OSError:
+        return None
+
+
+def _delegates_writes(stack: list[FrameType]) -> list[bytes | None]:
+    """A main thread that waits for the results of others moves when they do."""
+    codes = [frame.f_code for frame in stack]
+    joins = any(code.co_name == "join" and code.co_filename == threading.__file__ for code in codes)
+    if not (joins or any("/concurrent/futures/" in code.co_filename for code in codes)):
+        return []
+    if any(code.co_name == "_shutdown" for code in codes):
+        return []  # It has no use for their results, and one that never ends is a common bug.
+    return [_writes(each.native_id) for each in threading.enumerate() if not each.daemon]
+
+
 class MainThread:
     """Made on that thread, and sampled from another."""
 
     def __init__(self) -> None:
         self.ident = threading.get_ident()
         self._clock = time.pthread_getcpuclockid(self.ident)
-        self._io = f"/proc/self/task/{threading.get_native_id()}/io"
+        self._native_id = threading.get_native_id()
         self._imports_at_work = 0
         self._place: object = None
         self._loop: object = None
@@ -84,14 +104,18 @@ class MainThread:
 
     def pulse(self, waiting: bool) -> frames.Json:
         """`waiting` says that a collective is pending, for which a GPU rank spins."""
-        writes = self._writes()
         before = self._times
         program = time.process_time() - time.thread_time()
         self._times = time.monotonic(), program, time.clock_gettime(self._clock)
         elapsed, process, own = (now - then for now, then in zip(self._times, before))  # noqa: B905
         stack = self._stack()
 
-        place = writes, [(id(frame.f_code), frame.f_lasti) for frame in stack]
+        writes = _writes(self._native_id)
+        place = (
+            writes,
+            _delegates_writes(stack),
+            [(id(frame.f_code), frame.f_lasti) for frame in stack],
+        )
         stays, self._place = place == self._place, place
         self._work = max(0, self._work + process - _IDLE_SHARE * elapsed)
         idle = self._work < _BURST
@@ -107,11 +131,3 @@ class MainThread:
 
     def _stack(self) -> list[FrameType]:
         return frames.walk(sys._current_frames().get(self.ident))
-
-    def _writes(self) -> bytes | None:
-        """How often it has called write(), if the kernel counts that."""
-        try:
-            with open(self._io, "rb", buffering=0) as file:
-                return file.read(256).partition(b"syscw:")[2].partition(b"\n")[0]
-        except OSError:
-            return None

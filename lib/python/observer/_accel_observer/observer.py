@@ -12,7 +12,7 @@ import sys
 import warnings
 from _thread import allocate_lock, get_native_id, start_new_thread
 
-from . import collectives, frames
+from . import collectives, exceptions, frames
 from .main_thread import MainThread
 
 TYPE_CHECKING = False
@@ -36,6 +36,17 @@ def attempt(action: Callable[[], T], otherwise: T) -> T:
         return action()
     except Exception:
         return otherwise
+
+
+def _unprofiled(action: Callable[[], None]) -> None:
+    """Since Python 3.12 cProfile sees every thread, and one that blocks spoils its timings. What a
+    profile function itself calls is hidden from all such tools."""
+
+    def run(*_: object) -> None:
+        sys.setprofile(None)
+        action()
+
+    sys.setprofile(run)
 
 
 class Connection:
@@ -103,7 +114,7 @@ class Observer:
         mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
         self._heard.acquire()
         try:
-            start_new_thread(attempt, (self._serve, None))
+            start_new_thread(_unprofiled, (lambda: attempt(self._serve, None),))
         finally:
             _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
         self._heard.acquire(timeout=_PATIENCE)
@@ -149,7 +160,8 @@ class Observer:
     def _snapshot(self) -> None:
         threads = frames.threads(self.main.ident)
         groups: list[frames.Json] = attempt(collectives.groups, [])
-        self.tell("snapshot", {"threads": threads, "groups": groups})
+        chain = exceptions.describe(exceptions.chain_of(exceptions.in_hand(self.main.ident)))
+        self.tell("snapshot", {"threads": threads, "groups": groups, "chain": chain})
 
 
 #: None in a forked child that is not observed.

@@ -27,6 +27,8 @@ _WORLD_SIZE = os.environ.get("WORLD_SIZE", "1")
 _ADDRESS = os.environ.get("MASTER_ADDR", "")
 _PORT = os.environ.get("ACCEL_STORE_PORT")
 _HOST_SOCKET = observer.ADDRESS + ".store"
+_AGENT = "TORCHELASTIC_USE_AGENT_STORE"
+_SET_BY_PARENT = "ACCEL_SET_AGENT_STORE"
 _C10D = "torch._C._distributed_c10d"
 
 
@@ -45,11 +47,13 @@ class _ImportWatch:
 
 
 def watch() -> None:
+    if os.environ.pop(_SET_BY_PARENT, None):
+        os.environ.pop(_AGENT, None)
     sys.meta_path.insert(0, _ImportWatch())
 
 
 def _has_other_agent() -> bool:
-    return os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+    return os.environ.get(_AGENT) == "True"
 
 
 def _wrap(rendezvous: ModuleType) -> None:
@@ -69,6 +73,10 @@ def _wrap(rendezvous: ModuleType) -> None:
 
         ours = str(port) == _PORT and not _has_other_agent()
         if ours and str(rank) == _RANK == "0" and observer.attempt(lambda: _open(address), False):
+            # torch's C++ then lets a script's own server on this port be a client, as under
+            # torchrun. Its Python, which reads os.environ, goes on hosting stores on other ports.
+            os.putenv(_AGENT, "True")
+            os.putenv(_SET_BY_PARENT, "1")
             store = sys.modules[_C10D].TCPStore(address, port, world_size, False, timeout)
         else:
             store = original(*arguments, **options)
