@@ -11,10 +11,11 @@ std::string encode_outcome(const diagnose::Outcome& outcome) {
   return diagnose::encode(outcome, rendezvous::kLargestOutcome / 16);
 }
 
-Attempt::Attempt(asio::io_context& io, int ranks)
+Attempt::Attempt(asio::io_context& io, int ranks, std::function<void()> on_observer)
     : board(contract::Board::create(ranks)),
       observers(std::in_place, io, std::bind_front(&Attempt::greet, this)),
-      inspector(io) {}
+      inspector(io),
+      on_observer_(std::move(on_observer)) {}
 
 void Attempt::greet(const std::shared_ptr<Observed>& process) {
   const contract::Hello& hello = process->hello;
@@ -23,6 +24,7 @@ void Attempt::greet(const std::shared_ptr<Observed>& process) {
     store_hosts.insert(process->pid);
   } else if (hello.slot >= 0 && hello.slot < std::ssize(workers)) {
     workers[hello.slot].observation.add(process, workers[hello.slot].pid());
+    on_observer_();
   }
 }
 

@@ -15,7 +15,8 @@ namespace accel::supervise {
 
 /// One run of this machine's ranks, and whether they make progress.
 struct Attempt {
-  Attempt(asio::io_context& io, int ranks);
+  /// `on_observer` is called for each process that has one.
+  Attempt(asio::io_context& io, int ranks, std::function<void()> on_observer);
 
   /// Gathers the signs of progress since the last call, and asks for new ones. `excused` says that
   /// none can be expected just now.
@@ -41,6 +42,7 @@ struct Attempt {
  private:
   void greet(const std::shared_ptr<Observed>& process);
 
+  std::function<void()> on_observer_;
   std::optional<double> worked_at_;  ///< When a rank last made progress.
   double excused_at_ = began;        ///< When there last was a reason for making none.
   std::uint64_t beats_ = 0;

@@ -83,7 +83,7 @@ void JobState::met() {
   if (phase_ != Phase::meeting) return;
   log::debug(fmt::format("attempt {}: starting", restarts_));
   phase_ = Phase::running;
-  attempt_ = {.checked_at = loop_.now(), .resumed_at = loop_.now()};
+  attempt_ = {.check_due = loop_.now(), .resumed_at = loop_.now()};
   workload_->start();
   check_progress();
 }
@@ -126,9 +126,16 @@ void JobState::noticed(const Notice& notice) {
   }
 }
 
+void JobState::observed() {
+  if (phase_ != Phase::running || std::exchange(attempt_.observed, true)) return;
+  std::erase_if(deadlines_,
+                [](const auto& entry) { return entry.second == &JobState::check_progress; });
+  check_progress();
+}
+
 void JobState::check_progress() {
   if (attempt_.stopping || attempt_.failing) return;
-  double interval = 1;
+  double interval = attempt_.observed ? 1 : 10;
   for (const double limit : {policy_.hang_warning, policy_.hang_timeout}) {
     if (limit > 0) interval = std::clamp(limit / 10, 0.01, interval);
   }
@@ -136,7 +143,7 @@ void JobState::check_progress() {
   // A check that comes this late means that the whole job was suspended, ranks and all.
   constexpr double kMuchTooLate = 1;
   const double now = loop_.now();
-  if (now - std::exchange(attempt_.checked_at, now) > interval + kMuchTooLate)
+  if (now - std::exchange(attempt_.check_due, now + interval) > kMuchTooLate)
     attempt_.resumed_at = now;
 
   attempt_.idle = std::min(workload_->idle_for(), now - attempt_.resumed_at);

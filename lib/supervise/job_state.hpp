@@ -119,6 +119,8 @@ class JobState {
   /// A process ended badly by itself. It `may_be_victim` of one that has yet to exit.
   void failed(bool may_be_victim);
   void noticed(const Notice& notice);
+  /// A rank has an observer, which is worth asking often.
+  void observed();
   /// Why the job makes no progress. Explanations with the same `gist` are shown once.
   void surveyed(const std::string& explanation, const std::string& gist);
   /// All that was started has exited, though not all that it left behind.
@@ -139,8 +141,9 @@ class JobState {
   /// What is known of the current attempt.
   struct Attempt {
     bool announced_failure = false;
-    bool failing = false;   ///< Whether a rank on any machine has failed, even as a consequence.
-    double checked_at = 0;  ///< When progress was last looked for.
+    bool failing = false;  ///< Whether a rank on any machine has failed, even as a consequence.
+    double check_due = 0;  ///< When progress is next looked for.
+    bool observed = false;
     double resumed_at = 0;  ///< When this process last went on after being suspended.
     double idle = 0;        ///< The seconds without progress that were then found.
     Idleness own_idleness = Idleness::moving;

@@ -25,22 +25,28 @@ std::string site_of(const contract::Sample& sample) {
 Monitor::Monitor(asio::io_context& io, Attempt& attempt, const host::GpuMeter* gpus)
     : attempt_(attempt), gpus_(gpus), ranks_(attempt.workers.size()), timer_(io) {
   for (Rank& rank : ranks_) rank.older = rank.newer = {attempt.began};
-  timer_.start(0.1, [this] { sample(); });
+}
+
+void Monitor::resume() {
+  if (!timer_.running()) sample();
 }
 
 // Each sample takes the GIL for a moment, so they come often only while somebody may be looking.
 void Monitor::sample() {
   constexpr double kOften = 0.05, kSeldom = 0.25, kInterest = 60, kMostSamplesASecond = 500;
   constexpr double kBetweenReadings = 5;
+  bool any = false;
   for (std::size_t slot = 0; slot < ranks_.size(); ++slot) {
     Worker& worker = attempt_.workers[slot];
     if (!worker.running()) continue;
     const contract::Progress posted = attempt_.board.progress(static_cast<int>(slot));
     const auto seen = posted.beats > 0 ? sample_of(posted) : worker.observation.sample();
     if (seen) ranks_[slot].meter.add(now(), seen->collectives, !seen->call.empty(), site_of(*seen));
+    any |= (seen && seen->collectives > 0) || worker.observation.joining();
     if (posted.beats == 0) worker.observation.request_sample();
   }
   if (now() - read_at_ > kBetweenReadings) describe();
+  if (!any) return;
   const double interval = std::max(now() - watched_at_ < kInterest ? kOften : kSeldom,
                                    static_cast<double>(ranks_.size()) / kMostSamplesASecond);
   // At even intervals they could fall in step with the training loop.

@@ -16,6 +16,8 @@ class Monitor {
   /// `gpus` may be null.
   Monitor(asio::io_context& io, Attempt& attempt, const host::GpuMeter* gpus);
 
+  /// Sampling rests while no rank has collectives, so that a quiet job wakes nobody.
+  void resume();
   std::vector<diagnose::RankStatus> describe();
   /// Adds stacks or positions, if the question asks for them.
   void answer(const diagnose::Question& question, diagnose::MachineStatus status,

@@ -162,7 +162,7 @@ void Observation::request_sample() {
   if (!pid()) return sample_.reset();
   // Only a process that meets other ranks can keep them waiting, and needs frequent samples.
   const bool distributed = program_->joining || program_->pulse.progress > 0;
-  if (program_->sample_pending || (!distributed && now() - sampled_at_ < 1)) return;
+  if (program_->sample_pending || (!distributed && now() - sampled_at_ < 0.5)) return;
   program_->sample_pending = true;
   sampled_at_ = now();
   program_->link->ask(Request::sample);

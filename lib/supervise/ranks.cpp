@@ -49,7 +49,8 @@ void Ranks::met(const plan::Membership& membership) {
 }
 
 void Ranks::start() {
-  attempt_ = std::make_unique<Attempt>(context_.io, job_.local_ranks);
+  attempt_ = std::make_unique<Attempt>(context_.io, job_.local_ranks,
+                                       [this] { context_.state.observed(); });
   attempt_->outcome = {.host = job_.host_name, .store_port = membership_.master_port};
   oom_kills_before_ = host::Cgroup().oom_kills();
   sweep_ = {};
@@ -181,6 +182,7 @@ std::string Ranks::still_running() const {
 double Ranks::idle_for() {
   // Ranks that wait for a slow reader of their output are not hung.
   attempt_->look_for_progress(/*excused=*/context_.consoles.is_full());
+  monitor_->resume();
   return attempt_->idle_for();
 }
 
@@ -313,6 +315,8 @@ void Ranks::describe(const diagnose::Question& question, bool whole_job,
                      const diagnose::MachineStatus& own, const OnStatus& then) {
   if (!monitor_ || question.topic == diagnose::Question::Topic::summary)
     return then({complete(own)});
+  diagnose::MachineStatus here = own;
+  if (own.state == "running") here.idle = idle_for();
   // This machine and the others work on it at the same time.
   const auto machines = std::make_shared<std::vector<diagnose::MachineStatus>>();
   const auto add = [machines, then, awaited = std::make_shared<int>(whole_job ? 2 : 1)] {
@@ -327,7 +331,7 @@ void Ranks::describe(const diagnose::Question& question, bool whole_job,
       add();
     });
   }
-  monitor_->answer(question, complete(own), [=](diagnose::MachineStatus status) {
+  monitor_->answer(question, complete(here), [=](diagnose::MachineStatus status) {
     machines->insert(machines->begin(), std::move(status));
     add();
   });

@@ -78,7 +78,8 @@ dist.init_process_group("gloo")
 store = dist.TCPStore("127.0.0.1", port, 2, rank == 0, multi_tenant=True)
 store.set(str(rank), "here")
 print(store.get(str(1 - rank)).decode())
-subprocess.run([sys.executable, "-c", "import os; print('TORCHELASTIC_USE_AGENT_STORE' in os.environ)"])
+child = "import os; print('TORCHELASTIC_USE_AGENT_STORE' in os.environ)"
+subprocess.run([sys.executable, "-c", child])
 """
     assert run(accel, 2, script) == ["False", "False", "here", "here"]
 

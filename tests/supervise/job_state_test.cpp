@@ -91,6 +91,9 @@ TEST_CASE("a job that goes well is left alone") {
   Job job(options());
   job.state.met();
   CHECK(job.asked() == "meet 0, start");
+  CHECK(job.alarm == 10);
+  job.state.observed();
+  CHECK(job.alarm == 1);
   CHECK(job.pass(1000).empty());
   job.state.signalled(SIGUSR1);
   job.state.ended();

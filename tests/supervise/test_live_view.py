@@ -6,7 +6,6 @@ import os
 import re
 import signal
 import socket
-import subprocess
 from pathlib import Path
 
 import psutil
@@ -69,10 +68,7 @@ def test_each_ranks_facts(accel):
 
 
 def test_a_gpu_or_a_rank_that_does_not_answer(accel):
-    write(
-        "t.py",
-        "import os, time; open('ready' + os.environ['RANK'], 'x').write(str(os.getpid()))\ntime.sleep(600)",
-    )
+    write("t.py", "import time\ntime.sleep(600)")
     with running(accel, "t.py", env=gpus(3, lost="1")) as job:
         status_when(
             accel,

@@ -131,7 +131,7 @@ class Top {
     for (const Graph& series : view_.graphs) {
       const auto heights = [values = series.values](int width, int height) {
         std::vector<int> bars(width);
-        const double most = std::max(std::ranges::max(values), 1e-9);
+        const double most = 1.3 * std::max(std::ranges::max(values), 1e-9);
         // FTXUI draws two bars in a column, and each value gets both.
         for (int bar = 0; bar < width && bar / 2 < std::ssize(values); ++bar) {
           bars[width - 1 - bar] =
