@@ -15,8 +15,8 @@ Children::Children(asio::io_context& io) : sigchld_(io, signal_descriptor(SIGCHL
   await_exits();
 }
 
-pid_t Children::start(const Command& command, OnExit on_exit) {
-  const pid_t pid = spawn(command);
+pid_t Children::start(const Command& command, OnExit on_exit, const Spawner& spawner) {
+  const pid_t pid = spawner(command);
   log::debug(fmt::format("started {} as pid {}", command.argv.front(), pid));
   awaited_.emplace(pid, std::move(on_exit));
   return pid;

@@ -9,6 +9,9 @@
 
 namespace accel {
 
+/// Makes a child that runs the command.
+using Spawner = std::function<pid_t(const Command&)>;
+
 /// The one place that starts and reaps the children of a process that runs an event loop.
 class Children {
  public:
@@ -17,7 +20,7 @@ class Children {
   explicit Children(asio::io_context& io);
 
   /// Spawns `command`. Its pid stays valid until `on_exit` is called or `forget` is.
-  pid_t start(const Command& command, OnExit on_exit);
+  pid_t start(const Command& command, OnExit on_exit, const Spawner& spawner = spawn);
 
   /// Turns a child into a stray.
   void forget(pid_t pid);

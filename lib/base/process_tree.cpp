@@ -64,6 +64,11 @@ std::vector<pid_t> children_of(pid_t parent) {
   return children;
 }
 
+bool is_child(pid_t pid) {
+  siginfo_t ignored;
+  return waitid(P_PID, pid, &ignored, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
 char process_state(pid_t pid) {
   const text::Strings fields = status_fields(pid);
   return fields.empty() ? '?' : fields[0][0];

@@ -10,6 +10,9 @@ namespace accel {
 /// The direct children of `parent`, zombies included.
 std::vector<pid_t> children_of(pid_t parent);
 
+/// Of this process, and not yet reaped.
+bool is_child(pid_t pid);
+
 /// The state letter that ps shows: R, S, D, T, Z and so on; '?' if there is no such process.
 char process_state(pid_t pid);
 /// By a signal or a debugger.

@@ -4,6 +4,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <cstring>
 #include <fstream>
 
 #include "base/os/error.hpp"
@@ -51,6 +52,20 @@ text::Strings abstract_listeners(const std::string& prefix) {
       names.push_back(fields[kName].substr(1));
   }
   return names;
+}
+
+bool send_whole(int socket, std::string_view bytes, std::span<const int> descriptors) {
+  iovec data{const_cast<char*>(bytes.data()), bytes.size()};
+  msghdr message{.msg_iov = &data, .msg_iovlen = 1};
+  std::vector<char> control(CMSG_SPACE(descriptors.size_bytes()));
+  if (!descriptors.empty()) {
+    const cmsghdr header{CMSG_LEN(descriptors.size_bytes()), SOL_SOCKET, SCM_RIGHTS};
+    std::memcpy(control.data(), &header, sizeof header);
+    std::memcpy(control.data() + CMSG_LEN(0), descriptors.data(), descriptors.size_bytes());
+    message.msg_control = control.data();
+    message.msg_controllen = control.size();
+  }
+  return sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT) == std::ssize(bytes);
 }
 
 UnixListener::UnixListener(asio::io_context& io, const std::string& name, OnPeer on_peer)

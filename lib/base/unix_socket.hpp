@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "base/events.hpp"
@@ -20,6 +21,9 @@ Fd connect_abstract(const std::string& name);
 
 /// The names that start with `prefix`, of sockets that listen.
 text::Strings abstract_listeners(const std::string& prefix);
+
+/// Sends the bytes, with copies of the descriptors, without waiting. False unless all were taken.
+bool send_whole(int socket, std::string_view bytes, std::span<const int> descriptors = {});
 
 /// Accepts this user's connections, and closes those of others. If the name is taken, none come.
 class UnixListener {

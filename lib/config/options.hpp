@@ -33,9 +33,11 @@ struct ProgramOptions {
   std::string xla_function;
   Checker checker = Checker::any;
   double check_timeout = 0;
+  bool preload = false;
+  text::Strings preload_modules;
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(ProgramOptions, kind, command, python, xla_function, checker,
-                                 check_timeout)
+                                 check_timeout, preload, preload_modules)
 };
 
 /// What `distributed_type` asks for, once `--cpu` has been taken into account.

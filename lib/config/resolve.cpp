@@ -30,7 +30,11 @@ void resolve_program(Resolution& job) {
   ProgramOptions& program = job.options.program;
   program = {.python = config.text("python"),
              .xla_function = config.text("main_training_function"),
-             .check_timeout = config.number("check_timeout")};
+             .check_timeout = config.number("check_timeout"),
+             .preload = config.is_on("preload"),
+             .preload_modules = config.list("preload_modules")};
+  const bool turned_off = config.given("preload") && !job.overrules("preload_modules", "preload");
+  program.preload |= !program.preload_modules.empty() && !turned_off;
   if (config.is_on("no_python")) program.kind = executable;
   if (config.is_on("run_path")) program.kind = script;
   if (config.is_on("module")) program.kind = module;

@@ -49,6 +49,9 @@ constexpr void add_core_settings(Table& table) {
     Row("numa_binding", choice, "Which of the cores near its GPU each rank is pinned to")
         .choices("node|socket|exclusive|core-complex").own(),
     Row("python", path, "The Python that runs scripts and modules").own(),
+    Row("preload", toggle, "Import torch and the script's packages once, and fork the ranks from that")
+        .fallback("false").common().own().ask("Import once on each machine, to start and restart sooner?"),
+    Row("preload_modules", names, "More modules to import once; implies preload").own(),
     Row("env", variables, "Set NAME=VALUE for the ranks, or let NAME travel to other hosts").common().own(),
     Row("debug", toggle, "Check that ranks agree on each collective").fallback("false").common(),
     Row("role", text, "The ranks' ROLE_NAME").fallback("default").own(),
@@ -90,7 +93,7 @@ constexpr void add_core_settings(Table& table) {
     Row("signals_to_handle", names, "Signals that stop the job; add SIGUSR1 or SIGUSR2 to stop on them").own(),
     Row("monitor_interval", number, "Accepted for torchrun").own().ignored("accel learns of exits at once"),
     Row("start_method", choice, "Accepted for torchrun").choices("spawn|fork|forkserver").own()
-        .ignored("workers are always executed afresh"),
+        .ignored("ranks are executed afresh, or forked under --preload"),
     Row("event_log_handler", text, "Accepted for torchrun").own()
         .ignored("--log_dir keeps the report as JSON"),
   });

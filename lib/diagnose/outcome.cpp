@@ -26,7 +26,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position, state, over, site, stack, others, h
                                    passed, entered, step, claimed_rank, claimed_world_size)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankOutcome, rank, device, pid, status, ended, signalled,
                                    lingered, words, position)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, host, seconds, productive, ranks, store_port,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, host, seconds, productive, importing, ranks, store_port,
                                    stop_signal, hung_after, idle, warned, chatters, start_error,
                                    start_exit_code, oom_kills, memory_limit, shm_size, shm_free)
 

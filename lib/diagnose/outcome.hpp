@@ -32,6 +32,7 @@ struct Outcome {
   std::string host;
   double seconds = 0;
   double productive = 0;  ///< Of those, the seconds in which its ranks made progress.
+  double importing = 0;   ///< And those in which one of them imported modules.
   std::vector<RankOutcome> ranks;
   int store_port = 0;       ///< MASTER_PORT
   int stop_signal = 0;      ///< The signal that stopped this launcher; SIGPIPE for a closed output.

@@ -224,6 +224,7 @@ Report judge(std::vector<Outcome> machines) {
   for (const Outcome& machine : machines) {
     report.seconds = std::max(report.seconds, machine.seconds);
     report.productive = std::max(report.productive, machine.productive);
+    report.importing = std::max(report.importing, machine.importing);
     hung_after = std::max(hung_after, machine.hung_after);
     if (machine.stop_signal != 0 && !signalled) signalled = &machine;
     if (!machine.start_error.empty() && !unstarted) unstarted = &machine;

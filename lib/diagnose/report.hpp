@@ -15,6 +15,7 @@ struct Report {
   int exit_code = 0;
   double seconds = 0;
   double productive = 0;
+  double importing = 0;
   std::string text;  ///< Empty if there is nothing to say.
   std::string json;
   bool restartable = false;

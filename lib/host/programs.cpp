@@ -56,6 +56,10 @@ std::string observer_folder(const Host& host) {
   return parent(parent(host.accel)) + "/share/accel/python/observer";
 }
 
+std::string template_folder(const Host& host) {
+  return parent(parent(host.accel)) + "/share/accel/python/template";
+}
+
 std::string python_file(const Host& host, const std::string& name) {
   return parent(parent(host.accel)) + "/share/accel/python/accel_launch/" + name;
 }

@@ -47,6 +47,7 @@ struct ClusterSpec {
 struct JobSpec {
   config::Options options;
   text::Strings argv;
+  bool can_preload = false;  ///< Whether `argv` has Python run the user's program itself.
   Devices devices;
   int local_ranks = 1;  ///< The processes that this launcher starts.
   /// False for a plain run, whose one process gets no rank variables.
@@ -54,6 +55,7 @@ struct JobSpec {
   bool virtual_local_rank = false;
   std::string host_name;
   std::string observer_folder;  ///< Goes first on PYTHONPATH. Empty if ranks are not observed.
+  std::string template_folder;  ///< Empty if ranks are executed, and not forked.
   Environment variables;        ///< What accel sets for every rank.
   std::vector<std::vector<int>> cpus;  ///< For each local rank, if ranks are pinned.
   ClusterSpec cluster;
@@ -123,6 +125,19 @@ struct RankPlan {
   Environment variables;  ///< What accel sets, over the environment that it inherited.
   std::vector<int> cpus;
   std::string prefix;
+  Route out;
+  Route err;
+};
+
+/// The process from which ranks are forked. It starts as the first of them would.
+struct TemplatePlan {
+  std::string script;  ///< Starts it.
+  text::Strings argv;
+  Environment environment;  ///< All of it.
+  /// Those that it lacks, since they differ between ranks or attempts.
+  text::Strings rank_variables;
+  std::vector<int> cpus;
+  text::Strings modules;  ///< To import besides those that the program does.
   Route out;
   Route err;
 };

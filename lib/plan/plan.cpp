@@ -44,6 +44,7 @@ JobSpec plan_machine(Options options, const host::Host& host, text::Strings& war
   plan_variables(planner);
   plan_binding(planner);
   plan_program(planner);
+  plan_preload(planner);
   if (!planner.refusals.empty()) throw Error(text::join(planner.refusals, "\n"), planner.exit_code);
   planner.job.summary = summarise(planner.job);
   return planner.job;

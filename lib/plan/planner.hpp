@@ -39,5 +39,6 @@ void plan_ranks(Planner& planner);
 void plan_program(Planner& planner);
 void plan_variables(Planner& planner);
 void plan_binding(Planner& planner);
+void plan_preload(Planner& planner);
 
 }  // namespace accel::plan

@@ -112,6 +112,7 @@ void plan_program(Planner& planner) {
   const bool module = kind == ProgramKind::module;
   const bool python = module || kind == ProgramKind::script ||
                       (program.ends_with(".py") && kind != ProgramKind::executable);
+  job.can_preload = python && !xla;
   if (!python) {
     if (xla) planner.refuse("an XLA job runs a Python script or module, not '" + program + "'");
     job.argv.front() = choose_executable(planner, program);

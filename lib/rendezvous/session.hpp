@@ -39,6 +39,8 @@ class Session {
     /// Another launcher has a question.
     virtual void asked(const std::string& question,
                        std::function<void(const std::string&)> answer) = 0;
+    /// The store's host is to run in the job's Python. `then` gets the best way to start that.
+    virtual void needs_python(std::function<void(const Spawner&)> then) { then(spawn); }
     /// The job cannot go on: machines are missing, disagree, were stopped while meeting, or are
     /// lost. Nothing is called after this.
     virtual void broke(const Error& error) = 0;

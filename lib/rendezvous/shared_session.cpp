@@ -143,7 +143,8 @@ void SharedSession::open_store(const std::string& bound, const std::string& addr
         error == EADDRINUSE ? "the port is in use" : errno_text(error)));
   }
   log::debug("hosting the store on " + endpoint_text(bound, cluster_.port));
-  store_.emplace(io_, children_, store_command(host_, options_.program.python),
+  const StoreCommand command = store_command(host_, options_.program.python);
+  store_.emplace(io_, children_, command,
                  StoreHost::Socket{std::move(listener), std::move(claim), address, cluster_.port},
                  hello_, token_, options_.machines.heartbeat_timeout.value,
                  [this](const Error& death) {
@@ -152,6 +153,7 @@ void SharedSession::open_store(const std::string& bound, const std::string& addr
                    if (phase_ != Phase::between) return break_with(death);
                    loss_ = death;
                  });
+  command.is_python ? listener_.needs_python(store_->starter()) : store_->starter()(spawn);
 }
 
 // The meeting place is not an address of this machine. Either it leads here through NAT, or another

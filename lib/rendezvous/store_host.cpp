@@ -22,13 +22,14 @@ constexpr auto kRemedy =
 
 }  // namespace
 
-Command store_command(const host::Host& host, const std::string& python) {
-  Command command{.environment = host.environment};
+StoreCommand store_command(const host::Host& host, const std::string& python) {
+  StoreCommand command{{.environment = host.environment}};
   if (const auto native = host::find_helper(host, "accel-store")) {
     command.argv = {*native};
   } else if (const auto interpreter = host::find_python(host, python)) {
     command.argv = {*interpreter, host::python_file(host, "store.py")};
     command.environment["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0";
+    command.is_python = true;
   } else {
     throw Error(fmt::format("found neither accel-store nor Python. {}", kRemedy));
   }
@@ -39,6 +40,9 @@ StoreHost::StoreHost(asio::io_context& io, Children& children, Command command, 
                      const Hello& own, const std::string& token, double heartbeat_timeout,
                      std::function<void(const Error&)> on_death)
     : children_(children),
+      command_(std::move(command)),
+      listener_(std::make_shared<Fd>(std::move(socket.listener))),
+      on_death_(std::move(on_death)),
       address_(socket.address),
       port_(socket.port),
       tick_(std::min(0.25, heartbeat_timeout / 16)),
@@ -52,16 +56,31 @@ StoreHost::StoreHost(asio::io_context& io, Children& children, Command command, 
           [this](const std::string& key, const Body& body) { writer_->set(key, encode({body})); }),
       ticker_(io),
       closing_(io) {
-  command.descriptors = {-1, complaints_.get(), complaints_.get(), socket.listener.get()};
-  command.argv.insert(command.argv.end(), {"3", address_, std::to_string(port_)});
-  pid_ = children.start(command, [this, program = command.argv.front(),
-                                  on_death = std::move(on_death)](ExitStatus status) {
-    pid_ = 0;
-    claim_.close();
-    writer_ ? on_death(death(program, status)) : shut();
-  });
   read_inbox();
   tick();
+}
+
+std::function<void(const Spawner&)> StoreHost::starter() {
+  return [this, wanted = std::weak_ptr(listener_)](const Spawner& spawner) {
+    if (!wanted.expired()) start(spawner);
+  };
+}
+
+void StoreHost::start(const Spawner& spawner) {
+  const std::shared_ptr<Fd> listener = std::move(listener_);
+  command_.descriptors = {-1, complaints_.get(), complaints_.get(), listener->get()};
+  command_.argv.insert(command_.argv.end(), {"3", address_, std::to_string(port_)});
+  const auto exited = [this](ExitStatus status) {
+    pid_ = 0;
+    claim_.close();
+    writer_ ? on_death_(death(command_.argv.front(), status)) : shut();
+  };
+  try {
+    pid_ = children_.start(command_, exited, spawner);
+  } catch (const std::exception& error) {
+    ticker_.start(0,
+                  [this, death = Error(error.what(), exit_code_of(error))] { on_death_(death); });
+  }
 }
 
 StoreHost::~StoreHost() {
@@ -151,6 +170,7 @@ void StoreHost::close_if_deserted() {
 }
 
 void StoreHost::shut() {
+  listener_.reset();
   reader_.reset();
   writer_.reset();
   ticker_.cancel();

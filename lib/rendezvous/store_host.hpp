@@ -14,9 +14,13 @@
 
 namespace accel::rendezvous {
 
+struct StoreCommand : Command {
+  bool is_python = false;
+};
+
 /// How to run PyTorch's store: accel-store, or else the job's own Python, which `python` may name.
 /// Throws if there is neither.
-Command store_command(const host::Host& host, const std::string& python);
+StoreCommand store_command(const host::Host& host, const std::string& python);
 
 /// What one launcher runs for all: the store's process, and a Coordinator that is fed from its
 /// inbox.
@@ -29,7 +33,7 @@ class StoreHost {
     int port = 0;
   };
 
-  /// `on_death` is called if the process ends before it is closed.
+  /// `on_death` is called if the process ends before it is closed. Clients wait until `start`.
   StoreHost(asio::io_context& io, Children& children, Command command, Socket socket,
             const Hello& own, const std::string& token, double heartbeat_timeout,
             std::function<void(const Error&)> on_death);
@@ -37,12 +41,16 @@ class StoreHost {
   StoreHost& operator=(const StoreHost&) = delete;
   ~StoreHost();
 
+  /// What starts the process, and does nothing once this host is closed or destroyed.
+  std::function<void(const Spawner&)> starter();
+
   const std::string& address() const { return address_; }
 
   /// Ends the store once no launcher needs it, or after `timeout` seconds, then calls `done`.
   void close(double timeout, std::function<void()> done);
 
  private:
+  void start(const Spawner& spawner);
   Error death(const std::string& program, const ExitStatus& status) const;
   void read_inbox();
   void tick();
@@ -53,6 +61,9 @@ class StoreHost {
   void shut();
 
   Children& children_;
+  Command command_;
+  std::shared_ptr<Fd> listener_;  ///< Until the process has it.
+  std::function<void(const Error&)> on_death_;
   std::string address_;
   int port_;
   double tick_;

@@ -43,6 +43,8 @@ void Attempt::look_for_progress(bool excused) {
     excused |= worker.observation.is_prompting() || worker.observation.is_exiting();
     worker.observation.poll();
   }
+  const double since = std::exchange(looked_at_, now());
+  if (importing && !paused) outcome.importing += looked_at_ - since;
   if (std::exchange(beats_, beats) != beats) latest = now();
   if (latest > worked_at_.value_or(0)) {
     const double step = latest - std::max(worked_at_.value_or(latest), excused_at_);

@@ -45,6 +45,7 @@ struct Attempt {
   std::function<void()> on_observer_;
   std::optional<double> worked_at_;  ///< When a rank last made progress.
   double excused_at_ = began;        ///< When there last was a reason for making none.
+  double looked_at_ = began;
   std::uint64_t beats_ = 0;
 };
 

@@ -9,16 +9,18 @@ Child::Child(const Context& context, Relay::Options out_options, Relay::Options 
       err(context.io, std::move(err_options)),
       children_(context.children) {}
 
-void Child::start(Command command, int input, std::function<void(ExitStatus)> on_exit) {
+void Child::start(Command command, int input, std::function<void(ExitStatus)> on_exit,
+                  const Spawner& spawner) {
   const Fd out_end = out.open();
   const Fd err_end = err.open();
   command.descriptors = {input, out_end.get(), err_end.get()};
-  pid_ = children_.start(command, [this, on_exit = std::move(on_exit)](ExitStatus status) {
+  auto exited = [this, on_exit = std::move(on_exit)](ExitStatus status) {
     running_ = false;
     out.drain();
     err.drain();
     on_exit(status);
-  });
+  };
+  pid_ = children_.start(command, std::move(exited), spawner);
   running_ = true;
 }
 

@@ -26,7 +26,8 @@ class Child {
 
   /// Gives it `input`, or /dev/null for -1. `on_exit` comes after what it wrote has been read.
   /// Throws an Error if the program cannot be executed.
-  void start(Command command, int input, std::function<void(ExitStatus)> on_exit);
+  void start(Command command, int input, std::function<void(ExitStatus)> on_exit,
+             const Spawner& spawner = spawn);
 
   bool running() const { return running_; }
   pid_t pid() const { return pid_; }

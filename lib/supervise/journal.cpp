@@ -6,6 +6,8 @@
 #include <ctime>
 #include <filesystem>
 
+#include <fmt/format.h>
+
 #include "base/os/error.hpp"
 #include "config/secrets.hpp"
 
@@ -39,9 +41,17 @@ void Journal::add(const diagnose::Report& report) {
   attempts_.push_back({{"attempt", attempts_.size()},
                        {"started", utc_time(report.seconds)},
                        {"seconds", report.seconds},
+                       {"import_seconds", report.importing},
                        {"result", verdict_["result"]},
                        {"exit_code", report.exit_code},
                        {"cause", cause}});
+}
+
+std::string Journal::advise_preloading(const diagnose::Report& report) {
+  constexpr double kWorthSaving = 1.5;
+  if (report.importing < kWorthSaving || !advice_.empty()) return "";
+  return advice_ = fmt::format("each restart imports for about {:.0f} s; --preload imports once",
+                               report.importing);
 }
 
 void Journal::break_off(int exit_code, const std::string& why) {
@@ -62,6 +72,7 @@ std::string Journal::report(bool final) const {
                  {"productive", std::min(1.0, productive_ / seconds())},
                  {"attempts", attempts_},
                  {"final", final}});
+  if (!advice_.empty()) report["advice"] = advice_;
   return report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
 }
 

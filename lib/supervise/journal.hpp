@@ -24,6 +24,9 @@ class Journal {
   double productive() const { return productive_; }
 
   void add(const diagnose::Report& report);
+  /// What --preload would spare the restart that follows `report`. Empty if that is little, or if
+  /// it has been said.
+  std::string advise_preloading(const diagnose::Report& report);
   /// The job ends for a reason that is no attempt's verdict, such as a lost machine.
   void break_off(int exit_code, const std::string& why);
   /// `final` says that no attempt follows.
@@ -33,6 +36,7 @@ class Journal {
   diagnose::JobCard card_;
   double began_ = now();
   double productive_ = 0;
+  std::string advice_;
   nlohmann::json verdict_;
   nlohmann::json attempts_ = nlohmann::json::array();
 };

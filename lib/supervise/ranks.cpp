@@ -36,8 +36,20 @@ Ranks::Ranks(const Context& context, const plan::JobSpec& job, const host::Host&
       metrics_timer_(context.io) {
   if (job.devices.kind == plan::DeviceKind::accelerator && host.accelerators.gpus)
     gpus_.emplace(host.accelerators, host.environment);
+  if (!job.template_folder.empty())
+    template_.emplace(context, plan::template_of(job, context.inherited));
   logs_.mark_as_latest();
   metrics_timer_.start(0.5, [this] { keep_metrics(/*ended=*/false); });
+}
+
+void Ranks::meet(int attempt) {
+  preparation_ = {.forked = !template_};
+  session_->meet(attempt);
+  if (!template_) return;
+  template_->fork(job_.local_ranks, [this] {
+    preparation_->forked = true;
+    start_if_prepared();
+  });
 }
 
 void Ranks::met(const plan::Membership& membership) {
@@ -45,7 +57,28 @@ void Ranks::met(const plan::Membership& membership) {
                          membership.machines,
                          endpoint_text(membership.master_addr, membership.master_port)));
   membership_ = membership;
+  preparation_->met = true;
+  start_if_prepared();
+}
+
+void Ranks::start_if_prepared() {
+  if (!preparation_->met || !preparation_->forked) return;
+  const std::vector<Notice> notices = std::exchange(preparation_, std::nullopt)->notices;
   context_.state.met();
+  for (const Notice& notice : notices) context_.state.noticed(notice);
+}
+
+void Ranks::noticed(const Notice& notice) {
+  preparation_ ? preparation_->notices.push_back(notice) : context_.state.noticed(notice);
+}
+
+void Ranks::needs_python(std::function<void(const Spawner&)> then) {
+  if (!template_) return then(spawn);
+  template_->fork(1, [this, then = std::move(then)] { then(spawner()); });
+}
+
+Spawner Ranks::spawner() {
+  return template_ ? Spawner(std::bind_front(&Template::spawn, &*template_)) : spawn;
 }
 
 void Ranks::start() {
@@ -68,7 +101,7 @@ void Ranks::start() {
           {.argv = rank.argv,
            .environment = plan::environment_of(rank, context_.inherited),
            .cpus = rank.cpus},
-          input,
+          input, spawner(),
           [this, &worker] { context_.state.failed(diagnose::is_consequence(worker.outcome)); },
           [this, &worker] { worker_exited(worker); });
       log::debug(fmt::format("pid {} is rank {}, on {}", worker.pid(), rank.rank, rank.device));
@@ -258,8 +291,14 @@ void Ranks::conclude(int stop_signal) {
 }
 
 void Ranks::concluded(const std::vector<std::string>& messages) {
-  const diagnose::Report report = diagnose::judge(decode_outcomes(messages));
+  diagnose::Report report = diagnose::judge(decode_outcomes(messages));
   context_.journal.add(report);
+  const bool restarts =
+      report.restartable && membership_.attempt < job_.options.supervision.max_restarts;
+  if (restarts && job_.can_preload && !job_.options.program.preload) {
+    const std::string advice = context_.journal.advise_preloading(report);
+    if (!advice.empty()) report.text += "\n\n  " + advice;
+  }
   keep_report(/*final=*/false);
   for (const pid_t child : context_.children.strays()) {
     if (attempt_->store_hosts.contains(child)) ::kill(child, SIGKILL);
@@ -305,6 +344,8 @@ void Ranks::keep_metrics(bool ended) {
 diagnose::MachineStatus Ranks::complete(diagnose::MachineStatus own) const {
   own.host = job_.host_name;
   own.awaited = session_->awaited();
+  if (own.awaited.empty() && preparation_ && !preparation_->forked)
+    own.awaited = "waiting for the template to import";
   own.world_size =
       attempt_ && job_.devices.kind != plan::DeviceKind::xla ? membership_.world_size : 0;
   own.productive = context_.journal.productive() + (attempt_ ? attempt_->outcome.productive : 0);

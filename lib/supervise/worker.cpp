@@ -50,14 +50,15 @@ Relay::Options Worker::stream(Worker* self, Console& console, const plan::RankPl
           }};
 }
 
-void Worker::run(Command command, int input, std::function<void()> on_failure,
-                 std::function<void()> on_exit) {
+void Worker::run(Command command, int input, const Spawner& spawner,
+                 std::function<void()> on_failure, std::function<void()> on_exit) {
   if (!error_file_.empty()) unlink(error_file_.c_str());  // An earlier attempt's.
   on_failure_ = std::move(on_failure);
-  start(std::move(command), input, [this, on_exit = std::move(on_exit)](ExitStatus status) {
+  auto ended = [this, on_exit = std::move(on_exit)](ExitStatus status) {
     exited(status);
     on_exit();
-  });
+  };
+  start(std::move(command), input, std::move(ended), spawner);
   outcome.pid = pid();
 }
 

@@ -20,7 +20,7 @@ class Worker : public Child {
   Worker(const Context& context, Logs& logs, int attempt, const plan::RankPlan& plan, double grace);
 
   /// `on_failure` comes when the rank fails by itself, which may be before `on_exit`.
-  void run(Command command, int input, std::function<void()> on_failure,
+  void run(Command command, int input, const Spawner& spawner, std::function<void()> on_failure,
            std::function<void()> on_exit);
   /// Signals it to end, so that its exit is not taken for a failure.
   void stop(int signal, bool group = false);

@@ -276,6 +276,7 @@ std::vector<Question> make_questions() {
        .options = compilers,
        .keeps_rare_values = true},
       {.key = "dynamo_mode", .applies = when("dynamo_backend", "INDUCTOR")},
+      {.key = "preload", .applies = [](const Situation& now) { return type(now) != "XLA"; }},
   };
 }
 

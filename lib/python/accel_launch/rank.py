@@ -15,10 +15,12 @@ _SCRIPT = """\
 import sys
 
 sys.path[:] = {path!a}
-import accel_launch.rank
+{imports}
 
 
 def main():
+    import accel_launch.rank
+
     accel_launch.rank.run({folder!a})
 
 
@@ -41,7 +43,9 @@ class Folder:
     def write_script(self) -> None:
         """The program that accel runs. It finds modules where this process does."""
         path = [*map(str, sys.path), str(Path(__file__).parents[1])]
-        self.script.write_text(_SCRIPT.format(path=path, folder=str(self.path)))
+        # Under --preload, the template imports what stands at the top.
+        imports = "import torch" if "torch" in sys.modules else ""
+        self.script.write_text(_SCRIPT.format(path=path, imports=imports, folder=str(self.path)))
 
     def result(self, rank: int) -> Path:
         return self.path / f"result.{rank}"

@@ -7,7 +7,7 @@ import os
 import sys
 
 try:  # noqa: SIM105
-    __import__("_accel_observer")
+    __import__("_accel_observer").start()
 except Exception:
     pass
 

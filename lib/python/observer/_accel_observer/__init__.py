@@ -6,7 +6,10 @@ torch, prints nothing, and gives less where something is missing.
 
 import os
 
-if os.environ.get("ACCEL_OBSERVER") and os.environ.get("ACCEL_OBSERVE") != "0":
+
+def start() -> None:
+    if not os.environ.get("ACCEL_OBSERVER") or os.environ.get("ACCEL_OBSERVE") == "0":
+        return
     from . import ending, observer, store
 
     observer.start()

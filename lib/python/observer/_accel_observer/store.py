@@ -49,7 +49,8 @@ class _ImportWatch:
 def watch() -> None:
     if os.environ.pop(_SET_BY_PARENT, None):
         os.environ.pop(_AGENT, None)
-    sys.meta_path.insert(0, _ImportWatch())
+    sys.meta_path.insert(0, watcher := _ImportWatch())
+    watcher.find_spec()  # A rank that was forked has torch already.
 
 
 def _has_other_agent() -> bool:

@@ -1,0 +1,56 @@
+// Whether ranks are forked from a template, and how that is started.
+#include <fmt/format.h>
+
+#include "host/programs.hpp"
+#include "plan/planner.hpp"
+
+namespace accel::plan {
+namespace {
+
+/// Empty if there is none.
+std::string obstacle_to_preloading(const Planner& planner) {
+  const JobSpec& job = planner.job;
+  if (job.devices.kind == DeviceKind::xla) return "torch_xla starts the ranks";
+  if (!job.can_preload) return fmt::format("'{}' is no Python script or module", job.argv.front());
+  // OpenMP reads the CPUs that it may use as it is loaded.
+  for (const char* name : {"OMP_PLACES", "OMP_PROC_BIND", "GOMP_CPU_AFFINITY"}) {
+    if (!job.cpus.empty() && (planner.inherits(name) || job.variables.contains(name)))
+      return fmt::format("{} would bind all ranks to the same cores", name);
+  }
+  return "";
+}
+
+}  // namespace
+
+void plan_preload(Planner& planner) {
+  const config::ProgramOptions& program = planner.options.program;
+  if (!program.preload || program.command.empty()) return;
+  if (const std::string why = obstacle_to_preloading(planner); !why.empty())
+    return planner.warn("--preload is off: " + why);
+  planner.job.template_folder = host::template_folder(planner.host);
+}
+
+TemplatePlan template_of(const JobSpec& job, const Environment& inherited) {
+  const Membership anywhere{.interface = std::string(job.cluster.launchers > 1 ? kAuto : "")};
+  const RankPlan first = assign(job, anywhere, inherited).front();
+  TemplatePlan plan{.script = job.template_folder + "/start.py",
+                    .argv = job.argv,
+                    .environment = environment_of(first, inherited),
+                    .cpus = first.cpus,
+                    .modules = job.options.program.preload_modules,
+                    .out = first.out,
+                    .err = first.err};
+  for (const auto& [name, value] : first.variables) {
+    const auto common = job.variables.find(name);
+    const bool shared = common != job.variables.end() && common->second == value &&
+                        !(name == job.devices.variable && job.virtual_local_rank);
+    if (shared || name == "PYTHONPATH") continue;
+    plan.environment.erase(name);
+    plan.rank_variables.push_back(name);
+  }
+  const auto rest = lookup(plan.environment, "PYTHONPATH");
+  plan.environment["PYTHONPATH"] = job.template_folder + (rest ? ":" + *rest : "");
+  return plan;
+}
+
+}  // namespace accel::plan

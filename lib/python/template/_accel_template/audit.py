@@ -1,0 +1,142 @@
+"""Proves that this process can be forked, and that its copies will not differ from fresh ones."""
+
+import contextlib
+import gc
+import os
+import sys
+import threading
+import warnings
+import weakref
+from collections.abc import Collection, Iterator
+from typing import Any
+
+_HARMLESS_FILES = ("/dev/null", "/dev/random", "/dev/urandom")
+_GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg", "/dev/accel", "/dev/davinci")
+#: Their libraries do without them in a forked child.
+_HARMLESS_THREADS = ("jemalloc_bg_thd",)
+#: libomp makes another in each child.
+_HARMLESS_SHARED_MEMORY = "__KMP_REGISTERED_LIB_"
+#: A variable that only those read who read all.
+_CANARY = "ACCEL_TEMPLATE"
+
+
+def fork() -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Of threads, which are known to be harmless.
+        return os.fork()
+
+
+def _lines(path: str) -> list[str]:
+    with contextlib.suppress(OSError), open(path, errors="replace") as file:
+        return file.read().splitlines()
+    return []
+
+
+def _open_files() -> dict[str, str]:
+    files = {}
+    for descriptor in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            files[descriptor] = os.readlink(f"/proc/self/fd/{descriptor}")
+    return files
+
+
+def _started_device(question: str) -> bool:
+    torch = sys.modules.get("torch")
+    kinds = ("cuda", "xpu", "mtia", "npu", "hpu", "mlu", "musa")
+    backends = [vars(torch).get(kind) for kind in kinds] if torch else []
+    return any(getattr(backend, question, bool)() for backend in backends)
+
+
+def _survives_fork() -> bool:
+    """torch knows only in a child whether it has touched CUDA's driver."""
+    child = fork()
+    if child == 0:
+        try:
+            os._exit(_started_device("_is_in_bad_fork"))
+        finally:
+            os._exit(1)
+    return os.waitpid(child, 0)[1] == 0
+
+
+def temporary_folders() -> Iterator[Any]:
+    """The finalizers of tempfile's folders, which the first rank to exit would remove for all."""
+    for finalizer, info in list(weakref.finalize._registry.items()):  # type: ignore[attr-defined]
+        if type(info.weakref()).__name__ == "TemporaryDirectory":
+            yield finalizer
+
+
+class _Canary(str):
+    """Stays alive in a copy of the environment."""
+
+
+class Audit:
+    """Watches the process from its making until `close`."""
+
+    def __init__(self, rank_variables: Collection[str]) -> None:
+        self.variables_used: list[str] = []
+        self._canaries: list[weakref.ref[_Canary]] = []
+        self._inherited = _open_files()
+        self._watched = {*rank_variables, *map(os.fsencode, rank_variables)}
+        self._plain = type(os.environ)
+        os.environ[_CANARY] = ""
+        os.environ.__class__ = os.environb.__class__ = self._watching_class()
+
+    def close(self) -> None:
+        os.environ.__class__ = os.environb.__class__ = self._plain
+        os.environ.pop(_CANARY, None)
+
+    def objection(self) -> str:
+        """What has been done that rules out a fork; empty if nothing has."""
+        if self.variables_used:
+            return f"uses the variable {self.variables_used[0]}, which is each rank's own"
+        if self._has_copies() and (gc.collect(), self._has_copies())[1]:
+            return "keeps a copy of the environment, which is each rank's own"
+        if _started_device("is_initialized") or not _survives_fork():
+            return "starts CUDA, which a forked process cannot use"
+        return next(self._things_held(), "")
+
+    def _has_copies(self) -> bool:
+        return any(canary() is not None for canary in self._canaries)
+
+    def _things_held(self) -> Iterator[str]:
+        files = [file for fd, file in _open_files().items() if self._inherited.get(fd) != file]
+        mappings = [[*line.split(None, 5), ""] for line in _lines("/proc/self/maps")]
+        for file in [*files, *(mapping[5] for mapping in mappings)]:
+            if file.startswith(_GPU_DEVICES):
+                yield f"opens the GPU device {file}"
+        # Pools that can survive a fork, such as OpenBLAS's, were stopped for the one just made.
+        names = {each.native_id: each.name for each in threading.enumerate()}
+        for thread in set(map(int, os.listdir("/proc/self/task"))) - {os.getpid()}:
+            for name in _lines(f"/proc/self/task/{thread}/comm"):
+                if name not in _HARMLESS_THREADS:
+                    yield f"starts a thread ({names.get(thread, name)}), which a fork would lose"
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+            yield "starts a process, which the ranks would share"
+        for file in files:
+            if file not in _HARMLESS_FILES:
+                yield f"keeps {file} open, which the ranks would share"
+        for _, permissions, _, _, _, file, *_ in mappings:
+            if permissions[1::2] == "ws" and _HARMLESS_SHARED_MEMORY not in file:
+                yield "maps memory that the ranks would share"
+        for _ in temporary_folders():
+            yield "makes a temporary folder, which the ranks would share"
+
+    def _watching_class(self) -> type[Any]:
+        def note(name: str | bytes) -> None:
+            if name in self._watched:
+                self.variables_used.append(os.fsdecode(name))
+
+        def get(environment: Any, name: Any) -> Any:
+            note(name)
+            if name != _CANARY:
+                return self._plain.__getitem__(environment, name)
+            self._canaries.append(weakref.ref(canary := _Canary()))
+            return canary
+
+        def put(environment: Any, name: Any, value: Any) -> None:
+            note(name)
+            self._plain.__setitem__(environment, name, value)
+
+        return type(self._plain.__name__, (self._plain,), {"__getitem__": get, "__setitem__": put})
