@@ -20,6 +20,7 @@ from bench import (
     live,
     observer,
     peers,
+    preload,
     report,
     soak,
     training,
@@ -32,6 +33,10 @@ from bench.results import Finding, Result, Run
 Benchmark = Callable[[Bench], Iterator[Result]]
 
 ALL: list[Benchmark] = [
+    preload.first_step,
+    preload.trainer_step,
+    preload.recovery,
+    preload.job_memory,
     launcher.start,
     launcher.memory,
     launcher.scale,
@@ -89,6 +94,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--kind", action="append", default=[], help="run only this kind; may be repeated")
     add("--seed", type=int, default=0, help="picks each job's ranks, culprit, step and launchers")
     add("--no_peers", action="store_true", help="score accel alone")
+    add("--preload", action="store_true", help="fork accel's ranks from a template")
     add("--ft_launcher", metavar="PATH", help="also score this launcher of nvidia-resiliency-ext")
     options = parser.parse_args()
     if unknown := [kind for kind in options.kind if kind not in zoo.KINDS]:
@@ -132,7 +138,7 @@ def clean_slate() -> Iterator[None]:
 def zoo_options(options: argparse.Namespace) -> ZooOptions:
     found = options.ft_launcher and shutil.which(options.ft_launcher)
     ft_launcher = Path(found).absolute() if found else None
-    return ZooOptions(options.kind, options.seed, not options.no_peers, ft_launcher)
+    return ZooOptions(options.kind, options.seed, not options.no_peers, ft_launcher, options.preload)
 
 
 def measure(bench: Bench, benchmarks: list[Benchmark]) -> Run:

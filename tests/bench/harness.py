@@ -129,6 +129,7 @@ class ZooOptions:
     seed: int = 0
     peers: bool = True
     ft_launcher: Path | None = None
+    preload: bool = False
 
 
 @dataclass

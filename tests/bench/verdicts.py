@@ -63,14 +63,15 @@ def program(bench: Bench, case: Case) -> Command:
     kind = case.kind
     python = frameworks_python() if kind.framework == "trainer" else bench.python
     arguments = [kind.hook or kind.name, kind.framework, case.world, case.culprit, case.step]
-    return [*kind.wrapper, python, JOBS / "main.py", *arguments]
+    script = JOBS / ("preloaded.py" if bench.zoo.preload else "main.py")
+    return [*kind.wrapper, python, script, *arguments]
 
 
 def accel(bench: Bench, case: Case, number: int, layout: Command) -> Command:
     kind = case.kind
     # A failure must end the job with no help from a timeout.
     flags = kind.flags or ([] if kind.results == ("failed",) else ["--hang_timeout", HANG_TIMEOUT])
-    words = [*["--python"] * (not kind.wrapper), *program(bench, case)]
+    words = [*["--preload"] * bench.zoo.preload, *["--python"] * (not kind.wrapper), *program(bench, case)]
     return [bench.accel, "launch", "--cpu", *layout, "--log_dir", f"logs{number}", *flags, *words]
 
 
@@ -267,4 +268,4 @@ def verdicts(bench: Bench) -> Iterator[Result]:
             for name, command in peer_launchers(bench).items()
         )
         text = f"{right} of {len(cases)} kinds" + (f" ({scores})" if scores else "")
-        yield Finding(work, text, right == len(cases))
+        yield Finding(work + ", --preload" * bench.zoo.preload, text, right == len(cases))

@@ -17,6 +17,8 @@ BIN = BUILD / "bin"
 TEST_BIN = BUILD / "tests" / "bin"
 ACCEL = BIN / "accel"
 MISBEHAVE = TEST_BIN / "misbehave"
+# For `scripts/test --preload`. With a module named, scripts that need no torch are forked too.
+PRELOAD = ["--preload_modules", "json"] if os.environ.get("ACCEL_TEST_PRELOAD") else []
 
 
 def wait_for(condition, what="the condition", timeout=60):
@@ -51,8 +53,11 @@ class Accel:
             "stdout": subprocess.PIPE,
             "stderr": subprocess.PIPE,
         }
+        args = list(map(str, args))
+        if PRELOAD and args[:1] == ["launch"] and any(each.endswith(".py") for each in args):
+            args[1:1] = PRELOAD
         return subprocess.Popen(
-            [*map(str, through), ACCEL, *map(str, args)],
+            [*map(str, through), ACCEL, *args],
             env=self.environment(env),
             **{"text": True, **streams, **options},
         )

@@ -6,9 +6,9 @@ from functools import partial
 import pytest
 
 from bench import verdicts
-from bench.harness import Bench
+from bench.harness import Bench, ZooOptions
 from bench.zoo import KINDS, Case
-from support.jobs import BUILD
+from support.jobs import BUILD, PRELOAD
 
 # The kind, its ranks and its launchers.
 QUICK = [
@@ -30,7 +30,8 @@ QUICK = [
 
 
 def check(case):
-    outcome = verdicts.run(case, partial(verdicts.accel, Bench(BUILD)), end_limit=90)
+    bench = Bench(BUILD, zoo=ZooOptions(preload=bool(PRELOAD)))
+    outcome = verdicts.run(case, partial(verdicts.accel, bench), end_limit=90)
     faults = verdicts.faults_of_accel(case, outcome)
     assert not faults, verdicts.explain(case, outcome, faults)
 

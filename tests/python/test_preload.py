@@ -1,0 +1,300 @@
+"""Ranks that are forked from a template, and the reasons for executing them instead."""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from support.jobs import ACCEL, gpus, ranks_ready, read_until, report_of, wait_for, write
+from support.terminal import Terminal
+
+LAUNCH = ["launch", "--cpu", "--num_processes", "2", "--python", sys.executable]
+# Stands in for torch where its seconds would add nothing. `pid` tells who imported it.
+FAKE_TORCH = """
+import os
+pid = os.getpid()
+def initial_seed(): return 0
+"""
+WHO_IMPORTED = 'print("executed" if {}.pid == os.getpid() else "forked", flush=True)'
+FORKED_OR_NOT = "import os, torch\n" + WHO_IMPORTED.format("torch")
+
+
+def install(name, source):
+    write(f"site-packages/{name}/__init__.py", "import os\npid = os.getpid()\n" + source)
+
+
+@pytest.fixture
+def packages(monkeypatch, tmp_path):
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"))
+
+
+@pytest.fixture
+def fake_torch(packages):
+    install("torch", FAKE_TORCH)
+    write("site-packages/torch/_dynamo.py", "")
+
+
+def preloaded(accel, *words, **options):
+    return accel(*LAUNCH, "--preload", *words, **options)
+
+
+SELF_PORTRAIT = """
+import atexit, fcntl, json, multiprocessing, os, random, resource, signal, sys, threading
+import numpy, torch, witness
+
+def main():
+    stream = lambda s: [s.name, s.encoding, s.errors, s.isatty(), s.line_buffering, s.seekable()]
+    varying = ("ACCEL_", "MASTER_PORT", "TORCHELASTIC_ERROR_FILE", "TORCHELASTIC_RUN_ID")
+    module = sys.modules["__main__"]
+    same = {
+        "main": [sorted(vars(module)), __file__, __package__, __spec__ and __spec__.name],
+        "frames": sys._getframe(1).f_back and sys._getframe(1).f_back.f_code.co_name,
+        "argv": [sys.argv, sys.orig_argv, open("/proc/self/cmdline").read()],
+        "name": open("/proc/self/comm").read(),
+        "path": sys.path,
+        "environment": {k: k.startswith(varying) or v for k, v in os.environ.items()},
+        "streams": [stream(s) for s in (sys.stdin, sys.stdout, sys.stderr)],
+        "descriptors": len(os.listdir("/proc/self/fd")),
+        "leads its group": os.getpgrp() == os.getpid(),
+        "parent": open(f"/proc/{os.getppid()}/comm").read(),
+        "cpus": sorted(os.sched_getaffinity(0)),
+        "threads": [torch.get_num_threads(), torch.get_num_interop_threads()],
+        "main thread": threading.main_thread().native_id == os.getpid(),
+        "handlers": [str(signal.getsignal(each)) for each in signal.valid_signals()],
+        "blocked": list(signal.pthread_sigmask(signal.SIG_BLOCK, [])),
+        "limit": resource.getrlimit(resource.RLIMIT_NOFILE),
+        "product": float((torch.ones(512, 512) @ torch.ones(512, 512)).sum()),
+    }
+    for method in ("spawn", "fork"):
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            same[method] = pool.map(abs, [-1])
+    draws = [random.random(), numpy.random.rand(), torch.rand(1, dtype=torch.float64).item()]
+    portrait = {"same": same, "draws": draws, "forked": witness.pid != os.getpid()}
+    atexit.register(lambda: open("rank" + os.environ["RANK"], "w").write(json.dumps(portrait)))
+
+if __name__ == "__main__":
+    main()
+"""
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("program", [["job/train.py"], ["-m", "job.train"]], ids=" ".join)
+def test_a_forked_rank_is_like_an_executed_one(accel, packages, program):
+    install("witness", "")
+    write("job/train.py", SELF_PORTRAIT)
+
+    def portraits(*flags):
+        accel(*LAUNCH, *flags, *program, "a b", "\udcff", env={"OMP_NUM_THREADS": "2"})
+        return [json.loads(Path(f"rank{rank}").read_text()) for rank in range(2)]
+
+    executed, forked = portraits("--preload=false"), portraits("--preload")
+    assert [each["forked"] for each in executed + forked] == [False, False, True, True]
+    for portrait in forked:
+        # torch._dynamo sets it, in an executed rank as soon as that makes an optimizer.
+        portrait["same"]["environment"].pop("TORCHINDUCTOR_CACHE_DIR", None)
+    assert [each["same"] for each in forked] == [each["same"] for each in executed]
+    assert len({draw for each in forked for draw in each["draws"]}) == 6
+
+
+@pytest.mark.torch
+def test_ddp_is_observed_and_restarts_from_the_same_template(accel, packages):
+    install("witness", "")
+    write(
+        "train.py",
+        """
+        import os, torch, torch.distributed as dist, witness
+        dist.init_process_group("gloo")
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+        print(witness.pid, flush=True)
+        for batch in torch.utils.data.DataLoader(torch.ones(4, 4), num_workers=1):
+            model(batch).sum().backward()
+        if dist.get_rank() == 1: raise ValueError("no good")
+        dist.barrier()
+        """,
+    )
+    result = preloaded(accel, "--max_restarts", 1, "train.py", code=1)
+    assert len(result.stdout.split()) == 4 and len(set(result.stdout.split())) == 1
+    assert "rank 1" in report_of(result) and "ValueError: no good" in report_of(result)
+    assert "train.py:7" in report_of(result)
+
+
+@pytest.mark.parametrize(
+    ("ending", "code"), [("sys.exit(7)", 7), ("1 / 0", 1), ("os.abort()", 134), ("def", 1)]
+)
+def test_exit_codes(accel, fake_torch, ending, code):
+    write("train.py", f"import os, sys, torch\n{ending}")
+    preloaded(accel, "train.py", code=code)
+
+
+def test_a_seed_that_an_import_chose_stays(accel, fake_torch):
+    install("seeder", "import random; random.seed(1)")
+    write("train.py", "import random, torch, seeder; print(random.randrange(10**9))")
+    assert preloaded(accel, "train.py").stdout == accel(*LAUNCH, "train.py").stdout
+
+
+def test_what_an_import_prints_comes_from_each_rank(accel, fake_torch):
+    install("banner", "print('welcome')")
+    write("train.py", "import banner\n" + FORKED_OR_NOT)
+    lines = preloaded(accel, "--prefix", "train.py").stdout.splitlines()
+    assert sorted(line.split()[-1] for line in lines) == ["forked", "forked", "welcome", "welcome"]
+
+
+def test_a_rank_has_the_terminal(accel, fake_torch):
+    ask = "print(sys.stdout.isatty(), input() if os.environ['RANK'] == '0' else '')"
+    write("train.py", f"import sys\n{FORKED_OR_NOT}\n{ask}")
+    terminal = Terminal([ACCEL, *LAUNCH, "--preload", "train.py"], accel.environment())
+    terminal.expect("forked", times=2)
+    terminal.type("hello\n")
+    terminal.expect("True hello")
+    assert terminal.finish() == 0
+
+
+def test_each_rank_sees_its_own_gpu(accel, fake_torch):
+    write("train.py", FORKED_OR_NOT + "; print(os.environ['CUDA_VISIBLE_DEVICES'])")
+    flags = ["--nproc_per_node", 2, "--virtual_local_rank", "--python", sys.executable]
+    result = accel("launch", "--preload", *flags, "train.py", env=gpus(2))
+    assert sorted(result.stdout.split()) == ["0", "1", "forked", "forked"]
+
+
+EDITS_ITSELF = """
+import os, sys, torch, first, own
+print(own.VERSION, torch.pid != os.getpid(), flush=True)
+if own.VERSION == 1:
+    open("own.py", "w").write({!r})
+    sys.exit(1)
+"""
+
+
+@pytest.mark.parametrize("edit", ["VERSION = 22", "import second\nVERSION = second.VERSION"])
+def test_the_users_code_is_read_anew(accel, fake_torch, edit):
+    install("first", "")
+    install("second", "VERSION = 22")
+    write("own.py", "VERSION = 1")
+    write("train.py", EDITS_ITSELF.format(edit))
+    result = preloaded(accel, "--num_processes", 1, "--max_restarts", 1, "train.py")
+    assert result.stdout == "1 True\n22 True\n"
+
+
+def test_an_edit_that_comes_before_torch_ends_the_forking(accel, fake_torch):
+    write("own.py", "VERSION = 1")
+    install("first", "")
+    script = EDITS_ITSELF.replace("torch, first, own", "own, torch")
+    write("train.py", script.format("import os\nos.environ['A'] = 'b'\nVERSION = 22"))
+    result = preloaded(accel, "--num_processes", 1, "--max_restarts", 1, "train.py")
+    assert result.stdout == "1 True\n22 False\n"
+
+
+SPOILERS = {
+    "uses the variable RANK": "rank = os.environ['RANK']",
+    "uses the variable LOCAL_RANK": "os.getenv('LOCAL_RANK')",
+    "keeps a copy of the environment": "variables = dict(os.environ)",
+    "starts a thread (beat)": "import threading as t; "
+    "t.Thread(target=t.Event().wait, name='beat', daemon=True).start()",
+    "starts a process": "import subprocess; subprocess.Popen(['sleep', '100'])",
+    "log open": "file = open('log', 'a')",
+    "maps memory": "import mmap; memory = mmap.mmap(-1, 4096)",
+    "makes a temporary folder": "import tempfile; folder = tempfile.TemporaryDirectory()",
+    "starts CUDA": "import torch, types; torch.cuda = types.SimpleNamespace(is_initialized=object)",
+}
+
+
+@pytest.mark.parametrize(("why", "source"), SPOILERS.items(), ids=SPOILERS)
+def test_an_import_that_spoils_the_template_is_left_to_the_ranks(accel, fake_torch, why, source):
+    install("spoiler", source)
+    write("train.py", f"{FORKED_OR_NOT}\n{WHO_IMPORTED.format('spoiler')}")
+    write("train.py", Path("train.py").read_text().replace("torch\n", "torch, spoiler\n", 1))
+    result = preloaded(accel, "train.py")
+    assert sorted(result.stdout.split()) == ["executed", "executed", "forked", "forked"]
+    (warning,) = [line for line in result.stderr.splitlines() if "leaves spoiler" in line]
+    assert why in warning
+
+
+@pytest.mark.parametrize(
+    ("top", "why"),
+    [
+        ("import os\nos.environ['OMP_NUM_THREADS'] = '1'", "train.py:2 runs before torch"),
+        ("import own", "own.py:2 runs before torch"),
+        ("import killer", "the template was killed by SIGKILL"),
+        ("import sleeper", "the template made no progress"),
+    ],
+)
+def test_in_doubt_the_ranks_are_executed(accel, fake_torch, top, why):
+    in_template = "import sys\nif '_accel_template' in sys.modules: "
+    install("killer", in_template + "os.kill(pid, 9)")
+    install("sleeper", in_template + "import time; time.sleep(1000)")
+    write("own.py", "import os\nos.environ.setdefault('CUDA_VISIBLE_DEVICES', '')")
+    write("train.py", f"{top}\n{FORKED_OR_NOT}")
+    result = preloaded(accel, "train.py")
+    assert result.stdout.split() == ["executed"] * 2
+    assert f"--preload is off, and each rank imports for itself: {why}" in result.stderr
+
+
+def test_other_programs_are_executed(accel):
+    assert "--preload is off: " in preloaded(accel, "true").stderr
+
+
+def test_named_modules_are_imported_too(accel, fake_torch):
+    install("late", "")
+    write("train.py", "import os, torch\nprint(end='')\nimport late\n" + WHO_IMPORTED.format("late"))
+    assert preloaded(accel, "train.py").stdout.split() == ["executed"] * 2
+    result = accel(*LAUNCH, "--preload_modules", "absent,late", "train.py")
+    assert result.stdout.split() == ["forked"] * 2
+    assert "leaves absent to the ranks" in result.stderr
+
+
+WAITS = f"""
+import time, pathlib
+{FORKED_OR_NOT}
+if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
+    pathlib.Path("pid" + os.environ["RANK"]).write_text(str(os.getpid()))
+    os.rename("pid" + os.environ["RANK"], "ready" + os.environ["RANK"])
+    time.sleep(1000)
+"""
+
+
+def test_a_template_that_dies_is_replaced_by_exec(accel, fake_torch):
+    job = accel.start(*LAUNCH, "--preload", "--max_restarts", 1, write("train.py", WAITS))
+    ranks = ranks_ready(2)
+    children = psutil.Process(ranks[0]).parent().children()
+    (template,) = [child for child in children if child.name() == "accel-template"]
+    template.kill()
+    read_until(job, "--preload is off")
+    os.kill(ranks[1], signal.SIGKILL)
+    assert job.communicate()[0].split() == ["forked", "forked", "executed", "executed"]
+    assert job.returncode == 0
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("phase", ["importing", "running"])
+def test_nothing_outlives_the_job(accel, fake_torch, number, phase):
+    install("slow", "import time; open('importing', 'w').close(); time.sleep(1000)")
+    write("train.py", ("import slow" if phase == "importing" else "") + WAITS)
+    job = accel.start(*LAUNCH, "--preload", "train.py")
+    wait_for(Path("importing" if phase == "importing" else "ready1").exists)
+    job.send_signal(number)
+    job.communicate()
+    assert job.returncode in (128 + number, -number)
+    wait_for(lambda: not accel.survivors(), "the job's processes to end")
+
+
+def test_slow_restarts_bring_up_the_flag(accel, packages):
+    install("heavy", "import time; time.sleep(4)")
+    write("train.py", "import heavy, os; exit(os.environ['TORCHELASTIC_RESTART_COUNT'] == '0')")
+    result = accel(*LAUNCH, "--max_restarts", 1, "--log_dir", "logs", "train.py")
+    assert "--preload imports once" in result.stderr
+    assert "--preload" in json.loads(Path("logs/latest/report.json").read_text())["advice"]
+
+
+@pytest.mark.torch
+def test_notebooks(kernel):
+    kernel(
+        """
+        import torch
+        def work(): return "_accel_template" in sys.modules, torch.ones(2).sum().item()
+        assert notebook_launcher(work, num_processes=2, preload=True) == [(True, 2)] * 2
+        """
+    )
