@@ -55,7 +55,8 @@ void print_text(const plan::JobSpec& job, const host::Host& host) {
       return own == rank.variables.end() || own->second != variable.second;
     });
   }
-  fmt::print("every rank runs\n  {}\nwith\n", quoted(job.argv));
+  fmt::print("every rank {}runs\n  {}\nwith\n",
+             job.template_folder.empty() ? "" : "is forked from a template, and ", quoted(job.argv));
   for (const auto& [name, value] : shared) fmt::print("  {}={}\n", name, value);
   for (const plan::RankPlan& rank : ranks) {
     fmt::print("rank {} on {}{}\n", rank.rank, rank.device,

@@ -1,6 +1,7 @@
 #include "supervise/job_state.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <csignal>
 
 #include <fmt/format.h>
@@ -20,11 +21,13 @@ constexpr double kWaitForStacks = 1;
 constexpr double kSuspiciousIdleTime = 10;
 /// How long the other launchers are waited for after a second Ctrl-C.
 constexpr double kWaitForLaunchers = 1;
+/// An attempt that is shorter than this has died young.
+constexpr double kYoung = 10;
 
-/// Doubles the pause before a restart while attempts keep dying young.
-double next_pause(double last_pause, double attempt_seconds) {
-  constexpr double kFirst = 0.1, kLongest = 5, kYoung = 10;
-  return attempt_seconds < kYoung ? std::clamp(2 * last_pause, kFirst, kLongest) : kFirst;
+/// A restart comes at once, unless attempts keep dying young.
+double pause_after(int young_deaths) {
+  constexpr double kShortest = 0.1, kLongest = 5;
+  return young_deaths < 2 ? 0 : std::min(std::ldexp(kShortest, young_deaths - 2), kLongest);
 }
 
 }  // namespace
@@ -285,10 +288,11 @@ void JobState::concluded(Result result) {
   }
   phase_ = Phase::meeting;
   ++restarts_;
-  pause_ = next_pause(pause_, result.seconds);
-  schedule(&JobState::meet, pause_);
-  result.note = fmt::format("restart {} of {} in {}", restarts_, policy_.max_restarts,
-                            text::duration(pause_));
+  young_deaths_ = result.seconds < kYoung ? young_deaths_ + 1 : 0;
+  const double pause = pause_after(young_deaths_);
+  schedule(&JobState::meet, pause);
+  result.note = fmt::format("restart {} of {}{}", restarts_, policy_.max_restarts,
+                            pause > 0 ? " in " + text::duration(pause) : "");
   loop_.report(result);
 }
 

@@ -186,7 +186,7 @@ class JobState {
   Phase phase_ = Phase::meeting;
   Attempt attempt_;
   int restarts_ = 0;
-  double pause_ = 0;  ///< Before the last restart.
+  int young_deaths_ = 0;  ///< Of the latest attempts in a row.
   int stop_signal_ = 0;
   int interrupts_ = 0;
   std::optional<Result> breakage_;

@@ -138,7 +138,9 @@ def clean_slate() -> Iterator[None]:
 def zoo_options(options: argparse.Namespace) -> ZooOptions:
     found = options.ft_launcher and shutil.which(options.ft_launcher)
     ft_launcher = Path(found).absolute() if found else None
-    return ZooOptions(options.kind, options.seed, not options.no_peers, ft_launcher, options.preload)
+    return ZooOptions(
+        options.kind, options.seed, not options.no_peers, ft_launcher, options.preload
+    )
 
 
 def measure(bench: Bench, benchmarks: list[Benchmark]) -> Run:

@@ -23,7 +23,7 @@ def stamp(*_: object, **__: object) -> None:
 arguments = TrainingArguments(
     "out", max_steps=1, use_cpu=True, ddp_backend="gloo", save_strategy="no", disable_tqdm=True
 )
-model = GPT2LMHeadModel(GPT2Config(vocab_size=256, n_embd=64, n_layer=2, n_head=2))
+model = GPT2LMHeadModel(GPT2Config(n_embd=16, n_layer=2, n_head=2))
 data = [{"input_ids": tokens, "labels": tokens} for tokens in torch.randint(256, (64, 32))]
 callback = TrainerCallback()
 callback.on_step_end = stamp

@@ -71,7 +71,11 @@ def accel(bench: Bench, case: Case, number: int, layout: Command) -> Command:
     kind = case.kind
     # A failure must end the job with no help from a timeout.
     flags = kind.flags or ([] if kind.results == ("failed",) else ["--hang_timeout", HANG_TIMEOUT])
-    words = [*["--preload"] * bench.zoo.preload, *["--python"] * (not kind.wrapper), *program(bench, case)]
+    words = [
+        *["--preload"] * bench.zoo.preload,
+        *["--python"] * (not kind.wrapper),
+        *program(bench, case),
+    ]
     return [bench.accel, "launch", "--cpu", *layout, "--log_dir", f"logs{number}", *flags, *words]
 
 

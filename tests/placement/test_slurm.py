@@ -1,12 +1,13 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from support.jobs import ACCEL, MISBEHAVE, wait_for, write
-from support.network import WHERE, built, needs_store, open_network, tool
+from support.network import FORKED, WHERE, built, needs_store, open_network, tool
 
 pytestmark = needs_store
 
@@ -104,3 +105,9 @@ def test_a_batch_script_is_not_a_step(accel, slurm):
 def test_accel_test(accel, slurm):
     built("accel-check")
     accel("test", "--cpu", through=slurm("srun", "-N2", "-n3"))
+
+
+def test_preload_with_a_task_for_each_rank(accel, slurm):
+    words = ["--cpu", "--preload", "--python", sys.executable, write("train.py", FORKED)]
+    result = accel("launch", *words, through=slurm("srun", "-N2", "-n3"))
+    assert result.stdout.split() == ["3"] * 3

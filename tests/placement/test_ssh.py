@@ -11,7 +11,7 @@ import pytest
 
 from support.jobs import BIN, MISBEHAVE, gpus, ranks_ready, wait_for, write
 from support.live import status_of
-from support.network import WHERE, built, finish, needs_store
+from support.network import FORKED, WHERE, built, finish, needs_store
 
 pytestmark = needs_store
 
@@ -374,3 +374,8 @@ def test_the_job_is_seen_from_where_it_was_started(accel, cluster, login):
     assert [rank["state"] for rank in status["ranks"]] == ["unknown", "running"]
     process.terminate()
     finish([process])
+
+
+def test_each_host_preloads(accel, login):
+    words = ["--preload", "--python", sys.executable, write("train.py", FORKED)]
+    assert accel(*BOTH, *words, **login).stdout.split() == ["2"] * 2

@@ -239,7 +239,9 @@ def test_other_programs_are_executed(accel):
 
 def test_named_modules_are_imported_too(accel, fake_torch):
     install("late", "")
-    write("train.py", "import os, torch\nprint(end='')\nimport late\n" + WHO_IMPORTED.format("late"))
+    write(
+        "train.py", "import os, torch\nprint(end='')\nimport late\n" + WHO_IMPORTED.format("late")
+    )
     assert preloaded(accel, "train.py").stdout.split() == ["executed"] * 2
     result = accel(*LAUNCH, "--preload_modules", "absent,late", "train.py")
     assert result.stdout.split() == ["forked"] * 2

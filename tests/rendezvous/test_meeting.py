@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from support.jobs import ACCEL, BUILD, MISBEHAVE, wait_for, write
-from support.network import WHERE, codes, finish, free_port, needs_store
+from support.network import FORKED, WHERE, codes, finish, free_port, needs_store
 
 pytestmark = needs_store
 
@@ -263,6 +263,13 @@ def test_python_hosts_the_store_where_accel_store_is_missing(machine, launcher_a
     flags = ["--python", sys.executable, *WHERE]
     started = [machine(rank, 2, *flags, through=launcher_alone) for rank in range(2)]
     assert column(places(finish(started)), "WORLD_SIZE") == [2, 2]
+
+
+def test_the_template_hosts_the_store(machine, launcher_alone):
+    flags = ["--verbose", "--preload", "--python", sys.executable, write("train.py", FORKED)]
+    first, second = finish([machine(rank, 2, *flags, through=launcher_alone) for rank in range(2)])
+    assert (first.out, second.out) == ("2\n", "2\n"), first.err
+    assert [each.err.count("was forked from the template") for each in (first, second)] == [2, 1]
 
 
 def test_a_python_without_torch_is_explained(machine, launcher_alone):

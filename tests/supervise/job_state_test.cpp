@@ -173,7 +173,10 @@ TEST_CASE("a machine that has finished passes a stop signal on, and waits for th
 }
 
 TEST_CASE("restarts back off, and end with their budget") {
-  Job job(options(2));
+  Job job(options(3));
+  job.running().state.ended();
+  job.state.concluded(kFailure);
+  CHECK(job.pass(0.001) == "conclude 0, report 'rank 1 failed', meet 1");
   for (const double pause : {0.1, 0.2}) {
     job.running().state.ended();
     job.state.concluded(kFailure);

@@ -213,7 +213,7 @@ def test_each_restart_is_a_fresh_attempt(accel):
         script,
     )
     assert result.stdout == "0\n1\n2\n"
-    assert "restart 1 of 3 in 0.1 s" in result.stderr and "restart 2 of 3 in 0.2 s" in result.stderr
+    assert "restart 1 of 3\n" in result.stderr and "restart 2 of 3 in 0.1 s" in result.stderr
     assert [
         file.read_text() for file in sorted(Path("logs").glob("*_*/attempt_*/0/stdout.log"))
     ] == [

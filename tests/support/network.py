@@ -58,6 +58,16 @@ os.write(1, json.dumps({**variables, "host": os.uname().nodename}).encode() + b"
 """,
 ]
 
+# A script whose ranks each print how many of them were forked from a template.
+FORKED = """
+import os, sys, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+dist.all_reduce(count := torch.tensor(int("_accel_template" in sys.modules)))
+os.write(1, b"%d\\n" % count)
+dist.barrier()
+dist.destroy_process_group()
+"""
+
 
 class Machine:
     """Has its own network, host name, /etc/hosts and /run, and shares all other files."""

@@ -62,6 +62,7 @@ def test_it_asks_only_what_applies(accel):
         "How should the job run?",
         "Mixed precision?",
         "Compile the model with torch.compile?",
+        "Import once on each machine, to start and restart sooner?",
         "Save this setup?",
     ]
 

@@ -7,6 +7,11 @@ torch, prints nothing, and gives less where something is missing.
 import os
 
 
+def load() -> None:
+    """For a template, whose ranks then only start it."""
+    from . import ending, store  # noqa: F401
+
+
 def start() -> None:
     if not os.environ.get("ACCEL_OBSERVER") or os.environ.get("ACCEL_OBSERVE") == "0":
         return

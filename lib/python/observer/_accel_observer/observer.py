@@ -22,12 +22,16 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
 
-ADDRESS = "\0" + os.environ["ACCEL_OBSERVER"]
-_SLOT = int(os.environ["ACCEL_SLOT"])
+#: The environment as accel set it. The script may change its own.
+given: dict[str, str] = {}
 _STACK_SIGNAL = _signal.SIGRTMAX - 3
 _LONGEST_FACT = 1 << 20
 #: How long the program waits for the observer or the supervisor, at most.
 _PATIENCE = 1.0
+
+
+def address(suffix: str = "") -> str:
+    return "\0" + given["ACCEL_OBSERVER"] + suffix
 
 
 def attempt(action: Callable[[], T], otherwise: T) -> T:
@@ -54,7 +58,7 @@ class Connection:
         connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
         try:
             connection.settimeout(None)
-            connection.connect(ADDRESS)
+            connection.connect(address())
         except OSError:
             connection.close()
             raise
@@ -64,9 +68,8 @@ class Connection:
         self._sending = allocate_lock()
 
     def hello(self, role: str, signal: int = 0) -> None:
-        self.send(
-            "hello", {"slot": _SLOT, "role": role, "signal": signal, "thread": get_native_id()}
-        )
+        slot, thread = int(given["ACCEL_SLOT"]), get_native_id()
+        self.send("hello", {"slot": slot, "role": role, "signal": signal, "thread": thread})
 
     def send(self, kind: str, fact: frames.Json) -> None:
         line = (json.dumps({kind: fact}, ensure_ascii=False) + "\n").encode(errors="replace")
@@ -170,6 +173,7 @@ current: Observer | None = None
 
 def start() -> None:
     global current
+    given.update(os.environ)
     # What faulthandler puts back at exit must not be the default, which kills.
     _signal.signal(_STACK_SIGNAL, _signal.SIG_IGN)
     current = Observer("helper" if "--multiprocessing-fork" in sys.argv else "program")

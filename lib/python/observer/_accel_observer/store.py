@@ -12,21 +12,18 @@ import _socket
 import gc
 import os
 import sys
+import time
 import warnings
 
 from . import collectives, frames, observer
+from .observer import given
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-# As accel set them. The script may change them.
-_RANK = os.environ.get("RANK")
-_WORLD_SIZE = os.environ.get("WORLD_SIZE", "1")
-_ADDRESS = os.environ.get("MASTER_ADDR", "")
-_PORT = os.environ.get("ACCEL_STORE_PORT")
-_HOST_SOCKET = observer.ADDRESS + ".store"
+_PORT = "ACCEL_STORE_PORT"
 _AGENT = "TORCHELASTIC_USE_AGENT_STORE"
 _SET_BY_PARENT = "ACCEL_SET_AGENT_STORE"
 _C10D = "torch._C._distributed_c10d"
@@ -42,7 +39,8 @@ class _ImportWatch:
         if module and hasattr(module, "_create_c10d_store"):
             self.done = True
             _wrap(module)
-            if _PORT and _RANK == "0" and _WORLD_SIZE != "1" and not _has_other_agent():
+            first_of_several = given.get("RANK") == "0" and given.get("WORLD_SIZE", "1") != "1"
+            if _PORT in given and first_of_several and not _has_other_agent():
                 observer.attempt(_fork_host, None)
 
 
@@ -72,24 +70,39 @@ def _wrap(rendezvous: ModuleType) -> None:
             observer.current.main.begins_work()
             observer.current.tell("joining", {"rank": rank, "world_size": world_size})
 
-        ours = str(port) == _PORT and not _has_other_agent()
-        if ours and str(rank) == _RANK == "0" and observer.attempt(lambda: _open(address), False):
+        ours = str(port) == given.get(_PORT) and not _has_other_agent()
+        first = str(rank) == given.get("RANK") == "0"
+        if ours and first and observer.attempt(lambda: _open(address), False):
             # torch's C++ then lets a script's own server on this port be a client, as under
             # torchrun. Its Python, which reads os.environ, goes on hosting stores on other ports.
             os.putenv(_AGENT, "True")
             os.putenv(_SET_BY_PARENT, "1")
             store = sys.modules[_C10D].TCPStore(address, port, world_size, False, timeout)
         else:
+            if ours and str(rank) != "0":
+                observer.attempt(lambda: _await_server(address, int(port)), None)
             store = original(*arguments, **options)
         return _unused_part(store, rank, world_size) if ours and joining else store
 
     rendezvous._create_c10d_store = create_store  # type: ignore[attr-defined]
 
 
+def _await_server(address: str, port: int) -> None:
+    """torch would sleep for half a second if it came a moment too early."""
+    import socket
+
+    deadline = time.monotonic() + 1
+    while (left := deadline - time.monotonic()) > 0:
+        try:
+            return socket.create_connection((address, port), left).close()
+        except ConnectionRefusedError:
+            time.sleep(0.002 + (1 - left) / 20)
+
+
 def _unused_part(store: Any, rank: int, world_size: int) -> Any:
     """Each init_process_group uses the same keys, and would read the last one's addresses."""
     count = store.add(f"accel/joins/{world_size}/{rank}", 1)
-    if count == 1 and str(world_size) == _WORLD_SIZE:
+    if count == 1 and str(world_size) == given.get("WORLD_SIZE", "1"):
         return store  # As for a rank that has no observer.
     return sys.modules[_C10D].PrefixStore(f"accel/{world_size}/{count}", store)
 
@@ -99,7 +112,7 @@ def _open(address: str) -> bool:
     host = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     try:
         host.settimeout(30)
-        host.connect(_HOST_SOCKET)
+        host.connect(observer.address(".store"))
         host.send(address.encode())
         return host.recv(1) == b"1"
     finally:
@@ -109,7 +122,7 @@ def _open(address: str) -> bool:
 def _fork_host() -> None:
     requests = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     try:
-        requests.bind(_HOST_SOCKET)  # Fails if an earlier process of this rank has forked one.
+        requests.bind(observer.address(".store"))  # Fails if the rank has forked one before.
         requests.listen()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -158,8 +171,8 @@ def _serve(address: str) -> Any:
     import ipaddress
     import socket
 
-    port = int(_PORT or 0)
-    asked, planned = (socket.getaddrinfo(name, port) for name in (address, _ADDRESS))
+    port, names = int(given[_PORT]), (address, given.get("MASTER_ADDR", ""))
+    asked, planned = (socket.getaddrinfo(name, port) for name in names)
     if all(ipaddress.ip_address(each[4][0]).is_loopback for each in asked + planned):
         family, *_, endpoint = min(asked)
         listener = socket.create_server((str(endpoint[0]), port), family=family)

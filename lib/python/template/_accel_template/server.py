@@ -53,7 +53,8 @@ def serve(socket: str, at_start: set[str]) -> Exception | None:
     link = Link(socket)
     request, _ = link.hear()
     seeds = fresh.Seeds()
-    watch = audit.Audit(request["rank_variables"])
+    # The observer looks for its socket now, and again in each rank.
+    watch = audit.Audit(set(request["rank_variables"]) - {"ACCEL_OBSERVER"})
     failure = _finish_start_up()
     if why := watch.objection():
         sys.exit(f"as it starts, Python {why}")
@@ -64,6 +65,8 @@ def serve(socket: str, at_start: set[str]) -> Exception | None:
     except SpoiledError as error:
         _make_way(link, error.module, error.why, error.acts)
     watch.close()
+    if observer := sys.modules.get("_accel_observer"):
+        observer.load()
     seeds.note_choice()
     for stream in (sys.stdout, sys.stderr):
         stream.flush()
