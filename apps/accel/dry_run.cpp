@@ -56,7 +56,8 @@ void print_text(const plan::JobSpec& job, const host::Host& host) {
     });
   }
   fmt::print("every rank {}runs\n  {}\nwith\n",
-             job.template_folder.empty() ? "" : "is forked from a template, and ", quoted(job.argv));
+             job.template_folder.empty() ? "" : "is forked from a template, and ",
+             quoted(job.argv));
   for (const auto& [name, value] : shared) fmt::print("  {}={}\n", name, value);
   for (const plan::RankPlan& rank : ranks) {
     fmt::print("rank {} on {}{}\n", rank.rank, rank.device,

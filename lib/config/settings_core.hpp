@@ -50,7 +50,7 @@ constexpr void add_core_settings(Table& table) {
         .choices("node|socket|exclusive|core-complex").own(),
     Row("python", path, "The Python that runs scripts and modules").own(),
     Row("preload", toggle, "Import torch and the script's packages once, and fork the ranks from that")
-        .fallback("false").common().own().ask("Import once on each machine, to start and restart sooner?"),
+        .fallback("false").common().own().ask("Preload Python's imports, to start and restart sooner?"),
     Row("preload_modules", names, "More modules to import once; implies preload").own(),
     Row("env", variables, "Set NAME=VALUE for the ranks, or let NAME travel to other hosts").common().own(),
     Row("debug", toggle, "Check that ranks agree on each collective").fallback("false").common(),

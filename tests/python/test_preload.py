@@ -53,7 +53,7 @@ def main():
     same = {
         "main": [sorted(vars(module)), __file__, __package__, __spec__ and __spec__.name],
         "frames": sys._getframe(1).f_back and sys._getframe(1).f_back.f_code.co_name,
-        "argv": [sys.argv, sys.orig_argv, open("/proc/self/cmdline").read()],
+        "argv": [sys.argv, sys.orig_argv, open("/proc/self/cmdline", "rb").read().hex()],
         "name": open("/proc/self/comm").read(),
         "path": sys.path,
         "environment": {k: k.startswith(varying) or v for k, v in os.environ.items()},
@@ -119,7 +119,7 @@ def test_ddp_is_observed_and_restarts_from_the_same_template(accel, packages):
     result = preloaded(accel, "--max_restarts", 1, "train.py", code=1)
     assert len(result.stdout.split()) == 4 and len(set(result.stdout.split())) == 1
     assert "rank 1" in report_of(result) and "ValueError: no good" in report_of(result)
-    assert "train.py:7" in report_of(result)
+    assert 'train.py", line 7' in report_of(result)
 
 
 @pytest.mark.parametrize(

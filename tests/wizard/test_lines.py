@@ -62,7 +62,7 @@ def test_it_asks_only_what_applies(accel):
         "How should the job run?",
         "Mixed precision?",
         "Compile the model with torch.compile?",
-        "Import once on each machine, to start and restart sooner?",
+        "Preload Python's imports, to start and restart sooner?",
         "Save this setup?",
     ]
 
@@ -180,5 +180,13 @@ def test_a_broken_file_is_replaced_only_by_force(accel):
 def test_nothing_is_written_without_consent(accel):
     assert "nothing was saved" in wizard(accel, code=2)
     assert "nothing was saved" in wizard(accel, "no", 1, "", "", code=2)
-    assert "nothing was saved" in wizard(accel, "no", 1, "", "", "n")
+    assert "nothing was saved" in wizard(accel, "no", 1, "", "", "", "n")
     assert not FILE.parent.exists()
+
+
+def test_preload_is_written_only_if_it_is_wanted(accel):
+    wizard(accel, "no", 1, "", "", "no", "yes")
+    assert "preload" not in saved()
+    FILE.unlink()
+    wizard(accel, "no", 1, "", "", "yes", "yes")
+    assert saved()["preload"] is True

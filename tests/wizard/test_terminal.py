@@ -78,7 +78,7 @@ def test_arrow_keys_choose_and_go_back(accel):
     terminal.answer("'lots' is not a whole number", "34" + BACKSPACE + ENTER)
     terminal.answer("Mixed precision?", ENTER)
     terminal.answer("Compile the model", LEFT)
-    terminal.answer("Mixed precision?", "2" + ENTER + ENTER)
+    terminal.answer("Mixed precision?", "2" + ENTER * 3)
     terminal.answer("Review", ENTER)
     assert terminal.finish() == 0
     expected = {"distributed_type": "MULTI_CPU", "num_processes": 3, "mixed_precision": "bf16"}

@@ -77,7 +77,7 @@ class Audit:
         self._canaries: list[weakref.ref[_Canary]] = []
         self._inherited = _open_files()
         self._watched = {*rank_variables, *map(os.fsencode, rank_variables)}
-        self._plain = type(os.environ)
+        self._plain: type[Any] = type(os.environ)
         os.environ[_CANARY] = ""
         os.environ.__class__ = os.environb.__class__ = self._watching_class()
 
