@@ -92,7 +92,9 @@ bool RunningJob::has_ended() const {
 }
 
 JobStatus RunningJob::summary() const {
-  return JobStatus(ask({}).value_or(diagnose::Answer{{sockets_[0].id, sockets_[0].pid}}));
+  JobStatus job(ask({}).value_or(diagnose::Answer{{sockets_[0].id, sockets_[0].pid}}));
+  if (job.seems_stuck) job.state = "stuck";
+  return job;
 }
 
 JobStatus RunningJob::stacks(int rank) const { return require({Topic::stacks, rank}); }

@@ -69,6 +69,15 @@ std::size_t utf8_length(std::string_view text) {
   return code < kLeast[length] || code > 0x10ffff || surrogate ? 0 : length;
 }
 
+/// U+202A to U+202E and U+2066 to U+2069, the embeddings, overrides and isolates of bidirectional
+/// text.
+bool reorders_text(std::string_view character) {
+  if (character.size() != 3) return false;
+  const auto last = static_cast<unsigned char>(character.back());
+  return (character.starts_with("\xe2\x80") && last >= 0xaa && last <= 0xae) ||
+         (character.starts_with("\xe2\x81") && last >= 0xa6 && last <= 0xa9);
+}
+
 }  // namespace
 
 std::string_view trim(std::string_view text, std::string_view letters) {
@@ -151,7 +160,8 @@ std::string printable(std::string_view text) {
       length = escape_length(text);
     } else if (letter >= 0x80) {
       length = utf8_length(text);
-      result += length > 0 ? text.substr(0, length) : "\uFFFD";
+      const std::string_view character = text.substr(0, length);
+      result += length > 0 && !reorders_text(character) ? character : "\uFFFD";
     } else if (letter == '\n' || letter == '\t' || (letter >= 0x20 && letter != 0x7f)) {
       result += text.front();
     }

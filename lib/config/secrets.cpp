@@ -4,6 +4,8 @@
 #include <array>
 #include <cctype>
 
+#include "config/document.hpp"
+
 namespace accel::config {
 namespace {
 
@@ -54,12 +56,16 @@ std::string masked_text(std::string_view text) {
       mask(word.size());
     } else {
       keep(std::max<std::size_t>(word.size(), 1));
-      const auto sign = text.find_first_not_of(' ');
+      // A name in quotes is a key of JSON, or of a Python dict.
+      const bool quoted =
+          text.starts_with('"') || (text.starts_with("':") && text::contains(result, "{"));
+      const auto sign = text.find_first_not_of(' ', quoted ? 1 : 0);
       // Messages speak of 'key: value'.
       if (word == "key" || !names_a_secret(word) || sign == text.npos) continue;
       if (text[sign] != '=' && text[sign] != ':') continue;
       keep(std::min(text.find_first_not_of(" '\"", sign + 1), text.size()));
-      mask(text.find('\''));
+      const bool in_json = quoted && result.ends_with('"');
+      mask(in_json ? closing_quote('"' + std::string(text), 0) - 1 : text.find('\''));
     }
   }
   return result;

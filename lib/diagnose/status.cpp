@@ -59,12 +59,14 @@ std::optional<JobStatus> ended_job(std::string_view bytes, const std::string& fo
   JobStatus job(
       {{text_of(report, "id"), 0, text_of(report, "command"), text_of(report, "started"), folder},
        report.value("total_seconds", report.value("seconds", 0.0))});
+  job.max_restarts = -1;
   job.verdict = text_of(report, "text");
   job.productive = report.value("productive", 0.0);
   job.attempt = std::max(0, static_cast<int>(report.value("attempts", json::array()).size()) - 1);
   if (!report.value("final", report.contains("result"))) {
     job.verdict =
-        "the run has no final report: its accel was killed, or still runs on another machine" +
+        "this folder has no final report: its accel was killed, is stopped or runs on another "
+        "machine, or a later attempt followed" +
         (job.verdict.empty() ? "" : "\n\nits last attempt: " + job.verdict);
     return job;
   }

@@ -52,7 +52,8 @@ struct RankStatus {
 
 struct MachineStatus {
   std::string host;
-  /// "meeting", "running", "stopping" or "ending"; empty if the machine did not answer.
+  /// "meeting", "running", "suspended", "stopping" or "ending"; empty if the machine did not
+  /// answer.
   std::string state;
   std::string awaited;  ///< Who is missing, while machines meet.
   int attempt = 0;      ///< From 0.
@@ -100,7 +101,7 @@ struct JobStatus {
   std::string state = "unknown";  ///< A machine's, or "stuck" once there is a verdict.
   std::string awaited;
   int attempt = 0;
-  int max_restarts = 0;
+  int max_restarts = 0;   ///< -1 if it is not known.
   double productive = 0;  ///< As a share of the time.
   std::vector<Rank> ranks;
   std::vector<std::string> silent_hosts;

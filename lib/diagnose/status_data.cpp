@@ -14,7 +14,7 @@ json if_known(std::integral auto number) { return number < 0 ? json() : json(num
 json if_known(double number) { return number < 0 ? json() : json(number); }
 
 json summary_of(const JobStatus& job) {
-  return {{"id", job.card.id},           {"pid", job.card.pid},
+  return {{"id", job.card.id},           {"pid", job.card.pid > 0 ? json(job.card.pid) : json()},
           {"command", job.card.command}, {"started", if_known(job.card.started)},
           {"seconds", job.seconds},      {"log_dir", if_known(job.card.logs)},
           {"state", job.state},          {"attempt", job.attempt}};
@@ -39,7 +39,7 @@ std::string label(std::string_view name, std::string_view value) {
 
 json status_json(const JobStatus& job) {
   json status = summary_of(job);
-  status.update({{"max_restarts", job.max_restarts},
+  status.update({{"max_restarts", if_known(job.max_restarts)},
                  {"exit_code", job.exit_code ? json(*job.exit_code) : json()},
                  {"productive", job.productive},
                  {"waiting_for", if_known(job.awaited)},

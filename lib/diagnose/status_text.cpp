@@ -131,9 +131,10 @@ std::string status_heading(const JobStatus& job, std::size_t width) {
   std::string facts = fmt::format("   {} {}", job.state, text::duration(job.seconds));
   if (job.state != "running")
     facts = fmt::format("   {}, after {}", job.state, text::duration(job.seconds));
+  if (job.seconds == 0) facts = "   " + job.state;
   if (job.max_restarts > 0)
     facts += fmt::format("   attempt {} of {}", job.attempt + 1, job.max_restarts + 1L);
-  if (job.max_restarts == 0 && job.attempt > 0)
+  if (job.max_restarts <= 0 && job.attempt > 0)
     facts += "   " + text::count(job.attempt + 1, "attempt");
   if (job.exit_code) facts += fmt::format("   exit code {}", *job.exit_code);
   if (job.productive > 0) facts += "   productive " + percent(job.productive);

@@ -343,6 +343,7 @@ void Ranks::keep_metrics(bool ended) {
 
 diagnose::MachineStatus Ranks::complete(diagnose::MachineStatus own) const {
   own.host = job_.host_name;
+  if (own.state == "running" && attempt_ && attempt_->paused) own.state = "suspended";
   own.awaited = session_->awaited();
   if (own.awaited.empty() && preparation_ && !preparation_->forked)
     own.awaited = "waiting for the template to import";

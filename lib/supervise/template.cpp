@@ -22,9 +22,9 @@ struct TemplateReply {
   bool forked = false;  ///< Otherwise another template must take over, for the reason given.
   std::string module;   ///< Which that one must not import, if any.
   std::string why;
-  bool acts = false;
+  std::string effects;  ///< Of that module, in the templates' own words.
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(TemplateReply, forked, module, why, acts)
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(TemplateReply, forked, module, why, effects)
 };
 
 }  // namespace
@@ -107,7 +107,7 @@ void Template::hear(std::string_view line) {
   if (!reply->forked) {
     if (reply->module.empty()) {
       log::info(fmt::format("--preload imports again, since {}", reply->why));
-    } else if (left_out_.emplace(reply->module, reply->acts).second) {
+    } else if (left_out_.emplace(reply->module, reply->effects).second) {
       log::warn(fmt::format("--preload leaves {} to the ranks: importing it {}", reply->module,
                             reply->why));
     } else {

@@ -56,8 +56,8 @@ class Template {
   std::unique_ptr<Child> process_;
   std::optional<Watch> link_;
   std::string received_;
-  std::array<std::string, 2> printed_;    ///< By the imports. Each rank prints it again.
-  std::map<std::string, bool> left_out_;  ///< Modules, and whether later ones depend on them.
+  std::array<std::string, 2> printed_;           ///< By the imports. Each rank prints it again.
+  std::map<std::string, std::string> left_out_;  ///< Modules, with their effects.
   std::deque<Request> requests_;
   std::deque<Blank> blanks_;
   int arrived_ = 0;  ///< For the first request.

@@ -13,6 +13,7 @@ TEST_CASE("nearest suggests only what is close") {
 
 TEST_CASE("printable leaves nothing that a terminal would obey") {
   CHECK(printable("\x1b[1;31mred\x1b[0m\tü\n") == "red\tü\n");
+  CHECK(printable(std::string("a\xe2\x80") + '\xae' + "…") == "a\uFFFD…");
   CHECK(printable("a\x1b]0;title\ab") == "ab");
   CHECK(printable("a\x1b]52;c;secret\x1b\\b") == "ab");
   CHECK(printable("over\rwrite\b\x7f") == "overwrite");

@@ -5,7 +5,7 @@ import os
 import time
 
 import torch
-from transformers import (
+from transformers import (  # type: ignore[import-not-found]
     GPT2Config,
     GPT2LMHeadModel,
     PrinterCallback,

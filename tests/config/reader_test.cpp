@@ -290,6 +290,9 @@ TEST_CASE("secrets are masked, and only they") {
   CHECK(masked_value("NOTE", "hf_" + repeated("a", 30)) == "***");
   CHECK(masked_text(only(errors("HF_TOKEN=hunter2"))) ==
         "a.yaml:1: 'HF_TOKEN=***' is not 'key: value'; write 'HF_TOKEN: ***'");
+  CHECK(masked_text(R"({"api_key":"a\"b", "lr": 1, "token" : "c"})") ==
+        R"({"api_key":"***", "lr": 1, "token" : "***"})");
+  CHECK(masked_text("{'password': 'a b', 'lr': 1}") == "{'password': '***', 'lr': 1}");
 }
 
 }  // namespace

@@ -17,7 +17,8 @@ LAUNCH = ["launch", "--cpu", "--num_processes", "2", "--python", sys.executable]
 FAKE_TORCH = """
 import os
 pid = os.getpid()
-def initial_seed(): return 0
+def initial_seed(): return 2**40
+class default_generator: seed = int
 """
 WHO_IMPORTED = 'print("executed" if {}.pid == os.getpid() else "forked", flush=True)'
 FORKED_OR_NOT = "import os, torch\n" + WHO_IMPORTED.format("torch")
@@ -191,7 +192,9 @@ def test_an_edit_that_comes_before_torch_ends_the_forking(accel, fake_torch):
 SPOILERS = {
     "uses the variable RANK": "rank = os.environ['RANK']",
     "uses the variable LOCAL_RANK": "os.getenv('LOCAL_RANK')",
-    "keeps a copy of the environment": "variables = dict(os.environ)",
+    "reads all variables": "rank = os.environ.copy().get('RANK')",
+    "seeds a random generator": "import random; random.seed()",
+    "changes the order of sys.path": "import sys; sys.path.insert(0, 'vendor')",
     "starts a thread (beat)": "import threading as t; "
     "t.Thread(target=t.Event().wait, name='beat', daemon=True).start()",
     "starts a process": "import subprocess; subprocess.Popen(['sleep', '100'])",
@@ -217,6 +220,7 @@ def test_an_import_that_spoils_the_template_is_left_to_the_ranks(accel, fake_tor
     ("top", "why"),
     [
         ("import os\nos.environ['OMP_NUM_THREADS'] = '1'", "train.py:2 runs before torch"),
+        ("import os\nenv = os.environ\nenv |= {'A': 'b'}", "train.py:3 runs before torch"),
         ("import own", "own.py:2 runs before torch"),
         ("import killer", "the template was killed by SIGKILL"),
         ("import sleeper", "the template made no progress"),
@@ -231,6 +235,53 @@ def test_in_doubt_the_ranks_are_executed(accel, fake_torch, top, why):
     result = preloaded(accel, "train.py")
     assert result.stdout.split() == ["executed"] * 2
     assert f"--preload is off, and each rank imports for itself: {why}" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "how"),
+    [
+        ("import torch; os.getenv('RANK')", "forked"),
+        ("os.getenv('RANK'); import torch", "executed"),
+    ],
+)
+def test_torch_stands_in_for_a_spoiler_that_imports_it_first(accel, fake_torch, source, how):
+    install("spoiler", source)
+    result = preloaded(accel, write("train.py", "import spoiler\n" + FORKED_OR_NOT))
+    assert result.stdout.split() == [how] * 2
+
+
+@pytest.mark.parametrize("program", [["train.py"], ["-m", "train"]], ids=" ".join)
+def test_imports_see_what_they_would_in_a_rank(accel, fake_torch, program):
+    install("looker", "import __main__, sys; print(__main__.__file__, sys.argv)")
+    install("warner", "import warnings; warnings.warn('old', stacklevel=2)")
+    install("unreached", "print('unreached')")
+    write("token.py", "print('own token')")
+    script = """
+        import sys
+        sys.path = ["src"] + sys.path
+        import torch, looker, warner
+        try:
+            from looker import missing
+            import unreached
+        except ImportError:
+            pass
+        import token
+        """
+    write("train.py", script)
+    executed, forked = (
+        accel(*LAUNCH, "--quiet", "--num_processes", 1, f"--preload={on}", *program)
+        for on in ("false", "true")
+    )
+    assert "train.py:3: UserWarning: old" in executed.stderr
+    assert (forked.stdout, forked.stderr) == (executed.stdout, executed.stderr)
+
+
+def test_a_package_with_an_odd_spec_survives_a_restart(accel, fake_torch):
+    install("lazy", "import pathlib; __path__[0] = pathlib.Path(__path__[0])")
+    ending = "exit(os.environ['TORCHELASTIC_RESTART_COUNT'] == '0')"
+    write("train.py", f"import lazy\n{FORKED_OR_NOT}\n{ending}")
+    result = preloaded(accel, "--num_processes", 1, "--max_restarts", 1, "train.py")
+    assert result.stdout.split() == ["forked"] * 2
 
 
 def test_other_programs_are_executed(accel):

@@ -39,6 +39,20 @@ def test_a_job_is_listed_until_it_is_killed(accel):
     assert "see 'accel ps'" in accel("status", job.pid, code=1).stderr
 
 
+def test_ps_and_top_show_a_job_that_is_stuck_or_suspended(accel):
+    actions = ["beat=3", "1:enter=a_collective_whose_name_ends_beyond_the_edge", "sleep"]
+    with running(accel, "--num_processes", 2, "--hang_warning", 0.2, MISBEHAVE, *actions) as job:
+        wait_for(lambda: [each["state"] for each in listed(accel, job)] == ["stuck"])
+        top = Terminal([ACCEL, "top", job.pid], accel.environment(), columns=80)
+        top.expect("never")
+        top.type("q")
+        top.finish()
+        assert "entereda_collective" in re.sub(r"\s|\x1b\[[\d;]*m", "", top.seen)
+        job.send_signal(signal.SIGTSTP)
+        wait_for(lambda: listed(accel, job)[0]["state"] == "suspended")
+        job.send_signal(signal.SIGCONT)
+
+
 def test_each_ranks_facts(accel):
     actions = ["beat=3", '0:say=\x1b[31m"caf\xe9" 5%\x07', "1:enter=barrier", "2:enter=barrier"]
     with running(
@@ -166,6 +180,7 @@ def test_the_logs_of_a_run_while_it_goes_and_after(accel):
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", report["started"])
     ended = status_of(accel, "logs")
     assert (ended["state"], ended["exit_code"], ended["attempt"]) == ("failed", 5, 1)
+    assert (ended["pid"], ended["max_restarts"]) == (None, None)
     assert [rank["state"] for rank in ended["ranks"]] == ["exited", "failed"]
     assert "no disk" in accel("status", "logs/latest").stdout
 

@@ -6,11 +6,13 @@
 #include <memory>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include <ftxui/component/component.hpp>
 #include <ftxui/component/loop.hpp>
 #include <ftxui/component/screen_interactive.hpp>
 #include <ftxui/dom/elements.hpp>
+#include <ftxui/screen/string.hpp>
 #include <ftxui/screen/terminal.hpp>
 
 #include "view.hpp"
@@ -73,8 +75,20 @@ class Feed {
 };
 
 Element lines(const std::vector<std::string>& texts, std::size_t from = 0) {
+  const int width = Terminal::Size().dimx;
   Elements rows;
-  for (std::size_t at = from; at < texts.size(); ++at) rows.push_back(text(texts[at]));
+  for (std::size_t at = from; at < texts.size(); ++at) {
+    // Wrapped as a terminal would, which keeps columns in line.
+    std::string row;
+    for (int column = 0; const std::string& glyph : Utf8ToGlyphs(texts[at])) {
+      if (column++ == width) {
+        rows.push_back(text(std::exchange(row, {})));
+        column = 1;
+      }
+      row += glyph;
+    }
+    rows.push_back(text(row));
+  }
   return vbox(std::move(rows));
 }
 
@@ -152,7 +166,7 @@ class Top {
       const Element line = row.odd ? text(row.text) | alarm_ : text(row.text);
       rows.push_back(at++ == selected_ ? line | inverted | focus : line);
     }
-    const int most = Terminal::Size().dimy / 3;
+    const int most = Terminal::Size().dimy / 2;
     return vbox({text(view_.titles) | bold, vbox(std::move(rows)) | yframe | yflex,
                  lines(view_.notes) | alarm_ | size(HEIGHT, LESS_THAN, most)});
   }

@@ -1,7 +1,6 @@
 """Proves that this process can be forked, and that its copies will not differ from fresh ones."""
 
 import contextlib
-import gc
 import os
 import sys
 import threading
@@ -16,8 +15,10 @@ _GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg", "/dev/accel"
 _HARMLESS_THREADS = ("jemalloc_bg_thd",)
 #: libomp makes another in each child.
 _HARMLESS_SHARED_MEMORY = "__KMP_REGISTERED_LIB_"
-#: A variable that only those read who read all.
-_CANARY = "ACCEL_TEMPLATE"
+#: Lightning sets it before it imports torch, which reads it only when it is asked for GPUs.
+_READ_LATE = "PYTORCH_NVML_BASED_CUDA_CHECK"
+#: Those that go through all variables as they load, and are known to want none of a rank's.
+_HARMLESS_READERS = {"fsspec", "torch", "tqdm", *sys.stdlib_module_names}
 
 
 def fork() -> int:
@@ -65,38 +66,37 @@ def temporary_folders() -> Iterator[Any]:
             yield finalizer
 
 
-class _Canary(str):
-    """Stays alive in a copy of the environment."""
+def _reader() -> str:
+    """The package that is going through os.environ."""
+    frame: Any = sys._getframe(2)
+    while (name := frame.f_globals.get("__name__", "")) in ("os", "collections.abc", "copy"):
+        frame = frame.f_back
+    return str(name).partition(".")[0]
 
 
 class Audit:
     """Watches the process from its making until `close`."""
 
     def __init__(self, rank_variables: Collection[str]) -> None:
-        self.variables_used: list[str] = []
-        self._canaries: list[weakref.ref[_Canary]] = []
+        #: How an import has used variables that are each rank's own; empty if none has.
+        self.variables_used = ""
+        #: Whether any variable was set, or a rank's used, before torch began to load.
+        self.early = False
         self._inherited = _open_files()
         self._watched = {*rank_variables, *map(os.fsencode, rank_variables)}
         self._plain: type[Any] = type(os.environ)
-        os.environ[_CANARY] = ""
         os.environ.__class__ = os.environb.__class__ = self._watching_class()
 
     def close(self) -> None:
         os.environ.__class__ = os.environb.__class__ = self._plain
-        os.environ.pop(_CANARY, None)
 
     def objection(self) -> str:
         """What has been done that rules out a fork; empty if nothing has."""
         if self.variables_used:
-            return f"uses the variable {self.variables_used[0]}, which is each rank's own"
-        if self._has_copies() and (gc.collect(), self._has_copies())[1]:
-            return "keeps a copy of the environment, which is each rank's own"
+            return self.variables_used
         if _started_device("is_initialized") or not _survives_fork():
             return "starts CUDA, which a forked process cannot use"
         return next(self._things_held(), "")
-
-    def _has_copies(self) -> bool:
-        return any(canary() is not None for canary in self._canaries)
 
     def _things_held(self) -> Iterator[str]:
         files = [file for fd, file in _open_files().items() if self._inherited.get(fd) != file]
@@ -123,20 +123,26 @@ class Audit:
         for _ in temporary_folders():
             yield "makes a temporary folder, which the ranks would share"
 
-    def _watching_class(self) -> type[Any]:
-        def note(name: str | bytes) -> None:
-            if name in self._watched:
-                self.variables_used.append(os.fsdecode(name))
+    def _note(self, use: str) -> None:
+        self.variables_used = self.variables_used or use
+        self.early |= "torch" not in sys.modules
 
+    def _watching_class(self) -> type[Any]:
         def get(environment: Any, name: Any) -> Any:
-            note(name)
-            if name != _CANARY:
-                return self._plain.__getitem__(environment, name)
-            self._canaries.append(weakref.ref(canary := _Canary()))
-            return canary
+            if name in self._watched:
+                self._note(f"uses the variable {os.fsdecode(name)}, which is each rank's own")
+            return self._plain.__getitem__(environment, name)
 
         def put(environment: Any, name: Any, value: Any) -> None:
-            note(name)
+            if name in self._watched:
+                self._note(f"sets the variable {os.fsdecode(name)}, which is each rank's own")
+            self.early |= "torch" not in sys.modules and name != _READ_LATE
             self._plain.__setitem__(environment, name, value)
 
-        return type(self._plain.__name__, (self._plain,), {"__getitem__": get, "__setitem__": put})
+        def each(environment: Any) -> Any:
+            if _reader() not in _HARMLESS_READERS:
+                self._note("reads all variables, of which some are each rank's own")
+            return self._plain.__iter__(environment)
+
+        methods = {"__getitem__": get, "__setitem__": put, "__iter__": each}
+        return type(self._plain.__name__, (self._plain,), methods)

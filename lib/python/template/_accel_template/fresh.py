@@ -21,38 +21,38 @@ def _pool(generator: Any) -> tuple[int, ...]:
     return tuple(generator.getstate()[1][:-1])
 
 
+def _numpy_bits() -> Any:
+    numpy = sys.modules.get("numpy.random")
+    return numpy and numpy.mtrand._rand._bit_generator
+
+
 class Seeds:
-    """A generator that no import has seeded gets a seed of its own in each rank."""
+    """Watches the global generators, which `renew` seeds afresh."""
 
     def __init__(self) -> None:
         self._unseeded = random.Random()
         self._unseeded.setstate(random.getstate())
-        self._chosen: Any = None
 
-    def note_choice(self) -> None:
-        """Python reseeds its own generator at each fork, whether an import has seeded it or not."""
+    def were_chosen(self) -> bool:
+        """Drawing numbers only moves a generator on."""
+        torch, bits = sys.modules.get("torch"), _numpy_bits()
+        # torch draws 64 bits, and people choose small numbers. NumPy forgets its own sequence.
+        if (torch and not torch.initial_seed() >> 32) or (bits and bits._seed_seq is None):
+            return True
         for _ in range(64):
             if _pool(self._unseeded) == _pool(random):
-                return
+                return False
             self._unseeded.getrandbits(32 * len(_pool(random)))
-        self._chosen = random.getstate()
-
-    def renew(self) -> None:
-        if self._chosen:
-            random.setstate(self._chosen)
-        torch = sys.modules.get("torch")
-        # torch draws 64 bits, and people choose small numbers.
-        if torch and torch.initial_seed() >> 32:
-            torch.default_generator.seed()
-        # Seeding NumPy's global generator takes its sequence of seeds away.
-        numpy = sys.modules.get("numpy.random")
-        if numpy and (bits := numpy.mtrand._rand._bit_generator)._seed_seq is not None:
-            bits.state = type(bits)().state
+        return True
 
 
-def renew(seeds: Seeds) -> None:
-    seeds.renew()
+def renew() -> None:
+    """Python has reseeded its own generator at the fork."""
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
+    if bits := _numpy_bits():
+        bits.state = type(bits)().state
     threading.main_thread()._set_native_id()  # type: ignore[attr-defined]
-    importlib.invalidate_caches()
+    sys.path_importer_cache.clear()
     if hasattr(instantiator := sys.modules.get(_INSTANTIATOR), "_TEMP_DIR") and instantiator:
         importlib.reload(instantiator)

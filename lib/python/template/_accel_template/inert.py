@@ -13,7 +13,7 @@ _PURE_FUNCTIONS = {
 }
 #: Of strings, paths and properties.
 _PURE_METHODS = {"absolute", "as_posix", "lower", "resolve", "setter", "split", "strip", "upper"}
-_ACTIONS = (ast.Import, ast.ImportFrom, ast.Raise, ast.While, ast.With)
+_ACTIONS = (ast.AugAssign, ast.Import, ast.ImportFrom, ast.Raise, ast.While, ast.With)
 
 
 def dotted(node: ast.AST, aliases: Mapping[str, str]) -> str:
@@ -46,6 +46,10 @@ def is_inert(node: ast.AST, aliases: Mapping[str, str]) -> bool:
     def acts(part: ast.AST) -> bool:
         if isinstance(part, ast.Attribute | ast.Subscript):
             return not isinstance(part.ctx, ast.Load)
+        if isinstance(part, ast.FunctionDef) and part.name == "__init_subclass__":
+            return True  # It makes later definitions act, as a metaclass does.
+        if isinstance(part, ast.keyword) and part.arg == "metaclass":
+            return not is_pure(part.value)
         called = [part.func] if isinstance(part, ast.Call) else getattr(part, "decorator_list", [])
         # A decorator with arguments is a call, and is judged as one.
         return isinstance(part, _ACTIONS) or not all(
@@ -62,7 +66,7 @@ def edits_search_path(statement: ast.stmt, aliases: Mapping[str, str]) -> bool:
             ast.Call(ast.Attribute(target, "insert" | "append" | "extend"), [*values], [])
         ):
             pass
-        case ast.Assign([ast.Subscript(target)], value) | ast.AugAssign(target, _, value):
+        case ast.Assign([ast.Subscript(target) | target], value) | ast.AugAssign(target, _, value):
             values = [value]
         case _:
             return False

@@ -29,8 +29,8 @@ def _finish_start_up() -> Exception | None:
     return failure
 
 
-def _make_way(link: Link, module: str, why: str, acts: bool = False) -> NoReturn:
-    link.tell(forked=False, module=module, why=why, acts=acts)
+def _make_way(link: Link, why: str, module: str = "", effects: str = "") -> NoReturn:
+    link.tell(forked=False, module=module, why=why, effects=effects)
     link.hear()
     os._exit(0)
 
@@ -52,7 +52,6 @@ def serve(socket: str, at_start: set[str]) -> Exception | None:
     own_modules = set(sys.modules) - at_start
     link = Link(socket)
     request, _ = link.hear()
-    seeds = fresh.Seeds()
     # The observer looks for its socket now, and again in each rank.
     watch = audit.Audit(set(request["rank_variables"]) - {"ACCEL_OBSERVER"})
     failure = _finish_start_up()
@@ -63,11 +62,10 @@ def serve(socket: str, at_start: set[str]) -> Exception | None:
     try:
         imports.load()
     except SpoiledError as error:
-        _make_way(link, error.module, error.why, error.acts)
+        _make_way(link, error.why, error.module, " ".join(error.effects))
     watch.close()
     if observer := sys.modules.get("_accel_observer"):
         observer.load()
-    seeds.note_choice()
     for stream in (sys.stdout, sys.stderr):
         stream.flush()
 
@@ -76,15 +74,15 @@ def serve(socket: str, at_start: set[str]) -> Exception | None:
     name = _NAME.read_bytes().rstrip(b"\n")
     _NAME.write_bytes(b"accel-template")
     while not _fork(request["count"]):
-        link.tell(forked=True, module="", why="", acts=False)
+        link.tell(forked=True, module="", why="", effects="")
         request, _ = link.hear()
         if changed := imports.change():
-            _make_way(link, "", f"{changed} has changed")
+            _make_way(link, f"{changed} has changed")
 
     link.close()
     os.setpgid(0, 0)
     _NAME.write_bytes(name)
-    fresh.renew(seeds)
+    fresh.renew()
     with Link(socket) as link:
         order, descriptors = link.hear()
     rank.become(order, descriptors)

@@ -21,16 +21,30 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _BASIC = ("os", "pathlib", "sys", "typing")
 
 
+class Place(NamedTuple):
+    module: str
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{os.path.relpath(self.file)}:{self.line}"
+
+
+NOWHERE = Place("__main__", "<preload>", 1)
+
+
 class Import(NamedTuple):
     module: str
     names: tuple[str, ...]  # As in `from module import names`.
     search_path: tuple[str, ...]
+    place: Place
 
 
 class Top(NamedTuple):
     imports: list[Import]
-    end: str  # Where it first acts, such as "train.py:7".
-    search_path: tuple[str, ...]  # At that place.
+    end: str  # Why there is no more, as the reason for not having come to torch.
+    search_path: tuple[str, ...]  # At the end.
+    main_file: str
     sources: list[bytes]
 
 
@@ -47,7 +61,8 @@ def covers(package: str, module: str) -> bool:
 
 
 def _is_installed(spec: ModuleSpec) -> bool:
-    places = [*(spec.submodule_search_locations or []), *[spec.origin or ""] * spec.has_location]
+    folders = map(str, spec.submodule_search_locations or [])
+    places = [*folders, *[spec.origin or ""] * spec.has_location]
     if not places or spec.name == "torch" or is_library(places[0]):
         return True
     # As after `pip install --target`.
@@ -61,20 +76,22 @@ def _find(name: str) -> ModuleSpec | None:
         return importlib.util.find_spec(name)
     package = _find(parent)
     folders = package and package.submodule_search_locations
-    return PathFinder.find_spec(name.rpartition(".")[2], list(folders)) if folders else None
+    return (
+        PathFinder.find_spec(name.rpartition(".")[2], list(map(str, folders))) if folders else None
+    )
 
 
 class _Module:
     """One file of the program, as far as it has been read."""
 
     def __init__(self, reader: "_Reader", file: str, name: str, package: str) -> None:
-        self._reader, self._file, self._package = reader, file, package
+        self._reader, self._file, self._name, self._package = reader, file, name, package
         self._aliases: dict[str, str] = {}
         self._values: dict[str, Any] = {"__file__": os.path.abspath(file), "__name__": name}
 
     def read(self, statements: Sequence[ast.stmt]) -> None:
         for statement in statements:
-            self._reader.place = f"{os.path.relpath(self._file)}:{statement.lineno}"
+            self._reader.place = Place(self._name, os.path.abspath(self._file), statement.lineno)
             self._read(statement)
 
     def _read(self, statement: ast.stmt) -> None:
@@ -141,7 +158,8 @@ class _Reader:
     def __init__(self, named: Sequence[str]) -> None:
         self.imports: list[Import] = []
         self.sources: list[bytes] = []
-        self.place = ""
+        self.place = NOWHERE
+        self.main_file = ""
         self._named = named
         self._seen: set[str] = set()
 
@@ -149,13 +167,13 @@ class _Reader:
         root = module.partition(".")[0]
         spec = _find(root)
         if spec and (_is_installed(spec) or any(covers(each, module) for each in self._named)):
-            self.imports.append(Import(module, names, tuple(sys.path)))
+            self.imports.append(Import(module, names, tuple(sys.path), self.place))
             return
         if parent := module.rpartition(".")[0]:
             self.follow(parent)
         spec = _find(module)
         if not spec:
-            raise ModuleNotFoundError(module)
+            raise ModuleNotFoundError(f"there is no module '{module}'")
         if spec.origin and module not in self._seen:
             self._seen.add(module)
             is_package = spec.submodule_search_locations is not None
@@ -165,10 +183,11 @@ class _Reader:
                 self.follow(f"{module}.{name}")
 
     def read(self, file: str, name: str, package: str) -> None:
-        self.place = os.path.relpath(file)
+        if name == "__main__":
+            self.main_file = os.path.abspath(file)
         with open(file, "rb") as source:
             self.sources.append(source.read())
-        _Module(self, file, name, package).read(ast.parse(self.sources[-1]).body)
+        _Module(self, file, name, package).read(ast.parse(self.sources[-1], file).body)
 
     def read_program(self) -> None:
         first, *rest = sys.orig_argv[1:]
@@ -179,13 +198,12 @@ class _Reader:
         if first != "-m":
             self.read(os.path.join(first, "__main__.py") if is_folder else first, "__main__", "")
             return
-        self.place = rest[0]
         module = f"{rest[0]}.__main__" if _find(f"{rest[0]}.__main__") else rest[0]
         if package := module.rpartition(".")[0]:
             self.follow(package)
         spec = _find(module)
         if not spec or not spec.origin:
-            raise ModuleNotFoundError(module)
+            raise ModuleNotFoundError(f"there is no module '{module}'")
         self.read(spec.origin, "__main__", package)
 
 
@@ -193,9 +211,15 @@ def read(named: Sequence[str]) -> Top:
     """Of the program that this Python was given. The `named` modules count as installed."""
     reader, search_path = _Reader(named), sys.path[:]
     try:
-        # The ranks will meet these errors too, and report them.
-        with contextlib.suppress(_EndError, ImportError, OSError, SyntaxError, ValueError):
-            reader.read_program()
-        return Top(reader.imports, reader.place, tuple(sys.path), reader.sources)
-    finally:
-        sys.path[:] = search_path
+        reader.read_program()
+        end = "the program does not import torch at its top"
+    except _EndError:
+        end = too_early(str(reader.place))
+    except (ImportError, OSError, SyntaxError, ValueError) as error:
+        end = str(error)  # The ranks will meet it too.
+    at_end, sys.path[:] = tuple(sys.path), search_path
+    return Top(reader.imports, end, at_end, reader.main_file, reader.sources)
+
+
+def too_early(what: str) -> str:
+    return f"{what} runs before torch is imported, and may bear on that; import torch first"
