@@ -89,13 +89,10 @@ void record(config::Config& flags, const FlagUse& use) {
   if (is_torchrun_layout_flag(use.name)) flags.dialect = config::Dialect::torchrun;
   if (key == "num_machines" && text::contains(value, ":")) {
     const Strings range = text::split(value, ":");
-    if (range.size() != 2 || range[0] != range[1]) {
-      throw Error(
-          fmt::format("{} {} asks for an elastic range of machines, which accel does not run; "
-                      "give one number, and --max_restarts to survive failures",
-                      origin.where, value));
-    }
-    value = range[0];
+    if (range.size() != 2 || !config::parse_value(*key, {range[0]}))
+      throw Error(fmt::format("{} {} must be a number of machines, or MIN:MAX", origin.where, config::excerpt(value)));
+    flags.set("min_machines", {range[0]}, origin);
+    value = range[1];
   }
   if (!flag.fixed_value.empty() && key == "distributed_type" && flags.given(key) &&
       flags.text(key) != value) {

@@ -89,7 +89,10 @@ struct Task {
 enum class Via { user, ssh, mpirun };
 
 struct MachineOptions {
-  Cited<int> count{1};
+  Cited<int> count{1};  ///< At most.
+  int least = 0;        ///< 0 unless the count is a range.
+  int coming = 0;       ///< How many launchers were started, if no other can come later.
+  double last_call = 30;
   Cited<int> rank;
   Task task;
   Via via = Via::user;
@@ -105,7 +108,7 @@ struct MachineOptions {
   /// The settings that make ranks hang, or train differently, when machines differ on them.
   std::map<std::string, std::string> common;
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(MachineOptions, count, rank, task, via, c10d, address, port,
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(MachineOptions, count, least, coming, last_call, rank, task, via, c10d, address, port,
                                  endpoint, local_address, hosting, run_id, join_timeout,
                                  heartbeat_timeout, common)
 };
@@ -169,9 +172,12 @@ struct SupervisionOptions {
   std::vector<int> stop_signals;  ///< Other signals are only passed on.
   double failure_grace = 0;
   double hang_warning = 0;  ///< 0 never warns.
+  std::string health_check;
+  std::string on_failure;
+  double hook_timeout = 0;
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(SupervisionOptions, max_restarts, shutdown_timeout, hang_timeout,
-                                 stop_signals, failure_grace, hang_warning)
+                                 stop_signals, failure_grace, hang_warning, health_check, on_failure, hook_timeout)
 };
 
 struct Options {

@@ -157,7 +157,12 @@ void resolve_supervision(Resolution& job) {
                  .hang_timeout = config.number("hang_timeout"),
                  .stop_signals = {SIGINT, SIGTERM, SIGHUP, SIGQUIT},
                  .failure_grace = config.number("failure_grace"),
-                 .hang_warning = config.number("hang_warning")};
+                 .hang_warning = config.number("hang_warning"),
+                 .health_check = config.text("health_check"),
+                 .on_failure = config.text("on_failure"),
+                 .hook_timeout = config.number("hook_timeout")};
+  if (supervision.hook_timeout <= 0)
+    job.refusals.push_back(job.cite("hook_timeout") + " must be a number of seconds above 0");
   const auto inherited = lookup(job.environment, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
   if (inherited && !config.given("shutdown_timeout")) {
     supervision.shutdown_timeout =

@@ -120,6 +120,8 @@ void apply_rdzv_conf(Resolution& job) {
     if (key == "join_timeout" || key == "timeout") {
       const double seconds = positive();
       if (job.overrules("rdzv_conf", "rdzv_timeout")) machines.join_timeout.value = seconds;
+    } else if (key == "last_call_timeout") {
+      machines.last_call = text::to_number(value) == 0 ? 0 : positive();
     } else if (key == "keep_alive_interval") {
       interval = positive();
     } else if (key == "keep_alive_max_attempt") {
@@ -130,7 +132,7 @@ void apply_rdzv_conf(Resolution& job) {
       machines.hosting = *hosts ? Hosting::always : Hosting::never;
     } else if (key != "store_type" || text::lower(value) != "tcp") {
       job.warnings.push_back(fmt::format(
-          "rdzv_conf's '{}' has no effect: accel waits --rdzv_timeout for a fixed number of "
+          "rdzv_conf's '{}' has no effect: accel waits --rdzv_timeout for the "
           "machines on a TCP store, and --heartbeat_timeout for a silent one",
           key));
     }
@@ -155,10 +157,33 @@ bool stands_alone(Resolution& job) {
   return true;
 }
 
+void resolve_range(Resolution& job) {
+  const Config& config = job.config;
+  MachineOptions& machines = job.options.machines;
+  if (!config.given("min_machines") || job.overrules("num_machines", "min_machines")) return;
+  const int least = config.integer("min_machines");
+  // The hosts say how many there are at most.
+  const bool open_ended = job.options.hosts.names.given && !job.options.hosts.machines_must_fit;
+  if (least > machines.count.value && !open_ended) {
+    throw Error(fmt::format("at least {} machines are asked for, but at most {} ({}); write MIN:MAX",
+                            least, machines.count.value, machines.count.citation));
+  }
+  if (least == machines.count.value && !open_ended) return;
+  if (!machines.c10d && config.given("rdzv_backend") &&
+      !job.overrules("min_machines", "rdzv_backend")) {
+    throw Error(fmt::format("a range of machines needs the c10d backend, not {}",
+                            job.cite("rdzv_backend")));
+  }
+  machines.least = least;
+  machines.c10d = true;
+}
+
 void adopt_task(MachineOptions& machines, const Scheduler& scheduler) {
   // A flag that asks for other machines than the scheduler's takes the layout out of its hands.
-  if (scheduler.layout.integer("num_machines") == machines.count.value)
+  if (scheduler.layout.integer("num_machines") == machines.count.value && machines.least == 0) {
     machines.task = scheduler.task;
+    if (!scheduler.replaces) machines.coming = std::max(machines.count.value, machines.task.count);
+  }
   if (!machines.address.empty()) return;
   machines.address = scheduler.mpirun_address;
   if (machines.hosting == Hosting::by_rank) machines.hosting = Hosting::if_local;
@@ -207,6 +232,7 @@ void resolve_machines(Resolution& job) {
     machines.rank = job.cited("machine_rank", config.integer("machine_rank"));
   }
   machines.c10d = config.text("rdzv_backend") == "c10d";
+  resolve_range(job);
   resolve_meeting_place(job);
   if (!job.scheduler || job.options.hosts.names.given) return;
   adopt_task(machines, *job.scheduler);

@@ -149,14 +149,13 @@ std::optional<Scheduler> find_kubeflow(const Environment& environment) {
       {"PET_LOCAL_ADDR", "local_addr"},
       {"PET_MAX_RESTARTS", "max_restarts"},
   });
-  Scheduler kubeflow{.name = "Kubeflow"};
+  Scheduler kubeflow{.name = "Kubeflow", .replaces = true};
   for (const auto& [variable, key] : kKeys) {
     auto value = lookup(environment, variable);
     if (!value) continue;
-    // An elastic policy of a fixed size is written "4:4".
-    if (const text::Strings range = text::split(*value, ":");
-        key == "num_machines" && range.size() == 2 && range[0] == range[1]) {
-      value = range[0];
+    if (const auto colon = value->find(':'); key == "num_machines" && colon != value->npos) {
+      kubeflow.decide("min_machines", value->substr(0, colon));
+      value = value->substr(colon + 1);
     }
     kubeflow.decide(key, *value);
   }

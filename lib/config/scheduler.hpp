@@ -14,6 +14,7 @@ struct Scheduler {
   Config layout;     ///< The settings that it decides.
   Task task;
   bool is_mpi = false;
+  bool replaces = false;  ///< Whether it starts another launcher for one that is lost.
   /// Where to meet if no setting says: the machine that runs mpirun, which need not be machine 0.
   std::string mpirun_address;
 

@@ -58,8 +58,10 @@ constexpr void add_core_settings(Table& table) {
   });
 
   table.add(Section::machines, {
-    Row("num_machines", integer, "How many machines take part")
+    Row("num_machines", integer, "How many machines take part; the flag also takes MIN:MAX")
         .from(1).to(kMostRanks).fallback("1").aliases("nnodes").common().ask("How many machines?"),
+    Row("min_machines", integer, "Run on as few as this many, and let machines come and go")
+        .from(1).to(kMostRanks).own(),
     Row("machine_rank", integer, "This machine's number, from 0")
         .to(kMostRanks).fallback("0").aliases("node_rank").common().ask("Which machine is this, from 0?"),
     Row("main_process_ip", address, "The address of machine 0")
@@ -90,6 +92,9 @@ constexpr void add_core_settings(Table& table) {
     Row("shutdown_timeout", number, "Seconds between SIGTERM and SIGKILL").fallback("30").common().own(),
     Row("failure_grace", number, "Seconds for which the other ranks run on after a failure, to finish a save")
         .fallback("0").own(),
+    Row("health_check", text, "A shell command that must succeed before a machine joins an attempt").own(),
+    Row("on_failure", text, "A shell command to run once after each failed attempt; it gets ACCEL_REPORT").own(),
+    Row("hook_timeout", number, "Seconds that health_check and on_failure may take").fallback("60").own(),
     Row("signals_to_handle", names, "Signals that stop the job; add SIGUSR1 or SIGUSR2 to stop on them").own(),
     Row("monitor_interval", number, "Accepted for torchrun").own().ignored("accel learns of exits at once"),
     Row("start_method", choice, "Accepted for torchrun").choices("spawn|fork|forkserver").own()

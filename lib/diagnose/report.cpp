@@ -215,7 +215,7 @@ Stall explain_stall(const std::vector<Outcome>& machines) {
   return stall;
 }
 
-Report judge(std::vector<Outcome> machines) {
+Report judge(std::vector<Outcome> machines, const Interruption& interruption) {
   infer_waits(machines);
   Report report;
   const Outcome* signalled = nullptr;
@@ -230,7 +230,8 @@ Report judge(std::vector<Outcome> machines) {
     if (!machine.start_error.empty() && !unstarted) unstarted = &machine;
   }
   const int stop_signal = signalled ? signalled->stop_signal : 0;
-  Roles roles = roles_of(machines, stop_signal);
+  const bool regrouped = interruption.regrouped && !signalled;
+  Roles roles = roles_of(machines, regrouped ? SIGTERM : stop_signal);
   const auto on = [&](const Outcome* machine) {
     return machines.size() > 1 ? " on " + machine->host : "";
   };
@@ -241,6 +242,14 @@ Report judge(std::vector<Outcome> machines) {
     report.ending = Ending::not_started;
     report.exit_code = std::clamp(unstarted->start_exit_code, 1, 255);
     report.text = fmt::format("job did not start{}: {}", on(unstarted), unstarted->start_error);
+  } else if (!interruption.lost.empty() && !signalled) {
+    // Whatever the others raised, and in whatever words, followed from that.
+    roles.victims.insert(roles.victims.end(), roles.causes.begin(), roles.causes.end());
+    roles.causes.clear();
+    report.ending = Ending::failed;
+    report.exit_code = kExitTimeout;
+    report.text = fmt::format("job interrupted after {}: it is without {}",
+                              text::duration(report.seconds), interruption.lost);
   } else if (hung_after > 0) {
     report.ending = Ending::hung;
     report.exit_code = kExitTimeout;
@@ -250,7 +259,7 @@ Report judge(std::vector<Outcome> machines) {
                                       text::duration(report.seconds), text::duration(hung_after)),
                           in_order(roles.all), holdup);
   } else if (std::ranges::any_of(roles.causes, ended_alone) ||
-             (!signalled && !(roles.causes.empty() && roles.victims.empty()))) {
+             (!signalled && !regrouped && !(roles.causes.empty() && roles.victims.empty()))) {
     report.ending = Ending::failed;
     has_known_cause(roles) || roles.victims.empty() ? explain_failure(roles, report, details)
                                                     : explain_consequences(roles, report, details);
@@ -264,16 +273,21 @@ Report judge(std::vector<Outcome> machines) {
                                        alone ? on(signalled) : "", text::duration(report.seconds)),
                            in_order(roles.all), details);
     }
+  } else if (regrouped && roles.finished.size() < roles.all.size()) {
+    report.ending = Ending::regrouped;
   }
   report.restartable =
       !signalled && (report.ending == Ending::failed || report.ending == Ending::hung);
+  if (details["cause"].is_object()) report.cause = details["cause"]["rank"];
   if (report.ending == Ending::succeeded) details.erase("cause");
 
-  constexpr std::array kEndings{"succeeded", "failed", "hung", "stopped", "not_started"};
+  constexpr std::array kEndings{"succeeded", "failed", "hung", "stopped", "not_started", "regrouped"};
   details["result"] = kEndings[static_cast<int>(report.ending)];
   details["exit_code"] = report.exit_code;
   details["seconds"] = report.seconds;
   details["text"] = report.text;
+  details["machines"] = machines.size();
+  details["world_size"] = roles.all.size();
   for (const auto& [part, ranks] : {std::pair{"cause", &roles.causes},
                                     {"consequence", &roles.victims},
                                     {"stopped", &roles.stopped},

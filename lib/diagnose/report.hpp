@@ -7,10 +7,11 @@
 
 namespace accel::diagnose {
 
-enum class Ending { succeeded, failed, hung, stopped, not_started };
+enum class Ending { succeeded, failed, hung, stopped, not_started, regrouped };
 
 /// The verdict on one attempt.
 struct Report {
+  int attempt = 0;
   Ending ending = Ending::succeeded;
   int exit_code = 0;
   double seconds = 0;
@@ -19,11 +20,18 @@ struct Report {
   std::string text;  ///< Empty if there is nothing to say.
   std::string json;
   bool restartable = false;
+  int cause = -1;  ///< The rank, if one is named.
+};
+
+/// What befell an attempt from outside its ranks.
+struct Interruption {
+  std::string lost;        ///< The machines that went while it ran, whose outcomes are missing.
+  bool regrouped = false;  ///< Whether it was stopped to take more machines in.
 };
 
 /// Tells cause from consequence. Every machine that is given the same outcomes gets the same
 /// report.
-Report judge(std::vector<Outcome> machines);
+Report judge(std::vector<Outcome> machines, const Interruption& interruption = {});
 
 /// Why a job that still runs makes no progress.
 struct Stall {

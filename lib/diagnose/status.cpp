@@ -21,7 +21,8 @@ JobStatus::JobStatus(const Answer& answer) : card(answer.card), seconds(answer.s
       continue;
     }
     // A machine whose ranks have finished is ending, while the job runs on.
-    if (!lead || lead->state == "ending") lead = &machine;
+    if (!lead || (lead->state == "ending" && machine.state != "spare") || lead->state == "spare")
+      lead = &machine;
     if (machine.idle >= 0) idle = std::min(idle.value_or(machine.idle), machine.idle);
     warned |= machine.warned;
     if (seconds > 0) productive = std::clamp(machine.productive / seconds, productive, 1.0);
@@ -29,7 +30,9 @@ JobStatus::JobStatus(const Answer& answer) : card(answer.card), seconds(answer.s
   if (!lead) return;
   state = lead->state;
   awaited = lead->awaited;
+  changes = lead->changes;
   attempt = lead->attempt;
+  restarts = lead->restarts;
   max_restarts = lead->max_restarts;
 
   std::set<int> listed;
@@ -62,7 +65,8 @@ std::optional<JobStatus> ended_job(std::string_view bytes, const std::string& fo
   job.max_restarts = -1;
   job.verdict = text_of(report, "text");
   job.productive = report.value("productive", 0.0);
-  job.attempt = std::max(0, static_cast<int>(report.value("attempts", json::array()).size()) - 1);
+  for (const json& attempt : report.value("attempts", json::array()))
+    job.attempt = std::clamp(attempt.value("attempt", 0), 0, 1 << 30);
   if (!report.value("final", report.contains("result"))) {
     job.verdict =
         "this folder has no final report: its accel was killed, is stopped or runs on another "

@@ -52,11 +52,13 @@ struct RankStatus {
 
 struct MachineStatus {
   std::string host;
-  /// "meeting", "running", "suspended", "stopping" or "ending"; empty if the machine did not
+  /// "meeting", "spare", "running", "suspended", "stopping" or "ending"; empty if the machine did not
   /// answer.
   std::string state;
   std::string awaited;  ///< Who is missing, while machines meet.
+  std::vector<std::string> changes;  ///< The last few among the machines.
   int attempt = 0;      ///< From 0.
+  int restarts = 0;
   int max_restarts = 0;
   int world_size = 0;
   double productive = 0;  ///< Seconds, over all attempts.
@@ -65,7 +67,7 @@ struct MachineStatus {
   std::vector<RankStatus> ranks;
   std::string outcome;
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(MachineStatus, host, state, awaited, attempt, max_restarts,
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(MachineStatus, host, state, awaited, changes, attempt, restarts, max_restarts,
                                  world_size, productive, idle, warned, ranks, outcome)
 };
 
@@ -100,7 +102,9 @@ struct JobStatus {
   double seconds = 0;
   std::string state = "unknown";  ///< A machine's, or "stuck" once there is a verdict.
   std::string awaited;
+  std::vector<std::string> changes;
   int attempt = 0;
+  int restarts = -1;
   int max_restarts = 0;   ///< -1 if it is not known.
   double productive = 0;  ///< As a share of the time.
   std::vector<Rank> ranks;

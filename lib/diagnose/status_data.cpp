@@ -39,7 +39,8 @@ std::string label(std::string_view name, std::string_view value) {
 
 json status_json(const JobStatus& job) {
   json status = summary_of(job);
-  status.update({{"max_restarts", if_known(job.max_restarts)},
+  status.update({{"restarts", if_known(job.restarts)}, {"changes", job.changes},
+ {"max_restarts", if_known(job.max_restarts)},
                  {"exit_code", job.exit_code ? json(*job.exit_code) : json()},
                  {"productive", job.productive},
                  {"waiting_for", if_known(job.awaited)},
@@ -107,7 +108,7 @@ std::string metrics_text(const Answer& answer) {
   of_job("up", "1 until the job has ended", machine.state != "ended");
   of_job("running", "1 while its ranks run", machine.state == "running");
   of_job("stuck", "1 while it has outlasted the hang warning", machine.warned);
-  of_job("restarts_total", "Restarts so far", machine.attempt);
+  of_job("restarts_total", "Restarts so far", machine.restarts);
   of_job("elapsed_seconds_total", "Time since it started", answer.seconds);
   of_job("productive_seconds_total", "Time in which it made progress", machine.productive);
   of_job("idle_seconds", "Time since this machine's last progress", std::max(machine.idle, 0.0));

@@ -133,7 +133,7 @@ std::string status_heading(const JobStatus& job, std::size_t width) {
     facts = fmt::format("   {}, after {}", job.state, text::duration(job.seconds));
   if (job.seconds == 0) facts = "   " + job.state;
   if (job.max_restarts > 0)
-    facts += fmt::format("   attempt {} of {}", job.attempt + 1, job.max_restarts + 1L);
+    facts += fmt::format("   attempt {} of {}", job.attempt + 1, job.attempt + 1L + job.max_restarts - job.restarts);
   if (job.max_restarts <= 0 && job.attempt > 0)
     facts += "   " + text::count(job.attempt + 1, "attempt");
   if (job.exit_code) facts += fmt::format("   exit code {}", *job.exit_code);
@@ -167,6 +167,7 @@ text::Strings status_notes(const JobStatus& job) {
   }
   if (job.stragglers.size() > kMostStragglers) notes.emplace_back("--json lists more stragglers");
   if (!job.verdict.empty()) notes.push_back(job.verdict);
+  notes.insert(notes.end(), job.changes.begin(), job.changes.end());
   return notes;
 }
 

@@ -23,7 +23,7 @@ Environment identity_of(const JobSpec& job, const Membership& membership, const 
       .master_port = membership.master_port,
       .role = job.options.ranks.role,
       .run_id = run_id.empty() ? "none" : run_id,
-      .attempt = membership.attempt,
+      .attempt = membership.restarts,
       .max_restarts = job.options.supervision.max_restarts,
   });
   if (membership.master_port == 0) variables["MASTER_PORT"] = kAuto;

@@ -27,7 +27,9 @@ struct Devices {
 
 /// How the job is spread over machines, and where their launchers meet.
 struct ClusterSpec {
-  int launchers = 1;
+  int launchers = 1;  ///< In one attempt, at most.
+  int least = 1;
+  int coming = 0;  ///< How many were started, spares included, if no other can come later.
   int index = 0;  ///< This launcher's place among them. With c10d it is only a wish.
   int machine_rank = 0;
   /// Set where a scheduler starts one launcher for each rank.
@@ -41,6 +43,9 @@ struct ClusterSpec {
   int port = 0;
   config::Hosting hosting = config::Hosting::always;
   std::string job_id;  ///< Keeps this job's launchers apart from those of others.
+
+  /// Whether there may be other launchers.
+  bool meets() const { return launchers > 1 || coming > 1; }
 };
 
 /// A job as this launcher sees it before it meets any other.
@@ -98,6 +103,7 @@ struct Placement {
 /// Where this launcher's ranks stand in one attempt.
 struct Membership {
   int attempt = 0;
+  int restarts = 0;  ///< Fewer, since an attempt that only takes machines in costs none.
   int world_size = 1;
   int first_rank = 0;
   int machines = 1;

@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <filesystem>
+#include <span>
 
 #include <fmt/format.h>
 
@@ -95,15 +96,27 @@ void through_ssh(Placement& placement, const host::Host& host, text::Strings& wa
   HostList hosts = filter(listed, named.filter, named.filter_excludes);
   // As in accelerate, a filter alone says how many machines and ranks there are.
   const bool filtered = hosts != listed;
-  if (named.ranks_limit_slots && !filtered) fit_slots(hosts, options.ranks);
-  if (named.ranks_limit_slots) mention_overruled_counts(hosts, options.ranks, warnings);
-  if (named.machines_must_fit && !filtered && options.machines.count.value != std::ssize(hosts)) {
-    throw Error(fmt::format("{} does not fit the {} of {}; leave it out",
-                            options.machines.count.citation, text::count(std::ssize(hosts), "host"),
-                            named.names.citation));
+  config::MachineOptions& machines = options.machines;
+  const int listed_count = static_cast<int>(hosts.size());
+  const bool binding = named.machines_must_fit && !filtered;
+  const int most = binding ? std::min(machines.count.value, listed_count) : listed_count;
+  const int least = machines.least > 0 ? machines.least : binding ? machines.count.value : most;
+  if (least > listed_count || (named.by_hand && most < listed_count)) {
+    throw Error(fmt::format("{} does not fit the {} of {}; leave it out", machines.count.citation,
+                            text::count(listed_count, "host"), named.names.citation));
+  }
+  // The hosts beyond the count are spares, and no part of the total.
+  HostList first(hosts.begin(), hosts.begin() + most);
+  if (named.ranks_limit_slots && !filtered) fit_slots(first, options.ranks);
+  if (named.ranks_limit_slots) mention_overruled_counts(first, options.ranks, warnings);
+  if (!std::ranges::equal(first, std::span(hosts).first(most))) {
+    for (HostEntry& each : hosts) each.slots.resize(std::min(each.slots.size(), first[0].slots.size()));
   }
 
-  options.machines.count = {static_cast<int>(hosts.size()), true, named.names.citation};
+  machines.count = {most, true, named.names.citation};
+  machines.least = least < most ? least : 0;
+  machines.c10d |= least < listed_count;
+  if (!named.by_hand) machines.coming = listed_count;
   if (count_slots(hosts) > 0) options.ranks.total = {};
   if (named.by_hand && options.machines.address.empty()) options.machines.address = hosts[0].host();
   for (const HostEntry& entry : hosts) {
@@ -123,6 +136,7 @@ bool is_open_mpi(const std::string& mpirun) {
 void through_mpirun(Placement& placement, const host::Host& host, text::Strings& warnings) {
   Options& options = placement.shared.options;
   config::MachineOptions& machines = options.machines;
+  if (machines.least > 0) throw Error("mpirun cannot run a range of machines; use --hostfile");
   const std::string hostfile = options.hosts.names.value.front();
   if (host.file_kind(hostfile) == host::FileKind::missing) {
     const std::string fault = options.hosts.names.citation + " does not exist";
@@ -183,6 +197,10 @@ RemoteJob Placement::job_of(std::size_t launcher) const {
   Options& options = job.options;
   const std::string cited = options.machines.count.citation;
   options.machines.rank = {static_cast<int>(launcher), options.machines.count.given, cited};
+  if (options.machines.c10d && options.machines.coming > 0 && options.machines.endpoint.empty() &&
+      options.machines.address.empty()) {
+    options.machines.hosting = launcher == 0 ? config::Hosting::always : config::Hosting::never;
+  }
   const std::vector<int>& slots = launchers[launcher].host.slots;
   if (slots.empty()) return job;
 

@@ -1,12 +1,16 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/text.hpp"
 #include "rendezvous/messages.hpp"
+#include "rendezvous/quorum.hpp"
+#include "rendezvous/tally.hpp"
 
 namespace accel::rendezvous {
 
@@ -15,9 +19,11 @@ namespace accel::rendezvous {
 class Coordinator {
  public:
   using Put = std::function<void(const std::string& key, const Body& body)>;
+  /// Whether a launcher's connection is known to have closed.
+  using HasClosed = std::function<bool(const std::string& token)>;
 
   /// `own` is what the launcher that hosts the store will say, whose token is `token`.
-  Coordinator(Hello own, std::string token, double heartbeat_timeout, Put put);
+  Coordinator(Hello own, std::string token, double heartbeat_timeout, Put put, HasClosed has_closed);
 
   void receive(const Message& message);
   void pass(double seconds);
@@ -26,64 +32,100 @@ class Coordinator {
   bool deserted() const;
 
  private:
-  enum class Phase { meeting, running, between, over };
+  enum class Phase { meeting, running, judging, over };
+  using State = Candidate::State;
 
   struct Launcher {
+    std::string token;
     Hello hello;
-    std::optional<int> index;
     double heard = 0;
-    std::optional<Ready> ready;
-    Idleness idleness = Idleness::moving;
-    bool shared = false;
-    bool concluded = false;
-    bool gone = false;
+    State state = State::arriving;
+    int port = 0;
+    std::string fault;  ///< Why it is unfit.
+    int seat = 0;
+    std::optional<int> seated_in;  ///< The attempt in which it had that seat.
+    int strikes = 0;               ///< Its latest attempts in a row of which it was the cause.
+    bool known_as_spare = false;
+    /// Another that claims its machine rank, and takes over unless this one proves to be alive.
+    std::optional<Message> challenger;
   };
 
+  // coordinator_admission.cpp: who is here.
   void admit(const std::string& token, const Hello& hello);
-  std::optional<std::string> objection(const Hello& hello) const;
-  bool expects_stragglers() const;
+  void enrol(const std::string& token, const Hello& hello);
+  void take_history(Launcher& launcher);
+  void object(const std::string& token, const Hello& hello, const std::string& why);
+  void refute_challenger(Launcher& launcher);
   void refuse(const std::string& token, const std::string& why);
-  void hear(Launcher& launcher, const Ready& ready);
-  void hear(Launcher& launcher, const Notice& notice);
-  void hear(Launcher& launcher, const Concluded& concluded);
-  void hear(Launcher& launcher, const Shared& shared);
-  void hear(Launcher& launcher, const Question& question);
+  bool expects_stragglers() const;
   void hear(Launcher& launcher, const End& end);
   void hear(Launcher& launcher, const Vanished& vanished);
-  void hear(Launcher& /*launcher*/, const auto& /*other*/) {}
-
-  /// Returns its name.
-  std::string dismiss(Launcher& launcher);
-  void number_launchers();
-  void start_attempt();
-  void compare_idleness();
   void find_lost();
-  void report_waiting();
+  /// Takes them out of the job, and ends that unless it can do without them.
+  void dismiss(const std::vector<Launcher*>& gone, const End& why, bool bearable);
+  bool may_leave() const;
+
+  // coordinator_meeting.cpp: from one attempt to the next.
+  void hear(Launcher& launcher, const Ready& ready);
+  void set_state(Launcher& launcher, State state);
+  void try_to_start();
+  void start_attempt(const std::vector<Launcher*>& members);
+  void describe_membership(const std::vector<Launcher*>& members);
+  void wait_for_more();
   std::string who_is_missing() const;
+
+  // coordinator.cpp: during an attempt.
+  void hear(Launcher& launcher, const Notice& notice);
+  void hear(Launcher& launcher, const Question& question);
+  void hear(Launcher& launcher, const Shared& shared);
+  void hear(Launcher& launcher, const Concluded& concluded);
+  void hear(Launcher& launcher, const Judged& judged);
+  void hear(Launcher& /*launcher*/, const auto& /*other*/) {}
+  void tell_all(const Notice& notice);
+  void review_attempt();
+  void take_in_arrivals();
+
+  /// Whether it has a seat in the attempt that runs or, while machines meet, in the last.
+  bool is_seated(const Launcher& launcher) const { return launcher.seated_in == round_.attempt; }
+  bool is_running(const Launcher& launcher) const {
+    return phase_ == Phase::running && is_seated(launcher);
+  }
+  bool has_begun() const { return round_.attempt >= 0; }
+  std::string name(const Launcher& launcher) const;
   void fail(int code, const std::string& why);
+  void publish_changes();
   void publish(const Body& body);
 
   Hello own_;
   std::string token_;
   double heartbeat_timeout_;
   Put put_;
+  HasClosed has_closed_;
 
   Phase phase_ = Phase::meeting;
   double now_ = 0;
-  std::map<std::string, Launcher> launchers_;
-  std::vector<std::string> order_;     ///< Tokens by arrival and, once all have met, by number.
-  std::map<int, std::string> claims_;  ///< The host that claimed each number.
-  std::vector<std::string> held_;      ///< Came between attempts, perhaps for the port's next job.
-  bool numbered_ = false;
-  int present_ = 0;  ///< Launchers that are not gone.
-  int ready_ = 0;
-  int concluded_ = 0;
-  Idleness idleness_ = Idleness::moving;  ///< The least of those that still have ranks.
   std::int64_t broadcasts_ = 0;
-
-  /// What ended the job or, between attempts, would end it if another were asked for.
-  std::optional<End> end_;
+  text::Strings changes_;  ///< Since the last tick, so that many make one broadcast.
   double ended_at_ = 0;
+  bool failed_ = false;
+  std::optional<End> fatal_;  ///< What ends the job if another attempt is asked for.
+
+  std::list<Launcher> launchers_;  ///< Those present, by arrival.
+  std::map<std::string, std::list<Launcher>::iterator> by_token_;
+  std::map<int, Launcher*> claims_;  ///< By machine rank, where users number the machines.
+  int admitted_ = 0;
+  int challenged_ = 0;
+  int ready_ = 0;
+  int expected_ = 0;
+
+  Round round_;
+  bool has_started_one_ = false;  ///< Unlike a coordinator that has only taken the job over.
+  int survivors_ = 0;             ///< How many the last store's loss may have left.
+  Tally tally_;
+  Circumstances circumstances_;
+  text::Strings lost_;  ///< Since the last attempt began.
+
+  Moment moment_;
   double meeting_since_ = 0;
   std::optional<double> deadline_;
   std::string last_report_;

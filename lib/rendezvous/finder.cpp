@@ -39,6 +39,7 @@ void Finder::stop() {
   resolver_.reset();
   client_.reset();
   timer_.cancel();
+  pause_ = 0;
 }
 
 void Finder::dial_next() {

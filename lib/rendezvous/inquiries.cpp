@@ -19,12 +19,14 @@ struct Inquiries::Inquiry {
   std::vector<Session::Response> answers;
 };
 
-Inquiries::Inquiries(asio::io_context& io, std::optional<Link>& link, int launchers)
-    : io_(io), link_(link), hosts_(launchers) {}
+Inquiries::Inquiries(asio::io_context& io, std::optional<Link>& link) : io_(io), link_(link) {}
 
-void Inquiries::take_place(int index, const std::string& host) {
-  index_ = index;
-  link_->writer().set(key::host(index), host);
+void Inquiries::begin(const Round& round, std::optional<int> seat, const std::string& host) {
+  while (!open_.empty()) finish(std::shared_ptr(open_.front()));
+  attempt_ = round.attempt;
+  index_ = seat.value_or(-1);
+  hosts_.assign(round.launchers, "");
+  if (seat) link_->writer().set(key::host(attempt_, index_), host);
 }
 
 void Inquiries::ask(const std::string& question, double patience, Session::OnAnswers then) {
@@ -34,8 +36,8 @@ void Inquiries::ask(const std::string& question, double patience, Session::OnAns
     if (other == index_) continue;
     inquiry->missing.insert(other);
     if (!hosts_[other].empty()) continue;
-    link_->writer().create(key::host(other), kNothingYet, [this, other](std::string_view host) {
-      if (host != kNothingYet) hosts_[other] = text::printable(host.substr(0, 255));
+    link_->writer().create(key::host(attempt_, other), kNothingYet, [this, other, attempt = attempt_](std::string_view host) {
+      if (host != kNothingYet && attempt == attempt_) hosts_[other] = text::printable(host.substr(0, 255));
     });
   }
   link_->post(Question{question, inquiry->token, index_});

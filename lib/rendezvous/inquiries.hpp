@@ -17,10 +17,10 @@ namespace accel::rendezvous {
 class Inquiries {
  public:
   /// `link` may close at any time.
-  Inquiries(asio::io_context& io, std::optional<Link>& link, int launchers);
+  Inquiries(asio::io_context& io, std::optional<Link>& link);
 
-  /// Says which launcher this is, once they are numbered.
-  void take_place(int index, const std::string& host);
+  /// For each attempt. A spare has no `seat`, and only asks.
+  void begin(const Round& round, std::optional<int> seat, const std::string& host);
   void ask(const std::string& question, double patience, Session::OnAnswers then);
   void answer(const Question& asked, const std::string& answer);
 
@@ -32,6 +32,7 @@ class Inquiries {
 
   asio::io_context& io_;
   std::optional<Link>& link_;
+  int attempt_ = 0;
   int index_ = 0;
   std::vector<std::string> hosts_;  ///< By launcher, as far as they have been looked up.
   std::list<std::shared_ptr<Inquiry>> open_;

@@ -3,17 +3,20 @@
 #include <algorithm>
 #include <utility>
 
+#include <fmt/format.h>
+
 #include "base/network.hpp"
 
 namespace accel::rendezvous {
 
 Link::Link(asio::io_context& io, const std::string& address, int port, std::string token,
-           const StoreClient::OnLoss& on_loss)
+           const OnLoss& on_loss)
     : token_(std::move(token)),
       beat_{address, address_towards(address).value_or("")},
-      reader_(io, address, port, on_loss),
-      writer_(io, address, port, on_loss),
-      heart_(io) {}
+      reader_(io, address, port, [on_loss](const std::string& cause) { on_loss(cause, false); }),
+      writer_(io, address, port, [on_loss](const std::string& cause) { on_loss(cause, false); }),
+      heart_(io),
+      on_loss_(on_loss) {}
 
 void Link::post(const Body& body, std::function<void()> then) {
   postings_.push_back({encode({body, token_}), std::move(then)});
@@ -33,10 +36,9 @@ void Link::deliver() {
   });
 }
 
-void Link::keep_alive(double timeout, std::function<void()> on_silence) {
+void Link::keep_alive(double timeout) {
   timeout_ = timeout;
-  interval_ = std::clamp(timeout / 8, 0.001, 2.0);
-  on_silence_ = std::move(on_silence);
+  interval_ = std::clamp(timeout / 16, 0.001, 2.0);
   beat_.port = reader_.local_port();
   post(beat_);
   heart_.start(interval_, [this] { beat(); });
@@ -46,10 +48,17 @@ void Link::keep_alive(double timeout, std::function<void()> on_silence) {
 // others.
 void Link::beat() {
   silence_ += interval_;
-  if (silence_ >= timeout_) return std::exchange(on_silence_, nullptr)();
+  if (silence_ >= timeout_ * kShareOfTimeout) {
+    return std::exchange(on_loss_, nullptr)(
+        fmt::format("no heartbeat within {} (--heartbeat_timeout)", text::duration(timeout_)), true);
+  }
   if (postings_.empty()) post(beat_);
   writer_.add(key::kPulse, 0, [this](std::int64_t pulse) {
     if (std::exchange(pulse_, pulse) != pulse) silence_ = 0;
+  });
+  writer_.get(key::answer(token_), [this](std::string_view bytes) {
+    if (decode_as<Answer>(bytes).value_or(Answer{}).dropped)
+      std::exchange(on_loss_, nullptr)(std::string(kDropped), true);
   });
   heart_.start(interval_, [this] { beat(); });
 }

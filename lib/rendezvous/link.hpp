@@ -10,12 +10,22 @@
 
 namespace accel::rendezvous {
 
+inline constexpr std::string_view kDropped =
+    "this machine was silent for too long (--heartbeat_timeout), and was given up for lost";
+
+/// A launcher that hears nothing gives up, and ends its ranks, within this share of the heartbeat
+/// timeout. So they are gone before the coordinator, which waits for all of it, goes on.
+inline constexpr double kShareOfTimeout = 0.75;
+
 /// A launcher's two connections to the store: one to post messages, one to wait for what comes
 /// back.
 class Link {
  public:
+  /// `silent` says that the store may well be there still.
+  using OnLoss = std::function<void(const std::string& cause, bool silent)>;
+
   Link(asio::io_context& io, const std::string& address, int port, std::string token,
-       const StoreClient::OnLoss& on_loss);
+       const OnLoss& on_loss);
 
   StoreClient& reader() { return reader_; }
   StoreClient& writer() { return writer_; }
@@ -23,8 +33,8 @@ class Link {
   /// Messages arrive in order. `then` is called once this one is in the inbox.
   void post(const Body& body, std::function<void()> then = nullptr);
 
-  /// Shows life from now on, and calls `on_silence` if the coordinator shows none for `timeout`.
-  void keep_alive(double timeout, std::function<void()> on_silence);
+  /// Shows life from now on, and is lost if the coordinator shows none, or has seen none.
+  void keep_alive(double timeout);
 
  private:
   struct Posting {
@@ -46,7 +56,7 @@ class Link {
   double timeout_ = 0;
   double silence_ = 0;
   std::int64_t pulse_ = 0;
-  std::function<void()> on_silence_;
+  OnLoss on_loss_;
 };
 
 }  // namespace accel::rendezvous

@@ -9,18 +9,25 @@
 namespace accel::rendezvous {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Greeting, protocol, token, name)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, job_id, host_name, launchers, index, on_arrival,
-                                   shares_machine, local_ranks, total_ranks, common, dialled,
-                                   address, chosen)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, refusal, next_broadcast, heartbeat_timeout)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ready, port, timeout)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Round, attempt, restarts, launchers, running, verdicts)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(History, store, attempt, restarts, seat, survivors)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, job_id, host_name, launchers, least, coming, last_call,
+                                   max_restarts, index, on_arrival, shares_machine, local_ranks,
+                                   total_ranks, common, dialled, address, chosen, former_token,
+                                   history)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, refusal, next_broadcast, heartbeat_timeout, round, dropped)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ready, port, timeout, verdicts, fault)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Concluded, circumstances)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Judged, final, ruling)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Change, text)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Met, round)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Heartbeat, dialled, address, port)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(End, code, why)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Question, text, token, launcher)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Waiting, text)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Place, index, world_size, first_rank, machines, machine_rank,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Place, attempt, restarts, index, world_size, first_rank, machines, machine_rank,
                                    first_local_rank, local_world_size, master_port, master_addr,
-                                   outside_dialled, outside_address, store_name)
+                                   outside_dialled, outside_address, store_name, store_seat)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Message, body, from)
 
 namespace {
@@ -36,9 +43,14 @@ bool are_addresses(std::initializer_list<std::string> texts) {
 
 constexpr int kMostRanks = 1 << 20;
 constexpr int kLastPort = 65535;
+constexpr int kMostAttempts = 1 << 30;
 
+bool is_valid(const Round& round) {
+  return round.attempt >= -1 && round.attempt < kMostAttempts && up_to(kMostRanks, {round.launchers});
+}
 bool is_valid(const Hello& hello) {
   return up_to(kMostRanks, {hello.launchers, hello.index, hello.local_ranks, hello.total_ranks}) &&
+         hello.history.attempt < kMostAttempts && up_to(kMostRanks, {hello.history.survivors}) &&
          are_addresses({hello.dialled, hello.address});
 }
 bool is_valid(const Place& place) {
@@ -47,7 +59,11 @@ bool is_valid(const Place& place) {
          up_to(kLastPort, {place.master_port}) &&
          are_addresses({place.master_addr, place.outside_dialled, place.outside_address});
 }
-bool is_valid(const Answer& answer) { return answer.next_broadcast >= 0; }
+bool is_valid(const Answer& answer) { return answer.next_broadcast >= 0 && is_valid(answer.round); }
+bool is_valid(const Met& met) { return is_valid(met.round); }
+bool is_valid(const Notice& notice) {
+  return notice.idleness >= Idleness::moving && notice.idleness <= Idleness::past_timeout;
+}
 bool is_valid(const Ready& ready) { return up_to(kLastPort, {ready.port}); }
 bool is_valid(const End& end) { return up_to(255, {end.code}); }
 bool is_valid(const auto& /*other*/) { return true; }
@@ -69,7 +85,12 @@ std::string inbox(std::int64_t ticket) { return fmt::format("accel/inbox/{}", ti
 std::string broadcast(std::int64_t number) { return fmt::format("accel/broadcast/{}", number); }
 std::string answer(const std::string& token) { return "accel/answer/" + token; }
 std::string place(const std::string& token) { return "accel/place/" + token; }
-std::string host(int launcher) { return fmt::format("accel/host/{}", launcher); }
+std::string verdict(int attempt, bool final) {
+  return fmt::format("accel/{}/{}", final ? "verdict" : "survey", attempt);
+}
+std::string host(int attempt, int launcher) {
+  return fmt::format("accel/host/{}/{}", attempt, launcher);
+}
 std::string reply(const std::string& token, int launcher) {
   return fmt::format("accel/reply/{}/{}", token, launcher);
 }

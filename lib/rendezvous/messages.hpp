@@ -15,10 +15,12 @@
 
 #include "plan/job.hpp"
 #include "rendezvous/notice.hpp"
+#include "rendezvous/verdict.hpp"
 
 namespace accel::rendezvous {
 
-inline constexpr int kProtocol = 3;
+inline constexpr int kProtocol = 4;
+inline constexpr auto kGarbled = "it sent something that accel cannot read";
 
 /// Under `key::kGreeting`: whose store this is.
 struct Greeting {
@@ -27,11 +29,33 @@ struct Greeting {
   std::string name;  ///< "machine 0 (node-a)"
 };
 
+/// The latest attempt, as a store knows it.
+struct Round {
+  int attempt = -1;
+  int restarts = 0;
+  int launchers = 0;
+  bool running = false;
+  int verdicts = 0;  ///< Given through this store.
+};
+
+/// What a launcher knows of the job from a store that it has lost.
+struct History {
+  std::string store;  ///< The token of its host.
+  int attempt = -1;
+  int restarts = 0;
+  int seat = -1;
+  int survivors = 0;  ///< That attempt's launchers, without the store's host.
+};
+
 /// Asks for admission.
 struct Hello {
   std::string job_id;
   std::string host_name;
-  int launchers = 1;
+  int launchers = 1;  ///< At most.
+  int least = 1;
+  int coming = 0;  ///< As in ClusterSpec.
+  double last_call = 0;
+  int max_restarts = 0;
   int index = 0;
   bool on_arrival = false;
   bool shares_machine = false;  ///< Whether it is one of a scheduler's several tasks on a machine.
@@ -41,6 +65,8 @@ struct Hello {
   std::string dialled;  ///< The address at which it reached the store.
   std::string address;  ///< The one that it did so from, unless the user chose another.
   bool chosen = false;
+  std::string former_token;
+  History history;
 };
 
 /// Under `key::answer`.
@@ -48,12 +74,16 @@ struct Answer {
   std::string refusal;  ///< Empty for an admission.
   std::int64_t next_broadcast = 0;
   double heartbeat_timeout = 0;
+  Round round;
+  bool dropped = false;  ///< Replaces an admission, once the launcher has been given up for lost.
 };
 
-/// Asks to start the next attempt.
+/// Offers to take part in the next attempt, or sits it out.
 struct Ready {
   int port = 0;        ///< Reserved for the workers' store, should this launcher have rank 0.
   double timeout = 0;  ///< The seconds that it will wait.
+  int verdicts = 0;  ///< That it has seen. An offer that crossed one on its way is void.
+  std::string fault;
 };
 
 /// Shows life, and describes one of its sender's connections to the store.
@@ -63,14 +93,23 @@ struct Heartbeat {
   int port = 0;
 };
 
-/// What the store's host posts in the name of a launcher whose connection has closed.
+/// What the store's host posts in the name of a launcher whose connection has closed. It also
+/// stands in for the outcome of one that is lost.
 struct Vanished {};
 
 /// In the inbox: the outcome is under `key::outcome`. As a broadcast: all of them are.
-struct Concluded {};
+struct Concluded {
+  Circumstances circumstances;
+};
 
 /// The same for the outcomes so far, of an attempt that goes on.
 struct Shared {};
+
+/// From the store's host, and then to all: what it makes of those is under `key::verdict`.
+struct Judged {
+  bool final = false;
+  Ruling ruling;
+};
 
 /// A question to all other launchers, each of which answers under `key::reply`.
 struct Question {
@@ -90,8 +129,15 @@ struct Waiting {
   std::string text;
 };
 
-/// Broadcasts that each launcher's Place is under `key::place`.
-struct Met {};
+/// Broadcasts who has come, gone or sits out.
+struct Change {
+  std::string text;
+};
+
+/// Broadcasts that the Place of each launcher that takes part is under `key::place`.
+struct Met {
+  Round round;
+};
 
 /// Its `master_addr` is empty for the reader's own address.
 struct Place : plan::Membership {
@@ -101,10 +147,11 @@ struct Place : plan::Membership {
   std::string outside_dialled;
   std::string outside_address;
   std::string store_name;  ///< The Greeting's name, now that all have their numbers.
+  int store_seat = 0;  ///< -1 if the store's host is a spare.
 };
 
 using Body = std::variant<Greeting, Hello, Answer, Ready, Heartbeat, Notice, Concluded, End,
-                          Waiting, Met, Place, Vanished, Shared, Question>;
+                          Waiting, Met, Place, Vanished, Shared, Question, Judged, Change>;
 
 struct Message {
   Body body;
@@ -134,7 +181,8 @@ std::string broadcast(std::int64_t number);
 std::string answer(const std::string& token);
 std::string place(const std::string& token);
 std::string outcome(int attempt, int launcher);
-std::string host(int launcher);
+std::string verdict(int attempt, bool final);
+std::string host(int attempt, int launcher);
 std::string reply(const std::string& token, int launcher);
 
 }  // namespace key

@@ -15,6 +15,8 @@ constexpr std::size_t kMostListed = 16;
 std::map<std::string, std::string> settings_of(const Hello& hello, bool with_total) {
   auto settings = hello.common;
   settings["num_machines"] = std::to_string(hello.launchers);
+  if (hello.least < hello.launchers)
+    settings["num_machines"].insert(0, std::to_string(hello.least) + ":");
   settings["rdzv_backend"] = hello.on_arrival ? "c10d" : "static";
   if (with_total) settings["num_processes"] = std::to_string(hello.total_ranks);
   return settings;
@@ -93,12 +95,12 @@ std::optional<std::string> miscount(const std::vector<Hello>& all) {
   return std::nullopt;
 }
 
-std::vector<Place> places_of(const std::vector<Hello>& all, int store_host) {
+std::vector<Place> places_of(const std::vector<Hello>& all, const Hello& store_host, int store_seat) {
   std::vector<Place> places(all.size());
   place_on_machines(all, places);
 
   const Hello& main = all.front();
-  const bool main_beside_store = store_host == 0 || is_loopback(main.dialled);
+  const bool main_beside_store = store_seat == 0 || is_loopback(main.dialled);
   const auto outsider =
       std::ranges::find_if(all, [](const Hello& hello) { return !is_loopback(hello.dialled); });
   int ranks = 0;
@@ -108,7 +110,8 @@ std::vector<Place> places_of(const std::vector<Hello>& all, int store_host) {
     place.index = static_cast<int>(index);
     place.first_rank = ranks;
     ranks += hello.local_ranks;
-    place.store_name = name_of(all[store_host], store_host);
+    place.store_name = store_seat >= 0 ? name_of(store_host, store_seat) : name_of(store_host);
+    place.store_seat = store_seat;
 
     // The way by which a launcher reached the store's machine is known to work, even through NAT.
     const bool looped = is_loopback(hello.dialled) && outsider != all.end();

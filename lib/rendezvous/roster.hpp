@@ -23,8 +23,8 @@ std::optional<std::string> disagreement(const Hello& first, const Hello& second)
 /// What is wrong with the sum of all launchers' ranks, if anything.
 std::optional<std::string> miscount(const std::vector<Hello>& all);
 
-/// The places of launchers that are listed in their order, but for the port. The one at
-/// `store_host` hosts the store.
-std::vector<Place> places_of(const std::vector<Hello>& all, int store_host);
+/// The places of launchers that are listed in their order, but for the port. The store's host
+/// is at `store_seat` among them, or at -1.
+std::vector<Place> places_of(const std::vector<Hello>& all, const Hello& store_host, int store_seat);
 
 }  // namespace accel::rendezvous

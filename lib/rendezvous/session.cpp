@@ -17,32 +17,60 @@ class Solo final : public Session {
  public:
   Solo(asio::io_context& io, const plan::JobSpec& job, Listener& listener)
       : next_turn_(io),
+        deadline_(io),
         listener_(listener),
         membership_(plan::as_configured(job)),
         wanted_port_(job.cluster.port),
-        needs_port_(job.distributed) {}
+        needs_port_(job.distributed),
+        patience_(job.options.machines.join_timeout.value) {}
 
-  void meet(int attempt) override {
-    membership_.attempt = attempt;
+  void attend() override {}
+
+  void offer(const std::string& fault) override {
+    if (!fault.empty()) return sit_out(fault);
+    deadline_.cancel();
+    fault_.clear();
     if (needs_port_) membership_.master_port = reserve();
     next_turn_.start(0, [this] { listener_.met(membership_); });
   }
 
   void announce(const Notice& /*notice*/) override {}
 
+  void ask(const std::string& /*question*/, double /*patience*/, const OnAnswers& then) override {
+    then({});
+  }
+
+  Standing standing() const override {
+    return {.attempt = membership_.attempt, .restarts = membership_.restarts, .awaited = fault_};
+  }
+
   void share(const std::string& outcome) override {
-    next_turn_.start(0, [this, outcome] { listener_.surveyed({outcome}); });
+    next_turn_.start(0, [this, outcome] { listener_.surveyed(listener_.explain({outcome})); });
   }
 
   void conclude(const std::string& outcome) override {
-    next_turn_.start(0, [this, outcome] { listener_.concluded({outcome}); });
+    next_turn_.start(0, [this, outcome] {
+      const Verdict verdict = listener_.judge({outcome}, {membership_.attempt, membership_.restarts});
+      membership_.attempt = membership_.restarts = verdict.ruling.restarts;
+      listener_.concluded(verdict);
+    });
   }
 
   void leave(const Error& /*why*/, std::function<void()> done) override {
+    deadline_.cancel();
     next_turn_.start(0, std::move(done));
   }
 
  private:
+  void sit_out(const std::string& fault) {
+    if (std::exchange(fault_, fault) != fault)
+      next_turn_.start(0, [this] { listener_.changed("this machine sits out: " + fault_); });
+    if (deadline_.running()) return;
+    deadline_.start(patience_, [this] {
+      listener_.broke(Error(fault_ + "; gave up at --rdzv_timeout", kExitTimeout));
+    });
+  }
+
   /// Only the first attempt asks for the wanted port: the last one's connections may linger on it.
   int reserve() {
     const int wanted = std::exchange(wanted_port_, 0);
@@ -57,11 +85,14 @@ class Solo final : public Session {
   }
 
   Timer next_turn_;
+  Timer deadline_;
   Listener& listener_;
   plan::Membership membership_;
   int wanted_port_;
   bool needs_port_;
+  double patience_;
   ReservedPort port_;
+  std::string fault_;
 };
 
 }  // namespace
@@ -69,7 +100,7 @@ class Solo final : public Session {
 std::unique_ptr<Session> open_session(asio::io_context& io, Children& children,
                                       const plan::JobSpec& job, const host::Host& host,
                                       Session::Listener& listener) {
-  if (job.cluster.launchers > 1)
+  if (job.cluster.meets())
     return std::make_unique<SharedSession>(io, children, job, host, listener);
   return std::make_unique<Solo>(io, job, listener);
 }

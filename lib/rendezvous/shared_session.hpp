@@ -5,84 +5,103 @@
 
 #include "base/log.hpp"
 #include "base/network.hpp"
-#include "rendezvous/finder.hpp"
+#include "rendezvous/dialler.hpp"
 #include "rendezvous/inquiries.hpp"
 #include "rendezvous/link.hpp"
 #include "rendezvous/session.hpp"
-#include "rendezvous/store_host.hpp"
 
 namespace accel::rendezvous {
 
-/// The session of one launcher among several. It finds the store, or hosts it, and from then on
-/// follows the coordinator's broadcasts.
-class SharedSession final : public Session {
+/// The session of one launcher among several. It is admitted to the store, follows the
+/// coordinator's broadcasts, and dials again if it loses the store while the job can go on.
+class SharedSession final : public Session, private Dialler::Owner {
  public:
   SharedSession(asio::io_context& io, Children& children, const plan::JobSpec& job,
                 const host::Host& host, Listener& listener);
 
-  void meet(int attempt) override;
+  void attend() override;
+  void offer(const std::string& fault) override;
   void announce(const Notice& notice) override;
   void share(const std::string& outcome) override { publish(outcome, Shared{}); }
-  void conclude(const std::string& outcome) override { publish(outcome, Concluded{}); }
+  void conclude(const std::string& outcome) override;
   void ask(const std::string& question, double patience, const OnAnswers& then) override;
-  std::string awaited() const override;
+  Standing standing() const override;
   void leave(const Error& why, std::function<void()> done) override;
 
  private:
-  enum class Phase { finding, meeting, running, between, breaking, over };
+  enum class Phase { idle, finding, admitted, finished, over };
 
+  /// This launcher's part in an attempt, until the verdict.
+  struct Part {
+    Place place;
+    std::optional<std::string> outcome;
+    /// Set once the store is lost. It then judges the attempt by itself.
+    std::optional<Circumstances> orphaned;
+  };
+
+  // shared_session.cpp: the tie to the store.
   void start_looking();
   void await_admission();
-  text::Strings host_if_ours(const text::Strings& resolved);
-  void open_store(const std::string& bound, const std::string& address);
-  void watch_for_rival();
   void remind(double delay);
-
-  void join(const std::string& address, const Greeting& greeting);
+  Message introduction() override;
+  void found(const std::string& address, const Greeting& greeting) override;
   void take_answer(std::string_view bytes);
-  void post_ready();
-  void follow_broadcasts();
-  void take_broadcast(const Body& body);
-  void take_place(std::string_view bytes);
-  void publish(const std::string& outcome, const Body& kind);
-  void take_outcomes(bool final);
-  std::string outward_address(const Place& place) const;
-
-  void lose_store(const std::string& cause);
+  void store_died(const Error& death) override;
+  void cannot_host(const Error& error) override { break_with(error); }
+  void lose_link(const std::string& cause, bool silent);
+  void lose_store(const Error& loss, bool silent);
   void break_with(const Error& error);
   void say_goodbye(const Error& why);
   void finish_leaving();
 
+  // shared_session_attempts.cpp: what is said through it.
+  void post_offer();
+  void follow_broadcasts();
+  void take(const End& end);
+  void take(const Waiting& waiting);
+  void take(const Change& change);
+  void take(const Met& met);
+  void take(const Notice& notice);
+  void take(const Question& question);
+  void take(const Shared& shared);
+  void take(const Concluded& concluded);
+  void take(const Judged& judged);
+  void take(const auto& /*other*/) { follow_broadcasts(); }
+  void take_place(Place place);
+  void publish(const std::string& outcome, const Body& kind);
+  void judge_for_all(std::optional<Circumstances> circumstances);
+  void take_verdict(const Verdict& verdict);
+  void judge_alone();
+  /// Whether it has a part in the attempt that its store knows of.
+  bool takes_part() const { return phase_ == Phase::admitted && part_ && !part_->orphaned; }
+
   asio::io_context& io_;
-  Children& children_;
   Listener& listener_;
-  host::Host host_;
   const config::Options& options_;
-  plan::ClusterSpec cluster_;
-  std::string token_ = text::random_token();
+  const plan::ClusterSpec& cluster_;
+  std::string token_;
   Hello hello_;
 
-  Phase phase_ = Phase::finding;
-  int attempt_ = 0;
-  int index_ = 0;
+  Phase phase_ = Phase::idle;
+  Round round_;
+  std::optional<Part> part_;
+  std::optional<std::string> offer_;
+  bool leads_ = false;
   double asked_at_ = 0;
   ReservedPort port_;
-  int busy_rounds_ = 0;
 
-  std::optional<StoreHost> store_;
   Resolver resolver_;
-  Finder finder_;
-  std::optional<Finder> rival_;
+  Dialler dialler_;
   std::optional<Link> link_;
   Inquiries inquiries_;
   std::string missing_;  ///< What the coordinator last said of the meeting.
-  std::string store_name_;
+  Greeting store_;
   std::int64_t next_broadcast_ = 0;
-  std::optional<Error> loss_;  ///< Of the store, between attempts, when it need not matter.
   std::optional<log::Override<log::Diversion>> muted_;
 
   Timer deadline_;
   Timer reminder_;
+  Timer next_turn_;
   bool said_goodbye_ = false;
   std::function<void()> on_left_;
 };

@@ -53,7 +53,8 @@ StoreHost::StoreHost(asio::io_context& io, Children& children, Command command, 
       writer_(std::in_place, io, address_, port_, [](const std::string&) {}),
       coordinator_(
           own, token, heartbeat_timeout,
-          [this](const std::string& key, const Body& body) { writer_->set(key, encode({body})); }),
+          [this](const std::string& key, const Body& body) { writer_->set(key, encode({body})); },
+ std::bind_front(&StoreHost::has_closed, this)),
       ticker_(io),
       closing_(io) {
   read_inbox();
@@ -110,6 +111,7 @@ void StoreHost::read_inbox() {
     ++next_ticket_;
     if (const auto message = decode(bytes)) {
       if (const auto* beat = std::get_if<Heartbeat>(&message->body)) watch(message->from, *beat);
+      if (std::holds_alternative<Vanished>(message->body)) closed_.erase(message->from);
       coordinator_.receive(*message);
     }
     read_inbox();
@@ -145,9 +147,16 @@ void StoreHost::watch(const std::string& token, const Heartbeat& beat) {
   if (is_established(connection) == true) watched_.emplace(token, std::move(connection));
 }
 
+bool StoreHost::has_closed(const std::string& token) const {
+  const auto found = watched_.find(token);
+  return closed_.contains(token) ||
+         (found != watched_.end() && is_established(found->second) == false);
+}
+
 void StoreHost::report_closed_connections() {
   std::erase_if(watched_, [this](const auto& entry) {
     if (is_established(entry.second) != false) return false;
+    closed_.insert(entry.first);
     // Through the inbox, this comes after the goodbye of a launcher that left in order.
     writer_->add(key::kTickets, 1,
                  [this, message = encode({Vanished{}, entry.first})](std::int64_t ticket) {

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "base/children.hpp"
@@ -55,6 +56,7 @@ class StoreHost {
   void read_inbox();
   void tick();
   void watch(const std::string& token, const Heartbeat& beat);
+  bool has_closed(const std::string& token) const;
   void report_closed_connections();
   void skip_unused_tickets();
   void close_if_deserted();
@@ -81,6 +83,7 @@ class StoreHost {
   std::int64_t tickets_ = 0;  ///< How many had been taken at the last tick.
   double stalled_ = 0;
   std::map<std::string, Connection> watched_;  ///< By token.
+  std::set<std::string> closed_;  ///< Until the coordinator has heard of it.
 };
 
 }  // namespace accel::rendezvous

@@ -55,7 +55,6 @@ diagnose::MachineStatus JobState::status() const {
                    : stops                  ? "stopping"
                    : runs                   ? "running"
                                             : "ending",
-          .attempt = restarts_,
           .max_restarts = policy_.max_restarts,
           .idle = runs ? attempt_.idle : -1,
           .warned = runs && attempt_.idleness != Idleness::moving};
@@ -78,13 +77,13 @@ void JobState::wake() {
 }
 
 void JobState::meet() {
-  log::debug(fmt::format("attempt {}: meeting", restarts_));
-  workload_->meet(restarts_);
+  log::debug("meeting");
+  workload_->meet();
 }
 
 void JobState::met() {
   if (phase_ != Phase::meeting) return;
-  log::debug(fmt::format("attempt {}: starting", restarts_));
+  log::debug("starting");
   phase_ = Phase::running;
   attempt_ = {.check_due = loop_.now(), .resumed_at = loop_.now()};
   workload_->start();
@@ -121,7 +120,15 @@ void JobState::noticed(const Notice& notice) {
     attempt_.idleness = notice.idleness;
   if (phase_ != Phase::running) return;
   switch (notice.kind) {
-    case Notice::Kind::failed: begin_grace(); break;
+    case Notice::Kind::failed:
+    case Notice::Kind::departed: begin_grace(); break;
+    case Notice::Kind::cut_off:
+      attempt_.failing = true;
+      kill();
+      break;
+    case Notice::Kind::regroup:
+      if (!attempt_.stopping && !attempt_.failing) stop(SIGTERM, StopReason::requested);
+      break;
     case Notice::Kind::lost_peer: await_cause(); break;
     case Notice::Kind::idle: take_idleness(notice.idleness); break;
     case Notice::Kind::signalled:
@@ -156,7 +163,7 @@ void JobState::check_progress() {
                                                             : Idleness::moving;
   if (std::exchange(attempt_.own_idleness, idleness) == idleness) return;
   // A job hangs only if every machine does, since often just rank 0 prints.
-  policy_.launchers == 1 ? take_idleness(idleness)
+  policy_.alone ? take_idleness(idleness)
                          : workload_->announce({.kind = Notice::Kind::idle, .idleness = idleness});
 }
 
@@ -273,7 +280,7 @@ void JobState::check_reader() {
 
 void JobState::ended() {
   if (phase_ != Phase::running) return;
-  log::debug(fmt::format("attempt {}: ended", restarts_));
+  log::debug("the attempt has ended");
   phase_ = Phase::concluding;
   deadlines_.clear();
   if (breakage_) return leave(*breakage_);
@@ -282,17 +289,20 @@ void JobState::ended() {
 }
 
 void JobState::concluded(Result result) {
-  if (phase_ != Phase::concluding) return;
-  if (!result.restartable || restarts_ == policy_.max_restarts || stop_signal_ != 0) {
-    return leave(std::move(result));
-  }
+  if (phase_ != Phase::concluding && phase_ != Phase::meeting) return;
+  // A signal may have come too late for the verdict.
+  if (result.restartable && stop_signal_ != 0 && result.exit_code == 0) return leave_stopped();
+  if (!result.restartable || stop_signal_ != 0) return leave(std::move(result));
   phase_ = Phase::meeting;
-  ++restarts_;
-  young_deaths_ = result.seconds < kYoung ? young_deaths_ + 1 : 0;
-  const double pause = pause_after(young_deaths_);
+  double pause = 0;
+  result.note.clear();
+  if (result.restart) {
+    young_deaths_ = result.seconds < kYoung ? young_deaths_ + 1 : 0;
+    pause = pause_after(young_deaths_);
+    result.note = fmt::format("restart {} of {}{}", *result.restart, policy_.max_restarts,
+                              pause > 0 ? " in " + text::duration(pause) : "");
+  }
   schedule(&JobState::meet, pause);
-  result.note = fmt::format("restart {} of {}{}", restarts_, policy_.max_restarts,
-                            pause > 0 ? " in " + text::duration(pause) : "");
   loop_.report(result);
 }
 

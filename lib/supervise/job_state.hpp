@@ -27,9 +27,10 @@ struct Result {
   std::string text;     ///< Empty if there is nothing to say.
   std::string note;     ///< Follows the text.
   bool judged = false;  ///< Whether it is the report that all machines share, and not an error.
-  bool restartable = false;  ///< Once it is reported: whether the job goes on.
+  bool restartable = false;  ///< Whether the job goes on.
   double seconds = 0;
   log::Level level = log::Level::error;  ///< Of the text.
+  std::optional<int> restart;  ///< The number of the one that it costs, if it does.
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(Result, exit_code, text, note, judged, restartable, level)
 };
@@ -44,8 +45,9 @@ class Workload {
  public:
   virtual ~Workload() = default;
 
-  /// Gets ready for an attempt. Answered by `met` or `broke`.
-  virtual void meet(int attempt) = 0;
+  /// Gets ready for an attempt. Answered by `met` or `broke`, or by `concluded` if an attempt
+  /// has run without this machine.
+  virtual void meet() = 0;
   /// Answered by `ended`, once the last process is gone.
   virtual void start() = 0;
   /// Asks the processes to end. With signal 0 only the reason changes.
@@ -98,7 +100,7 @@ class Loop {
 };
 
 struct Policy : config::SupervisionOptions {
-  int launchers = 1;
+  bool alone = true;  ///< Whether the job has no other launcher.
   double kill_timeout = 30;  ///< How long what was killed may take to end.
   bool interactive = false;  ///< Whether somebody may be there to press Ctrl-C.
 };
@@ -131,7 +133,6 @@ class JobState {
   void broke(const Error& error);
 
   Phase phase() const { return phase_; }
-  int attempt() const { return restarts_; }
   diagnose::MachineStatus status() const;
 
  private:
@@ -185,7 +186,6 @@ class JobState {
 
   Phase phase_ = Phase::meeting;
   Attempt attempt_;
-  int restarts_ = 0;
   int young_deaths_ = 0;  ///< Of the latest attempts in a row.
   int stop_signal_ = 0;
   int interrupts_ = 0;

@@ -38,13 +38,27 @@ void Journal::add(const diagnose::Report& report) {
   verdict_ = nlohmann::json::parse(report.json);
   productive_ += report.productive;
   const auto cause = verdict_.value("cause", nlohmann::json());
-  attempts_.push_back({{"attempt", attempts_.size()},
+  attempts_.push_back({{"attempt", report.attempt},
                        {"started", utc_time(report.seconds)},
                        {"seconds", report.seconds},
                        {"import_seconds", report.importing},
+                       {"machines", verdict_["machines"]},
+                       {"world_size", verdict_["world_size"]},
                        {"result", verdict_["result"]},
                        {"exit_code", report.exit_code},
                        {"cause", cause}});
+}
+
+void Journal::add_change(const std::string& what) {
+  changes_.push_back({{"time", utc_time(0)}, {"text", what}});
+}
+
+text::Strings Journal::recent_changes() const {
+  constexpr std::size_t kFew = 3;
+  text::Strings lines;
+  for (std::size_t at = changes_.size() - std::min(changes_.size(), kFew); at < changes_.size(); ++at)
+    lines.push_back(changes_[at].value("time", "") + " " + changes_[at].value("text", ""));
+  return lines;
 }
 
 std::string Journal::advise_preloading(const diagnose::Report& report) {
@@ -71,6 +85,7 @@ std::string Journal::report(bool final) const {
                  {"total_seconds", seconds()},
                  {"productive", std::min(1.0, productive_ / seconds())},
                  {"attempts", attempts_},
+                 {"changes", changes_},
                  {"final", final}});
   if (!advice_.empty()) report["advice"] = advice_;
   return report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";

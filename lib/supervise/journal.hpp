@@ -24,6 +24,10 @@ class Journal {
   double productive() const { return productive_; }
 
   void add(const diagnose::Report& report);
+  /// Notes that machines have come, gone or sit out.
+  void add_change(const std::string& what);
+  /// The last few, each with its time.
+  text::Strings recent_changes() const;
   /// What --preload would spare the restart that follows `report`. Empty if that is little, or if
   /// it has been said.
   std::string advise_preloading(const diagnose::Report& report);
@@ -39,6 +43,7 @@ class Journal {
   std::string advice_;
   nlohmann::json verdict_;
   nlohmann::json attempts_ = nlohmann::json::array();
+  nlohmann::json changes_ = nlohmann::json::array();
 };
 
 }  // namespace accel::supervise

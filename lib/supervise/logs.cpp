@@ -113,8 +113,11 @@ void Logs::mark_as_latest() const {
 }
 
 void Logs::keep(const std::string& name, std::string_view content) {
-  if (folder_.empty()) return;
-  const std::string path = folder_ + "/" + name, draft = path + ".new";
+  if (!folder_.empty()) replace(folder_ + "/" + name, content);
+}
+
+void Logs::replace(const std::string& path, std::string_view content) {
+  const std::string draft = path + ".new";
   std::error_code ignored;
   std::filesystem::remove(draft, ignored);
   open_file(draft)(content);

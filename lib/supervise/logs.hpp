@@ -34,6 +34,8 @@ class Logs {
   void mark_as_latest() const;
   /// Replaces a file of the run in one step, for readers that may come at any time.
   void keep(const std::string& name, std::string_view content);
+  /// The same for a file anywhere.
+  void replace(const std::string& path, std::string_view content);
 
  private:
   Sink open_file(const std::string& path);

@@ -18,7 +18,7 @@ class Mpirun final : public Workload {
     command_.environment[plan::kRemoteVariable] = message::encode(placement.job_of(0));
   }
 
-  void meet(int /*attempt*/) override { state_.met(); }
+  void meet() override { state_.met(); }
 
   void start() override {
     mpirun_.connect(command_, [this](ExitStatus status) {

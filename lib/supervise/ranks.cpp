@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
 
 #include <fmt/format.h>
@@ -13,17 +14,9 @@
 #include "diagnose/status_data.hpp"
 #include "host/resources.hpp"
 #include "plan/plan.hpp"
+#include "supervise/verdicts.hpp"
 
 namespace accel::supervise {
-namespace {
-
-std::vector<diagnose::Outcome> decode_outcomes(const std::vector<std::string>& messages) {
-  std::vector<diagnose::Outcome> outcomes;
-  std::ranges::transform(messages, std::back_inserter(outcomes), diagnose::decode);
-  return outcomes;
-}
-
-}  // namespace
 
 Ranks::Ranks(const Context& context, const plan::JobSpec& job, const host::Host& host, Logs& logs,
              std::string error_folder)
@@ -32,53 +25,33 @@ Ranks::Ranks(const Context& context, const plan::JobSpec& job, const host::Host&
       logs_(logs),
       error_folder_(std::move(error_folder)),
       session_(rendezvous::open_session(context.io, context.children, job, host, *this)),
+      preparation_(context, job, [this](const std::string& fault) { session_->offer(fault); }),
+      on_failure_(context, job.options.supervision.on_failure, job.options.supervision.hook_timeout,
+                  /*shown=*/true),
       sweep_timer_(context.io),
       metrics_timer_(context.io) {
   if (job.devices.kind == plan::DeviceKind::accelerator && host.accelerators.gpus)
     gpus_.emplace(host.accelerators, host.environment);
-  if (!job.template_folder.empty())
-    template_.emplace(context, plan::template_of(job, context.inherited));
   logs_.mark_as_latest();
   metrics_timer_.start(0.5, [this] { keep_metrics(/*ended=*/false); });
 }
 
-void Ranks::meet(int attempt) {
-  preparation_ = {.forked = !template_};
-  session_->meet(attempt);
-  if (!template_) return;
-  template_->fork(job_.local_ranks, [this] {
-    preparation_->forked = true;
-    start_if_prepared();
-  });
+void Ranks::meet() {
+  session_->attend();
+  on_failure_.when_idle([this] { preparation_.begin(); });
 }
 
 void Ranks::met(const plan::Membership& membership) {
-  log::debug(fmt::format("this is machine {} of {}; rank 0 is at {}", membership.machine_rank,
-                         membership.machines,
+  log::debug(fmt::format("attempt {}: this is machine {} of {}; rank 0 is at {}",
+                         membership.attempt, membership.machine_rank, membership.machines,
                          endpoint_text(membership.master_addr, membership.master_port)));
   membership_ = membership;
-  preparation_->met = true;
-  start_if_prepared();
-}
-
-void Ranks::start_if_prepared() {
-  if (!preparation_->met || !preparation_->forked) return;
-  const std::vector<Notice> notices = std::exchange(preparation_, std::nullopt)->notices;
   context_.state.met();
-  for (const Notice& notice : notices) context_.state.noticed(notice);
 }
 
-void Ranks::noticed(const Notice& notice) {
-  preparation_ ? preparation_->notices.push_back(notice) : context_.state.noticed(notice);
-}
-
-void Ranks::needs_python(std::function<void(const Spawner&)> then) {
-  if (!template_) return then(spawn);
-  template_->fork(1, [this, then = std::move(then)] { then(spawner()); });
-}
-
-Spawner Ranks::spawner() {
-  return template_ ? Spawner(std::bind_front(&Template::spawn, &*template_)) : spawn;
+void Ranks::changed(const std::string& what) {
+  log::info(what);
+  context_.journal.add_change(what);
 }
 
 void Ranks::start() {
@@ -101,7 +74,7 @@ void Ranks::start() {
           {.argv = rank.argv,
            .environment = plan::environment_of(rank, context_.inherited),
            .cpus = rank.cpus},
-          input, spawner(),
+          input, preparation_.spawner(),
           [this, &worker] { context_.state.failed(diagnose::is_consequence(worker.outcome)); },
           [this, &worker] { worker_exited(worker); });
       log::debug(fmt::format("pid {} is rank {}, on {}", worker.pid(), rank.rank, rank.device));
@@ -146,8 +119,12 @@ void Ranks::survey() {
   });
 }
 
-void Ranks::surveyed(const std::vector<std::string>& messages) {
-  const diagnose::Stall stall = diagnose::explain_stall(decode_outcomes(messages));
+std::string Ranks::explain(const std::vector<std::string>& outcomes) {
+  return explain_stall(outcomes);
+}
+
+void Ranks::surveyed(const std::string& explanation) {
+  const diagnose::Stall stall = stall_in(explanation);
   context_.state.surveyed(stall.text, stall.gist);
 }
 
@@ -290,18 +267,33 @@ void Ranks::conclude(int stop_signal) {
   session_->conclude(encode_outcome(attempt_->outcome));
 }
 
-void Ranks::concluded(const std::vector<std::string>& messages) {
-  diagnose::Report report = diagnose::judge(decode_outcomes(messages));
+rendezvous::Verdict Ranks::judge(const std::vector<std::string>& outcomes,
+                                 const rendezvous::Circumstances& circumstances) {
+  Judgement judgement =
+      judge_attempt(outcomes, circumstances, job_.options.supervision.max_restarts);
+  own_report_ = std::move(judgement.report);
+  return judgement.verdict;
+}
+
+void Ranks::concluded(const rendezvous::Verdict& verdict) {
+  using diagnose::Ending;
+  const rendezvous::Ruling& ruling = verdict.ruling;
+  diagnose::Report report = report_in(verdict);
+  if (own_report_ && own_report_->attempt == report.attempt) report.json = own_report_->json;
+  own_report_.reset();
+  preparation_.cancel();
   context_.journal.add(report);
-  const bool restarts =
-      report.restartable && membership_.attempt < job_.options.supervision.max_restarts;
-  if (restarts && job_.can_preload && !job_.options.program.preload) {
+  judged_attempt_ = report.attempt;
+  const bool costs = ruling.goes_on && report.ending != Ending::regrouped;
+  if (costs && job_.can_preload && !job_.options.program.preload) {
     const std::string advice = context_.journal.advise_preloading(report);
     if (!advice.empty()) report.text += "\n\n  " + advice;
   }
   keep_report(/*final=*/false);
+  const std::array failures{Ending::failed, Ending::hung, Ending::not_started};
+  if (std::ranges::count(failures, report.ending) > 0) run_failure_hook(!ruling.goes_on);
   for (const pid_t child : context_.children.strays()) {
-    if (attempt_->store_hosts.contains(child)) ::kill(child, SIGKILL);
+    if (attempt_ && attempt_->store_hosts.contains(child)) ::kill(child, SIGKILL);
   }
   monitor_.reset();
   attempt_.reset();
@@ -310,23 +302,42 @@ void Ranks::concluded(const std::vector<std::string>& messages) {
        .text = report.text,
        .note = logs_.folder().empty() ? "" : "the logs and the report are in " + logs_.folder(),
        .judged = true,
-       .restartable = report.restartable,
-       .seconds = report.seconds});
+       .restartable = ruling.goes_on,
+       .seconds = report.seconds,
+       .restart = costs ? std::optional(ruling.restarts) : std::nullopt});
 }
 
 void Ranks::leave(const Result& why, const std::function<void()>& done) {
-  if (!why.judged) context_.journal.break_off(why.exit_code, why.text);
-  why.judged ? keep_report(/*final=*/true)
-             : logs_.keep("report.json", context_.journal.report(/*final=*/true));
+  preparation_.cancel();
+  if (why.judged) {
+    keep_report(/*final=*/true);
+  } else {
+    context_.journal.break_off(why.exit_code, why.text);
+    logs_.keep("report.json", context_.journal.report(/*final=*/true));
+    if (session_->standing().running && why.exit_code < kExitSignalBase)
+      run_failure_hook(/*final=*/true);
+  }
   keep_metrics(/*ended=*/true);
-  session_->leave(Error(why.judged ? "" : why.text, why.exit_code), done);
+  on_failure_.when_idle([] {});  // In place of getting ready.
+  session_->leave(Error(why.judged ? "" : why.text, why.exit_code),
+                  [this, done] { on_failure_.when_idle(done); });
 }
 
 void Ranks::keep_report(bool final) {
   if (logs_.folder().empty()) return;
   const std::string report = context_.journal.report(final);
   logs_.keep("report.json", report);
-  logs_.keep(fmt::format("attempt_{}/report.json", membership_.attempt), report);
+  logs_.keep(fmt::format("attempt_{}/report.json", judged_attempt_), report);
+}
+
+void Ranks::run_failure_hook(bool final) {
+  if (job_.options.supervision.on_failure.empty() || !session_->standing().leads) return;
+  const std::string& folder = logs_.folder().empty() ? error_folder_ : context_.journal.card().logs;
+  const std::string path = folder + "/report.json";
+  if (!folder.empty()) logs_.replace(path, context_.journal.report(final));
+  on_failure_.run({{"ACCEL_REPORT", path}}, [](const std::string& fault) {
+    if (!fault.empty()) log::warn("--on_failure " + fault);
+  });
 }
 
 void Ranks::keep_metrics(bool ended) {
@@ -344,9 +355,14 @@ void Ranks::keep_metrics(bool ended) {
 diagnose::MachineStatus Ranks::complete(diagnose::MachineStatus own) const {
   own.host = job_.host_name;
   if (own.state == "running" && attempt_ && attempt_->paused) own.state = "suspended";
-  own.awaited = session_->awaited();
-  if (own.awaited.empty() && preparation_ && !preparation_->forked)
-    own.awaited = "waiting for the template to import";
+  const rendezvous::Session::Standing standing = session_->standing();
+  if (own.state == "meeting" && standing.spare) own.state = "spare";
+  own.attempt = own.state == "ending" && !attempt_ ? judged_attempt_ : standing.attempt;
+  own.restarts = standing.restarts;
+  own.awaited = preparation_.awaited();
+  if (on_failure_.running()) own.awaited = "waiting for --on_failure";
+  if (own.awaited.empty()) own.awaited = standing.awaited;
+  own.changes = context_.journal.recent_changes();
   own.world_size =
       attempt_ && job_.devices.kind != plan::DeviceKind::xla ? membership_.world_size : 0;
   own.productive = context_.journal.productive() + (attempt_ ? attempt_->outcome.productive : 0);
@@ -355,8 +371,7 @@ diagnose::MachineStatus Ranks::complete(diagnose::MachineStatus own) const {
 
 void Ranks::describe(const diagnose::Question& question, bool whole_job,
                      const diagnose::MachineStatus& own, const OnStatus& then) {
-  if (!monitor_ || question.topic == diagnose::Question::Topic::summary)
-    return then({complete(own)});
+  if (question.topic == diagnose::Question::Topic::summary) return then({complete(own)});
   diagnose::MachineStatus here = own;
   if (own.state == "running") here.idle = idle_for();
   // This machine and the others work on it at the same time.
@@ -373,10 +388,11 @@ void Ranks::describe(const diagnose::Question& question, bool whole_job,
       add();
     });
   }
-  monitor_->answer(question, complete(here), [=](diagnose::MachineStatus status) {
+  const auto add_own = [=](diagnose::MachineStatus status) {
     machines->insert(machines->begin(), std::move(status));
     add();
-  });
+  };
+  monitor_ ? monitor_->answer(question, complete(here), add_own) : add_own(complete(here));
 }
 
 void Ranks::asked(const std::string& question, std::function<void(const std::string&)> answer) {

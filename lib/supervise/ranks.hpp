@@ -7,7 +7,7 @@
 #include "rendezvous/session.hpp"
 #include "supervise/attempt.hpp"
 #include "supervise/monitor.hpp"
-#include "supervise/template.hpp"
+#include "supervise/preparation.hpp"
 
 namespace accel::supervise {
 
@@ -18,7 +18,7 @@ class Ranks final : public Workload, private rendezvous::Session::Listener {
   Ranks(const Context& context, const plan::JobSpec& job, const host::Host& host, Logs& logs,
         std::string error_folder);
 
-  void meet(int attempt) override;
+  void meet() override;
   void start() override;
   void stop(int signal, StopReason reason) override;
   void kill() override;
@@ -47,23 +47,20 @@ class Ranks final : public Workload, private rendezvous::Session::Listener {
     std::set<pid_t> strays_told;
   };
 
-  /// The machines meet while the template forks, and the attempt starts when both are done.
-  struct Preparation {
-    bool met = false;
-    bool forked = false;
-    std::vector<Notice> notices;  ///< From machines that have started meanwhile.
-  };
-
   void met(const plan::Membership& membership) override;
-  void noticed(const Notice& notice) override;
-  void needs_python(std::function<void(const Spawner&)> then) override;
-  void concluded(const std::vector<std::string>& outcomes) override;
-  void surveyed(const std::vector<std::string>& outcomes) override;
+  void noticed(const Notice& notice) override { context_.state.noticed(notice); }
+  void changed(const std::string& what) override;
+  void needs_python(std::function<void(const Spawner&)> then) override {
+    preparation_.spare_python(std::move(then));
+  }
+  rendezvous::Verdict judge(const std::vector<std::string>& outcomes,
+                            const rendezvous::Circumstances& circumstances) override;
+  void concluded(const rendezvous::Verdict& verdict) override;
+  std::string explain(const std::vector<std::string>& outcomes) override;
+  void surveyed(const std::string& explanation) override;
   void asked(const std::string& question, std::function<void(const std::string&)> answer) override;
   void broke(const Error& error) override { context_.state.broke(error); }
 
-  void start_if_prepared();
-  Spawner spawner();
   void worker_exited(Worker& worker);
   std::vector<pid_t> strays() const;
   void sweep_in(double seconds);
@@ -72,6 +69,7 @@ class Ranks final : public Workload, private rendezvous::Session::Listener {
   void record_outcome();
   diagnose::MachineStatus complete(diagnose::MachineStatus own) const;
   void keep_report(bool final);
+  void run_failure_hook(bool final);
   void keep_metrics(bool ended);
 
   const Context& context_;
@@ -79,8 +77,10 @@ class Ranks final : public Workload, private rendezvous::Session::Listener {
   Logs& logs_;
   std::string error_folder_;
   std::unique_ptr<rendezvous::Session> session_;
-  std::optional<Template> template_;
-  std::optional<Preparation> preparation_;
+  Preparation preparation_;
+  Hook on_failure_;
+  std::optional<diagnose::Report> own_report_;  ///< From `judge`, with all its ranks.
+  int judged_attempt_ = 0;
   plan::Membership membership_;
   std::unique_ptr<Attempt> attempt_;
   std::optional<std::uint64_t> oom_kills_before_;

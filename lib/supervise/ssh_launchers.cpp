@@ -54,11 +54,12 @@ class SshLaunchers final : public Workload {
         timer_(context.io),
         linger_(context.io) {}
 
-  void meet(int /*attempt*/) override { dial(); }
+  void meet() override { dial(); }
 
   void start() override {
     show_held_messages();
-    const order::Start start{meeting_address(), hosts_.front().ready->free_port};
+    const order::Start start{meeting_address(), hosts_.front().ready->free_port,
+ static_cast<int>(hosts_.size() - ended_)};
     log::debug(fmt::format("all hosts are ready; the first is at {}", start.address));
     send_all(start);
     send_heartbeats();
@@ -129,6 +130,7 @@ class SshLaunchers final : public Workload {
     double dial_at = 0;  ///< When it was last dialled, or is to be next.
     std::optional<reply::Ready> ready;
     bool has_result = false;
+    bool dropped = false;  ///< Before the start, which the job can do without it.
     int missed_heartbeats = 0;
   };
 
@@ -144,7 +146,7 @@ class SshLaunchers final : public Workload {
   }
 
   std::string awaited() const {
-    return names([](const Remote& host) { return !host.ready; });
+    return names([](const Remote& host) { return !host.ready && !host.dropped; });
   }
 
   std::string who_is_missing() const {
@@ -169,7 +171,7 @@ class SshLaunchers final : public Workload {
     });
     for (std::size_t index = 0; index < hosts_.size() && dialling < kMostDialling; ++index) {
       const Remote& host = hosts_[index];
-      if ((host.ssh && host.ssh->running()) || now() < host.dial_at) continue;
+      if (host.dropped || (host.ssh && host.ssh->running()) || now() < host.dial_at) continue;
       connect(index);
       ++dialling;
     }
@@ -190,12 +192,17 @@ class SshLaunchers final : public Workload {
   }
 
   void take(std::size_t index, const reply::Ready& ready) {
-    if (!meeting() || hosts_[index].ready) return;
+    if (!meeting() || hosts_[index].ready || hosts_[index].dropped) return;
     log::debug(name(index) + " is ready");
     // A launcher on this machine inherits the connection by which the user logged in.
     const bool remote = placement_.launchers[index].argv.front() == "ssh";
     hosts_[index].ready = remote ? ready : reply::Ready{ready.free_port};
-    ++ready_ == hosts_.size() ? state_.met() : timer_.start(0, [this] { dial(); });
+    ++ready_;
+    start_if_ready();
+  }
+
+  void start_if_ready() {
+    ready_ + ended_ == hosts_.size() ? state_.met() : timer_.start(0, [this] { dial(); });
   }
 
   void take(std::size_t index, const reply::Log& line) {
@@ -213,7 +220,8 @@ class SshLaunchers final : public Workload {
     if (result.restartable) return index == 0 ? show(result) : void();
     hosts_[index].has_result = true;
     if (state_.phase() == JobState::Phase::running && !linger_.running()) close_finished();
-    if (!result.judged) return fail(Error(on(name(index), result.text), result.exit_code));
+    if (!result.judged) return lose(index, Error(on(name(index), result.text), result.exit_code));
+    if (index != 0 && can_spare_hosts()) return;  // It may have left by itself.
     if (!result_ || (result_->judged && index == 0)) result_ = result;
   }
 
@@ -221,12 +229,16 @@ class SshLaunchers final : public Workload {
     const auto found = inquiries_.find(description.serial);
     if (found == inquiries_.end()) return;
     found->second.machines[index] = description.status;
-    if (++found->second.answers == hosts_.size()) finish_inquiry(description.serial);
+    if (++found->second.answers + ended_ >= hosts_.size()) finish_inquiry(description.serial);
   }
 
   void finish_inquiry(int serial) {
     Inquiry inquiry = std::move(inquiries_.extract(serial).mapped());
-    inquiry.then(std::move(inquiry.machines));
+    std::vector<diagnose::MachineStatus> machines;
+    for (std::size_t index = 0; index < hosts_.size(); ++index) {
+      if (hosts_[index].ssh->running()) machines.push_back(std::move(inquiry.machines[index]));
+    }
+    inquiry.then(std::move(machines));
   }
 
   void take(std::size_t /*index*/, const Heartbeat& /*heartbeat*/) {}
@@ -248,7 +260,7 @@ class SshLaunchers final : public Workload {
   /// host is this machine, it is the one from which another host was reached.
   std::string meeting_address() const {
     const auto is_here = [](const Remote& host) {
-      return host.ready->server_address.empty() || is_loopback(host.ready->server_address);
+      return !host.ready || host.ready->server_address.empty() || is_loopback(host.ready->server_address);
     };
     if (!is_here(hosts_.front())) return hosts_.front().ready->server_address;
     const auto other = std::ranges::find_if_not(hosts_, is_here);
@@ -267,7 +279,7 @@ class SshLaunchers final : public Workload {
       Remote& host = hosts_[index];
       if (host.ssh->heard() || context_.consoles.is_full()) host.missed_heartbeats = 0;
       if (!host.ssh->running() || ++host.missed_heartbeats <= kMostMissed) continue;
-      fail(Error(
+      lose(index, Error(
           fmt::format("lost {}: no heartbeat through ssh for {} (--heartbeat_timeout); its "
                       "launcher is frozen, or the network is down",
                       name(index),
@@ -293,28 +305,50 @@ class SshLaunchers final : public Workload {
 
   void exited(std::size_t index, const ExitStatus& status) {
     Remote& host = hosts_[index];
-    if (state_.phase() == JobState::Phase::leaving) return;
+    if (state_.phase() == JobState::Phase::leaving || host.dropped) return;
     if (!host.ssh->greeted()) {
       if (status.code != kSshFailed || !was_dropped(host.ssh->complaints()) ||
           host.tries == kMostTries) {
-        return fail(connection_error(name(index), *host.ssh, status));
+        return lose(index, connection_error(name(index), *host.ssh, status));
       }
       host.dial_at = now() + std::min(kTick * (1 << host.tries), kDiallingTime);
       return;
     }
     if (!host.has_result) {
-      fail(Error(fmt::format("lost {}: {} {}", name(index),
+      lose(index, Error(fmt::format("lost {}: {} {}", name(index),
                              status.signal != 0 || status.code == kSshFailed ? "its connection"
                                                                              : "its launcher",
                              status.code == kSshFailed ? "was closed" : status.describe()),
                  kExitTimeout));
     }
+    if (host.dropped) return;
+    // The first has the job's result, and the store without which the others cannot go on.
+    if (index == 0 && can_spare_hosts() && !meeting()) state_.exited();
     if (state_.phase() != JobState::Phase::running || ++ended_ < hosts_.size()) return;
     linger_.cancel();
     auto children =
         hosts_ | std::views::transform([](Remote& each) -> Child& { return *each.ssh; });
     finish_output(children);
     state_.ended();
+  }
+
+  int least() const {
+    const config::MachineOptions& machines = placement_.shared.options.machines;
+    return machines.least > 0 ? machines.least : machines.count.value;
+  }
+  bool can_spare_hosts() const { return least() < std::ssize(hosts_); }
+
+  /// Once the launchers run, it is for them to say whether the job goes on.
+  void lose(std::size_t index, const Error& error) {
+    if (index == 0 || !can_spare_hosts()) return fail(error);
+    if (!meeting()) return log::debug(error.what());
+    Remote& host = hosts_[index];
+    if (std::exchange(host.dropped, true)) return;
+    if (static_cast<int>(hosts_.size() - ++ended_) < least()) return fail(error);
+    log::warn(fmt::format("the job does without {}: {}", name(index), error.what()));
+    ready_ -= std::exchange(host.ready, std::nullopt).has_value();
+    host.ssh->signal(SIGKILL, /*group=*/true);
+    start_if_ready();
   }
 
   /// The first error is the cause, unless a stop signal was.

@@ -141,7 +141,7 @@ std::string id_of(const plan::ClusterSpec& cluster, const Uplink* uplink) {
 int run(const plan::JobSpec& job, const host::Host& host, Uplink* uplink) {
   Logs logs(job.options.output, job.cluster.job_id, plan::keeps_logs(job), host.environment);
   const Scratch scratch(temporary_folder(host.environment) + "/accel-" + text::random_token());
-  const Policy policy{job.options.supervision, job.cluster.launchers, /*kill_timeout=*/30,
+  const Policy policy{job.options.supervision, !job.cluster.meets(), /*kill_timeout=*/30,
                       /*interactive=*/!uplink && isatty(STDERR_FILENO)};
   const auto card =
       make_card(id_of(job.cluster, uplink), job.options.program.command, logs.folder());
@@ -162,10 +162,12 @@ int run(plan::Placement placement, const host::Host& host) {
   const bool keeps_trace =
       options.log_level == log::Level::debug && !options.output.log_dir.empty();
   const Logs trace(options.output, "hosts", keeps_trace, host.environment);
+  const double hook_time =
+      options.supervision.on_failure.empty() ? 0 : options.supervision.hook_timeout;
   const Policy policy{{.shutdown_timeout = options.supervision.shutdown_timeout +
-                                           options.supervision.failure_grace + 3,
+                                           options.supervision.failure_grace + 3 + hook_time,
                        .stop_signals = options.supervision.stop_signals},
-                      /*launchers=*/1,
+                      /*alone=*/true,
                       /*kill_timeout=*/2,
                       /*interactive=*/isatty(STDERR_FILENO) != 0};
   const auto workload = options.machines.via == config::Via::ssh ? ssh_launchers : mpirun;

@@ -24,6 +24,8 @@ class Template {
 
   /// Calls `then` from the event loop, once `count` more processes wait or none will come.
   void fork(int count, std::function<void()> then);
+  /// Ends the processes that wait.
+  void discard() { blanks_.clear(); }
   /// Gives `command` to a process that waits, or else executes it. It must name the job's Python,
   /// with the ranks' arguments or with a script.
   pid_t spawn(const Command& command);

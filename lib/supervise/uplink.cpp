@@ -50,7 +50,8 @@ void Uplink::await_start(plan::ClusterSpec& cluster) {
   const std::string line = await_line(job_.options.machines.join_timeout.value + 60);
   const auto start = std::get<order::Start>(message::decode<Order>(line).value());
   if (cluster.address.empty()) cluster.address = start.address;
-  if (cluster.port == 0 && cluster.launchers > 1) cluster.port = start.port;
+  cluster.coming = start.launchers;
+  if (cluster.port == 0 && cluster.meets()) cluster.port = start.port;
   if (job_.options.machines.run_id.empty()) cluster.job_id = job_.token;
 }
 

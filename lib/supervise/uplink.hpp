@@ -25,7 +25,8 @@ namespace order {
 struct Start {
   std::string address;
   int port = 0;
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Start, address, port)
+  int launchers = 0;  ///< That could be reached.
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Start, address, port, launchers)
 };
 
 struct Signal {

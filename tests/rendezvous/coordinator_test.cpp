@@ -12,6 +12,7 @@ Hello hello(int index, int launchers) {
   return {.job_id = "job",
           .host_name = "h" + number,
           .launchers = launchers,
+          .least = launchers,
           .index = index,
           .dialled = "10.0.0.1",
           .address = "10.0.1." + std::to_string(index % 256)};
@@ -23,7 +24,7 @@ struct Job {
       : coordinator(own, "0", 30, [this](const std::string& key, const Body& message) {
           store[key] = encode({message});
           bytes += store[key].size();
-        }) {
+        }, [](const std::string&) { return false; }) {
     join(0, own);
   }
   explicit Job(int launchers, int present) : Job(hello(0, launchers)) {
@@ -34,6 +35,10 @@ struct Job {
   void join(int from, const Hello& said, double timeout = 900) {
     post(from, said);
     post(from, Ready{1000 + from, timeout});
+  }
+  void end_attempt(int launchers, const Ruling& ruling) {
+    for (int from = 0; from < launchers; ++from) post(from, Concluded{});
+    post(0, Judged{true, ruling});
   }
   template <typename Kind>
   std::optional<Kind> read(const std::string& key) {
@@ -102,26 +107,40 @@ TEST_CASE("only the silent are lost") {
   CHECK(job.coordinator.deserted());
 }
 
-TEST_CASE("leaving after an attempt matters only to those who want another") {
-  Job job(2, 2);
-  job.post(0, Concluded{});
-  job.post(0, Concluded{});
-  CHECK(job.latest<Met>());
-  job.post(1, Concluded{});
-  job.post(1, End{143, "stopped"});
-  CHECK(job.latest<Concluded>());
-  job.post(0, Ready{1, 900});
-  CHECK(job.latest<End>()->code == 143);
+TEST_CASE("leaving after an attempt matters only if another is to follow") {
+  for (const bool goes_on : {false, true}) {
+    Job job(2, 2);
+    job.end_attempt(2, {goes_on});
+    job.post(1, End{143, "stopped"});
+    CHECK(job.latest<End>().has_value() == goes_on);
+  }
 }
 
-TEST_CASE("a launcher that comes between attempts is refused only if the job goes on") {
-  Job job(2, 2);
-  job.post(0, Concluded{});
-  job.post(1, Concluded{});
-  job.join(7, hello(1, 2));
-  CHECK_FALSE(job.read<Answer>(key::answer("7")));
-  job.post(0, Ready{1, 900});
-  CHECK_FALSE(job.read<Answer>(key::answer("7"))->refusal.empty());
+TEST_CASE("a second claim to a machine rank stands or falls with the first one's launcher") {
+  for (const bool alive : {false, true}) {
+    Job job(2, 2);
+    job.end_attempt(2, {true});
+    job.post(7, hello(1, 2));
+    CHECK_FALSE(job.read<Answer>(key::answer("7")));
+    job.post(1, alive ? Body(Heartbeat{}) : Vanished{});
+    CHECK(job.read<Answer>(key::answer("7"))->refusal.empty() != alive);
+  }
+}
+
+TEST_CASE("a stop or a restart of all makes a fixed number of broadcasts") {
+  const auto keys_added = [](int launchers) {
+    Job job(launchers, launchers);
+    const std::size_t before = job.store.size();
+    for (int from = 0; from < launchers; ++from) {
+      job.post(from, Notice{Notice::Kind::signalled, 15});
+      job.post(from, Notice{Notice::Kind::failed});
+    }
+    job.end_attempt(launchers, {true});
+    for (int from = 0; from < launchers; ++from) job.post(from, Ready{1, 900, 1});
+    CHECK(job.latest<Met>()->round.attempt == 1);
+    return job.store.size() - before;
+  };
+  CHECK(keys_added(2) == keys_added(4096));
 }
 
 TEST_CASE("a straggler learns why the others gave up") {
@@ -153,8 +172,8 @@ TEST_CASE("on arrival, claims hold only if they are all different") {
 }
 
 TEST_CASE("rank 0 is reached at its own address where another machine hosts the store") {
-  CHECK(places_of({hello(0, 2), hello(1, 2)}, 0)[1].master_addr == "10.0.0.1");
-  CHECK(places_of({hello(0, 2), hello(1, 2)}, 1)[1].master_addr == "10.0.1.0");
+  CHECK(places_of({hello(0, 2), hello(1, 2)}, hello(0, 2), 0)[1].master_addr == "10.0.0.1");
+  CHECK(places_of({hello(0, 2), hello(1, 2)}, hello(1, 2), 1)[1].master_addr == "10.0.1.0");
 }
 
 TEST_CASE("what comes from the store is checked, bounded and stripped") {

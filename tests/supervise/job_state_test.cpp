@@ -11,12 +11,12 @@ namespace {
 
 using Kind = Notice::Kind;
 
-const Result kFailure{7, "rank 1 failed", "", /*judged=*/true, /*restartable=*/true, 1};
+const Result kFailure{7, "rank 1 failed", "", /*judged=*/true, /*restartable=*/true, 1, log::Level::error, /*restart=*/1};
 
 /// A JobState on a clock that tests move, and a list of what it has asked for.
 struct Job final : Workload, Loop {
   explicit Job(config::SupervisionOptions options = {}, int launchers = 1)
-      : state({std::move(options), launchers}, *this) {
+      : state({std::move(options), launchers == 1}, *this) {
     state.start(*this);
   }
 
@@ -39,7 +39,7 @@ struct Job final : Workload, Loop {
     return asked();
   }
 
-  void meet(int attempt) override { steps.push_back(fmt::format("meet {}", attempt)); }
+  void meet() override { steps.emplace_back("meet"); }
   void start() override { steps.emplace_back("start"); }
   void stop(int signal, StopReason why) override {
     if (signal != 0) steps.push_back(signal_name(signal));
@@ -90,7 +90,7 @@ config::SupervisionOptions options(int max_restarts = 0, double hang_timeout = 0
 TEST_CASE("a job that goes well is left alone") {
   Job job(options());
   job.state.met();
-  CHECK(job.asked() == "meet 0, start");
+  CHECK(job.asked() == "meet, start");
   CHECK(job.alarm == 10);
   job.state.observed();
   CHECK(job.alarm == 1);
@@ -172,20 +172,29 @@ TEST_CASE("a machine that has finished passes a stop signal on, and waits for th
   CHECK(job.pass(1) == "report 'stopped by SIGINT', exit 130");
 }
 
-TEST_CASE("restarts back off, and end with their budget") {
+TEST_CASE("restarts back off") {
   Job job(options(3));
   job.running().state.ended();
   job.state.concluded(kFailure);
-  CHECK(job.pass(0.001) == "conclude 0, report 'rank 1 failed', meet 1");
+  CHECK(job.pass(0.001) == "conclude 0, report 'rank 1 failed', meet");
   for (const double pause : {0.1, 0.2}) {
     job.running().state.ended();
     job.state.concluded(kFailure);
     CHECK(job.pass(pause - 0.01) == "conclude 0, report 'rank 1 failed'");
-    CHECK(job.pass(0.02) == fmt::format("meet {}", job.state.attempt()));
+    CHECK(job.pass(0.02) == "meet");
   }
   job.running().state.ended();
-  job.state.concluded(kFailure);
+  job.state.concluded({7, "rank 1 failed"});
   CHECK(job.pass(100) == "conclude 0, report 'rank 1 failed', exit 7");
+}
+
+TEST_CASE("ranks may save for an arrival, and not once they are cut off") {
+  Job job(options(1), 2);
+  job.running().state.noticed({Kind::regroup});
+  CHECK(job.asked() == "SIGTERM");
+  CHECK(job.reason == StopReason::requested);
+  job.state.noticed({Kind::cut_off});
+  CHECK(job.asked() == "kill");
 }
 
 TEST_CASE("a stop signal or a closed output in any phase prevents a restart") {

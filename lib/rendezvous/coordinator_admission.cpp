@@ -1,0 +1,196 @@
+// Who is here: launchers come, are turned away, leave and are lost.
+#include <algorithm>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "base/log.hpp"
+#include "base/os/error.hpp"
+#include "rendezvous/coordinator.hpp"
+#include "rendezvous/roster.hpp"
+
+namespace accel::rendezvous {
+
+bool Coordinator::deserted() const {
+  /// How long a job that failed to meet stays to say why to launchers that were started with it.
+  constexpr double kGrace = 0.5;
+  return launchers_.empty() && !(expects_stragglers() && now_ < ended_at_ + kGrace);
+}
+
+bool Coordinator::expects_stragglers() const {
+  return failed_ && !has_begun() && admitted_ < own_.launchers;
+}
+
+void Coordinator::admit(const std::string& token, const Hello& hello) {
+  const bool ours = hello.job_id == own_.job_id;
+  if (ours && expects_stragglers()) return enrol(token, hello);
+  // Unanswered, it dials again when this store closes, and then finds that of its own job.
+  if (phase_ == Phase::over) return;
+  if (!ours) {
+    return refuse(token, fmt::format("it serves the job '{}', not '{}'; check --rdzv_id, or give "
+                                     "this job another port",
+                                     own_.job_id, hello.job_id));
+  }
+  if (const auto former = by_token_.find(hello.former_token); former != by_token_.end()) {
+    dismiss({&*former->second},
+            {kExitTimeout, fmt::format("{} lost its connection", name(*former->second))}, true);
+    if (phase_ == Phase::over) return;
+  }
+  if (const auto difference = disagreement(own_, hello)) return object(token, hello, *difference);
+  if (hello.on_arrival) return enrol(token, hello);
+  if (hello.index >= own_.launchers) {
+    return object(token, hello,
+                  fmt::format("{} is beyond the job's {}", name_of(hello),
+                              text::count(own_.launchers, unit_of(own_))));
+  }
+  const auto claim = claims_.find(hello.index);
+  if (claim == claims_.end()) return enrol(token, hello);
+  Launcher& holder = *claim->second;
+  refute_challenger(holder);
+  holder.challenger = {hello, token};
+  ++challenged_;
+  if (holder.token == token_ || phase_ == Phase::over) refute_challenger(holder);
+}
+
+void Coordinator::enrol(const std::string& token, const Hello& hello) {
+  log::debug("admitting " + name_of(hello));
+  Launcher& launcher = launchers_.emplace_back(token, hello, now_);
+  by_token_[token] = std::prev(launchers_.end());
+  if (!hello.on_arrival) claims_.try_emplace(hello.index, &launcher);
+  ++admitted_;
+  take_history(launcher);
+  put_(key::answer(token), Answer{.next_broadcast = failed_ ? broadcasts_ - 1 : broadcasts_,
+                                  .heartbeat_timeout = heartbeat_timeout_,
+                                  .round = round_});
+}
+
+void Coordinator::take_history(Launcher& launcher) {
+  const History& past = launcher.hello.history;
+  // Its ranks may still be ending, or nobody else can come in its place.
+  if (past.attempt >= 0 || own_.coming > 0) set_state(launcher, State::expected);
+  if (past.attempt < 0 || past.store == token_) return;
+  round_.restarts = std::max(round_.restarts, past.restarts);
+  if (has_started_one_ || past.attempt < round_.attempt) return;
+  if (!has_begun())
+    changes_.push_back(fmt::format("{} hosts the store, and carries the job on", name_of(own_)));
+  if (std::exchange(round_.attempt, past.attempt) != past.attempt) survivors_ = 0;
+  survivors_ = std::max(survivors_, past.survivors);
+  launcher.seat = past.seat;
+  if (past.seat >= 0) launcher.seated_in = past.attempt;
+}
+
+/// Before the job has begun, it is not known which of two launchers is wrong.
+void Coordinator::object(const std::string& token, const Hello& hello, const std::string& why) {
+  if (has_started_one_) return refuse(token, why);
+  fail(kExitUsage, why);
+  enrol(token, hello);
+}
+
+void Coordinator::refute_challenger(Launcher& launcher) {
+  const auto challenger = std::exchange(launcher.challenger, std::nullopt);
+  if (!challenger) return;
+  --challenged_;
+  const auto& hello = std::get<Hello>(challenger->body);
+  object(challenger->from, hello,
+         has_started_one_
+             ? "its job already has all its machines; check num_machines, or give this job another "
+               "port"
+             : fmt::format("two launchers claim machine_rank {}, on {} and on {}; give each machine "
+                           "its own, from 0 to {}, or use --rdzv_backend c10d",
+                           hello.index, launcher.hello.host_name, hello.host_name,
+                           own_.launchers - 1));
+}
+
+void Coordinator::refuse(const std::string& token, const std::string& why) {
+  put_(key::answer(token), Answer{.refusal = why});
+}
+
+bool Coordinator::may_leave() const {
+  return own_.least < own_.launchers || std::ssize(launchers_) > own_.launchers;
+}
+
+void Coordinator::hear(Launcher& launcher, const End& end) {
+  const bool bearable = may_leave() || (has_begun() && !is_seated(launcher));
+  const bool hosts = launcher.token == token_;
+  const End why{std::max(end.code, kExitFailure),
+                name(launcher) + " left the job" + (end.why.empty() ? "" : ": " + end.why)};
+  if (hosts && !bearable) fail(why.code, why.why);
+  dismiss({&launcher}, why, bearable);
+  if (!hosts || std::exchange(phase_, Phase::over) == Phase::over) return;
+  // The others find the store closed, and dial again.
+  publish_changes();
+  launchers_.clear();
+  by_token_.clear();
+}
+
+void Coordinator::hear(Launcher& launcher, const Vanished& /*vanished*/) {
+  dismiss({&launcher},
+          {kExitTimeout, fmt::format("lost {}: the connection was closed; its launcher was killed, "
+                                     "or gave up on this one",
+                                     name(launcher))},
+          true);
+}
+
+void Coordinator::find_lost() {
+  const auto silent_for = [this](double seconds) {
+    return [=, this](const Launcher& launcher) { return now_ - launcher.heard >= seconds; };
+  };
+  if (std::ranges::none_of(launchers_, silent_for(heartbeat_timeout_))) return;
+  // Those behind one cut link fell silent together, but last spoke at different times.
+  std::vector<Launcher*> lost;
+  text::Strings names;
+  for (Launcher& launcher : launchers_) {
+    if (!silent_for(heartbeat_timeout_ * 0.7)(launcher)) continue;
+    lost.push_back(&launcher);
+    names.push_back(name(launcher));
+    moment_.fenced_until = std::max(moment_.fenced_until, launcher.heard + heartbeat_timeout_);
+    put_(key::answer(launcher.token), Answer{.dropped = true});
+  }
+  dismiss(lost,
+          {kExitTimeout,
+           fmt::format("lost {}: no heartbeat for {} (--heartbeat_timeout); a launcher died, or the "
+                       "network between the machines is down",
+                       text::list(names), text::duration(heartbeat_timeout_))},
+          true);
+}
+
+void Coordinator::dismiss(const std::vector<Launcher*>& gone, const End& why, bool bearable) {
+  std::vector<Message> challengers;
+  text::Strings interrupted;
+  for (Launcher* launcher : gone) {
+    if (is_seated(*launcher)) lost_.push_back(name(*launcher));
+    if (is_running(*launcher) && tally_.conclude(launcher->seat)) {
+      interrupted.push_back(name(*launcher));
+      put_(key::outcome(round_.attempt, launcher->seat), Vanished{});
+    }
+    if (launcher->challenger) challengers.push_back(*launcher->challenger);
+    if (const auto claim = claims_.find(launcher->hello.index);
+        claim != claims_.end() && claim->second == launcher) {
+      claims_.erase(claim);
+    }
+    set_state(*launcher, State::unfit);
+    launchers_.erase(by_token_.extract(launcher->token).mapped());
+  }
+  challenged_ -= static_cast<int>(challengers.size());
+  if (phase_ == Phase::over) return;
+
+  const int still_coming = std::max(0, own_.coming - admitted_);
+  const bool too_few = own_.coming > 0 && std::ssize(launchers_) + still_coming < own_.least;
+  const bool too_costly = !interrupted.empty() && round_.restarts >= own_.max_restarts;
+  // With its ranks finished, the attempt may yet be the job's last.
+  const bool may_not_matter = phase_ != Phase::meeting && interrupted.empty();
+  if (may_not_matter && (!bearable || too_few)) {
+    fatal_ = why;
+  } else if (!bearable || too_few || too_costly) {
+    return fail(why.code, why.why);
+  }
+  changes_.push_back(why.why);
+  if (!interrupted.empty()) {
+    if (circumstances_.lost.empty()) circumstances_.lost = text::list(interrupted);
+    tell_all({Notice::Kind::departed});
+    review_attempt();
+  }
+  for (const Message& challenger : challengers) receive(challenger);
+}
+
+}  // namespace accel::rendezvous

@@ -1,0 +1,104 @@
+#include "rendezvous/dialler.hpp"
+
+#include <fmt/format.h>
+
+#include "base/log.hpp"
+
+namespace accel::rendezvous {
+
+Dialler::Dialler(asio::io_context& io, Children& children, const plan::JobSpec& job,
+                 host::Host host, Owner& owner, Session::Listener& listener)
+    : io_(io),
+      children_(children),
+      options_(job.options),
+      cluster_(job.cluster),
+      host_(std::move(host)),
+      owner_(owner),
+      listener_(listener),
+      finder_(io, cluster_.address, cluster_.port, std::bind_front(&Dialler::host_if_ours, this),
+              std::bind_front(&Owner::found, &owner)) {
+  // The job's own PYTHONPATH may be how its Python finds torch.
+  for (const auto& [name, value] : job.variables) host_.environment[name] = value;
+}
+
+void Dialler::stop() {
+  finder_.stop();
+  resolver_.reset();
+  if (rival_) rival_->stop();
+}
+
+text::Strings Dialler::host_if_ours(const text::Strings& resolved) {
+  if (store_) return {store_->address()};
+  if (cluster_.hosting == config::Hosting::never) return resolved;
+  const auto own = own_address(cluster_.address, resolved, host_.name);
+  // A place that was this machine and is no more has been given to a replacement.
+  if (!own && (cluster_.hosting == config::Hosting::if_local || place_is_ours_)) return resolved;
+  place_is_ours_ = own.has_value();
+
+  const std::string bound = own.value_or(kEveryAddress);
+  const std::string address = bound == kEveryAddress ? "127.0.0.1" : bound;
+  try {
+    open_store(bound, address);
+  } catch (const std::exception& error) {
+    owner_.cannot_host(Error(error.what(), exit_code_of(error)));
+  }
+  return store_ || busy_rounds_ == 0 ? text::Strings{address} : text::Strings{};
+}
+
+void Dialler::open_store(const std::string& bound, const std::string& address) {
+  /// A port that the last store is just giving up is free within this many tries.
+  constexpr int kMostBusyRounds = 16;
+  Fd claim = claim_port(bound, cluster_.port);
+  if (!claim) {
+    busy_rounds_ = 0;
+    return;
+  }
+  Fd listener = listen_on(bound, cluster_.port);
+  if (!listener) {
+    const int error = errno;
+    if (error == EADDRINUSE && ++busy_rounds_ < kMostBusyRounds) return;
+    throw Error(fmt::format(
+        "cannot listen on {} for the other machines: {}. Free that port, or give every machine "
+        "another --main_process_port",
+        endpoint_text(cluster_.address, cluster_.port),
+        error == EADDRINUSE ? "the port is in use" : errno_text(error)));
+  }
+  busy_rounds_ = 0;
+  log::debug("hosting the store on " + endpoint_text(bound, cluster_.port));
+  const StoreCommand command = store_command(host_, options_.program.python);
+  const Message own = owner_.introduction();
+  store_.emplace(io_, children_, command,
+                 StoreHost::Socket{std::move(listener), std::move(claim), address, cluster_.port},
+                 std::get<Hello>(own.body), own.from, options_.machines.heartbeat_timeout.value,
+                 std::bind_front(&Owner::store_died, &owner_));
+  command.is_python ? listener_.needs_python(store_->starter()) : store_->starter()(spawn);
+  if (!place_is_ours_) watch_for_rival(own.from);
+}
+
+// The meeting place is not an address of this machine. Either it leads here through NAT, or another
+// machine is the true machine 0, and must be told that there are two.
+void Dialler::watch_for_rival(const std::string& token) {
+  const auto yield = [this, token](const std::string& address, const Greeting& greeting) {
+    if (greeting.token == token) return;
+    finder_.stop();
+    store_.reset();
+    cluster_.hosting = config::Hosting::never;
+    owner_.found(address, greeting);
+  };
+  rival_.emplace(io_, cluster_.address, cluster_.port, nullptr, yield).look();
+}
+
+void Dialler::verify(std::function<void(bool)> then) {
+  if (!store_ || !place_is_ours_) return then(true);
+  resolver_.emplace(io_).resolve(cluster_.address,
+                                 [this, then = std::move(then)](const text::Strings& resolved) {
+                                   then(own_address(cluster_.address, resolved, host_.name) !=
+                                        std::nullopt);
+                                 });
+}
+
+void Dialler::close(double timeout, std::function<void()> done) {
+  store_ ? store_->close(timeout, std::move(done)) : done();
+}
+
+}  // namespace accel::rendezvous

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "base/network.hpp"
+#include "rendezvous/finder.hpp"
+#include "rendezvous/session.hpp"
+#include "rendezvous/store_host.hpp"
+
+namespace accel::rendezvous {
+
+/// Finds the job's store at the meeting place, and hosts it there if that place is this machine.
+class Dialler {
+ public:
+  class Owner {
+   public:
+    /// The store may be another than the last time, and this machine may have given its own up.
+    virtual void found(const std::string& address, const Greeting& greeting) = 0;
+    /// The process of this machine's store has ended.
+    virtual void store_died(const Error& death) = 0;
+    virtual void cannot_host(const Error& error) = 0;
+    /// What a coordinator on this machine is to know of its launcher.
+    virtual Message introduction() = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  Dialler(asio::io_context& io, Children& children, const plan::JobSpec& job, host::Host host,
+          Owner& owner, Session::Listener& listener);
+
+  void look() { finder_.look(); }
+  void stop();
+  const std::string& obstacle() const { return finder_.obstacle(); }
+
+  bool hosts() const { return store_.has_value(); }
+  /// Whether it hosts the store at a meeting place that may not lead here.
+  bool hosts_blindly() const { return rival_.has_value(); }
+  /// Machines have met here, so it does.
+  void trust_address() { rival_.reset(); }
+  /// Looks the meeting place up again, and says whether the store here is still the job's.
+  void verify(std::function<void(bool)> then);
+  void drop_store() { store_.reset(); }
+  /// Calls `done` once the store here, if any, is deserted, or after `timeout` seconds.
+  void close(double timeout, std::function<void()> done);
+
+ private:
+  text::Strings host_if_ours(const text::Strings& resolved);
+  void open_store(const std::string& bound, const std::string& address);
+  void watch_for_rival(const std::string& token);
+
+  asio::io_context& io_;
+  Children& children_;
+  const config::Options& options_;
+  plan::ClusterSpec cluster_;
+  host::Host host_;
+  Owner& owner_;
+  Session::Listener& listener_;
+  Finder finder_;
+  std::optional<Finder> rival_;
+  std::optional<Resolver> resolver_;
+  std::optional<StoreHost> store_;
+  bool place_is_ours_ = false;
+  int busy_rounds_ = 0;
+};
+
+}  // namespace accel::rendezvous

@@ -1,0 +1,70 @@
+#include "supervise/hook.hpp"
+
+#include <csignal>
+#include <utility>
+
+#include <fmt/format.h>
+
+namespace accel::supervise {
+
+Hook::Hook(const Context& context, std::string command, double timeout, bool shown)
+    : context_(context),
+      command_(std::move(command)),
+      timeout_(timeout),
+      shown_(shown),
+      deadline_(context.io) {}
+
+void Hook::run(const Environment& variables, OnEnd on_end) {
+  constexpr std::size_t kKept = 300;
+  cancel();
+  on_end_ = std::move(on_end);
+  output_.clear();
+  const Relay::Options stream{.console = shown_ ? &context_.consoles.err() : nullptr,
+                              .process = -1,
+                              .terminal = false,
+                              .filter = [this](std::string_view bytes, const Relay::Sink& show) {
+                                output_ += bytes;
+                                output_.erase(0, output_.size() - std::min(output_.size(), kKept));
+                                show(bytes);
+                              }};
+  Environment environment = variables;
+  environment.insert(context_.inherited.begin(), context_.inherited.end());
+  const auto finish_in = [this](double seconds, const std::string& fault) {
+    deadline_.start(seconds, [this, fault] { finish(fault); });
+  };
+  finish_in(timeout_, fmt::format("took over {} (--hook_timeout)", text::duration(timeout_)));
+  process_ = std::make_unique<Child>(context_, stream, stream);
+  try {
+    process_->start({{"/bin/sh", "-c", command_}, environment}, -1, [=, this](ExitStatus status) {
+      const std::string said = text::last_line(output_);
+      finish_in(0, status.ok() ? "" : status.describe() + (said.empty() ? "" : ": " + said));
+    });
+  } catch (const std::exception& error) {
+    finish_in(0, fmt::format("could not start: {}", error.what()));
+  }
+}
+
+void Hook::cancel() {
+  deadline_.cancel();
+  if (!process_) return;
+  if (process_->running()) {
+    process_->signal(SIGKILL, /*group=*/true);
+    context_.children.forget(process_->pid());
+  }
+  process_->out.finish();
+  process_->err.finish();
+  process_.reset();
+}
+
+void Hook::finish(const std::string& fault) {
+  cancel();
+  std::exchange(on_end_, nullptr)(fault);
+  if (on_idle_) std::exchange(on_idle_, nullptr)();
+}
+
+void Hook::when_idle(std::function<void()> then) {
+  if (!process_) return then();
+  on_idle_ = std::move(then);
+}
+
+}  // namespace accel::supervise

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "supervise/hook.hpp"
+#include "supervise/template.hpp"
+
+namespace accel::supervise {
+
+/// Gets this machine ready for an attempt: its template forks, and then its health is checked.
+class Preparation {
+ public:
+  /// `on_result` gets why the machine is unfit, or nothing. The check is repeated while it is.
+  Preparation(const Context& context, const plan::JobSpec& job, Hook::OnEnd on_result);
+
+  void begin();
+  void cancel();
+  /// Empty unless it waits for something.
+  std::string awaited() const;
+
+  /// What starts the ranks.
+  Spawner spawner();
+  /// Calls `then` with the best way to start one more process of the job's Python.
+  void spare_python(std::function<void(const Spawner&)> then);
+
+ private:
+  void check_health(double pause);
+
+  const plan::JobSpec& job_;
+  Hook::OnEnd on_result_;
+  std::optional<Template> template_;
+  Hook health_check_;
+  Timer next_check_;
+  bool wanted_ = false;
+  bool forking_ = false;
+};
+
+}  // namespace accel::supervise

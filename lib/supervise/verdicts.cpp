@@ -1,0 +1,93 @@
+#include "supervise/verdicts.hpp"
+
+#include <algorithm>
+
+#include "base/os/error.hpp"
+
+namespace accel::diagnose {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report, attempt, ending, exit_code, seconds, productive,
+                                   importing, text, json)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Stall, text, gist)
+
+}  // namespace accel::diagnose
+
+namespace accel::supervise {
+namespace {
+
+using diagnose::Ending;
+
+std::vector<diagnose::Outcome> decode_outcomes(const std::vector<std::string>& messages) {
+  std::vector<diagnose::Outcome> outcomes;
+  for (const std::string& message : messages) {
+    if (!message.empty()) outcomes.push_back(diagnose::decode(message));
+  }
+  return outcomes;
+}
+
+/// Every launcher reads it, so the more there are, the fewer ranks it lists. The cause comes first.
+std::string encode_for_all(diagnose::Report report, std::size_t launchers) {
+  const std::size_t budget = std::clamp<std::size_t>((32 << 20) / launchers, 8 << 10, 256 << 10);
+  if (report.json.size() <= budget) return message::encode(report);
+  auto details = nlohmann::json::parse(report.json);
+  nlohmann::json& ranks = details["ranks"];
+  const std::size_t all = ranks.size();
+  for (std::size_t size = 0, kept = 0; kept < ranks.size(); ++kept) {
+    if ((size += ranks[kept].dump().size()) > budget)
+      ranks.erase(ranks.begin() + static_cast<std::ptrdiff_t>(kept), ranks.end());
+  }
+  details["ranks_left_out"] = all - ranks.size();
+  report.json = details.dump();
+  return message::encode(report);
+}
+
+int culprit_among(const std::vector<std::string>& messages,
+                  const std::vector<diagnose::Outcome>& outcomes, int rank) {
+  // Only where none is lost is there a cause, and do the two lists match.
+  if (messages.size() != outcomes.size()) return -1;
+  const auto found = std::ranges::find_if(outcomes, [rank](const diagnose::Outcome& outcome) {
+    return std::ranges::count(outcome.ranks, rank, &diagnose::RankOutcome::rank) > 0;
+  });
+  return found == outcomes.end() ? -1 : static_cast<int>(found - outcomes.begin());
+}
+
+}  // namespace
+
+Judgement judge_attempt(const std::vector<std::string>& messages,
+                        const rendezvous::Circumstances& circumstances, int max_restarts) {
+  const std::vector<diagnose::Outcome> outcomes = decode_outcomes(messages);
+  diagnose::Report report =
+      diagnose::judge(outcomes, {circumstances.lost, circumstances.regrouped});
+  report.attempt = circumstances.attempt;
+
+  const auto leaving = std::ranges::count_if(
+      outcomes, [](const diagnose::Outcome& outcome) { return outcome.stop_signal != 0; });
+  const bool only_departure = circumstances.may_leave && leaving < std::ssize(outcomes);
+  const bool interrupted = leaving > 0 ? only_departure && report.ending != Ending::not_started
+                                       : report.restartable;
+  const bool restarts = interrupted && circumstances.restarts < max_restarts;
+  const rendezvous::Ruling ruling{.goes_on = restarts || report.ending == Ending::regrouped,
+                                  .restarts = circumstances.restarts + restarts,
+                                  .culprit = culprit_among(messages, outcomes, report.cause)};
+  return {report, {ruling, encode_for_all(report, messages.size())}};
+}
+
+diagnose::Report report_in(const rendezvous::Verdict& verdict) {
+  const auto report = message::decode<diagnose::Report>(verdict.report, verdict.report.size());
+  if (report && nlohmann::json::parse(report->json, nullptr, /*allow_exceptions=*/false).is_object())
+    return *report;
+  return diagnose::judge({diagnose::decode("")});  // Which says that it is unreadable.
+}
+
+std::string explain_stall(const std::vector<std::string>& outcomes) {
+  diagnose::Stall stall = diagnose::explain_stall(decode_outcomes(outcomes));
+  stall.gist = std::to_string(std::hash<std::string>{}(stall.gist));
+  return message::encode(stall);
+}
+
+diagnose::Stall stall_in(const std::string& explanation) {
+  return message::decode<diagnose::Stall>(explanation, explanation.size())
+      .value_or(diagnose::Stall{});
+}
+
+}  // namespace accel::supervise
