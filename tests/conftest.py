@@ -7,8 +7,10 @@ import pytest
 
 from support.jobs import Accel
 
-# A script's `&` starts the tests with SIGINT ignored, and accel would keep it so.
+# A script's `&` and nohup start the tests with these ignored, and accel would keep them so.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)

@@ -41,7 +41,8 @@ def test_a_job_is_listed_until_it_is_killed(accel):
 
 def test_ps_and_top_show_a_job_that_is_stuck_or_suspended(accel):
     actions = ["beat=3", "1:enter=a_collective_whose_name_ends_beyond_the_edge", "sleep"]
-    with running(accel, "--num_processes", 2, "--hang_warning", 0.2, MISBEHAVE, *actions) as job:
+    flags = ["--num_processes", 2, "--hang_warning", 0.2]
+    with running(accel, *flags, MISBEHAVE, *actions, process_group=0) as job:
         wait_for(lambda: [each["state"] for each in listed(accel, job)] == ["stuck"])
         top = Terminal([ACCEL, "top", job.pid], accel.environment(), columns=80)
         top.expect("never")

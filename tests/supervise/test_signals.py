@@ -219,6 +219,6 @@ def test_a_quiet_job_never_wakes_accel(accel):
             job.wait(1.2)
         return before == [process.num_ctx_switches() for process in launcher]
 
-    wait_for(stays_asleep, "accel to fall asleep", timeout=10)
+    wait_for(stays_asleep, "accel to fall asleep")  # Another test's `accel ps` wakes it.
     Path("done").touch()
     job.communicate()
