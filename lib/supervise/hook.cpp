@@ -15,7 +15,7 @@ Hook::Hook(const Context& context, std::string command, double timeout, bool sho
       deadline_(context.io) {}
 
 void Hook::run(const Environment& variables, OnEnd on_end) {
-  constexpr std::size_t kKept = 300;
+  static constexpr std::size_t kKept = 300;
   cancel();
   on_end_ = std::move(on_end);
   output_.clear();

@@ -34,7 +34,7 @@ void Preparation::cancel() {
 }
 
 void Preparation::check_health(double pause) {
-  constexpr double kLongestPause = 30;
+  static constexpr double kLongestPause = 30;
   if (job_.options.supervision.health_check.empty()) return on_result_("");
   health_check_.run({}, [this, pause](const std::string& fault) {
     if (fault.empty()) return on_result_("");

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from bench import (
     cluster,
+    elastic,
     large_model,
     launcher,
     live,
@@ -46,6 +47,8 @@ ALL: list[Benchmark] = [
     training.first,
     cluster.two_launchers,
     cluster.launchers,
+    cluster.stop,
+    elastic.elastic,
     training.all_reduce,
     training.step,
     observer.observer_start,

@@ -1,10 +1,12 @@
 """Several launchers, which meet on loopback as machines would."""
 
+import contextlib
 import statistics
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from bench.harness import Bench, Command, reserved_port, time_to_last_stamp
+from bench.harness import Bench, Command, Job, reserved_port, time_to_last_stamp
 from bench.launcher import LINEAR_SLACK
 from bench.results import Comparison, Finding, Result, amount
 from bench.training import PYTHON_WORKER
@@ -30,6 +32,36 @@ def launchers(bench: Bench) -> Iterator[Result]:
     small, large = map(statistics.median, bench.interleave(3, contenders).values())
     yield Finding(
         "Time to meet linear in the launchers",
+        f"{few} launchers: {amount(small, 's')}; {many}: {amount(large, 's')}",
+        large / small <= LINEAR_SLACK * many / few,
+    )
+
+
+def stop(bench: Bench) -> Iterator[Result]:
+    """SIGTERM comes to up to 512 launchers at once."""
+
+    def measure(machines: int) -> float:
+        with contextlib.ExitStack() as stack:
+            port = stack.enter_context(reserved_port())
+            layout = ["--nnodes", machines, "--master_addr", "127.0.0.1", "--master_port", port]
+            jobs = [
+                stack.enter_context(
+                    Job(one_rank(bench, *layout, "--node_rank", rank, bench.probe, "idle"))
+                )
+                for rank in range(machines)
+            ]
+            for job in jobs:
+                job.records(1)
+            start = time.monotonic()
+            for job in jobs:
+                job.process.terminate()
+            return max(job.wait(143) for job in jobs) - start
+
+    few, many = 128, 512
+    contenders = {str(n): partial(measure, n) for n in (few, many)}
+    small, large = map(statistics.median, bench.interleave(3, contenders).values())
+    yield Finding(
+        "Time to stop linear in the launchers",
         f"{few} launchers: {amount(small, 's')}; {many}: {amount(large, 's')}",
         large / small <= LINEAR_SLACK * many / few,
     )

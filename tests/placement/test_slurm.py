@@ -1,12 +1,13 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from support.jobs import ACCEL, MISBEHAVE, wait_for, write
+from support.jobs import ACCEL, BIN, MISBEHAVE, ROOT, wait_for, write
 from support.network import FORKED, WHERE, built, needs_store, open_network, tool
 
 pytestmark = needs_store
@@ -25,7 +26,7 @@ def slurm(tmp_path_factory):
         ClusterName=test
         SlurmctldHost=login
         SlurmUser=root
-        AuthInfo=socket={folder}/munge
+        AuthInfo=socket={folder}/munge,cred_expire=5
         StateSaveLocation={folder}/state
         SlurmdSpoolDir={folder}/spool-%n
         ProctrackType=proctrack/linuxproc
@@ -111,3 +112,22 @@ def test_preload_with_a_task_for_each_rank(accel, slurm):
     words = ["--cpu", "--preload", "--python", sys.executable, write("train.py", FORKED)]
     result = accel("launch", *words, through=slurm("srun", "-N2", "-n3"))
     assert result.stdout.split() == ["3"] * 3
+
+
+def test_the_manuals_requeue(accel, slurm):
+    write("job.sh", re.search(r"```bash\n(.*?)```", (ROOT / "docs/elastic.md").read_text(), re.S)[1])
+    script = """
+        import os, signal, sys, time
+        rank = os.environ["RANK"]
+        if os.path.exists("saved" + rank): sys.exit(open("done" + rank, "w").close())
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(open("saved" + rank, "w").close()))
+        open("up" + rank, "w").close()
+        time.sleep(600)
+    """
+    write("train.py", script)
+    env = accel.environment({"PATH": f"{BIN}:{os.environ['PATH']}"})
+    job = subprocess.check_output(slurm("sbatch", "--parsable", "job.sh"), env=env, text=True)
+    wait_for(lambda: Path("up0").exists() and Path("up1").exists(), "the ranks")
+    subprocess.run(slurm("scancel", "--signal", "TERM", job.strip()), check=True)
+    wait_for(lambda: Path("done0").exists() and Path("done1").exists(), "the second run", 150)
+    wait_for(lambda: not accel.survivors(), "the end of the script")

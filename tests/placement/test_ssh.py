@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from support.elastic import await_world, end_well
 from support.jobs import BIN, MISBEHAVE, gpus, ranks_ready, wait_for, write
 from support.live import status_of
 from support.network import FORKED, WHERE, built, finish, needs_store
@@ -379,3 +380,20 @@ def test_the_job_is_seen_from_where_it_was_started(accel, cluster, login):
 def test_each_host_preloads(accel, login):
     words = ["--preload", "--python", sys.executable, write("train.py", FORKED)]
     assert accel(*BOTH, *words, **login).stdout.split() == ["2"] * 2
+
+
+def test_a_host_beyond_the_count_is_a_spare(accel, login):
+    script = """
+        echo $RANK/$WORLD_SIZE/$TORCHELASTIC_RESTART_COUNT > at.$(hostname)
+        echo $PPID > launcher.$(hostname)
+        until [ -e done ]; do sleep 0.02; done
+    """
+    hosts = ["--hosts", "node-0,nowhere.invalid,node-1,localhost", "--nnodes", 2]
+    job = accel.start("launch", "--cpu", *hosts, "--max_restarts", 1, "sh", "-c", script, **login)
+    await_world(0, "node-0", "node-1")
+    assert len(status_of(accel, job.pid, **login)["ranks"]) == 2
+    os.kill(int(Path("launcher.node-1").read_text()), signal.SIGKILL)
+    await_world(1, "node-0", "login")
+    end_well(job)
+    assert "the job does without nowhere.invalid" in job.err
+    assert job.err.count("waits as a spare") == job.err.count("restart 1 of 1") == 1

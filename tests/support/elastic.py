@@ -1,0 +1,47 @@
+"""Jobs whose machines come and go."""
+
+import json
+from pathlib import Path
+
+import psutil
+
+from support.jobs import wait_for
+
+# Says where it stands in the file named for its machine, and runs until the file `done` exists.
+REPORTER = [
+    "sh",
+    "-c",
+    """
+    trap 'touch saved.$NAME; exit 143' TERM
+    echo $RANK/$WORLD_SIZE/$TORCHELASTIC_RESTART_COUNT > .$NAME && mv .$NAME at.$NAME
+    until [ -e done ]; do [ -e fail.$NAME ] && rm fail.$NAME && exit 3; sleep 0.02; done
+    """,
+]
+
+
+def await_world(restarts, *names):
+    """Waits until the machines of these names are the job, in this order."""
+
+    def place(name):
+        return Path(f"at.{name}").exists() and Path(f"at.{name}").read_text()
+
+    wanted = [f"{rank}/{len(names)}/{restarts}\n" for rank in range(len(names))]
+    wait_for(lambda: list(map(place, names)) == wanted, f"the world {names}")
+
+
+def end_well(*launchers):
+    Path("done").touch()
+    for launcher in launchers:
+        launcher.out, launcher.err = launcher.communicate()
+        assert launcher.returncode == 0, launcher.err
+
+
+def destroy(launcher):
+    """As the loss of its machine would."""
+    for process in [*psutil.Process(launcher.pid).children(), launcher]:
+        process.kill()
+    launcher.communicate()
+
+
+def final_report(folder):
+    return json.loads(Path(folder, "latest/report.json").read_text())
