@@ -34,6 +34,8 @@ struct Outcome {
   double productive = 0;  ///< Of those, the seconds in which its ranks made progress.
   double importing = 0;   ///< And those in which one of them imported modules.
   std::vector<RankOutcome> ranks;
+  int machines = 1;  ///< In the whole attempt, as the next.
+  int world_size = 1;
   int store_port = 0;       ///< MASTER_PORT
   int stop_signal = 0;      ///< The signal that stopped this launcher; SIGPIPE for a closed output.
   double hung_after = 0;    ///< The hang timeout, if it struck.

@@ -281,13 +281,14 @@ Report judge(std::vector<Outcome> machines, const Interruption& interruption) {
   if (details["cause"].is_object()) report.cause = details["cause"]["rank"];
   if (report.ending == Ending::succeeded) details.erase("cause");
 
-  constexpr std::array kEndings{"succeeded", "failed", "hung", "stopped", "not_started", "regrouped"};
+  constexpr std::array kEndings{"succeeded", "failed",      "hung",
+                                "stopped",   "not_started", "regrouped"};
   details["result"] = kEndings[static_cast<int>(report.ending)];
   details["exit_code"] = report.exit_code;
   details["seconds"] = report.seconds;
   details["text"] = report.text;
-  details["machines"] = machines.size();
-  details["world_size"] = roles.all.size();
+  details["machines"] = machines.empty() ? 0 : machines.front().machines;
+  details["world_size"] = machines.empty() ? 0 : machines.front().world_size;
   for (const auto& [part, ranks] : {std::pair{"cause", &roles.causes},
                                     {"consequence", &roles.victims},
                                     {"stopped", &roles.stopped},

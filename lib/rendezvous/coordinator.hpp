@@ -23,7 +23,8 @@ class Coordinator {
   using HasClosed = std::function<bool(const std::string& token)>;
 
   /// `own` is what the launcher that hosts the store will say, whose token is `token`.
-  Coordinator(Hello own, std::string token, double heartbeat_timeout, Put put, HasClosed has_closed);
+  Coordinator(Hello own, std::string token, double heartbeat_timeout, Put put,
+              HasClosed has_closed);
 
   void receive(const Message& message);
   void pass(double seconds);
@@ -120,7 +121,6 @@ class Coordinator {
 
   Round round_;
   bool has_started_one_ = false;  ///< Unlike a coordinator that has only taken the job over.
-  int survivors_ = 0;             ///< How many the last store's loss may have left.
   Tally tally_;
   Circumstances circumstances_;
   text::Strings lost_;  ///< Since the last attempt began.

@@ -73,8 +73,8 @@ void Coordinator::take_history(Launcher& launcher) {
   if (has_started_one_ || past.attempt < round_.attempt) return;
   if (!has_begun())
     changes_.push_back(fmt::format("{} hosts the store, and carries the job on", name_of(own_)));
-  if (std::exchange(round_.attempt, past.attempt) != past.attempt) survivors_ = 0;
-  survivors_ = std::max(survivors_, past.survivors);
+  round_.attempt = past.attempt;
+  round_.survivors = past.survivors;
   launcher.seat = past.seat;
   if (past.seat >= 0) launcher.seated_in = past.attempt;
 }
@@ -95,10 +95,10 @@ void Coordinator::refute_challenger(Launcher& launcher) {
          has_started_one_
              ? "its job already has all its machines; check num_machines, or give this job another "
                "port"
-             : fmt::format("two launchers claim machine_rank {}, on {} and on {}; give each machine "
-                           "its own, from 0 to {}, or use --rdzv_backend c10d",
-                           hello.index, launcher.hello.host_name, hello.host_name,
-                           own_.launchers - 1));
+             : fmt::format(
+                   "two launchers claim machine_rank {}, on {} and on {}; give each machine "
+                   "its own, from 0 to {}, or use --rdzv_backend c10d",
+                   hello.index, launcher.hello.host_name, hello.host_name, own_.launchers - 1));
 }
 
 void Coordinator::refuse(const std::string& token, const std::string& why) {
@@ -146,12 +146,13 @@ void Coordinator::find_lost() {
     moment_.fenced_until = std::max(moment_.fenced_until, launcher.heard + heartbeat_timeout_);
     put_(key::answer(launcher.token), Answer{.dropped = true});
   }
-  dismiss(lost,
-          {kExitTimeout,
-           fmt::format("lost {}: no heartbeat for {} (--heartbeat_timeout); a launcher died, or the "
-                       "network between the machines is down",
-                       text::list(names), text::duration(heartbeat_timeout_))},
-          true);
+  dismiss(
+      lost,
+      {kExitTimeout,
+       fmt::format("lost {}: no heartbeat for {} (--heartbeat_timeout); a launcher died, or the "
+                   "network between the machines is down",
+                   text::list(names), text::duration(heartbeat_timeout_))},
+      true);
 }
 
 void Coordinator::dismiss(const std::vector<Launcher*>& gone, const End& why, bool bearable) {

@@ -50,7 +50,7 @@ void Coordinator::try_to_start() {
   if (candidates.front().state == State::expected) return;
   moment_.now = now_;
   moment_.absent = has_started_one_ || !own_.on_arrival ? 0
-                   : has_begun()                        ? survivors_ - seated
+                   : has_begun()                        ? round_.survivors - seated
                    : own_.coming > 0 ? std::optional(own_.coming - admitted_ + expected_)
                                      : std::nullopt;
   std::vector<Launcher*> members;
@@ -78,6 +78,7 @@ void Coordinator::start_attempt(const std::vector<Launcher*>& members) {
     set_state(*member, State::expected);
   }
   const Launcher& host = launchers_.front();
+  round_.survivors = round_.launchers - is_seated(host);
   for (Place& place : places_of(all, host.hello, is_seated(host) ? host.seat : -1)) {
     place.attempt = round_.attempt;
     place.restarts = round_.restarts;
@@ -100,15 +101,16 @@ void Coordinator::describe_membership(const std::vector<Launcher*>& members) {
     if (chosen.contains(&each)) {
       if (!is_seated(each)) newcomers.push_back(each.hello.host_name);
     } else if (each.state == State::ready && !std::exchange(each.known_as_spare, true)) {
-      is_seated(each) ? changes_.push_back(name(each) + " was the cause twice running, and is "
-                                                        "swapped for a spare")
+      is_seated(each) ? changes_.push_back(name(each) +
+                                           " was the cause twice running, and is "
+                                           "swapped for a spare")
                       : spares.push_back(name(each));
     }
   }
   const bool same = newcomers.empty() && std::ssize(members) == round_.launchers;
   if (has_begun() ? !same : own_.least < own_.launchers) {
     changes_.push_back(fmt::format(
-        "the job {} on {}{}", has_begun() ? "goes on" : "starts",
+        "the job {} on {}{}", has_begun() ? "continues" : "starts",
         text::count(std::ssize(members), unit_of(own_)),
         newcomers.empty() ? "" : (has_begun() ? ", now with " : ": ") + text::list(newcomers)));
   }

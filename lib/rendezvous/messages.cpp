@@ -9,13 +9,15 @@
 namespace accel::rendezvous {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Greeting, protocol, token, name)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Round, attempt, restarts, launchers, running, verdicts)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Round, attempt, restarts, launchers, survivors, running,
+                                   verdicts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(History, store, attempt, restarts, seat, survivors)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, job_id, host_name, launchers, least, coming, last_call,
                                    max_restarts, index, on_arrival, shares_machine, local_ranks,
                                    total_ranks, common, dialled, address, chosen, former_token,
                                    history)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, refusal, next_broadcast, heartbeat_timeout, round, dropped)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, refusal, next_broadcast, heartbeat_timeout, round,
+                                   dropped)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ready, port, timeout, verdicts, fault)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Concluded, circumstances)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Judged, final, ruling)
@@ -25,9 +27,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Heartbeat, dialled, address, port)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(End, code, why)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Question, text, token, launcher)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Waiting, text)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Place, attempt, restarts, index, world_size, first_rank, machines, machine_rank,
-                                   first_local_rank, local_world_size, master_port, master_addr,
-                                   outside_dialled, outside_address, store_name, store_seat)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Place, attempt, restarts, index, world_size, first_rank,
+                                   machines, machine_rank, first_local_rank, local_world_size,
+                                   master_port, master_addr, outside_dialled, outside_address,
+                                   store_name, store_seat)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Message, body, from)
 
 namespace {
@@ -46,7 +49,8 @@ constexpr int kLastPort = 65535;
 constexpr int kMostAttempts = 1 << 30;
 
 bool is_valid(const Round& round) {
-  return round.attempt >= -1 && round.attempt < kMostAttempts && up_to(kMostRanks, {round.launchers});
+  return round.attempt >= -1 && round.attempt < kMostAttempts &&
+         up_to(kMostRanks, {round.launchers});
 }
 bool is_valid(const Hello& hello) {
   return up_to(kMostRanks, {hello.launchers, hello.index, hello.local_ranks, hello.total_ranks}) &&

@@ -34,6 +34,7 @@ struct Round {
   int attempt = -1;
   int restarts = 0;
   int launchers = 0;
+  int survivors = 0;  ///< Those of them that do not host the store.
   bool running = false;
   int verdicts = 0;  ///< Given through this store.
 };
@@ -44,7 +45,7 @@ struct History {
   int attempt = -1;
   int restarts = 0;
   int seat = -1;
-  int survivors = 0;  ///< That attempt's launchers, without the store's host.
+  int survivors = 0;
 };
 
 /// Asks for admission.
@@ -82,7 +83,7 @@ struct Answer {
 struct Ready {
   int port = 0;        ///< Reserved for the workers' store, should this launcher have rank 0.
   double timeout = 0;  ///< The seconds that it will wait.
-  int verdicts = 0;  ///< That it has seen. An offer that crossed one on its way is void.
+  int verdicts = 0;    ///< That it has seen. An offer that crossed one on its way is void.
   std::string fault;
 };
 
@@ -147,7 +148,7 @@ struct Place : plan::Membership {
   std::string outside_dialled;
   std::string outside_address;
   std::string store_name;  ///< The Greeting's name, now that all have their numbers.
-  int store_seat = 0;  ///< -1 if the store's host is a spare.
+  int store_seat = 0;      ///< -1 if the store's host is a spare.
 };
 
 using Body = std::variant<Greeting, Hello, Answer, Ready, Heartbeat, Notice, Concluded, End,

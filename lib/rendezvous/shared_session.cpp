@@ -15,20 +15,20 @@ Hello introduce(const plan::JobSpec& job, const host::Host& host) {
   const plan::ClusterSpec& cluster = job.cluster;
   const config::MachineOptions& machines = job.options.machines;
   const bool range = cluster.least < cluster.launchers;
-  Hello hello{.job_id = cluster.job_id,
-              .host_name = host.name,
-              .launchers = cluster.launchers,
-              .least = cluster.least,
-              .coming = cluster.coming,
-              .last_call = machines.last_call,
-              .max_restarts = job.options.supervision.max_restarts,
-              .index = machines.c10d && machines.task.count == 0 ? machines.rank.value
-                                                                 : cluster.index,
-              .on_arrival = machines.c10d,
-              .shares_machine = cluster.local_world_size.has_value(),
-              .local_ranks = job.local_ranks,
-              .total_ranks = range ? 0 : job.options.ranks.total.value,
-              .common = machines.common};
+  Hello hello{
+      .job_id = cluster.job_id,
+      .host_name = host.name,
+      .launchers = cluster.launchers,
+      .least = cluster.least,
+      .coming = cluster.coming,
+      .last_call = machines.last_call,
+      .max_restarts = job.options.supervision.max_restarts,
+      .index = machines.c10d && machines.task.count == 0 ? machines.rank.value : cluster.index,
+      .on_arrival = machines.c10d,
+      .shares_machine = cluster.local_world_size.has_value(),
+      .local_ranks = job.local_ranks,
+      .total_ranks = range ? 0 : job.options.ranks.total.value,
+      .common = machines.common};
   hello.common["the kind of device"] = job.devices.label;
   // As the others will read it.
   return decode_as<Hello>(encode({hello})).value();
@@ -189,10 +189,13 @@ void SharedSession::lose_store(const Error& loss, bool silent) {
   if (cluster_.coming > 0 || (round_.running && round_.restarts >= hello_.max_restarts))
     return break_with(loss);
 
-  if (interrupts) part_->orphaned = {round_.attempt, round_.restarts, loss.what() == kDropped ? hello_.host_name : store_.name};
+  if (interrupts)
+    part_->orphaned = {round_.attempt, round_.restarts,
+                       loss.what() == kDropped ? hello_.host_name : store_.name};
   round_.restarts += std::exchange(round_.running, false);
   History& history = hello_.history;
-  if (round_.attempt > history.attempt) history = {.attempt = round_.attempt};  // It had no seat.
+  if (round_.attempt > history.attempt)
+    history = {.attempt = round_.attempt, .survivors = round_.survivors};
   history.store = store_.token;
   history.restarts = std::max(history.restarts, round_.restarts);
   missing_.clear();

@@ -112,9 +112,7 @@ void SharedSession::take_place(Place place) {
   part_ = {place};
   offer_.reset();
   leads_ = dialler_.hosts();
-  hello_.history = {.attempt = place.attempt,
-                    .seat = place.index,
-                    .survivors = round_.launchers - (place.store_seat >= 0)};
+  hello_.history = {.attempt = place.attempt, .seat = place.index, .survivors = round_.survivors};
   inquiries_.begin(round_, place.index, hello_.host_name);
   store_.name = place.store_name;
   if (place.index != 0) port_ = {};

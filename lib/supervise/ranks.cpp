@@ -57,7 +57,10 @@ void Ranks::changed(const std::string& what) {
 void Ranks::start() {
   attempt_ = std::make_unique<Attempt>(context_.io, job_.local_ranks,
                                        [this] { context_.state.observed(); });
-  attempt_->outcome = {.host = job_.host_name, .store_port = membership_.master_port};
+  attempt_->outcome = {.host = job_.host_name,
+                       .machines = membership_.machines,
+                       .world_size = membership_.world_size,
+                       .store_port = membership_.master_port};
   oom_kills_before_ = host::Cgroup().oom_kills();
   sweep_ = {};
   try {

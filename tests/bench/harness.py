@@ -130,6 +130,7 @@ class ZooOptions:
     peers: bool = True
     ft_launcher: Path | None = None
     preload: bool = False
+    jobs: int = 1
 
 
 @dataclass

@@ -13,6 +13,7 @@ import textwrap
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -230,17 +231,22 @@ def explain(case: Case, outcome: Outcome, faults: list[str]) -> str:
 
 
 def score(
-    name: str, cases: list[Case], launcher: Launcher, judge: Callable[[Case, Outcome], list[str]]
+    bench: Bench,
+    name: str,
+    cases: list[Case],
+    launcher: Launcher,
+    judge: Callable[[Case, Outcome], list[str]],
 ) -> int:
-    right = 0
-    for case in cases:
+    def is_right(case: Case) -> bool:
         outcome = run(case, launcher)
         if faults := judge(case, outcome):
             print(f"{name} missed {explain(case, outcome, faults)}", file=sys.stderr)
         else:
             print(f"{name} is right on {case}", file=sys.stderr)
-            right += 1
-    return right
+        return not faults
+
+    with ThreadPoolExecutor(bench.zoo.jobs) as pool:
+        return sum(pool.map(is_right, cases))
 
 
 def peer_launchers(bench: Bench) -> dict[str, Command]:
@@ -264,12 +270,12 @@ def verdicts(bench: Bench) -> Iterator[Result]:
     ):
         if not (cases := [case for case in zoo if case.kind.healthy == healthy]):
             continue
-        right = score("accel", cases, partial(accel, bench), faults_of_accel_in_time)
+        right = score(bench, "accel", cases, partial(accel, bench), faults_of_accel_in_time)
         shared = [case for case in cases if not case.kind.flags]
         scores = ", ".join(
-            f"{name}: {score(name, shared, partial(peer, bench, command), faults_of_peer)} "
+            f"{name}: {score(bench, name, shared, partial(peer, bench, words), faults_of_peer)} "
             f"of {len(shared)}"
-            for name, command in peer_launchers(bench).items()
+            for name, words in peer_launchers(bench).items()
         )
         text = f"{right} of {len(cases)} kinds" + (f" ({scores})" if scores else "")
         yield Finding(work + ", --preload" * bench.zoo.preload, text, right == len(cases))

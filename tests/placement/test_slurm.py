@@ -115,7 +115,9 @@ def test_preload_with_a_task_for_each_rank(accel, slurm):
 
 
 def test_the_manuals_requeue(accel, slurm):
-    write("job.sh", re.search(r"```bash\n(.*?)```", (ROOT / "docs/elastic.md").read_text(), re.S)[1])
+    write(
+        "job.sh", re.search(r"```bash\n(.*?)```", (ROOT / "docs/elastic.md").read_text(), re.S)[1]
+    )
     script = """
         import os, signal, sys, time
         rank = os.environ["RANK"]

@@ -9,17 +9,19 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support.jobs import ACCEL, gpus, ranks_ready, read_until, report_of, wait_for, write
+from support.jobs import (
+    ACCEL,
+    FAKE_TORCH,
+    gpus,
+    ranks_ready,
+    read_until,
+    report_of,
+    wait_for,
+    write,
+)
 from support.terminal import Terminal
 
 LAUNCH = ["launch", "--cpu", "--num_processes", "2", "--python", sys.executable]
-# Stands in for torch where its seconds would add nothing. `pid` tells who imported it.
-FAKE_TORCH = """
-import os
-pid = os.getpid()
-def initial_seed(): return 2**40
-class default_generator: seed = int
-"""
 WHO_IMPORTED = 'print("executed" if {}.pid == os.getpid() else "forked", flush=True)'
 FORKED_OR_NOT = "import os, torch\n" + WHO_IMPORTED.format("torch")
 

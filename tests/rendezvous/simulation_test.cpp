@@ -142,7 +142,8 @@ class Simulation {
 
   void lose_store(Machine& machine, bool silent) {
     History& history = machine.hello.history;
-    if (machine.round.attempt > history.attempt) history = {.attempt = machine.round.attempt};
+    if (machine.round.attempt > history.attempt)
+      history = {.attempt = machine.round.attempt, .survivors = machine.round.survivors};
     history.store = machine.store;
     machine.hello.former_token = std::exchange(machine.token, "");
     machine.admitted = machine.concluded = machine.offered = false;
@@ -189,8 +190,7 @@ class Simulation {
     if (std::exchange(machine.admitted, true)) return;
     machine.round = answer.round;
     machine.next_broadcast = answer.next_broadcast;
-    // The coordinator has heard nothing since the Hello.
-    machine.beat_at = now_;
+    machine.beat_at = machine.heard_at = now_;
   }
 
   void speak(Machine& machine) {
@@ -231,13 +231,14 @@ class Simulation {
     REQUIRE(place.machines <= most_);
     machine.place = place;
     machine.hello.history = {
-        .attempt = place.attempt, .seat = place.index, .survivors = place.machines - 1};
+        .attempt = place.attempt, .seat = place.index, .survivors = machine.round.survivors};
     last_attempt_ = std::max(last_attempt_, place.attempt);
   }
 
-  /// A world is alive while all its machines run. None that has a store may overlap another at all.
+  /// A world is alive until one of its machines stops. Two of one store may not overlap at all.
   void check_worlds() {
     std::map<std::pair<std::string, int>, std::set<int>> worlds;
+    std::map<std::pair<std::string, int>, int> working;
     std::set<std::pair<std::string, int>> whole;
     std::set<int> attempts_here;
     for (const Machine& machine : machines_) {
@@ -245,7 +246,7 @@ class Simulation {
       const std::pair world(machine.orphaned ? machine.hello.history.store : machine.store,
                             machine.place->attempt);
       if (!worlds[world].insert(machine.place->first_rank).second) FAIL("a rank is given twice");
-      if (std::ssize(worlds[world]) == machine.place->machines) whole.insert(world);
+      if (machine.stops_at < 0 && ++working[world] == machine.place->machines) whole.insert(world);
       if (world.first == store_) attempts_here.insert(world.second);
     }
     if (whole.size() > 1 || attempts_here.size() > 1) FAIL("two worlds run at " << now_ << " s");

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from support.elastic import REPORTER, await_world, destroy, end_well, final_report
-from support.jobs import MISBEHAVE, ROOT, read_until, wait_for, write
+from support.jobs import FAKE_TORCH, MISBEHAVE, ROOT, read_until, wait_for, write
 from support.live import status_of
 from support.network import codes, finish, free_port, needs_store
 
@@ -55,7 +55,7 @@ def test_arrivals_are_free_and_departures_cost_a_restart(accel, machine):
     await_world(1, "a", "c")
     status = status_of(accel, c.pid)
     assert (status["attempt"], status["restarts"], len(status["ranks"])) == (3, 1, 2)
-    assert "the job goes on on 2 machines" in status["changes"][-1]
+    assert "the job continues on 2 machines" in status["changes"][-1]
     end_well(a, c)
 
     report = final_report("logs")
@@ -84,7 +84,7 @@ def test_the_budget_is_the_jobs(machine):
 
 def test_the_last_call_waits_for_more_until_the_most_are_there(machine):
     a = machine("a", "1:2", last_call=600)
-    read_until(a, "waiting up to 10 min for more")
+    read_until(a, "1 of 1 to 2 machines here")
     assert not Path("at.a").exists()
     b = machine("b", "1:2", last_call=600)
     await_world(0, "a", "b")
@@ -241,12 +241,9 @@ def test_the_hook_runs_once_when_a_loss_ends_the_job(machine):
 
 
 def test_a_spare_has_imported(machine, monkeypatch):
-    write("site-packages/torch/__init__.py", "import os; open('imports', 'a').write('x')")
+    write("site-packages/torch/__init__.py", FAKE_TORCH + "open('imports', 'a').write('x')")
     write("site-packages/torch/_dynamo.py", "")
     script = f"import os, torch; os.execvp('sh', {REPORTER!r})"
-    Path("site-packages/torch/__init__.py").open("a").write(
-        "\ninitial_seed = lambda: 2**40\nclass default_generator: seed = int"
-    )
     monkeypatch.setenv("PYTHONPATH", "site-packages")
     flags = [2, "--max_restarts", 1, "--preload", "--python", sys.executable]
     options = {"program": [write("train.py", script)]}

@@ -129,7 +129,9 @@ def test_train_resumes_at_every_size(node, network):
     def await_progress(size):
         before = len(Path("log").read_text())
         wait_for(
-            lambda: re.search(rf"world size {size},.*\nepoch", Path("log").read_text()[before:], re.S)
+            lambda: re.search(
+                rf"world size {size},.*\nepoch", Path("log").read_text()[before:], re.S
+            )
         )
 
     Path("log").touch()

@@ -19,6 +19,13 @@ ACCEL = BIN / "accel"
 MISBEHAVE = TEST_BIN / "misbehave"
 # For `scripts/test --preload`. With a module named, scripts that need no torch are forked too.
 PRELOAD = ["--preload_modules", "json"] if os.environ.get("ACCEL_TEST_PRELOAD") else []
+# Stands in for torch where its seconds would add nothing. `pid` tells who imported it.
+FAKE_TORCH = """
+import os
+pid = os.getpid()
+def initial_seed(): return 2**40
+class default_generator: seed = int
+"""
 
 
 def wait_for(condition, what="the condition", timeout=60):
