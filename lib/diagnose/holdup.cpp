@@ -242,7 +242,7 @@ std::string describe(const Wait& wait) {
 }
 
 Holdup find_holdup(const RankRefs& ranks) {
-  const Holdup found = compare_positions(ranks);
+  Holdup found = compare_positions(ranks);
   // An exception that unwinds into a barrier explains the mismatch, and settles a tie.
   const RankRefs raisers =
       those(found.culprits.empty() ? ranks : found.culprits,

@@ -1,6 +1,7 @@
 #include "diagnose/stacks.hpp"
 
 #include <algorithm>
+#include <span>
 
 #include <fmt/format.h>
 

@@ -19,7 +19,7 @@ constexpr std::size_t kAnyWidth = 400;
 
 /// One line of at most `width` columns.
 std::string clip(std::string_view text, std::size_t width) {
-  const std::string line = text::replace_all(text::replace_all(text, "\t", " "), "\n", " ");
+  std::string line = text::replace_all(text::replace_all(text, "\t", " "), "\n", " ");
   if (text::columns(line) <= width) return line;
   std::string start = fmt::format("{:.{}}", line, width);
   while (!start.empty() && text::columns(start) >= width) {

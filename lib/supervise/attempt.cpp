@@ -68,6 +68,7 @@ double Attempt::idle_for() const {
 void Attempt::inspect(std::function<void()> then) {
   log::debug("asking the ranks where they stand");
   std::vector<Worker*> all;
+  all.reserve(workers.size());
   for (Worker& worker : workers) all.push_back(&worker);
   outcome.idle = now() - worked_at_.value_or(began);
   outcome.chatters = std::ranges::any_of(workers, [this](const Worker& worker) {

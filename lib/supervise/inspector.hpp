@@ -13,9 +13,12 @@ class Inspector {
  public:
   explicit Inspector(asio::io_context& io) : timer_(io) {}
 
-  /// `then` finds the snapshots in the workers' observations. With no workers it merely waits for
-  /// the rounds before it.
+  /// `then` finds the snapshots in the workers' observations.
   void inspect(std::vector<Worker*> workers, contract::Request request, std::function<void()> then);
+  /// Waits for the rounds that have been asked for.
+  void when_idle(std::function<void()> then) {
+    inspect({}, contract::Request::snapshot, std::move(then));
+  }
   std::size_t backlog() const { return rounds_.size(); }
 
  private:

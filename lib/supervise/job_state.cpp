@@ -77,7 +77,6 @@ void JobState::wake() {
 }
 
 void JobState::meet() {
-  log::debug("meeting");
   workload_->meet();
 }
 
@@ -280,7 +279,6 @@ void JobState::check_reader() {
 
 void JobState::ended() {
   if (phase_ != Phase::running) return;
-  log::debug("the attempt has ended");
   phase_ = Phase::concluding;
   deadlines_.clear();
   if (breakage_) return leave(*breakage_);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/events.hpp"
+#include "base/text.hpp"
 #include "diagnose/report.hpp"
 #include "diagnose/status.hpp"
 

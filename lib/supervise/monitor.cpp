@@ -135,7 +135,7 @@ void Monitor::answer(const Question& question, diagnose::MachineStatus status,
     };
     // Positions are dropped as soon as there is progress, and belong to the report once it stops.
     const bool known = attempt_.outcome.idle > 0 && now() - inspected_at_ < kFresh;
-    if (known || status.state != "running") return attempt_.inspector.inspect({}, {}, finish);
+    if (known || status.state != "running") return attempt_.inspector.when_idle(finish);
     inspected_at_ = now();
     return attempt_.inspect(finish);
   }

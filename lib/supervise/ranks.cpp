@@ -37,6 +37,7 @@ Ranks::Ranks(const Context& context, const plan::JobSpec& job, const host::Host&
 }
 
 void Ranks::meet() {
+  log::debug(fmt::format("attempt {}: meeting", session_->standing().attempt));
   session_->attend();
   on_failure_.when_idle([this] { preparation_.begin(); });
 }
@@ -112,7 +113,7 @@ void Ranks::stop(int signal, StopReason reason) {
       worker.stop(signal == SIGPIPE ? SIGTERM : signal, group);
     }
   };
-  reason == StopReason::requested ? attempt_->inspector.inspect({}, {}, send) : send();
+  reason == StopReason::requested ? attempt_->inspector.when_idle(send) : send();
 }
 
 void Ranks::survey() {
@@ -227,9 +228,10 @@ void Ranks::sweep() {
 
 void Ranks::finish() {
   if (std::exchange(sweep_.done, true)) return;
-  attempt_->inspector.inspect({}, {}, [this] {
+  attempt_->inspector.when_idle([this] {
     sweep_timer_.cancel();
     record_outcome();
+    log::debug(fmt::format("attempt {}: ended", membership_.attempt));
     context_.state.ended();
   });
 }

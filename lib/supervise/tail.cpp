@@ -1,6 +1,7 @@
 #include "supervise/tail.hpp"
 
 #include <algorithm>
+#include <utility>
 #include <map>
 #include <ranges>
 

@@ -97,6 +97,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--kind", action="append", default=[], help="run only this kind; may be repeated")
     add("--seed", type=int, default=0, help="picks each job's ranks, culprit, step and launchers")
     add("--no_peers", action="store_true", help="score accel alone")
+    add("--jobs", type=int, default=1, help="how many to run at a time")
     add("--preload", action="store_true", help="fork accel's ranks from a template")
     add("--ft_launcher", metavar="PATH", help="also score this launcher of nvidia-resiliency-ext")
     options = parser.parse_args()
@@ -142,7 +143,7 @@ def zoo_options(options: argparse.Namespace) -> ZooOptions:
     found = options.ft_launcher and shutil.which(options.ft_launcher)
     ft_launcher = Path(found).absolute() if found else None
     return ZooOptions(
-        options.kind, options.seed, not options.no_peers, ft_launcher, options.preload
+        options.kind, options.seed, not options.no_peers, ft_launcher, options.preload, options.jobs
     )
 
 

@@ -56,6 +56,7 @@ class Viewer {
 
   static void add_table(const JobStatus& job, const Request& request, View& view) {
     std::vector<diagnose::Row> rows;
+    rows.reserve(job.ranks.size());
     for (const JobStatus::Rank& rank : job.ranks) rows.push_back({&rank});
     if (!request.unfolded) rows = diagnose::fold_ranks(job);
     const text::Strings table = diagnose::status_table(rows, request.width);
