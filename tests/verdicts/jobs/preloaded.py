@@ -1,6 +1,7 @@
 """main.py with torch at its top, where --preload finds it."""
 
-import main
+import runpy
+
 import torch  # noqa: F401
 
-main.main()
+runpy.run_module("main", run_name="__main__")
