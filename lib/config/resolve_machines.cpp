@@ -131,10 +131,10 @@ void apply_rdzv_conf(Resolution& job) {
       if (!hosts) throw wrong("is_host=true or is_host=false");
       machines.hosting = *hosts ? Hosting::always : Hosting::never;
     } else if (key != "store_type" || text::lower(value) != "tcp") {
-      job.warnings.push_back(fmt::format(
-          "rdzv_conf's '{}' has no effect: accel waits --rdzv_timeout for the "
-          "machines on a TCP store, and --heartbeat_timeout for a silent one",
-          key));
+      job.warnings.push_back(
+          fmt::format("rdzv_conf's '{}' has no effect: accel waits --rdzv_timeout for the "
+                      "machines on a TCP store, and --heartbeat_timeout for a silent one",
+                      key));
     }
   }
   if ((interval || attempts) && job.overrules("rdzv_conf", "heartbeat_timeout")) {
@@ -165,8 +165,8 @@ void resolve_range(Resolution& job) {
   // The hosts say how many there are at most.
   const bool open_ended = job.options.hosts.names.given && !job.options.hosts.machines_must_fit;
   if (least > machines.count.value && !open_ended) {
-    throw Error(fmt::format("at least {} machines are asked for, but at most {} ({}); write MIN:MAX",
-                            least, machines.count.value, machines.count.citation));
+    throw Error(fmt::format("at least {} machines are asked for, but at most {}; write MIN:MAX",
+                            least, machines.count.value));
   }
   if (least == machines.count.value && !open_ended) return;
   if (!machines.c10d && config.given("rdzv_backend") &&
@@ -175,6 +175,7 @@ void resolve_range(Resolution& job) {
                             job.cite("rdzv_backend")));
   }
   machines.least = least;
+  machines.count.citation = fmt::format("the range {}:{} of machines", least, machines.count.value);
   machines.c10d = true;
 }
 

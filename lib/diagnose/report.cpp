@@ -275,6 +275,11 @@ Report judge(std::vector<Outcome> machines, const Interruption& interruption) {
     }
   } else if (regrouped && roles.finished.size() < roles.all.size()) {
     report.ending = Ending::regrouped;
+    for (const RankRef& ref : roles.stopped) {
+      if (ref->status.ok() || ref->status.shell_code() == kExitSignalBase + SIGTERM) continue;
+      report.text = fmt::format("{} {} as it stopped for the arrival, and may not have saved",
+                                ref.name(), ref->status.describe());
+    }
   }
   report.restartable =
       !signalled && (report.ending == Ending::failed || report.ending == Ending::hung);

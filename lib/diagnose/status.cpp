@@ -20,6 +20,7 @@ JobStatus::JobStatus(const Answer& answer) : card(answer.card), seconds(answer.s
       silent_hosts.push_back(machine.host);
       continue;
     }
+    if (machine.state == "spare") spares.push_back(machine.host);
     // A machine whose ranks have finished is ending, while the job runs on.
     if (!lead || (lead->state == "ending" && machine.state != "spare") || lead->state == "spare")
       lead = &machine;

@@ -52,12 +52,12 @@ struct RankStatus {
 
 struct MachineStatus {
   std::string host;
-  /// "meeting", "spare", "running", "suspended", "stopping" or "ending"; empty if the machine did not
-  /// answer.
+  /// "meeting", "spare", "running", "suspended", "stopping" or "ending"; empty if the machine did
+  /// not answer.
   std::string state;
-  std::string awaited;  ///< Who is missing, while machines meet.
+  std::string awaited;               ///< Who is missing, while machines meet.
   std::vector<std::string> changes;  ///< The last few among the machines.
-  int attempt = 0;      ///< From 0.
+  int attempt = 0;                   ///< From 0.
   int restarts = 0;
   int max_restarts = 0;
   int world_size = 0;
@@ -67,8 +67,8 @@ struct MachineStatus {
   std::vector<RankStatus> ranks;
   std::string outcome;
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(MachineStatus, host, state, awaited, changes, attempt, restarts, max_restarts,
-                                 world_size, productive, idle, warned, ranks, outcome)
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(MachineStatus, host, state, awaited, changes, attempt, restarts,
+                                 max_restarts, world_size, productive, idle, warned, ranks, outcome)
 };
 
 /// What stays the same while a job runs.
@@ -109,6 +109,7 @@ struct JobStatus {
   double productive = 0;  ///< As a share of the time.
   std::vector<Rank> ranks;
   std::vector<std::string> silent_hosts;
+  std::vector<std::string> spares;  ///< Those that were asked.
   std::vector<Straggler> stragglers;
   /// Whether the job has stood still for so long that its positions are worth asking for.
   bool seems_stuck = false;

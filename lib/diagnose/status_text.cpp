@@ -133,7 +133,8 @@ std::string status_heading(const JobStatus& job, std::size_t width) {
     facts = fmt::format("   {}, after {}", job.state, text::duration(job.seconds));
   if (job.seconds == 0) facts = "   " + job.state;
   if (job.max_restarts > 0)
-    facts += fmt::format("   attempt {} of {}", job.attempt + 1, job.attempt + 1L + job.max_restarts - job.restarts);
+    facts += fmt::format("   attempt {} of {}", job.attempt + 1,
+                         job.attempt + 1L + job.max_restarts - job.restarts);
   if (job.max_restarts <= 0 && job.attempt > 0)
     facts += "   " + text::count(job.attempt + 1, "attempt");
   if (job.exit_code) facts += fmt::format("   exit code {}", *job.exit_code);
@@ -161,6 +162,7 @@ text::Strings status_notes(const JobStatus& job) {
   constexpr std::size_t kMostStragglers = 8;
   text::Strings notes;
   if (!job.awaited.empty()) notes.push_back(job.awaited);
+  if (!job.spares.empty()) notes.push_back("no part of this attempt: " + text::list(job.spares));
   if (!job.silent_hosts.empty()) notes.push_back("no answer from " + text::list(job.silent_hosts));
   for (std::size_t i = 0; i < std::min(job.stragglers.size(), kMostStragglers); ++i) {
     notes.push_back(describe(job.stragglers[i]));

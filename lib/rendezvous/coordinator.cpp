@@ -9,11 +9,13 @@
 
 namespace accel::rendezvous {
 
-Coordinator::Coordinator(Hello own, std::string token, double heartbeat_timeout, Put put, HasClosed has_closed)
+Coordinator::Coordinator(Hello own, std::string token, double heartbeat_timeout, Put put,
+                         HasClosed has_closed)
     : own_(std::move(own)),
       token_(std::move(token)),
       heartbeat_timeout_(heartbeat_timeout),
-      put_(std::move(put)), has_closed_(std::move(has_closed)) {
+      put_(std::move(put)),
+      has_closed_(std::move(has_closed)) {
   admit(token_, own_);
   put_(key::kGreeting, Greeting{.token = token_, .name = name_of(own_)});
 }
@@ -73,6 +75,7 @@ void Coordinator::review_attempt() {
     publish(Notice{.kind = Notice::Kind::idle, .idleness = *idleness});
   if (!tally_.all_concluded()) return;
   phase_ = Phase::judging;
+  circumstances_.lost = text::list(std::exchange(missed_, {}));
   circumstances_.may_leave = may_leave();
   publish_changes();
   publish(Concluded{circumstances_});
@@ -89,7 +92,7 @@ void Coordinator::take_in_arrivals() {
   }
   if (names.empty()) return;
   changes_.push_back(fmt::format("{} arrived; {}", text::list(names),
-                                 has_room            ? "the job stops and goes on with more machines"
+                                 has_room ? "the job stops and goes on with more machines"
                                  : names.size() == 1 ? "it waits as a spare"
                                                      : "they wait as spares"));
   if (!has_room) return;

@@ -123,7 +123,8 @@ class Coordinator {
   bool has_started_one_ = false;  ///< Unlike a coordinator that has only taken the job over.
   Tally tally_;
   Circumstances circumstances_;
-  text::Strings lost_;  ///< Since the last attempt began.
+  text::Strings lost_;    ///< Since the last attempt began.
+  text::Strings missed_;  ///< Those of them whose ranks still ran.
 
   Moment moment_;
   double meeting_since_ = 0;

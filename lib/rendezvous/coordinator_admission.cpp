@@ -7,6 +7,7 @@
 #include "base/log.hpp"
 #include "base/os/error.hpp"
 #include "rendezvous/coordinator.hpp"
+#include "rendezvous/link.hpp"
 #include "rendezvous/roster.hpp"
 
 namespace accel::rendezvous {
@@ -75,6 +76,8 @@ void Coordinator::take_history(Launcher& launcher) {
     changes_.push_back(fmt::format("{} hosts the store, and carries the job on", name_of(own_)));
   round_.attempt = past.attempt;
   round_.survivors = past.survivors;
+  // The last host needs this long to see that the meeting place has moved.
+  if (past.silent) moment_.fenced_until = now_ + 3 * beat_interval(heartbeat_timeout_);
   launcher.seat = past.seat;
   if (past.seat >= 0) launcher.seated_in = past.attempt;
 }
@@ -117,10 +120,7 @@ void Coordinator::hear(Launcher& launcher, const End& end) {
   if (hosts && !bearable) fail(why.code, why.why);
   dismiss({&launcher}, why, bearable);
   if (!hosts || std::exchange(phase_, Phase::over) == Phase::over) return;
-  // The others find the store closed, and dial again.
-  publish_changes();
-  launchers_.clear();
-  by_token_.clear();
+  publish(End{kExitTimeout, why.why + "; it hosted the store", /*only_store=*/true});
 }
 
 void Coordinator::hear(Launcher& launcher, const Vanished& /*vanished*/) {
@@ -157,11 +157,12 @@ void Coordinator::find_lost() {
 
 void Coordinator::dismiss(const std::vector<Launcher*>& gone, const End& why, bool bearable) {
   std::vector<Message> challengers;
-  text::Strings interrupted;
+  bool interrupts = false;
   for (Launcher* launcher : gone) {
     if (is_seated(*launcher)) lost_.push_back(name(*launcher));
     if (is_running(*launcher) && tally_.conclude(launcher->seat)) {
-      interrupted.push_back(name(*launcher));
+      interrupts = true;
+      missed_.push_back(name(*launcher));
       put_(key::outcome(round_.attempt, launcher->seat), Vanished{});
     }
     if (launcher->challenger) challengers.push_back(*launcher->challenger);
@@ -177,17 +178,16 @@ void Coordinator::dismiss(const std::vector<Launcher*>& gone, const End& why, bo
 
   const int still_coming = std::max(0, own_.coming - admitted_);
   const bool too_few = own_.coming > 0 && std::ssize(launchers_) + still_coming < own_.least;
-  const bool too_costly = !interrupted.empty() && round_.restarts >= own_.max_restarts;
+  const bool too_costly = interrupts && round_.restarts >= own_.max_restarts;
   // With its ranks finished, the attempt may yet be the job's last.
-  const bool may_not_matter = phase_ != Phase::meeting && interrupted.empty();
+  const bool may_not_matter = phase_ != Phase::meeting && !interrupts;
   if (may_not_matter && (!bearable || too_few)) {
     fatal_ = why;
   } else if (!bearable || too_few || too_costly) {
     return fail(why.code, why.why);
   }
   changes_.push_back(why.why);
-  if (!interrupted.empty()) {
-    if (circumstances_.lost.empty()) circumstances_.lost = text::list(interrupted);
+  if (interrupts) {
     tell_all({Notice::Kind::departed});
     review_attempt();
   }

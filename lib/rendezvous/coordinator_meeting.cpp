@@ -126,10 +126,11 @@ void Coordinator::wait_for_more() {
   // Those that are getting ready have deadlines of their own.
   const auto fit = [](const Launcher& each) { return each.state != State::unfit; };
   if (now_ >= *deadline_ && std::ranges::count_if(launchers_, fit) < own_.least) {
-    return fail(kExitTimeout,
-                fmt::format("{}; gave up at --rdzv_timeout. Start the missing ones with the same "
-                            "address and port, and check that they can reach it",
-                            who_is_missing()));
+    const bool absent = std::ssize(launchers_) < own_.least;
+    return fail(kExitTimeout, who_is_missing() + "; gave up at --rdzv_timeout" +
+                                  (absent ? ". Start the missing ones with the same address and "
+                                            "port, and check that they can reach it"
+                                          : ""));
   }
   if (now_ - std::max(reported_at_, meeting_since_) < kReportGap) return;
   std::string report = who_is_missing();
@@ -149,10 +150,9 @@ std::string Coordinator::who_is_missing() const {
   }
   const int count = static_cast<int>(here.size());
   const bool range = own_.least < own_.launchers;
-  std::string report = fmt::format(
-      "{} of {} {}s here", count,
-      range ? fmt::format("{} to {}", own_.least, own_.launchers) : std::to_string(own_.launchers),
-      unit_of(own_));
+  std::string report = range
+                           ? text::count(count, unit_of(own_)) + " here"
+                           : fmt::format("{} of {} {}s here", count, own_.launchers, unit_of(own_));
   if (own_.on_arrival && count > 0) report += fmt::format(" ({})", text::list(here));
 
   if (count >= own_.least) {

@@ -16,20 +16,20 @@ Dialler::Dialler(asio::io_context& io, Children& children, const plan::JobSpec& 
       owner_(owner),
       listener_(listener),
       finder_(io, cluster_.address, cluster_.port, std::bind_front(&Dialler::host_if_ours, this),
-              std::bind_front(&Owner::found, &owner)) {
+              std::bind_front(&Owner::found, &owner)),
+      resolver_(io) {
   // The job's own PYTHONPATH may be how its Python finds torch.
   for (const auto& [name, value] : job.variables) host_.environment[name] = value;
 }
 
 void Dialler::stop() {
   finder_.stop();
-  resolver_.reset();
   if (rival_) rival_->stop();
 }
 
 text::Strings Dialler::host_if_ours(const text::Strings& resolved) {
   if (store_) return {store_->address()};
-  if (cluster_.hosting == config::Hosting::never) return resolved;
+  if (cluster_.hosting == config::Hosting::never || !may_host_) return resolved;
   const auto own = own_address(cluster_.address, resolved, host_.name);
   // A place that was this machine and is no more has been given to a replacement.
   if (!own && (cluster_.hosting == config::Hosting::if_local || place_is_ours_)) return resolved;
@@ -88,13 +88,13 @@ void Dialler::watch_for_rival(const std::string& token) {
   rival_.emplace(io_, cluster_.address, cluster_.port, nullptr, yield).look();
 }
 
-void Dialler::verify(std::function<void(bool)> then) {
-  if (!store_ || !place_is_ours_) return then(true);
-  resolver_.emplace(io_).resolve(cluster_.address,
-                                 [this, then = std::move(then)](const text::Strings& resolved) {
-                                   then(own_address(cluster_.address, resolved, host_.name) !=
-                                        std::nullopt);
-                                 });
+void Dialler::verify(std::function<void(Leads)> then) {
+  if (!store_ || !place_is_ours_) return then(Leads::here);
+  resolver_.resolve(cluster_.address, [this, then = std::move(then)](const text::Strings& found) {
+    then(own_address(cluster_.address, found, host_.name) ? Leads::here
+         : found.empty()                                  ? Leads::nowhere
+                                                          : Leads::elsewhere);
+  });
 }
 
 void Dialler::close(double timeout, std::function<void()> done) {

@@ -32,6 +32,8 @@ class Dialler {
           Owner& owner, Session::Listener& listener);
 
   void look() { finder_.look(); }
+  /// A launcher that has missed a part of the job must not carry that on: it may have ended.
+  void allow_hosting(bool allowed) { may_host_ = allowed; }
   void stop();
   const std::string& obstacle() const { return finder_.obstacle(); }
 
@@ -40,8 +42,9 @@ class Dialler {
   bool hosts_blindly() const { return rival_.has_value(); }
   /// Machines have met here, so it does.
   void trust_address() { rival_.reset(); }
-  /// Looks the meeting place up again, and says whether the store here is still the job's.
-  void verify(std::function<void(bool)> then);
+  enum class Leads { here, elsewhere, nowhere };
+  /// Looks the meeting place up again, if the store is here because that was this machine.
+  void verify(std::function<void(Leads)> then);
   void drop_store() { store_.reset(); }
   /// Calls `done` once the store here, if any, is deserted, or after `timeout` seconds.
   void close(double timeout, std::function<void()> done);
@@ -60,9 +63,10 @@ class Dialler {
   Session::Listener& listener_;
   Finder finder_;
   std::optional<Finder> rival_;
-  std::optional<Resolver> resolver_;
+  Resolver resolver_;
   std::optional<StoreHost> store_;
   bool place_is_ours_ = false;
+  bool may_host_ = true;
   int busy_rounds_ = 0;
 };
 

@@ -53,7 +53,7 @@ void Finder::dial_next() {
     const auto greeting = decode_as<Greeting>(bytes);
     if (!greeting) return give_up_on_address("the store there is not accel's");
     stop();
-    obstacle_ = "the store there is still busy with another job";
+    obstacle_ = "the store there is busy with another job, or its launcher is frozen";
     on_found_(address, *greeting);
   });
   timer_.start(kConnectTimeout, [this] {

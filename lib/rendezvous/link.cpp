@@ -9,14 +9,22 @@
 
 namespace accel::rendezvous {
 
+double beat_interval(double timeout) { return std::clamp(timeout / 16, 0.001, 2.0); }
+
 Link::Link(asio::io_context& io, const std::string& address, int port, std::string token,
            const OnLoss& on_loss)
     : token_(std::move(token)),
       beat_{address, address_towards(address).value_or("")},
-      reader_(io, address, port, [on_loss](const std::string& cause) { on_loss(cause, false); }),
-      writer_(io, address, port, [on_loss](const std::string& cause) { on_loss(cause, false); }),
+      reader_(io, address, port, [this](const std::string& cause) { lose(cause, false); }),
+      writer_(io, address, port, [this](const std::string& cause) { lose(cause, false); }),
       heart_(io),
       on_loss_(on_loss) {}
+
+void Link::lose(const std::string& cause, bool silent) {
+  // This process was suspended, and the store may have closed since the job has ended.
+  const bool overslept = !silent && timeout_ > 0 && now() - answered_at_ > timeout_;
+  std::exchange(on_loss_, nullptr)(overslept ? std::string(kDropped) : cause, silent || overslept);
+}
 
 void Link::post(const Body& body, std::function<void()> then) {
   postings_.push_back({encode({body, token_}), std::move(then)});
@@ -38,7 +46,8 @@ void Link::deliver() {
 
 void Link::keep_alive(double timeout) {
   timeout_ = timeout;
-  interval_ = std::clamp(timeout / 16, 0.001, 2.0);
+  interval_ = beat_interval(timeout);
+  answered_at_ = now();
   beat_.port = reader_.local_port();
   post(beat_);
   heart_.start(interval_, [this] { beat(); });
@@ -49,8 +58,9 @@ void Link::keep_alive(double timeout) {
 void Link::beat() {
   silence_ += interval_;
   if (silence_ >= timeout_ * kShareOfTimeout) {
-    return std::exchange(on_loss_, nullptr)(
-        fmt::format("no heartbeat within {} (--heartbeat_timeout)", text::duration(timeout_)), true);
+    return lose(
+        fmt::format("no heartbeat within {} (--heartbeat_timeout)", text::duration(timeout_)),
+        true);
   }
   if (postings_.empty()) post(beat_);
   writer_.add(key::kPulse, 0, [this](std::int64_t pulse) {
@@ -58,7 +68,8 @@ void Link::beat() {
   });
   writer_.get(key::answer(token_), [this](std::string_view bytes) {
     if (decode_as<Answer>(bytes).value_or(Answer{}).dropped)
-      std::exchange(on_loss_, nullptr)(std::string(kDropped), true);
+      return lose(std::string(kDropped), true);
+    answered_at_ = now();
   });
   heart_.start(interval_, [this] { beat(); });
 }

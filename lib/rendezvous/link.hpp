@@ -17,6 +17,9 @@ inline constexpr std::string_view kDropped =
 /// timeout. So they are gone before the coordinator, which waits for all of it, goes on.
 inline constexpr double kShareOfTimeout = 0.75;
 
+/// Between a launcher's signs of life.
+double beat_interval(double timeout);
+
 /// A launcher's two connections to the store: one to post messages, one to wait for what comes
 /// back.
 class Link {
@@ -42,6 +45,7 @@ class Link {
     std::function<void()> then;
   };
 
+  void lose(const std::string& cause, bool silent);
   void deliver();
   void beat();
 
@@ -55,6 +59,7 @@ class Link {
   double interval_ = 0;
   double timeout_ = 0;
   double silence_ = 0;
+  double answered_at_ = 0;
   std::int64_t pulse_ = 0;
   OnLoss on_loss_;
 };

@@ -11,7 +11,7 @@ namespace accel::rendezvous {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Greeting, protocol, token, name)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Round, attempt, restarts, launchers, survivors, running,
                                    verdicts)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(History, store, attempt, restarts, seat, survivors)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(History, store, attempt, restarts, seat, survivors, silent)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, job_id, host_name, launchers, least, coming, last_call,
                                    max_restarts, index, on_arrival, shares_machine, local_ranks,
                                    total_ranks, common, dialled, address, chosen, former_token,
@@ -24,7 +24,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Judged, final, ruling)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Change, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Met, round)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Heartbeat, dialled, address, port)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(End, code, why)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(End, code, why, only_store)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Question, text, token, launcher)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Waiting, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Place, attempt, restarts, index, world_size, first_rank,

@@ -46,6 +46,7 @@ struct History {
   int restarts = 0;
   int seat = -1;
   int survivors = 0;
+  bool silent = false;  ///< Whether the store fell silent, so that its host may still run.
 };
 
 /// Asks for admission.
@@ -123,6 +124,7 @@ struct Question {
 struct End {
   int code = 0;
   std::string why;
+  bool only_store = false;  ///< Its host leaves, and the job may go on through another.
 };
 
 /// Broadcasts who is missing.

@@ -48,7 +48,8 @@ SharedSession::SharedSession(asio::io_context& io, Children& children, const pla
       inquiries_(io, link_),
       deadline_(io),
       reminder_(io),
-      next_turn_(io) {}
+      next_turn_(io),
+      next_lookup_(io) {}
 
 void SharedSession::attend() {
   asked_at_ = now();
@@ -148,12 +149,31 @@ void SharedSession::take_answer(std::string_view bytes) {
   reminder_.cancel();
   if (cluster_.silent) muted_.emplace(log::diversion, [](log::Level, std::string_view) {});
   link_->keep_alive(answer->heartbeat_timeout);
+  dialler_.allow_hosting(true);
+  // With the static backend, two parts of a job cannot both have all their machines.
+  if (dialler_.hosts() && hello_.on_arrival && hello_.max_restarts > 0 && cluster_.coming == 0)
+    watch_meeting_place();
   round_ = answer->round;
   if (!part_) leads_ = dialler_.hosts();
   if (round_.running) inquiries_.begin(round_, std::nullopt, hello_.host_name);
   next_broadcast_ = answer->next_broadcast;
   post_offer();
   follow_broadcasts();
+}
+
+// While this machine is cut off, the meeting place may be given to a replacement.
+void SharedSession::watch_meeting_place() {
+  next_lookup_.start(beat_interval(options_.machines.heartbeat_timeout.value), [this] {
+    dialler_.verify([this](Dialler::Leads leads) {
+      if (phase_ != Phase::admitted || !dialler_.hosts()) return;
+      leads == Dialler::Leads::elsewhere ? give_way() : watch_meeting_place();
+    });
+  });
+}
+
+void SharedSession::give_way() {
+  lose_store(Error(cluster_.address + " no longer leads to this machine", kExitTimeout),
+             /*silent=*/true);
 }
 
 void SharedSession::store_died(const Error& death) {
@@ -191,15 +211,19 @@ void SharedSession::lose_store(const Error& loss, bool silent) {
 
   if (interrupts)
     part_->orphaned = {round_.attempt, round_.restarts,
-                       loss.what() == kDropped ? hello_.host_name : store_.name};
+                       loss.what() == kDropped ? hello_.host_name
+                       : dialler_.hosts()      ? "its store"
+                                               : store_.name};
   round_.restarts += std::exchange(round_.running, false);
   History& history = hello_.history;
   if (round_.attempt > history.attempt)
     history = {.attempt = round_.attempt, .survivors = round_.survivors};
   history.store = store_.token;
+  history.silent = silent;
   history.restarts = std::max(history.restarts, round_.restarts);
   missing_.clear();
   asked_at_ = now();
+  dialler_.allow_hosting(dialler_.hosts() || loss.what() != kDropped);
   dialler_.drop_store();
   await_admission();
   dialler_.look();
@@ -219,7 +243,7 @@ void SharedSession::break_with(const Error& error) {
 void SharedSession::say_goodbye(const Error& why) {
   phase_ = Phase::over;
   dialler_.stop();
-  for (Timer* timer : {&reminder_, &deadline_, &next_turn_}) timer->cancel();
+  for (Timer* timer : {&reminder_, &deadline_, &next_turn_, &next_lookup_}) timer->cancel();
   if (!link_) return;
 
   const auto hang_up = [this] {

@@ -46,6 +46,8 @@ class SharedSession final : public Session, private Dialler::Owner {
   Message introduction() override;
   void found(const std::string& address, const Greeting& greeting) override;
   void take_answer(std::string_view bytes);
+  void watch_meeting_place();
+  void give_way();
   void store_died(const Error& death) override;
   void cannot_host(const Error& error) override { break_with(error); }
   void lose_link(const std::string& cause, bool silent);
@@ -102,6 +104,7 @@ class SharedSession final : public Session, private Dialler::Owner {
   Timer deadline_;
   Timer reminder_;
   Timer next_turn_;
+  Timer next_lookup_;
   bool said_goodbye_ = false;
   std::function<void()> on_left_;
 };

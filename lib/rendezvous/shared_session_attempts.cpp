@@ -15,13 +15,10 @@ void SharedSession::offer(const std::string& fault) {
     post_offer();
   };
   if (round_.attempt < 0 || phase_ != Phase::admitted) return make();
-  // While this machine was cut off, the meeting place may have been given to a replacement.
-  dialler_.verify([this, make](bool ours) {
-    if (!ours && phase_ == Phase::admitted) {
-      lose_store(Error(cluster_.address + " no longer leads to this machine", kExitTimeout),
-                 /*silent=*/true);
-    }
-    make();
+  // A host that cannot even look its name up may be the one that is cut off.
+  dialler_.verify([this, make](Dialler::Leads leads) {
+    if (leads != Dialler::Leads::here && phase_ == Phase::admitted) give_way();
+    if (phase_ != Phase::over) make();
   });
 }
 
@@ -66,6 +63,7 @@ void SharedSession::follow_broadcasts() {
 }
 
 void SharedSession::take(const End& end) {
+  if (end.only_store) return lose_store(Error(end.why, kExitTimeout), /*silent=*/false);
   std::string why = end.why;
   if (dialler_.hosts_blindly() && end.code == kExitTimeout)
     why += fmt::format(". Note that {} is not an address of this machine", cluster_.address);

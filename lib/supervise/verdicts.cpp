@@ -63,9 +63,11 @@ Judgement judge_attempt(const std::vector<std::string>& messages,
   const auto leaving = std::ranges::count_if(
       outcomes, [](const diagnose::Outcome& outcome) { return outcome.stop_signal != 0; });
   const bool only_departure = circumstances.may_leave && leaving < std::ssize(outcomes);
-  const bool interrupted = leaving > 0 ? only_departure && report.ending != Ending::not_started
-                                       : report.restartable;
+  const bool interrupted =
+      leaving > 0 ? only_departure && report.ending != Ending::not_started : report.restartable;
   const bool restarts = interrupted && circumstances.restarts < max_restarts;
+  if (leaving > 0 && interrupted && !restarts && !report.text.empty())
+    report.text += "\n\n  with a restart left (--max_restarts), the other machines would go on";
   const rendezvous::Ruling ruling{.goes_on = restarts || report.ending == Ending::regrouped,
                                   .restarts = circumstances.restarts + restarts,
                                   .culprit = culprit_among(messages, outcomes, report.cause)};
@@ -74,7 +76,8 @@ Judgement judge_attempt(const std::vector<std::string>& messages,
 
 diagnose::Report report_in(const rendezvous::Verdict& verdict) {
   const auto report = message::decode<diagnose::Report>(verdict.report, verdict.report.size());
-  if (report && nlohmann::json::parse(report->json, nullptr, /*allow_exceptions=*/false).is_object())
+  if (report &&
+      nlohmann::json::parse(report->json, nullptr, /*allow_exceptions=*/false).is_object())
     return *report;
   return diagnose::judge({diagnose::decode("")});  // Which says that it is unreadable.
 }

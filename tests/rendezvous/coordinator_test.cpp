@@ -21,10 +21,13 @@ Hello hello(int index, int launchers) {
 /// A coordinator over a store in memory, whose launchers' tokens are "0", "1" and so on.
 struct Job {
   explicit Job(const Hello& own)
-      : coordinator(own, "0", 30, [this](const std::string& key, const Body& message) {
-          store[key] = encode({message});
-          bytes += store[key].size();
-        }, [](const std::string&) { return false; }) {
+      : coordinator(
+            own, "0", 30,
+            [this](const std::string& key, const Body& message) {
+              store[key] = encode({message});
+              bytes += store[key].size();
+            },
+            [](const std::string&) { return false; }) {
     join(0, own);
   }
   explicit Job(int launchers, int present) : Job(hello(0, launchers)) {
@@ -178,12 +181,12 @@ TEST_CASE("rank 0 is reached at its own address where another machine hosts the 
 
 TEST_CASE("what comes from the store is checked, bounded and stripped") {
   for (const char* junk : {"", "null", "{}", "[]", R"({"from":"","body":[99]})",
-                           R"({"from":"","body":[7,{"code":256,"why":"x"}]})",
-                           R"({"from":"","body":[7,{"code":1,"why":2}]})"}) {
+                           R"({"from":"","body":[7,{"code":256,"why":"x","only_store":false}]})",
+                           R"({"from":"","body":[7,{"code":1,"why":2,"only_store":false}]})"}) {
     CHECK_FALSE(decode(junk));
   }
   CHECK_FALSE(decode(std::string(1 << 20, '[') + std::string(1 << 20, ']')));
-  CHECK(decode(R"({"from":"","body":[7,{"code":1,"why":"x"}]})"));
+  CHECK(decode(R"({"from":"","body":[7,{"code":1,"why":"x","only_store":false}]})"));
   CHECK_FALSE(decode(encode({Place{{.master_addr = "$(reboot)"}}})));
   CHECK(decode_as<End>(encode({End{1, "a\x1b]0;title\x07\x1b[2Jb\r"}}))->why == "ab");
   CHECK(decode_as<End>(encode({End{1, std::string(1 << 20, 'x')}}))->why.size() == 4096);

@@ -84,7 +84,7 @@ def test_the_budget_is_the_jobs(machine):
 
 def test_the_last_call_waits_for_more_until_the_most_are_there(machine):
     a = machine("a", "1:2", last_call=600)
-    read_until(a, "1 of 1 to 2 machines here")
+    read_until(a, "1 machine here")
     assert not Path("at.a").exists()
     b = machine("b", "1:2", last_call=600)
     await_world(0, "a", "b")
@@ -195,6 +195,31 @@ def test_a_launcher_that_was_frozen_comes_back(machine):
     end_well(a, b)
 
 
+def test_a_launcher_that_slept_through_the_end_does_not_run_the_job_again(machine):
+    flags = ["1:2", "--max_restarts", 3, "--heartbeat_timeout", 2, "--rdzv_timeout", 2]
+    a = machine("a", *flags)
+    await_world(0, "a")
+    b = machine("b", *flags, hosts=True)
+    await_world(0, "a", "b")
+    (supervisor,) = psutil.Process(b.pid).children()
+    supervisor.suspend()
+    await_world(1, "a")
+    end_well(a)
+    supervisor.resume()
+    assert codes(finish([b])) == [124]
+    assert Path("at.b").read_text() == "1/2/0\n"
+
+
+def test_a_rank_that_fails_to_save_for_an_arrival_is_named(machine):
+    program = [*REPORTER[:2], REPORTER[2].replace("exit 143", "exit 9")]
+    a = machine("a", "1:2", program=program)
+    await_world(0, "a")
+    b = machine("b", "1:2", program=program)
+    await_world(0, "a", "b")
+    end_well(a, b)
+    assert "exited with code 9 as it stopped for the arrival" in a.err
+
+
 def test_a_machine_sits_out_until_it_is_healthy(machine):
     flags = ["1:2", "--health_check", "[ ! -e sick.$NAME ] || { echo GPU 3 is gone; exit 2; }"]
     Path("sick.b").touch()
@@ -284,3 +309,4 @@ def test_the_manuals_pytorchjob(accel):
     Path("at.a").unlink()
     wait_for(lambda: places() == [f"{rank}/2/1\n" for rank in range(2)])
     end_well(*pods.values())
+    assert all("left the job" in pod.err and "died" not in pod.err for pod in pods.values())

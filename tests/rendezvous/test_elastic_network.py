@@ -49,7 +49,8 @@ def test_the_far_side_of_a_cut_stops_before_the_near_side_goes_on(node, network)
     end_well(*started)
 
 
-def test_a_host_whose_name_was_given_away_does_not_go_on(node, network):
+@pytest.mark.parametrize("late", [False, True])
+def test_a_host_whose_name_was_given_away_does_not_go_on(node, network, late):
     def point_at(number):
         for machine in network.nodes:
             machine.know({"main": network.nodes[number].address})
@@ -60,11 +61,13 @@ def test_a_host_whose_name_was_given_away_does_not_go_on(node, network):
     b = node(1, "1:3", *REPORTER, place="main")
     await_world(0, "a", "b")
     with network.cut_off(network.nodes[0]):
+        if late:
+            await_world(1, "a")
         point_at(1)
         await_world(1, "b")
         read_until(a, "main no longer leads to this machine")
-        assert Path("at.a").read_text() == "0/2/0\n"
-    await_world(1, "b", "a")
+        assert Path("at.a").read_text() == ("0/1/1\n" if late else "0/2/0\n")
+    await_world(1 + late, "b", "a")
     end_well(a, b)
 
 
