@@ -90,7 +90,8 @@ void record(config::Config& flags, const FlagUse& use) {
   if (key == "num_machines" && text::contains(value, ":")) {
     const Strings range = text::split(value, ":");
     if (range.size() != 2 || !config::parse_value(*key, {range[0]}))
-      throw Error(fmt::format("{} {} must be a number of machines, or MIN:MAX", origin.where, config::excerpt(value)));
+      throw Error(fmt::format("{} {} must be a number of machines, or MIN:MAX", origin.where,
+                              config::excerpt(value)));
     flags.set("min_machines", {range[0]}, origin);
     value = range[1];
   }

@@ -108,9 +108,9 @@ struct MachineOptions {
   /// The settings that make ranks hang, or train differently, when machines differ on them.
   std::map<std::string, std::string> common;
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(MachineOptions, count, least, coming, last_call, rank, task, via, c10d, address, port,
-                                 endpoint, local_address, hosting, run_id, join_timeout,
-                                 heartbeat_timeout, common)
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(MachineOptions, count, least, coming, last_call, rank, task, via,
+                                 c10d, address, port, endpoint, local_address, hosting, run_id,
+                                 join_timeout, heartbeat_timeout, common)
 };
 
 /// The hosts that the job is to be started on. The launchers there are not sent this.
@@ -177,7 +177,8 @@ struct SupervisionOptions {
   double hook_timeout = 0;
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(SupervisionOptions, max_restarts, shutdown_timeout, hang_timeout,
-                                 stop_signals, failure_grace, hang_warning, health_check, on_failure, hook_timeout)
+                                 stop_signals, failure_grace, hang_warning, health_check,
+                                 on_failure, hook_timeout)
 };
 
 struct Options {

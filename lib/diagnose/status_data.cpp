@@ -39,8 +39,9 @@ std::string label(std::string_view name, std::string_view value) {
 
 json status_json(const JobStatus& job) {
   json status = summary_of(job);
-  status.update({{"restarts", if_known(job.restarts)}, {"changes", job.changes},
- {"max_restarts", if_known(job.max_restarts)},
+  status.update({{"restarts", if_known(job.restarts)},
+                 {"changes", job.changes},
+                 {"max_restarts", if_known(job.max_restarts)},
                  {"exit_code", job.exit_code ? json(*job.exit_code) : json()},
                  {"productive", job.productive},
                  {"waiting_for", if_known(job.awaited)},

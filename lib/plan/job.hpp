@@ -30,7 +30,7 @@ struct ClusterSpec {
   int launchers = 1;  ///< In one attempt, at most.
   int least = 1;
   int coming = 0;  ///< How many were started, spares included, if no other can come later.
-  int index = 0;  ///< This launcher's place among them. With c10d it is only a wish.
+  int index = 0;   ///< This launcher's place among them. With c10d it is only a wish.
   int machine_rank = 0;
   /// Set where a scheduler starts one launcher for each rank.
   int first_local_rank = 0;

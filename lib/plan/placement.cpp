@@ -110,7 +110,8 @@ void through_ssh(Placement& placement, const host::Host& host, text::Strings& wa
   if (named.ranks_limit_slots && !filtered) fit_slots(first, options.ranks);
   if (named.ranks_limit_slots) mention_overruled_counts(first, options.ranks, warnings);
   if (!std::ranges::equal(first, std::span(hosts).first(most))) {
-    for (HostEntry& each : hosts) each.slots.resize(std::min(each.slots.size(), first[0].slots.size()));
+    for (HostEntry& each : hosts)
+      each.slots.resize(std::min(each.slots.size(), first[0].slots.size()));
   }
 
   machines.count = {most, true, named.names.citation};

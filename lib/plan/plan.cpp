@@ -21,12 +21,14 @@ std::string summarise(const JobSpec& job) {
   // Other machines may give other counts of their own.
   const bool uneven =
       layout.machines > 1 && options.ranks.per_machine.given && !job.cluster.local_world_size;
-  return fmt::format("{} × {}{}, {}{}, {}, {}", (options.machines.least > 0 ? fmt::format("{} to ", options.machines.least) : "") +
-                         text::count(layout.machines, "machine"), ranks,
-                     uneven ? " (on " + job.host_name + ")" : "", job.devices.label,
-                     shards ? " with " + options.devices.distributed_type : "",
-                     options.variables.precision == "no" ? "fp32" : options.variables.precision,
-                     options.file.empty() ? "no config file" : "config " + options.file);
+  return fmt::format(
+      "{} × {}{}, {}{}, {}, {}",
+      (options.machines.least > 0 ? fmt::format("{} to ", options.machines.least) : "") +
+          text::count(layout.machines, "machine"),
+      ranks, uneven ? " (on " + job.host_name + ")" : "", job.devices.label,
+      shards ? " with " + options.devices.distributed_type : "",
+      options.variables.precision == "no" ? "fp32" : options.variables.precision,
+      options.file.empty() ? "no config file" : "config " + options.file);
 }
 
 JobSpec plan_machine(Options options, const host::Host& host, text::Strings& warnings) {

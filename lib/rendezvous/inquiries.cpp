@@ -36,9 +36,11 @@ void Inquiries::ask(const std::string& question, double patience, Session::OnAns
     if (other == index_) continue;
     inquiry->missing.insert(other);
     if (!hosts_[other].empty()) continue;
-    link_->writer().create(key::host(attempt_, other), kNothingYet, [this, other, attempt = attempt_](std::string_view host) {
-      if (host != kNothingYet && attempt == attempt_) hosts_[other] = text::printable(host.substr(0, 255));
-    });
+    link_->writer().create(key::host(attempt_, other), kNothingYet,
+                           [this, other, attempt = attempt_](std::string_view host) {
+                             if (host != kNothingYet && attempt == attempt_)
+                               hosts_[other] = text::printable(host.substr(0, 255));
+                           });
   }
   link_->post(Question{question, inquiry->token, index_});
   inquiry->deadline.start(patience, [this, weak = std::weak_ptr(inquiry)] { finish(weak.lock()); });

@@ -15,9 +15,9 @@ struct Notice {
     idle,       ///< As sent, its own idleness has changed. As received, the least of all has.
     signalled,  ///< It was told to stop.
     // These come from the rendezvous itself.
-    regroup,    ///< The ranks are to save and stop, since more machines have come.
-    departed,   ///< A machine has gone.
-    cut_off,    ///< This one has, and the job may go on without it.
+    regroup,   ///< The ranks are to save and stop, since more machines have come.
+    departed,  ///< A machine has gone.
+    cut_off,   ///< This one has, and the job may go on without it.
   };
 
   Kind kind = Kind::failed;

@@ -95,7 +95,8 @@ std::optional<std::string> miscount(const std::vector<Hello>& all) {
   return std::nullopt;
 }
 
-std::vector<Place> places_of(const std::vector<Hello>& all, const Hello& store_host, int store_seat) {
+std::vector<Place> places_of(const std::vector<Hello>& all, const Hello& store_host,
+                             int store_seat) {
   std::vector<Place> places(all.size());
   place_on_machines(all, places);
 

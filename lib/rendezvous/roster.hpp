@@ -25,6 +25,7 @@ std::optional<std::string> miscount(const std::vector<Hello>& all);
 
 /// The places of launchers that are listed in their order, but for the port. The store's host
 /// is at `store_seat` among them, or at -1.
-std::vector<Place> places_of(const std::vector<Hello>& all, const Hello& store_host, int store_seat);
+std::vector<Place> places_of(const std::vector<Hello>& all, const Hello& store_host,
+                             int store_seat);
 
 }  // namespace accel::rendezvous

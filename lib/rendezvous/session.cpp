@@ -50,7 +50,8 @@ class Solo final : public Session {
 
   void conclude(const std::string& outcome) override {
     next_turn_.start(0, [this, outcome] {
-      const Verdict verdict = listener_.judge({outcome}, {membership_.attempt, membership_.restarts});
+      const Verdict verdict =
+          listener_.judge({outcome}, {membership_.attempt, membership_.restarts});
       membership_.attempt = membership_.restarts = verdict.ruling.restarts;
       listener_.concluded(verdict);
     });

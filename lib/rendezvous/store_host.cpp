@@ -54,7 +54,7 @@ StoreHost::StoreHost(asio::io_context& io, Children& children, Command command, 
       coordinator_(
           own, token, heartbeat_timeout,
           [this](const std::string& key, const Body& body) { writer_->set(key, encode({body})); },
- std::bind_front(&StoreHost::has_closed, this)),
+          std::bind_front(&StoreHost::has_closed, this)),
       ticker_(io),
       closing_(io) {
   read_inbox();

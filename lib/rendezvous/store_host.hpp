@@ -83,7 +83,7 @@ class StoreHost {
   std::int64_t tickets_ = 0;  ///< How many had been taken at the last tick.
   double stalled_ = 0;
   std::map<std::string, Connection> watched_;  ///< By token.
-  std::set<std::string> closed_;  ///< Until the coordinator has heard of it.
+  std::set<std::string> closed_;               ///< Until the coordinator has heard of it.
 };
 
 }  // namespace accel::rendezvous

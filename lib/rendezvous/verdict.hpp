@@ -10,10 +10,10 @@ namespace accel::rendezvous {
 /// What is known of an attempt besides its ranks' outcomes.
 struct Circumstances {
   int attempt = 0;
-  int restarts = 0;          ///< Used before it.
-  std::string lost;          ///< "machine 2 (node-c)", if machines went while it ran.
-  bool regrouped = false;    ///< Whether it was stopped to take more machines in.
-  bool may_leave = false;    ///< Whether a stop signal takes only its own machine out of the job.
+  int restarts = 0;        ///< Used before it.
+  std::string lost;        ///< "machine 2 (node-c)", if machines went while it ran.
+  bool regrouped = false;  ///< Whether it was stopped to take more machines in.
+  bool may_leave = false;  ///< Whether a stop signal takes only its own machine out of the job.
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(Circumstances, attempt, restarts, lost, regrouped, may_leave)
 };

@@ -76,9 +76,7 @@ void JobState::wake() {
   if (!deadlines_.empty()) loop_.wake_at(deadlines_.begin()->first);
 }
 
-void JobState::meet() {
-  workload_->meet();
-}
+void JobState::meet() { workload_->meet(); }
 
 void JobState::met() {
   if (phase_ != Phase::meeting) return;
@@ -163,7 +161,7 @@ void JobState::check_progress() {
   if (std::exchange(attempt_.own_idleness, idleness) == idleness) return;
   // A job hangs only if every machine does, since often just rank 0 prints.
   policy_.alone ? take_idleness(idleness)
-                         : workload_->announce({.kind = Notice::Kind::idle, .idleness = idleness});
+                : workload_->announce({.kind = Notice::Kind::idle, .idleness = idleness});
 }
 
 void JobState::take_idleness(Idleness idleness) {

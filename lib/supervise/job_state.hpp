@@ -30,7 +30,7 @@ struct Result {
   bool restartable = false;  ///< Whether the job goes on.
   double seconds = 0;
   log::Level level = log::Level::error;  ///< Of the text.
-  std::optional<int> restart;  ///< The number of the one that it costs, if it does.
+  std::optional<int> restart;            ///< The number of the one that it costs, if it does.
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(Result, exit_code, text, note, judged, restartable, level)
 };
@@ -100,7 +100,7 @@ class Loop {
 };
 
 struct Policy : config::SupervisionOptions {
-  bool alone = true;  ///< Whether the job has no other launcher.
+  bool alone = true;         ///< Whether the job has no other launcher.
   double kill_timeout = 30;  ///< How long what was killed may take to end.
   bool interactive = false;  ///< Whether somebody may be there to press Ctrl-C.
 };

@@ -56,7 +56,8 @@ void Journal::add_change(const std::string& what) {
 text::Strings Journal::recent_changes() const {
   constexpr std::size_t kFew = 3;
   text::Strings lines;
-  for (std::size_t at = changes_.size() - std::min(changes_.size(), kFew); at < changes_.size(); ++at)
+  for (std::size_t at = changes_.size() - std::min(changes_.size(), kFew); at < changes_.size();
+       ++at)
     lines.push_back(changes_[at].value("time", "") + " " + changes_[at].value("text", ""));
   return lines;
 }

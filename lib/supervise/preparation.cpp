@@ -20,7 +20,7 @@ void Preparation::begin() {
   wanted_ = true;
   if (!template_) return check_health(kFirstPause);
   if (std::exchange(forking_, true)) return;
-  template_->discard();  // Those of a spare, which may be older than the program.
+  discard_rest();  // Those of a spare, which may be older than the program.
   template_->fork(job_.local_ranks, [this] {
     forking_ = false;
     if (wanted_) check_health(kFirstPause);
@@ -51,6 +51,10 @@ std::string Preparation::awaited() const {
 
 Spawner Preparation::spawner() {
   return template_ ? Spawner(std::bind_front(&Template::spawn, &*template_)) : spawn;
+}
+
+void Preparation::discard_rest() {
+  if (template_) template_->discard();
 }
 
 void Preparation::spare_python(std::function<void(const Spawner&)> then) {

@@ -22,6 +22,8 @@ class Preparation {
 
   /// What starts the ranks.
   Spawner spawner();
+  /// Ends the forked processes that have not become ranks.
+  void discard_rest();
   /// Calls `then` with the best way to start one more process of the job's Python.
   void spare_python(std::function<void(const Spawner&)> then);
 

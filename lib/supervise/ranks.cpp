@@ -89,6 +89,7 @@ void Ranks::start() {
     attempt_->outcome.start_exit_code = exit_code_of(error);
     context_.state.failed(false);
   }
+  preparation_.discard_rest();
   monitor_.emplace(context_.io, *attempt_, gpus_ ? &*gpus_ : nullptr);
 }
 

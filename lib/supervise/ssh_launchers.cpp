@@ -59,7 +59,7 @@ class SshLaunchers final : public Workload {
   void start() override {
     show_held_messages();
     const order::Start start{meeting_address(), hosts_.front().ready->free_port,
- static_cast<int>(hosts_.size() - ended_)};
+                             static_cast<int>(hosts_.size() - ended_)};
     log::debug(fmt::format("all hosts are ready; the first is at {}", start.address));
     send_all(start);
     send_heartbeats();
@@ -260,7 +260,8 @@ class SshLaunchers final : public Workload {
   /// host is this machine, it is the one from which another host was reached.
   std::string meeting_address() const {
     const auto is_here = [](const Remote& host) {
-      return !host.ready || host.ready->server_address.empty() || is_loopback(host.ready->server_address);
+      return !host.ready || host.ready->server_address.empty() ||
+             is_loopback(host.ready->server_address);
     };
     if (!is_here(hosts_.front())) return hosts_.front().ready->server_address;
     const auto other = std::ranges::find_if_not(hosts_, is_here);
@@ -279,12 +280,13 @@ class SshLaunchers final : public Workload {
       Remote& host = hosts_[index];
       if (host.ssh->heard() || context_.consoles.is_full()) host.missed_heartbeats = 0;
       if (!host.ssh->running() || ++host.missed_heartbeats <= kMostMissed) continue;
-      lose(index, Error(
-          fmt::format("lost {}: no heartbeat through ssh for {} (--heartbeat_timeout); its "
-                      "launcher is frozen, or the network is down",
-                      name(index),
-                      text::duration(placement_.shared.options.machines.heartbeat_timeout.value)),
-          kExitTimeout));
+      lose(index,
+           Error(fmt::format(
+                     "lost {}: no heartbeat through ssh for {} (--heartbeat_timeout); its "
+                     "launcher is frozen, or the network is down",
+                     name(index),
+                     text::duration(placement_.shared.options.machines.heartbeat_timeout.value)),
+                 kExitTimeout));
       host.ssh->signal(SIGKILL, /*group=*/true);
     }
     send_all(Heartbeat{});
@@ -315,7 +317,8 @@ class SshLaunchers final : public Workload {
       return;
     }
     if (!host.has_result) {
-      lose(index, Error(fmt::format("lost {}: {} {}", name(index),
+      lose(index,
+           Error(fmt::format("lost {}: {} {}", name(index),
                              status.signal != 0 || status.code == kSshFailed ? "its connection"
                                                                              : "its launcher",
                              status.code == kSshFailed ? "was closed" : status.describe()),

@@ -1,9 +1,9 @@
 #include "supervise/tail.hpp"
 
 #include <algorithm>
-#include <utility>
 #include <map>
 #include <ranges>
+#include <utility>
 
 #include "base/text.hpp"
 

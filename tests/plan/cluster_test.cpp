@@ -73,8 +73,8 @@ TEST_CASE("rdzv_conf sets what it can, and says what it cannot") {
   CHECK(cluster.options.join_timeout.value == 5);
   CHECK(cluster.options.heartbeat_timeout.value == 6);
   CHECK(cluster.hosting == config::Hosting::never);
-  REQUIRE(cluster.warnings.size() == 1);
-  CHECK(text::contains(cluster.warnings[0], "'last_call_timeout' has no effect"));
+  CHECK(cluster.options.last_call == 1);
+  CHECK(cluster.warnings.empty());
   CHECK(
       cluster_of({{"rdzv_conf", "timeout=5"}, {"rdzv_timeout", "9"}}).options.join_timeout.value ==
       9);

@@ -11,7 +11,8 @@ namespace {
 
 using Kind = Notice::Kind;
 
-const Result kFailure{7, "rank 1 failed", "", /*judged=*/true, /*restartable=*/true, 1, log::Level::error, /*restart=*/1};
+const Result kFailure{7, "rank 1 failed",   "",           /*judged=*/true, /*restartable=*/true,
+                      1, log::Level::error, /*restart=*/1};
 
 /// A JobState on a clock that tests move, and a list of what it has asked for.
 struct Job final : Workload, Loop {
