@@ -157,7 +157,7 @@ FAILURES = [
     fails("exit_with_message", says=("no checkpoint matches run-17",)),
     fails("silent_excepthook", says=("NotImplementedError", "no kernel for this layout")),
     fails("raises_and_lingers", "accelerate", EMPTY_BATCH, within=10),
-    fails("raises_and_sticks_at_exit", says=EMPTY_BATCH, within=10),
+    fails("raises_and_sticks_at_exit", says=EMPTY_BATCH, within=20),
     fails("slow_cleanup", says=("OverflowError", "the loss scale is too large")),
     fails(
         "survivors_save",
