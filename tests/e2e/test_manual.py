@@ -9,7 +9,8 @@ import sys
 
 import pytest
 
-from support.jobs import ACCEL, BIN, BUILD, ROOT, write
+from support.jobs import ACCEL, BIN, BUILD, MISBEHAVE, ROOT, ranks_ready, write
+from support.live import running
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Jobs that need other machines or hardware are planned, not started.
@@ -39,7 +40,12 @@ def test_commands(accel, page):
                 write(value, "node-a slots=2\nnode-b slots=2\n")
         if "train" in words and not (BIN / "train").exists():
             continue
-        accel(*words, input="\n")
+        if words[0] != "top":
+            accel(*words, input="\n")
+            continue
+        with running(accel, MISBEHAVE, "touch=ready{}", "sleep") as job:
+            ranks_ready(1)
+            accel(*words, job.pid)
 
 
 @pytest.mark.torch
