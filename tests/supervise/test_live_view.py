@@ -120,7 +120,7 @@ def test_bad_clients_hold_nothing_up(accel):
             client = stack.enter_context(socket.socket(socket.AF_UNIX))
             client.connect(name)
             client.send(question)
-        assert len(status_of(accel, job.pid)["ranks"]) == 300
+        assert len(status_when(accel, job.pid, bool)["ranks"]) == 300
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
