@@ -71,7 +71,7 @@ class SharedSession final : public Session, private Dialler::Owner {
   void take(const auto& /*other*/) { follow_broadcasts(); }
   void take_place(Place place);
   void publish(const std::string& outcome, const Body& kind);
-  void judge_for_all(std::optional<Circumstances> circumstances);
+  void judge_for_all(const std::optional<Circumstances>& circumstances);
   void take_verdict(const Verdict& verdict);
   void judge_alone();
   /// Whether it has a part in the attempt that its store knows of.

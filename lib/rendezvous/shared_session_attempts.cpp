@@ -132,7 +132,7 @@ void SharedSession::take(const Shared& /*shared*/) { judge_for_all(std::nullopt)
 void SharedSession::take(const Concluded& concluded) { judge_for_all(concluded.circumstances); }
 
 // Only the store's host reads the outcomes, or the work would be quadratic.
-void SharedSession::judge_for_all(std::optional<Circumstances> circumstances) {
+void SharedSession::judge_for_all(const std::optional<Circumstances>& circumstances) {
   if (!dialler_.hosts()) return follow_broadcasts();
   text::Strings keys;
   keys.reserve(round_.launchers);

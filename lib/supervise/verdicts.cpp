@@ -32,11 +32,11 @@ std::string encode_for_all(diagnose::Report report, std::size_t launchers) {
   auto details = nlohmann::json::parse(report.json);
   nlohmann::json& ranks = details["ranks"];
   const std::size_t all = ranks.size();
-  for (std::size_t size = 0, kept = 0; kept < ranks.size(); ++kept) {
-    if ((size += ranks[kept].dump().size()) > budget)
-      ranks.erase(ranks.begin() + static_cast<std::ptrdiff_t>(kept), ranks.end());
-  }
-  details["ranks_left_out"] = all - ranks.size();
+  std::size_t kept = 0;
+  for (std::size_t size = 0; kept < all && size <= budget; ++kept)
+    size += ranks[kept].dump().size();
+  ranks.erase(ranks.begin() + static_cast<std::ptrdiff_t>(kept), ranks.end());
+  if (kept < all) details["ranks_left_out"] = all - kept;
   report.json = details.dump();
   return message::encode(report);
 }
