@@ -27,7 +27,7 @@ std::vector<diagnose::Outcome> decode_outcomes(const std::vector<std::string>& m
 
 /// Every launcher reads it, so the more there are, the fewer ranks it lists. The cause comes first.
 std::string encode_for_all(diagnose::Report report, std::size_t launchers) {
-  const std::size_t budget = std::clamp<std::size_t>((32 << 20) / launchers, 8 << 10, 256 << 10);
+  const std::size_t budget = std::clamp<std::size_t>((8 << 20) / launchers, 8 << 10, 256 << 10);
   if (report.json.size() <= budget) return message::encode(report);
   auto details = nlohmann::json::parse(report.json);
   nlohmann::json& ranks = details["ranks"];

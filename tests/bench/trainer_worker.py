@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 
 import torch
@@ -20,6 +21,8 @@ def stamp(*_: object, **__: object) -> None:
     os.write(1, f"{json.dumps(record)}\n".encode())
 
 
+# Trainer imports DeepSpeed wherever that is installed, as it is for the tests.
+sys.modules["deepspeed"] = None  # type: ignore[assignment]
 arguments = TrainingArguments(
     "out", max_steps=1, use_cpu=True, ddp_backend="gloo", save_strategy="no", disable_tqdm=True
 )
