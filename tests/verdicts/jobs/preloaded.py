@@ -4,4 +4,5 @@ import runpy
 
 import torch  # noqa: F401
 
-runpy.run_module("main", run_name="__main__")
+if __name__ == "__main__":
+    runpy.run_module("main", run_name="__main__")
