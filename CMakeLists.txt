@@ -1,10 +1,12 @@
 cmake_minimum_required(VERSION 3.25)
-project(accel VERSION 0.1.0 LANGUAGES CXX
+project(accel VERSION 0.2.0 LANGUAGES CXX
         DESCRIPTION "A launcher and a LibTorch runtime for distributed PyTorch training")
 
 option(ACCEL_RUNTIME "Build the LibTorch runtime and the programs that use it" ON)
 option(ACCEL_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(ACCEL_INSTALL "Add the rules of cmake --install" ${PROJECT_IS_TOP_LEVEL})
+option(ACCEL_SCREENS "Build the wizard's menus and the screen of 'accel top', with FTXUI" ON)
+option(ACCEL_PORTABLE "Link the launcher to no library but glibc, as for a manylinux wheel" OFF)
 option(ACCEL_WERROR "Treat warnings as errors" OFF)
 set(ACCEL_SANITIZE "" CACHE STRING "Sanitizers to build with, as in -fsanitize=")
 

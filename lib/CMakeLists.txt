@@ -1,4 +1,4 @@
-foreach(library base contract config host wizard plan rendezvous diagnose supervise python)
+foreach(library base contract config host wizard plan rendezvous diagnose supervise check python)
   add_subdirectory(${library})
 endforeach()
 

@@ -12,7 +12,8 @@ function(accel_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 900)
 endfunction()
 
-foreach(folder base contract config host wizard plan rendezvous diagnose supervise e2e bench compat)
+foreach(folder base contract config host wizard plan rendezvous diagnose supervise check fuzz e2e
+               bench compat)
   add_subdirectory(${folder})
 endforeach()
 

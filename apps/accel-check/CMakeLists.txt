@@ -1,3 +1,3 @@
 accel_program(accel-check
-  SOURCES checks.cpp deadline.cpp main.cpp options.cpp
-  LINK accel::runtime accel::contract CLI11::CLI11 ${CMAKE_DL_LIBS})
+  SOURCES main.cpp probes.cpp
+  LINK accel::runtime accel::contract accel::os nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

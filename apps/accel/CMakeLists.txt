@@ -1,13 +1,13 @@
 accel_program(accel
-  SOURCES command.cpp command_line.cpp completion.cpp config.cpp dry_run.cpp env.cpp help.cpp
-          jobs.cpp launch.cpp main.cpp manual.cpp top/source.cpp watch.cpp
-  LINK accel::supervise accel::wizard CLI11::CLI11 nlohmann_json::nlohmann_json)
+  SOURCES accelerate.cpp checks.cpp command.cpp command_line.cpp completion.cpp config.cpp
+          dry_run.cpp env.cpp help.cpp jobs.cpp launch.cpp main.cpp manual.cpp top/source.cpp
+          watch.cpp
+  LINK accel::check accel::supervise accel::wizard CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 accel_launcher_options(accel)
 
 # Like the wizard's menus, the screen of `accel top` is a module that is opened only when needed.
-find_package(ftxui 6 QUIET)
-if(ftxui_FOUND)
+if(ACCEL_SCREENS)
   accel_screen_module(top top/screen.cpp)
   add_dependencies(accel accel_top)
 endif()

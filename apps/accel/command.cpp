@@ -42,6 +42,7 @@ const std::vector<Subcommand>& subcommands() {
     std::ranges::move(watch_commands(), std::back_inserter(commands));
     commands.insert(commands.end(), {test_command(), env_command()});
     std::ranges::move(config_commands(), std::back_inserter(commands));
+    std::ranges::move(accelerates_commands(), std::back_inserter(commands));
     commands.insert(commands.end(), {completion_command(), manual_command()});
     return commands;
   }();

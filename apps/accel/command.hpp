@@ -26,6 +26,7 @@ struct Subcommand {
   std::vector<config::Key> flags;  ///< The settings that it takes as flags.
   bool takes_settings = false;     ///< And every setting that a file can hold.
   int (*run)(const Invocation&) = nullptr;
+  bool verbatim = false;  ///< Whether all its words are operands, its own name first.
 };
 
 /// One flag of a subcommand.
@@ -49,6 +50,7 @@ Subcommand test_command();
 std::vector<Subcommand> watch_commands();
 Subcommand env_command();
 std::vector<Subcommand> config_commands();
+std::vector<Subcommand> accelerates_commands();
 Subcommand completion_command();
 Subcommand manual_command();
 

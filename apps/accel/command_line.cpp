@@ -1,5 +1,7 @@
 #include "command_line.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include <CLI/CLI.hpp>
@@ -9,6 +11,7 @@
 #include "base/os/error.hpp"
 #include "config/resolve.hpp"
 #include "config/value.hpp"
+#include "foreign_flags.hpp"
 #include "help.hpp"
 #include "version.hpp"
 
@@ -38,17 +41,22 @@ std::string did_you_mean(std::string_view word, const Strings& candidates, std::
   const bool meant_launch = typed.ends_with(".py") || typed.starts_with("--n");
   throw Error(fmt::format("unknown command '{}'; {}", typed,
                           meant_launch ? "did you mean 'accel launch " + typed + "'?"
-                                       : did_you_mean(typed, names, "accel --help")));
+                                       : did_you_mean(typed, names, "accel --help")) +
+              text::lookalike_in(typed));
 }
 
 [[noreturn]] void refuse_flag(const Subcommand& command, const FlagUse& use) {
+  if (const std::string_view advice = advice_on_foreign_flag(use.name); !advice.empty())
+    throw Error(fmt::format("{} is {}", use.typed, advice));
+  if (const std::string oddity = text::lookalike_in(use.typed); !oddity.empty())
+    throw Error(fmt::format("unknown flag '{}'{}", text::escaped(use.typed), oddity));
   Strings names;
   for (const Flag& flag : flags_of(command))
     std::ranges::transform(flag.names, std::back_inserter(names), dashed);
   const std::string help =
       fmt::format("accel {} --help{}", command.name, command.takes_settings ? "-all" : "");
-  throw Error(
-      fmt::format("unknown flag '{}'; {}", use.typed, did_you_mean("--" + use.name, names, help)));
+  throw Error(fmt::format("unknown flag '{}'; {}", text::escaped(use.typed),
+                          did_you_mean("--" + use.name, names, help)));
 }
 
 /// What `word` means if it stands where a flag may.
@@ -80,6 +88,10 @@ void record(config::Config& flags, const FlagUse& use) {
     throw Error(fmt::format("{} needs a value: {}", use.typed, config::allowed_values(*key)));
   }
   std::string value = use.value.value_or("");
+  const bool is_list = key->type == config::Type::names || key->type == config::Type::indices ||
+                       key->type == config::Type::devices;
+  if (use.value && text::trim(value, is_list ? ", " : "").empty())
+    throw Error(use.typed + " has an empty value; is a shell variable unset?");
   if (!flag.takes_value() && value.empty()) value = "true";
   const config::Origin origin{config::Source::flag, dashed(use.name)};
   if (!flag.fixed_value.empty()) {
@@ -105,6 +117,47 @@ void record(config::Config& flags, const FlagUse& use) {
   Strings items = key->type == config::Type::list ? flags.list(key) : Strings{};
   items.push_back(std::move(value));
   flags.set(key, items, origin);
+}
+
+/// Where a shell variable is unset, its flag takes the next word, and the rest of the line makes
+/// no sense or another one.
+void refuse_swallowed_script(const std::vector<FlagUse>& uses, const Strings& operands) {
+  const bool has_script =
+      std::ranges::any_of(
+          uses, [](const FlagUse& use) { return use.flag && use.flag->setting == "module"; }) ||
+      (!operands.empty() && operands[0].ends_with(".py"));
+  for (const FlagUse& use : uses) {
+    if (!use.flag) break;
+    if (!use.took_next || !use.flag->takes_value()) continue;
+    const config::Key key = use.flag->setting;
+    const std::string value = text::escaped(*use.value);
+    if (text::trim(*use.value, " \t\r").empty() && !use.value->empty() &&
+        key != "log_line_prefix_template")
+      throw Error(fmt::format("{} is '{}'{}", use.typed, value, text::lookalike_in(*use.value)));
+    const bool stranded = operands.empty() || !uses.back().flag;
+    const bool is_program = use.value->ends_with(".py") || is_executable(*use.value);
+    const bool takes_programs = key == "python" || key == "health_check" || key == "on_failure";
+    const bool exists = access(use.value->c_str(), F_OK) == 0;
+    const bool valid = config::parse_value(*key, {*use.value}).has_value();
+    if (!is_program || takes_programs || (valid && !stranded && (has_script || !exists))) continue;
+    throw Error(
+        fmt::format("{} is '{}', which looks like the program; its value, {}, is missing. Is "
+                    "a shell variable unset?",
+                    use.typed, value, config::allowed_values(*key)));
+  }
+}
+
+/// Whether the word after a switch is meant as its value, as in `--same_network true train.py`.
+bool is_value_of_switch(const Strings& words, std::size_t at, bool may_be_program) {
+  if (at >= words.size() || !config::parse_boolean(words[at])) return false;
+  const std::string& word = words[at];
+  if (word.size() == 1 && word != "0" && word != "1") return false;
+  if (!may_be_program) return true;
+  if (at + 1 == words.size()) return word != "true" && word != "false" && word != "yes";
+  // Unlike the programs true and false, yes does something with its arguments.
+  const std::string& next = words[at + 1];
+  return word != "yes" || next.starts_with('-') || next.ends_with(".py") ||
+         text::contains(next, "/");
 }
 
 void check_operands(const Subcommand& command, const Strings& operands) {
@@ -144,7 +197,9 @@ Arguments parse_arguments(const Subcommand& command, const std::vector<Flag>& fl
     const std::size_t last = words.size() - unread.size() - 1;
     const std::size_t first = last - with_next_word;
     FlagUse& use = found.uses.emplace_back(identify(flags, words[first]));
-    if (with_next_word && !words[last].starts_with("--")) use.value = words[last];
+    const std::string& next = words[last];
+    use.took_next = with_next_word && !next.starts_with("--") && next != "-m";
+    if (use.took_next) use.value = next;
     is_operand[first] = is_operand[last] = false;
     return true;
   };
@@ -159,7 +214,10 @@ Arguments parse_arguments(const Subcommand& command, const std::vector<Flag>& fl
       continue;
     }
     const FlagUse use = identify(flags, word);
-    const bool takes_next = use.flag && use.flag->takes_value() && !use.value;
+    const bool takes_next =
+        use.flag && !use.value &&
+        (use.flag->takes_value() ||
+         is_value_of_switch(words, unread.size() + 1, !command.operands.empty()));
     const std::string& name =
         unread.emplace_back("--" + (use.flag ? use.name : "other") + (takes_next ? ".value" : ""));
     // Only the flags in use are declared: all two hundred would take longer than starting the
@@ -202,6 +260,10 @@ int run_command_line(Strings words) {
   const Subcommand* named = take_subcommand(words);
   if (!named) refuse_command(words[0], nullptr);
   const Subcommand& command = *named;
+  if (command.verbatim) {
+    words.emplace(words.begin(), command.name);
+    return command.run({.operands = words});
+  }
   if (command.operands.empty() && !words.empty() && !words[0].starts_with('-') &&
       !text::contains(command.name, " ")) {
     refuse_command(fmt::format("{} {}", command.name, words[0]), named);
@@ -209,14 +271,23 @@ int run_command_line(Strings words) {
 
   const std::vector<Flag> flags = flags_of(command);
   const auto [uses, operands] = parse_arguments(command, flags, words);
+  if (command.name == "launch") refuse_swallowed_script(uses, operands);
+  Invocation invocation{.operands = operands};
   if (const auto other = std::ranges::find(uses, nullptr, &FlagUse::flag); other != uses.end()) {
     const bool all = other->name == "help_all";
-    if (!all && other->name != "help" && other->name != "h") refuse_flag(command, *other);
+    if (!all && other->name != "help" && other->name != "h") {
+      // A wrong value before it may be why this word was taken for one of accel's flags.
+      std::for_each(uses.begin(), other,
+                    [&](const FlagUse& use) { record(invocation.flags, use); });
+      const Strings problems = invocation.flags.problems();
+      problems.empty() ? refuse_flag(command, *other) : throw Error(problems.front());
+    }
     fmt::print("{}", help_for(command, all));
     return 0;
   }
-  Invocation invocation{.operands = operands};
   for (const FlagUse& use : uses) record(invocation.flags, use);
+  if (operands.empty() && command.name == "launch" && !invocation.flags.problems().empty())
+    throw Error(invocation.flags.problems().front());
   check_operands(command, operands);
   log::set_level(config::log_level(invocation.flags));
   return command.run(invocation);

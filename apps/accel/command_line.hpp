@@ -14,6 +14,7 @@ struct FlagUse {
   std::string name;            ///< As the table spells that: "nproc_per_node"
   const Flag* flag = nullptr;  ///< Null if the subcommand has no such flag.
   std::optional<std::string> value;
+  bool took_next = false;  ///< Whether the value was a word of its own.
 };
 
 struct Arguments {

@@ -13,6 +13,7 @@
 #include "config/resolve.hpp"
 #include "config/value.hpp"
 #include "diagnose/env_report.hpp"
+#include "host/torch_devices.hpp"
 #include "launch.hpp"
 #include "wizard/ask.hpp"
 #include "wizard/hardware.hpp"
@@ -29,6 +30,7 @@ host::Host this_host() { return host::probe(contract::current_variables()); }
 host::Host this_host_with_gpus() {
   host::Host host = this_host();
   host.accelerators = host::find_accelerators(host.environment);
+  host::count_with_torch(host, "", kTimeToImportTorch);
   return host;
 }
 
@@ -54,11 +56,13 @@ void add_contradictions(config::Loaded& loaded, host::Host host) {
 struct Draft {
   host::Host host;
   std::string path;
+  Fd lock;  ///< From before the file is read until it is saved.
   std::optional<std::string> source;
 
-  explicit Draft(const Invocation& invocation)
+  Draft(const Invocation& invocation, bool may_create)
       : host(this_host()),
         path(config::file_to_write(invocation.flags, host.environment)),
+        lock(config::lock_for_editing(path, may_create)),
         source(config::file_to_read(invocation.flags, host.environment)) {
     if (source && !config::exists(*source)) source.reset();
   }
@@ -79,8 +83,9 @@ struct Draft {
   }
 
   /// A setup may take several commands to complete, so what is still wrong is only a warning.
-  int save(const Editor& editor) const {
+  int save(const Editor& editor) {
     config::write_atomically(path, editor.bytes());
+    lock.close();
     log::info(source && source != path ? fmt::format("saved {}, starting from {}", path, *source)
                                        : "saved " + path);
     config::Config flags;
@@ -95,7 +100,8 @@ struct Draft {
 
 int run_wizard(const Invocation& invocation) {
   const host::Host host = this_host_with_gpus();
-  Draft draft(invocation);
+  Draft draft(invocation, /*may_create=*/false);
+  draft.lock.close();  // The questions may take any time.
   if (invocation.flags.is_on("force")) draft.source.reset();
   Editor editor = [&] {
     try {
@@ -114,14 +120,17 @@ int run_wizard(const Invocation& invocation) {
     log::info("nothing was saved");
     return ending == wizard::Ending::interrupted ? kExitSignalBase + SIGINT : 0;
   }
+  Draft latest(invocation, /*may_create=*/true);
+  if (invocation.flags.is_on("force")) latest.source.reset();
+  editor = latest.open();
   interview.apply(editor);
-  return draft.save(editor);
+  return latest.save(editor);
 }
 
 int write_default(const Invocation& invocation) {
   const config::Config& flags = invocation.flags;
   refuse(flags.problems());
-  Draft draft(invocation);
+  Draft draft(invocation, /*may_create=*/true);
   if (draft.source && !flags.is_on("force")) {
     log::info(fmt::format("{} exists, so nothing was written; --force writes {} anyway",
                           *draft.source, draft.source == draft.path ? "it" : draft.path));
@@ -162,7 +171,7 @@ int set(const Invocation& invocation) {
     const config::Origin origin{config::Source::flag, std::string(setting.key)};
     throw Error(config::Entry{setting, raw, origin, false}.problem());
   }
-  const Draft draft(invocation);
+  Draft draft(invocation, /*may_create=*/true);
   Editor editor = draft.source ? draft.open() : draft.proposed();
   editor.set(setting, *items);
   return draft.save(editor);
@@ -170,7 +179,7 @@ int set(const Invocation& invocation) {
 
 /// For the commands that make sense only where there is a file.
 Draft existing_draft(const Invocation& invocation) {
-  Draft draft(invocation);
+  Draft draft(invocation, /*may_create=*/false);
   if (!draft.source)
     throw Error(draft.path + ": there is no such config file; 'accel config' makes one");
   return draft;
@@ -178,14 +187,14 @@ Draft existing_draft(const Invocation& invocation) {
 
 int unset(const Invocation& invocation) {
   const config::Setting& setting = config::setting_named(invocation.operands[0]);
-  const Draft draft = existing_draft(invocation);
+  Draft draft = existing_draft(invocation);
   Editor editor = draft.open();
   editor.unset(setting);
   return draft.save(editor);
 }
 
 int update(const Invocation& invocation) {
-  const Draft draft = existing_draft(invocation);
+  Draft draft = existing_draft(invocation);
   Editor editor = draft.open();
   const Strings changes = editor.migrate();
   for (const std::string& change : changes) log::info(change);

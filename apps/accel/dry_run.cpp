@@ -5,6 +5,8 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "config/secrets.hpp"
+
 namespace accel {
 namespace {
 
@@ -14,9 +16,13 @@ void print(const json& plan) {
   fmt::print("{}\n", plan.dump(2, ' ', false, json::error_handler_t::replace));
 }
 
-std::string quoted(text::Strings words) {
-  for (std::string& word : words) word = text::shell_quote(word);
-  return text::join(words, " ");
+/// People paste the text form into bug reports. The JSON is for programs, and has all as it is.
+std::string quoted(const text::Strings& words) {
+  return text::escaped(config::masked_command(words));
+}
+
+void print_variable(const std::string& name, const std::string& value) {
+  fmt::print("  {}\n", text::escaped(name + "=" + config::masked_value(name, value)));
 }
 
 /// The settings that would lay out the same launcher by hand.
@@ -48,6 +54,7 @@ text::Strings names_of(const Environment& variables) {
 // What all ranks share is printed once, then what is each rank's own.
 void print_text(const plan::JobSpec& job, const host::Host& host) {
   const auto ranks = plan::assign(job, plan::as_configured(job), host.environment);
+  const auto is_alike = [&](const plan::RankPlan& rank) { return rank.argv == job.argv; };
   Environment shared = ranks.front().variables;
   for (const plan::RankPlan& rank : ranks) {
     std::erase_if(shared, [&](const auto& variable) {
@@ -58,12 +65,13 @@ void print_text(const plan::JobSpec& job, const host::Host& host) {
   fmt::print("every rank {}runs\n  {}\nwith\n",
              job.template_folder.empty() ? "" : "is forked from a template, and ",
              quoted(job.argv));
-  for (const auto& [name, value] : shared) fmt::print("  {}={}\n", name, value);
+  for (const auto& [name, value] : shared) print_variable(name, value);
   for (const plan::RankPlan& rank : ranks) {
     fmt::print("rank {} on {}{}\n", rank.rank, rank.device,
                rank.cpus.empty() ? "" : ", pinned to CPU " + text::ranges(rank.cpus));
+    if (!is_alike(rank)) fmt::print("  runs {}\n", quoted(rank.argv));
     for (const auto& [name, value] : rank.variables) {
-      if (!shared.contains(name)) fmt::print("  {}={}\n", name, value);
+      if (!shared.contains(name)) print_variable(name, value);
     }
   }
 }
@@ -71,12 +79,13 @@ void print_text(const plan::JobSpec& job, const host::Host& host) {
 void print_text(const plan::Placement& placement, const host::Host& /*host*/) {
   const text::Strings& command = placement.shared.options.program.command;
   fmt::print("every host runs\n  accel {}\nin {}, with the variables\n  {}\n",
-             command.empty() ? "test" : "launch " + quoted(command), placement.shared.folder,
+             command.empty() ? "test" : "launch " + quoted(command),
+             text::escaped(placement.shared.folder),
              text::join(names_of(placement.shared.variables), " "));
   for (std::size_t index = 0; const auto& [host, argv] : placement.launchers) {
     fmt::print("{}\n  {}\n", host.name, quoted(argv));
     for (const auto& [key, value] : layout_of(placement.job_of(index++).options)) {
-      fmt::print("  {}: {}\n", key, value);
+      fmt::print("  {}: {}\n", key, text::escaped(value));
     }
   }
 }

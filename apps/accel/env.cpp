@@ -7,6 +7,7 @@
 #include "diagnose/env_report.hpp"
 #include "host/probe.hpp"
 #include "host/programs.hpp"
+#include "host/torch_devices.hpp"
 #include "version.hpp"
 
 namespace accel {
@@ -42,7 +43,16 @@ int report(const Invocation& invocation) {
   const host::Host host = host::probe(contract::current_variables());
   const double timeout = flags.number("probe_timeout");
 
-  const Probe gpus(timeout, [&] { return gpu_facts(host::find_accelerators(host.environment)); });
+  const Probe gpus(timeout, [&] {
+    host::Host probed = host;
+    probed.accelerators = host::find_accelerators(host.environment);
+    if (probed.accelerators.vendor && !probed.accelerators.gpus) {
+      // It leaves the time to tell what the kernel shows.
+      host::count_with_torch(probed, load_settings(invocation, host).config.text("python"),
+                             0.9 * timeout);
+    }
+    return gpu_facts(probed.accelerators);
+  });
   const Probe system(timeout, [&] { return system_facts(host::inspect_system(), host.cores); });
   const Probe config(timeout, [&] { return config_facts(load_settings(invocation, host)); });
   const bool has_runtime = host::find_helper(host, "accel-check").has_value();

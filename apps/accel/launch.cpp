@@ -8,10 +8,13 @@
 #include <accel/contract.hpp>
 
 #include "base/log.hpp"
+#include "base/network.hpp"
 #include "base/os/error.hpp"
 #include "command.hpp"
 #include "config/resolve.hpp"
+#include "contract/nccl.hpp"
 #include "dry_run.hpp"
+#include "host/torch_devices.hpp"
 #include "supervise/supervisor.hpp"
 #include "supervise/uplink.hpp"
 
@@ -28,11 +31,7 @@ void introduce(const plan::JobSpec& job, const text::Strings& warnings) {
   log::info(job.summary);
 }
 
-/// Without operands, it runs the checks of `accel test`.
-int launch(const Invocation& invocation) {
-  host::Host host = host::probe(contract::current_variables());
-  const config::Loaded loaded = load_settings(invocation, host);
-  warn_of(loaded.warnings);
+int plan_and_run(const Invocation& invocation, const config::Loaded& loaded, host::Host& host) {
   if (!loaded.errors.empty()) throw Error(text::join(loaded.errors, "\n"));
   const bool as_json = invocation.flags.is_on("json");
   if (as_json && !invocation.flags.is_on("dry_run")) throw Error("--json needs --dry_run");
@@ -53,6 +52,33 @@ int launch(const Invocation& invocation) {
         return 0;
       },
       planned);
+}
+
+std::optional<plan::JobSpec> plan_refusal(const config::Loaded& loaded, const host::Host& host,
+                                          const Error& why) try {
+  if (loaded.config.is_on("dry_run")) return std::nullopt;
+  return plan::plan_refusal(config::resolve_layout(loaded, host.environment), host, why);
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+/// Without operands, it runs the checks of `accel test`.
+int launch(const Invocation& invocation) {
+  host::Host host = host::probe(contract::current_variables());
+  const config::Loaded loaded = load_settings(invocation, host);
+  warn_of(loaded.warnings);
+  try {
+    return plan_and_run(invocation, loaded, host);
+  } catch (const Error& error) {
+    // The other launchers would wait for this one until their timeout, and then blame the network.
+    const auto errand = plan_refusal(loaded, host, error);
+    if (!errand) throw;
+    for (const std::string& line : text::split(error.what(), "\n")) log::error(line);
+    if (!errand->cluster.silent) log::info("telling the other launchers");
+    const log::Override<log::Diversion> muted(log::diversion, [](log::Level, std::string_view) {});
+    supervise::run(*errand, host);
+    return error.exit_code();
+  }
 }
 
 /// Enters the job's folder and environment, and runs this host's ranks.
@@ -83,6 +109,18 @@ std::variant<plan::JobSpec, plan::Placement> plan_here(const config::Options& op
   if (plan::needs_accelerators(options)) {
     log::debug("looking for accelerators");
     host.accelerators = host::find_accelerators(host.environment);
+  }
+  Environment environment = options.variables.users;
+  environment.insert(host.environment.begin(), host.environment.end());
+  if (options.machines.count.value > 1) {
+    host.nccl_chooses_interface = contract::nccl_has_interface(environment) || has_interface("ib");
+  }
+  const config::ProgramOptions& program = options.program;
+  if (!program.command.empty() || program.kind == config::ProgramOptions::Kind::check) {
+    host.ask_torch = [&host, environment, python = program.python](const host::Vendor* vendor) {
+      log::debug("asking torch for its devices");
+      return host::ask_torch(host, python, vendor, environment, kTimeToImportTorch);
+    };
   }
   if (options.devices.pin) host.topology = host::read_topology(host.accelerators);
   return plan::plan(options, host, warnings);

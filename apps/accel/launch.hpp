@@ -4,6 +4,9 @@
 
 namespace accel {
 
+/// From a cluster's file system, on a bad day.
+inline constexpr double kTimeToImportTorch = 120;
+
 /// Learns those facts of this machine that the options make the planner need, and plans.
 std::variant<plan::JobSpec, plan::Placement> plan_here(const config::Options& options,
                                                        host::Host& host, text::Strings& warnings);

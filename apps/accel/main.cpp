@@ -3,6 +3,7 @@
 
 #include "base/log.hpp"
 #include "base/os/error.hpp"
+#include "checks.hpp"
 #include "command_line.hpp"
 #include "launch.hpp"
 
@@ -14,6 +15,7 @@ int main(int argc, char** argv) {
   }
   try {
     if (argc == 2 && argv[1] == plan::kRemoteArgument) return run_remote_launcher();
+    if (argc > 2 && argv[1] == kCheckArgument) return run_checks(argc - 1, argv + 1);
     return run_command_line({argv + 1, argv + argc});
   } catch (const std::exception& error) {
     for (const std::string& line : text::split(error.what(), "\n")) log::error(line);

@@ -72,6 +72,23 @@ void Watch::await(bool writable, std::function<void()> callback) {
       });
 }
 
+std::thread start_thread(std::function<void()> body) {
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  std::thread thread;
+  std::string fault;
+  try {
+    thread = std::thread(std::move(body));
+  } catch (const std::system_error& error) {
+    fault = error.what();
+  }
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (thread.joinable()) return thread;
+  throw Error("cannot start a thread: " + fault + "; raise 'ulimit -u', or the cgroup's pids.max",
+              kExitFailure);
+}
+
 Fd signal_descriptor(int signal) {
   sigset_t one;
   sigemptyset(&one);

@@ -1,8 +1,9 @@
-// Two ways to wait in the event loop. Once either is destroyed, its callback is never called.
+// Waiting in the event loop, and beside it. A Timer or a Watch that is destroyed never calls back.
 #pragma once
 
 #include <functional>
 #include <memory>
+#include <thread>
 
 #include "base/os/fd.hpp"
 
@@ -45,6 +46,9 @@ class Watch {
   struct State;
   std::shared_ptr<State> state_;
 };
+
+/// A thread that takes no signals. Throws an Error if there can be no more.
+std::thread start_thread(std::function<void()> body);
 
 /// Blocks `signal`, and gives a descriptor from which it can be read instead.
 Fd signal_descriptor(int signal);

@@ -4,6 +4,7 @@
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
+#include <net/if.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -103,6 +104,20 @@ std::optional<std::string> interface_of(const std::string& address) {
   return std::nullopt;
 }
 
+bool has_interface(std::string_view prefix) {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return false;
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    const int family = entry->ifa_addr ? entry->ifa_addr->sa_family : AF_UNSPEC;
+    if ((family == AF_INET || family == AF_INET6) && (entry->ifa_flags & IFF_RUNNING) != 0 &&
+        std::string_view(entry->ifa_name).starts_with(prefix)) {
+      return true;
+    }
+  }
+  return false;
+}
+
 std::string endpoint_text(const std::string& host, int port) {
   return text::contains(host, ":") ? fmt::format("[{}]:{}", host, port)
                                    : fmt::format("{}:{}", host, port);
@@ -182,13 +197,17 @@ void Resolver::resolve(const std::string& name, std::function<void(const text::S
     return;
   }
   using asio::ip::tcp;
-  state_->resolver.async_resolve(
-      name, "0", tcp::resolver::numeric_service,
-      [answer](const asio::error_code&, const tcp::resolver::results_type& results) {
-        text::Strings found;
-        for (const auto& result : results) found.push_back(result.endpoint().address().to_string());
-        answer(found);
-      });
+  try {
+    state_->resolver.async_resolve(
+        name, "0", tcp::resolver::numeric_service,
+        [answer](const asio::error_code&, const tcp::resolver::results_type& results) {
+          text::Strings found;
+          for (const auto& each : results) found.push_back(each.endpoint().address().to_string());
+          answer(found);
+        });
+  } catch (const std::system_error&) {  // The limit on processes leaves no room for its thread.
+    asio::post(state_->resolver.get_executor(), [answer] { answer({}); });
+  }
 }
 
 }  // namespace accel

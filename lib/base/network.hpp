@@ -27,6 +27,8 @@ bool is_local(const std::string& address);
 std::optional<std::string> address_towards(const std::string& peer);
 /// The name of the interface that has `address`.
 std::optional<std::string> interface_of(const std::string& address);
+/// Whether an interface whose name starts so is running, and has an address.
+bool has_interface(std::string_view prefix);
 
 /// "node-a:29500", "[::1]:29500"
 std::string endpoint_text(const std::string& host, int port);

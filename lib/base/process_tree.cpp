@@ -1,6 +1,8 @@
 #include "base/process_tree.hpp"
 
 #include <dirent.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -109,6 +111,27 @@ bool catches_signal(pid_t pid, int signal) {
   const text::Strings fields = status_fields(pid);
   if (fields.size() <= kCaughtField) return false;
   return text::to_integer(fields[kCaughtField]).value_or(0) >> (signal - 1) & 1;
+}
+
+bool is_in_background(pid_t pid) {
+  constexpr std::size_t kGroup = 2, kTerminal = 4, kForegroundGroup = 5;
+  struct stat input{};
+  if (!isatty(STDIN_FILENO) || fstat(STDIN_FILENO, &input) != 0) return false;
+  const text::Strings fields = status_fields(pid);
+  return fields.size() > kForegroundGroup && fields[kTerminal] == std::to_string(input.st_rdev) &&
+         fields[kGroup] != fields[kForegroundGroup];
+}
+
+bool waits_for_input(pid_t pid) {
+  const std::string call = read_file(fmt::format("/proc/{}/syscall", pid)).value_or("");
+  // readline selects on descriptor 0 alone before it reads.
+  const bool reads = call.starts_with(fmt::format("{} 0x0 ", SYS_read)) ||
+                     call.starts_with(fmt::format("{} 0x1 ", SYS_pselect6));
+  struct stat ours{}, theirs{};
+  return (reads && fstat(STDIN_FILENO, &ours) == 0 &&
+          stat(fmt::format("/proc/{}/fd/0", pid).c_str(), &theirs) == 0 &&
+          ours.st_rdev == theirs.st_rdev) ||
+         std::ranges::any_of(children_of(pid), waits_for_input);
 }
 
 void kill_descendants(const std::vector<pid_t>& spare) {

@@ -34,6 +34,11 @@ std::uint64_t write_calls(pid_t pid);
 /// Whether the process has a handler for `signal`.
 bool catches_signal(pid_t pid, int signal);
 
+/// Whether this process's standard input is the terminal of `pid`, which is in its background.
+bool is_in_background(pid_t pid);
+/// Whether the process, or one below it, waits to read from that input.
+bool waits_for_input(pid_t pid);
+
 /// Kills and reaps every descendant of this process, which must be a subreaper, except the children
 /// that it is to `spare`.
 void kill_descendants(const std::vector<pid_t>& spare = {});

@@ -180,6 +180,47 @@ std::string last_line(std::string_view text) {
   return lines.empty() ? "" : lines.back();
 }
 
+std::string escaped(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const auto byte = static_cast<unsigned char>(text.front());
+    const std::string_view character =
+        text.substr(0, byte < 0x80 ? 1 : std::max<std::size_t>(utf8_length(text), 1));
+    if (byte >= 0x20 && printable(character) == character) {
+      result += character;
+    } else {
+      for (const unsigned char each : character) result += fmt::format("\\x{:02x}", each);
+    }
+    text.remove_prefix(character.size());
+  }
+  return result;
+}
+
+std::string lookalike_in(std::string_view word) {
+  constexpr auto kPasted = "as text from a web page often does; type it again";
+  static constexpr auto kCharacters = std::to_array<std::array<std::string_view, 3>>({
+      {"\r", "a carriage return", "as each line of a file from Windows does; run dos2unix on it"},
+      {"\u00A0", "a no-break space (U+00A0)", kPasted},
+      {"\u202F", "a no-break space (U+202F)", kPasted},
+      {"\u3000", "a wide space (U+3000)", kPasted},
+      {"\u200B", "a zero-width space (U+200B)", kPasted},
+      {"\uFEFF", "a byte order mark (U+FEFF)", kPasted},
+      {"\u2013", "an en dash (U+2013) for a hyphen", kPasted},
+      {"\u2014", "an em dash (U+2014) for a hyphen", kPasted},
+      {"\u2212", "a minus sign (U+2212) for a hyphen", kPasted},
+      {"\u201C", "a curly quote (U+201C)", kPasted},
+      {"\u2018", "a curly quote (U+2018)", kPasted},
+  });
+  for (const auto& [character, name, cause] : kCharacters) {
+    if (contains(word, character)) return fmt::format("; it has {}, {}", name, cause);
+  }
+  if (!word.starts_with(' ') && !word.starts_with('\t')) return "";
+  return fmt::format(
+      "; it {} a {}, which a backslash makes part of a word; nothing may follow the "
+      "backslash that continues a line",
+      word.size() == 1 ? "is" : "starts with", word[0] == ' ' ? "space" : "tab");
+}
+
 std::string shell_quote(std::string_view word) {
   const auto plain = [](unsigned char letter) {
     return std::isalnum(letter) || std::string_view("_-+=/.,:@%").find(letter) != std::string::npos;

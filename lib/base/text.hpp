@@ -31,6 +31,14 @@ std::optional<std::string> nearest(std::string_view word, const Strings& candida
 /// characters but tabs and newlines.
 std::string printable(std::string_view text);
 
+/// Text on one line that shows every byte: what `printable` would drop or replace is written as
+/// \x1b is.
+std::string escaped(std::string_view text);
+
+/// Explains a character of a command line's word that cannot be seen, or passes for another: "; it
+/// has a no-break space, ...". Empty if there is none.
+std::string lookalike_in(std::string_view word);
+
 /// How many columns of a terminal a printable line takes.
 std::size_t columns(std::string_view line);
 

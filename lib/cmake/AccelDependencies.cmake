@@ -1,13 +1,15 @@
 # The launcher's third-party libraries. Each is taken from the machine if it is there, in Debian
-# 12's version or a later one. Otherwise a pinned release is fetched and built in.
+# 12's version or a later one. Otherwise, and always for ACCEL_PORTABLE, a pinned release is fetched
+# and built in.
 
 include(FetchContent)
 find_package(Threads REQUIRED)
 
-# _accel_fetch(NAME REPOSITORY TAG [HEADERS_ONLY] [OPTION=VALUE...]) sets NAME_SOURCE_DIR.
-function(_accel_fetch name repository tag)
+# _accel_fetch(NAME URL SHA256 [HEADERS_ONLY] [OPTION=VALUE...]) sets NAME_SOURCE_DIR, and adds it to
+# the global property ACCEL_FETCHED.
+function(_accel_fetch name url sha256)
   cmake_parse_arguments(PARSE_ARGV 3 arg HEADERS_ONLY "" "")
-  message(STATUS "${name} is not installed; fetching ${tag} of ${repository}")
+  message(STATUS "${name} is built in, from ${url}")
   set(CMAKE_POLICY_DEFAULT_CMP0077 NEW) # The variables below win over the project's option().
   set(CMAKE_POLICY_VERSION_MINIMUM 3.10)
   set(BUILD_SHARED_LIBS OFF)
@@ -18,18 +20,20 @@ function(_accel_fetch name repository tag)
   if(arg_HEADERS_ONLY)
     set(unbuilt SOURCE_SUBDIR none)
   endif()
-  FetchContent_Declare(${name} URL "https://github.com/${repository}/archive/refs/tags/${tag}.tar.gz"
-                       TLS_VERIFY ON ${unbuilt} SYSTEM)
+  FetchContent_Declare(${name} URL "${url}" URL_HASH SHA256=${sha256} TLS_VERIFY ON ${unbuilt} SYSTEM)
   FetchContent_MakeAvailable(${name})
   FetchContent_GetProperties(${name} SOURCE_DIR source)
   set(${name}_SOURCE_DIR "${source}" PARENT_SCOPE)
+  set_property(GLOBAL APPEND PROPERTY ACCEL_FETCHED "${name}=${source}")
 endfunction()
 
-# _accel_require(NAME VERSIONS REPOSITORY TAG [OPTION=VALUE...]) gives the target NAME::NAME.
+# _accel_require(NAME VERSIONS URL SHA256 [OPTION=VALUE...]) gives the target NAME::NAME.
 function(_accel_require name versions)
   # A project that includes accel may have the library already.
   if(NOT TARGET ${name}::${name} AND NOT TARGET ${name})
-    find_package(${name} ${versions} QUIET)
+    if(NOT ACCEL_PORTABLE)
+      find_package(${name} ${versions} QUIET)
+    endif()
     if(NOT ${name}_FOUND)
       _accel_fetch(${name} ${ARGN})
     endif()
@@ -39,21 +43,64 @@ function(_accel_require name versions)
   endif()
 endfunction()
 
-_accel_require(CLI11 2.1 CLIUtils/CLI11 v2.5.0 CLI11_INSTALL=OFF)
-_accel_require(nlohmann_json 3.11 nlohmann/json v3.11.3 JSON_Install=OFF)
-_accel_require(yaml-cpp 0.7 jbeder/yaml-cpp yaml-cpp-0.9.0 YAML_CPP_BUILD_TOOLS=OFF
-               YAML_CPP_BUILD_CONTRIB=OFF YAML_CPP_FORMAT_SOURCE=OFF YAML_CPP_INSTALL=OFF)
+set(_accel_github https://github.com)
+_accel_require(CLI11 2.1 ${_accel_github}/CLIUtils/CLI11/archive/v2.6.2.tar.gz
+               c6ea6b2e5608b3ea8617999bd5f47420c71b2ebdb8dc4767c1034d1da5785711 CLI11_INSTALL=OFF)
+_accel_require(nlohmann_json 3.11 ${_accel_github}/nlohmann/json/archive/v3.12.0.tar.gz
+               4b92eb0c06d10683f7447ce9406cb97cd4b453be18d7279320f7b2f025c10187 JSON_Install=OFF)
+_accel_require(yaml-cpp 0.7 ${_accel_github}/jbeder/yaml-cpp/archive/refs/tags/0.8.0.tar.gz
+               fbe74bbdcee21d656715688706da3c8becfd946d92cd44705cc6098bb23b3a16
+               YAML_CPP_BUILD_TOOLS=OFF YAML_CPP_BUILD_CONTRIB=OFF YAML_CPP_FORMAT_SOURCE=OFF
+               YAML_CPP_INSTALL=OFF)
+get_property(_accel_fetched GLOBAL PROPERTY ACCEL_FETCHED)
+if(_accel_fetched MATCHES "yaml-cpp=")
+  target_compile_options(yaml-cpp PRIVATE -include cstdint) # It lacks that with g++ 15.
+endif()
 
-# An installed spdlog brings the fmt that it was built with. The pinned one predates fmt 11.
-if(NOT TARGET spdlog::spdlog)
+# An installed spdlog brings the fmt that it was built with.
+if(NOT TARGET spdlog::spdlog AND NOT ACCEL_PORTABLE)
   find_package(spdlog 1.10 QUIET)
 endif()
-_accel_require(fmt 9...<11 fmtlib/fmt 10.2.1 FMT_INSTALL=OFF)
-_accel_require(spdlog 1.10 gabime/spdlog v1.13.0 SPDLOG_FMT_EXTERNAL=ON SPDLOG_INSTALL=OFF)
+_accel_require(fmt 9 ${_accel_github}/fmtlib/fmt/archive/12.1.0.tar.gz
+               ea7de4299689e12b6dddd392f9896f08fb0777ac7168897a244a6d6085043fea FMT_INSTALL=OFF)
+_accel_require(spdlog 1.10 ${_accel_github}/gabime/spdlog/archive/v1.17.0.tar.gz
+               d8862955c6d74e5846b3f580b1605d2428b11d97a410d86e2fb13e857cd3a744
+               SPDLOG_FMT_EXTERNAL=ON SPDLOG_INSTALL=OFF)
 
-find_path(ACCEL_ASIO_INCLUDE_DIR asio.hpp)
+# Few distributions have FTXUI 6, and a build with no network is still worth having without it.
+function(_accel_fetch_ftxui url sha256)
+  set(archive "${PROJECT_BINARY_DIR}/ftxui.tar.gz")
+  if(NOT FETCHCONTENT_SOURCE_DIR_FTXUI AND NOT EXISTS "${archive}")
+    file(DOWNLOAD "${url}" "${archive}.part" STATUS status TLS_VERIFY ON INACTIVITY_TIMEOUT 20)
+    if(NOT status MATCHES "^0;")
+      set(level WARNING)
+      if(ACCEL_PORTABLE)
+        set(level FATAL_ERROR)
+      endif()
+      message(${level} "Cannot download ${url} (${status}), so there are no menus and no screen for "
+                       "'accel top'. Install FTXUI 6, or pass -DACCEL_SCREENS=OFF.")
+      set(ACCEL_SCREENS OFF PARENT_SCOPE)
+      return()
+    endif()
+    file(RENAME "${archive}.part" "${archive}")
+  endif()
+  _accel_fetch(ftxui "${archive}" ${sha256} FTXUI_ENABLE_INSTALL=OFF FTXUI_QUIET=ON)
+endfunction()
+
+if(ACCEL_SCREENS AND NOT ACCEL_PORTABLE)
+  find_package(ftxui 6 QUIET)
+endif()
+if(ACCEL_SCREENS AND NOT ftxui_FOUND)
+  _accel_fetch_ftxui(${_accel_github}/ArthurSonzogni/FTXUI/releases/download/v6.1.9/source.tar.gz
+                     868670e451c38bdc3ad23d086796543cde4a845fd0420148b198dff5cbe08285)
+endif()
+
+if(NOT ACCEL_PORTABLE)
+  find_path(ACCEL_ASIO_INCLUDE_DIR asio.hpp)
+endif()
 if(NOT ACCEL_ASIO_INCLUDE_DIR)
-  _accel_fetch(asio chriskohlhoff/asio asio-1-30-2 HEADERS_ONLY)
+  _accel_fetch(asio ${_accel_github}/chriskohlhoff/asio/archive/asio-1-36-0.tar.gz
+               0310a76b27e1854f09f696b30de57dc490b5e1b17faed1eb8c9a2891f956e52b HEADERS_ONLY)
   set(ACCEL_ASIO_INCLUDE_DIR "${asio_SOURCE_DIR}/asio/include")
 endif()
 add_library(accel::asio INTERFACE IMPORTED)
@@ -61,9 +108,12 @@ target_include_directories(accel::asio INTERFACE "${ACCEL_ASIO_INCLUDE_DIR}")
 target_link_libraries(accel::asio INTERFACE Threads::Threads)
 
 # accel opens the machine's own hwloc when it binds ranks, so the build needs only the headers.
-find_path(ACCEL_HWLOC_INCLUDE_DIR hwloc.h)
+if(NOT ACCEL_PORTABLE)
+  find_path(ACCEL_HWLOC_INCLUDE_DIR hwloc.h)
+endif()
 if(NOT ACCEL_HWLOC_INCLUDE_DIR)
-  _accel_fetch(hwloc open-mpi/hwloc hwloc-2.11.2 HEADERS_ONLY)
+  _accel_fetch(hwloc https://www.open-mpi.org/software/hwloc/v2.13/downloads/hwloc-2.13.0.tar.gz
+               1514a5253f0a5c23bc006d3bdd30a6f6125c9a8dc9b5fa4984913d1fff45315d HEADERS_ONLY)
   set(ACCEL_HWLOC_INCLUDE_DIR "${PROJECT_BINARY_DIR}/hwloc")
   file(COPY "${hwloc_SOURCE_DIR}/include/" DESTINATION "${ACCEL_HWLOC_INCLUDE_DIR}")
   # What its configure script would find on Linux.

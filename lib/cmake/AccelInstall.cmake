@@ -49,6 +49,26 @@ install(DIRECTORY lib/python/accel_launch lib/python/observer lib/python/templat
         DESTINATION "${top}share/accel/python"
         PATTERN __pycache__ EXCLUDE)
 
+# The licences of the libraries that are built in.
+set(licences "${top}share/accel/licenses")
+if(SKBUILD)
+  set(licences "${SKBUILD_METADATA_DIR}/licenses")
+endif()
+get_property(fetched GLOBAL PROPERTY ACCEL_FETCHED)
+foreach(entry IN LISTS fetched)
+  string(REGEX MATCH "^([^=]+)=(.*)$" entry "${entry}")
+  set(name "${CMAKE_MATCH_1}")
+  file(GLOB texts LIST_DIRECTORIES false "${CMAKE_MATCH_2}/LICENSE*" "${CMAKE_MATCH_2}/COPYING"
+       "${CMAKE_MATCH_2}/asio/LICENSE*" "${CMAKE_MATCH_2}/asio/COPYING")
+  if(NOT texts)
+    message(FATAL_ERROR "The source of ${name} has no licence text to install.")
+  endif()
+  install(FILES ${texts} DESTINATION "${licences}/${name}")
+endforeach()
+if(ACCEL_COMPILER_LICENCES)
+  install(FILES ${ACCEL_COMPILER_LICENCES} DESTINATION "${licences}/gcc")
+endif()
+
 function(_accel_install_output file)
   install(CODE "accel_install_output([[${top}share/${file}]] [[${staging}]]
                                      [[$<TARGET_FILE:accel>]] ${ARGN})")
@@ -86,7 +106,8 @@ if(ACCEL_RUNTIME)
 endif()
 
 configure_file(lib/cmake/accelConfig.cmake.in "${staging}/accelConfig.cmake" @ONLY)
-write_basic_package_version_file("${staging}/accelConfigVersion.cmake" COMPATIBILITY SameMinorVersion)
+# A program written against a release works with every later one.
+write_basic_package_version_file("${staging}/accelConfigVersion.cmake" COMPATIBILITY AnyNewerVersion)
 install(FILES "${staging}/accelConfig.cmake" "${staging}/accelConfigVersion.cmake"
         DESTINATION lib/cmake/accel)
 

@@ -13,6 +13,10 @@ if(ACCEL_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER "${ACCEL_CCACHE}")
 endif()
 
+if(ACCEL_PORTABLE)
+  add_link_options(-static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL LINKER:--gc-sections)
+endif()
+
 function(accel_compile_options target)
   # Designated initialisers leave out the fields that keep their defaults.
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wshadow

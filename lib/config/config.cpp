@@ -19,7 +19,8 @@ std::string Entry::problem() const {
   const std::string subject = origin.source == Source::flag
                                   ? origin.where
                                   : fmt::format("{}: {}", origin.where, setting->name_in_file());
-  return fmt::format("{} is '{}', but must be {}", subject, given, allowed_values(*setting));
+  return fmt::format("{} is '{}', but must be {}{}", subject, given, allowed_values(*setting),
+                     origin.source == Source::flag ? text::lookalike_in(text()) : "");
 }
 
 void Config::set(Key key, const text::Strings& raw, Origin origin) {

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <pwd.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -113,6 +114,15 @@ Document open_document(const std::string& path) {
   if (errno == EISDIR) cause = "this is a folder; name a config file in it";
   if (errno == ENOENT) cause = "there is no such config file; 'accel config' makes one";
   return {.faults = {{0, cause}}};
+}
+
+Fd lock_for_editing(const std::string& path, bool make_folder) {
+  std::error_code ignored;
+  const fs::path folder = fs::absolute(follow_links(path), ignored).parent_path();
+  if (make_folder) fs::create_directories(folder, ignored);
+  Fd lock(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (lock && flock(lock.get(), LOCK_EX) != 0) lock.close();
+  return lock;
 }
 
 void write_atomically(const std::string& path, std::string_view bytes) {

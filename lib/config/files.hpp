@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/os/fd.hpp"
 #include "base/os/process.hpp"
 #include "config/config.hpp"
 #include "config/document.hpp"
@@ -26,5 +27,9 @@ Document open_document(const std::string& path);
 
 /// Replaces the file that `path` leads to, whole or not at all, keeping its permissions.
 void write_atomically(const std::string& path, std::string_view bytes);
+
+/// Keeps other accels from changing the file while it is open. The lock is on the folder, since the
+/// file is replaced. Empty if there is no such folder, or its file system has no locks.
+Fd lock_for_editing(const std::string& path, bool make_folder);
 
 }  // namespace accel::config

@@ -81,8 +81,9 @@ struct Task {
   int count = 0;        ///< 0 where there is no such scheduler.
   int local_index = 0;  ///< Among the tasks on this machine.
   int local_count = 1;
+  int local_cores = 0;  ///< That those tasks have between them; 0 if the scheduler does not say.
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Task, index, count, local_index, local_count)
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Task, index, count, local_index, local_count, local_cores)
 };
 
 /// What started this launcher, if another accel did.

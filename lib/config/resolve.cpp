@@ -1,4 +1,5 @@
 #include <csignal>
+#include <utility>
 
 #include "base/os/error.hpp"
 #include "config/resolution.hpp"
@@ -108,6 +109,12 @@ void resolve_ranks(Resolution& job) {
     ranks.per_machine = job.cited("nproc_per_node", config.integer("nproc_per_node"));
     if (ranks.per_machine.value == 0) ranks.word = config.text("nproc_per_node");
   }
+  // A word counts on each machine, under whichever key it is given.
+  if (!ranks.total.given || ranks.total.value > 0) return;
+  const Cited<int> word = std::exchange(ranks.total, {});
+  if (ranks.per_machine.given) return;
+  ranks.per_machine = word;
+  ranks.word = config.text("num_processes");
 }
 
 /// From "3" or "0:1,1:2".
@@ -202,6 +209,15 @@ Options resolve(const Loaded& loaded, const Environment& environment, text::Stri
     if (!setting.ignored.empty()) job.ignore(setting, fmt::format(": {}", setting.ignored));
   }
   if (!job.refusals.empty()) throw Error(text::join(job.refusals, "\n"));
+  return job.options;
+}
+
+Options resolve_layout(const Loaded& loaded, const Environment& environment) {
+  text::Strings warnings;
+  Resolution job{loaded.config, find_scheduler(environment), environment, warnings};
+  resolve_program(job);
+  resolve_hosts(job);
+  resolve_machines(job);
   return job.options;
 }
 

@@ -15,4 +15,7 @@ log::Level log_level(const Config& config);
 /// Completes the options of a task of the mpirun that accel started, from MPI's layout.
 void adopt_mpi_layout(MachineOptions& machines, const Environment& environment);
 
+/// Only what it takes to find the job's other launchers, whatever is wrong with the rest.
+Options resolve_layout(const Loaded& loaded, const Environment& environment);
+
 }  // namespace accel::config

@@ -17,7 +17,30 @@ void export_setting(const Config& config, Key key, Exports& exports) {
   (config.given(key) ? exports.given : exports.defaults)[std::string(key->variable)] = value;
 }
 
-/// Exports a section if it is `active`; otherwise tells whoever gave its flags what it `needs`.
+/// The first value of a section that the file has, and that nothing overrules. Null if it has none.
+const Entry* first_in_file(const Config& config, Section section) {
+  const auto found = std::ranges::find_if(config.entries(), [&](const Entry& entry) {
+    return entry.setting->section == section && !entry.setting->variable.empty() &&
+           config.source(entry.setting) == Source::file;
+  });
+  return found == config.entries().end() ? nullptr : &*found;
+}
+
+std::string cite_block(const Entry& entry) {
+  return fmt::format("{} ({})", sections()[static_cast<int>(entry.setting->section)].block,
+                     entry.origin.where);
+}
+
+void warn_of_dropped_block(Resolution& job, Section section, const std::string& needs) {
+  const Entry* entry = first_in_file(job.config, section);
+  // --cpu has had its warning. Dynamo's block without a backend asks for nothing.
+  const bool said = job.options.devices.cpu && job.overrules("use_cpu", "distributed_type") &&
+                    job.config.given("distributed_type");
+  if (!entry || said || section == Section::dynamo || section == Section::parallelism) return;
+  job.warnings.push_back(fmt::format("{} has no effect without {}", cite_block(*entry), needs));
+}
+
+/// Exports a section if it is `active`; otherwise tells whoever gave its settings what it `needs`.
 bool export_section(Resolution& job, Section section, bool active, const std::string& needs) {
   VariableOptions& variables = job.options.variables;
   for (const Setting& setting : settings()) {
@@ -30,6 +53,7 @@ bool export_section(Resolution& job, Section section, bool active, const std::st
       job.ignore(setting, " without " + needs);
     }
   }
+  if (!active) warn_of_dropped_block(job, section, needs);
   return active;
 }
 
@@ -81,6 +105,8 @@ void export_parallelism(Resolution& job) {
   if (!export_section(job, Section::parallelism, wanted, "--use_parallelism_config")) {
     return variables.parallelism_flags.clear();
   }
+  if (const Entry* entry = first_in_file(config, Section::parallelism))
+    variables.parallelism_flags.push_back(cite_block(*entry));
   variables.parallelism.given["ACCELERATE_USE_PARALLELISM_CONFIG"] = "true";
   const auto leave_out = [&](Key key) {
     variables.parallelism.given.erase(std::string(key->variable));
@@ -104,10 +130,12 @@ void export_engines(Resolution& job) {
   export_section(job, Section::dynamo,
                  engine != Engine::deepspeed || config.text("dynamo_backend") != "NO",
                  "--dynamo_backend");
-  if (export_section(job, Section::deepspeed, engine == Engine::deepspeed, "--use_deepspeed")) {
+  if (export_section(job, Section::deepspeed, engine == Engine::deepspeed,
+                     "--use_deepspeed, or distributed_type: DEEPSPEED")) {
     export_deepspeed(job);
   }
-  if (export_section(job, Section::fsdp, engine == Engine::fsdp, "--use_fsdp")) {
+  if (export_section(job, Section::fsdp, engine == Engine::fsdp,
+                     "--use_fsdp, or distributed_type: FSDP")) {
     given["ACCELERATE_USE_FSDP"] = "true";
     if (config.is_on("fsdp_cpu_ram_efficient_loading") &&
         !config.is_on("fsdp_sync_module_states")) {
@@ -115,7 +143,8 @@ void export_engines(Resolution& job) {
                              " needs fsdp_sync_module_states, which workers will turn on");
     }
   }
-  if (export_section(job, Section::megatron, engine == Engine::megatron, "--use_megatron_lm")) {
+  if (export_section(job, Section::megatron, engine == Engine::megatron,
+                     "--use_megatron_lm, or distributed_type: MEGATRON_LM")) {
     given["ACCELERATE_USE_MEGATRON_LM"] = "true";
   }
   const std::string precision = job.options.variables.precision;

@@ -1,7 +1,6 @@
 #include "config/scheduler.hpp"
 
 #include <array>
-#include <cstdint>
 
 #include <fmt/format.h>
 
@@ -22,13 +21,6 @@ std::optional<int> count_in(const Environment& environment, std::string_view nam
   return to_count(lookup(environment, name).value_or(""));
 }
 
-/// The same on every machine, seldom the same for two jobs, and below the ephemeral ports.
-int port_for(std::string_view job) {
-  std::uint32_t hash = 0;
-  for (const unsigned char letter : job) hash = hash * 131 + letter;
-  return static_cast<int>(20000 + hash % 9000);
-}
-
 /// Lays out `task.count` launchers on `machines`, to meet at `address` unless the job's script
 /// exported another.
 void lay_out(Scheduler& scheduler, const Environment& environment, const Task& task, int machines,
@@ -40,7 +32,7 @@ void lay_out(Scheduler& scheduler, const Environment& environment, const Task& t
                                           : lookup(environment, "MASTER_ADDR").value_or(address));
   scheduler.decide("main_process_port",
                    lookup(environment, "MASTER_PORT")
-                       .value_or(job.empty() ? "" : std::to_string(port_for(job))));
+                       .value_or(job.empty() ? "" : std::to_string(contract::port_for(job))));
   scheduler.decide("rdzv_id", job);
   if (task.count > machines) {
     scheduler.decide("nproc_per_node", "1");
@@ -48,52 +40,13 @@ void lay_out(Scheduler& scheduler, const Environment& environment, const Task& t
   }
 }
 
-/// "gpu07" from "gpu[07-09,12],cpu3".
-std::string first_node(std::string_view list) {
-  std::string name;
-  for (std::size_t at = 0; at < list.size() && list[at] != ','; ++at) {
-    if (list[at] != '[') {
-      name += list[at];
-      continue;
-    }
-    name += list.substr(at + 1, list.find_first_of("-,]", at) - at - 1);
-    at = std::min(list.find(']', at), list.size());
-  }
-  return name;
-}
-
-/// The entry for `node` in a list such as "2(x3),1".
-std::optional<int> tasks_on(int node, std::string_view list) {
-  for (const std::string& run : text::split(list, ",")) {
-    const text::Strings numbers = text::split(run, "(x)");
-    if (numbers.empty()) break;
-    node -= numbers.size() > 1 ? to_count(numbers[1]).value_or(1) : 1;
-    if (node < 0) return to_count(numbers[0]);
-  }
-  return std::nullopt;
-}
-
 std::optional<Scheduler> find_slurm(const Environment& environment) {
-  const auto job = lookup(environment, "SLURM_JOB_ID");
-  if (!job) return std::nullopt;
+  if (!lookup(environment, "SLURM_JOB_ID")) return std::nullopt;
   Scheduler slurm{.name = "Slurm"};
-
-  // A batch script has no step, salloc's shell has one with a huge number, and of `srun --pty`
-  // only the first task has anyone typing.
-  const auto step = count_in(environment, "SLURM_STEP_ID");
-  const int tasks = count_in(environment, contract::kSlurm.size).value_or(1);
-  if (!step || tasks < 2 || lookup(environment, "SLURM_PTY_PORT")) return slurm;
-
-  const int node = count_in(environment, "SLURM_NODEID").value_or(0);
-  const auto tasks_here =
-      tasks_on(node, lookup(environment, "SLURM_STEP_TASKS_PER_NODE").value_or(""));
-  const Task task{.index = count_in(environment, contract::kSlurm.rank).value_or(0),
-                  .count = tasks,
-                  .local_index = count_in(environment, contract::kSlurm.local_rank).value_or(0),
-                  .local_count = tasks_here.value_or(1)};
-  lay_out(slurm, environment, task, count_in(environment, contract::kSlurm.machines).value_or(1),
-          node, first_node(lookup(environment, "SLURM_STEP_NODELIST").value_or("")),
-          fmt::format("slurm-{}.{}", *job, *step));
+  const auto step = contract::read_slurm_step(environment);
+  if (!step || step->tasks < 2 || step->name.empty()) return slurm;
+  const Task task{step->task, step->tasks, step->local_task, step->local_tasks, step->local_cores};
+  lay_out(slurm, environment, task, step->nodes, step->node, step->first_node, step->name);
   return slurm;
 }
 

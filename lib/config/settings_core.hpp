@@ -35,8 +35,8 @@ constexpr void add_core_settings(Table& table) {
                  "MULTI_HPU|MULTI_MLU|MULTI_MUSA|MULTI_SDAA|MULTI_NEURON|DATA_PARALLEL|MODEL_PARALLEL")
         .synonyms("TPU=XLA|MPS=NO|TP=MULTI_GPU").ask("How should the job run?"),
     Row("use_cpu", toggle, "Run on the CPU, even where there are GPUs").fallback("false").no_flag(),
-    Row("num_processes", integer, "Ranks in total, over all machines")
-        .from(1).to(kMostRanks).common().ask("How many processes, over all machines?"),
+    Row("num_processes", integer, "Ranks in total, over all machines; or on each, one for each GPU or core")
+        .from(1).to(kMostRanks).choices("auto|cpu|gpu|xpu").common().ask("How many processes, over all machines?"),
     Row("nproc_per_node", integer, "Ranks on this machine, or one for each GPU or core")
         .from(1).to(kMostRanks).choices("auto|cpu|gpu|xpu").common().own(),
     Row("gpu_ids", devices, "The GPUs to use, such as 0,1").fallback("all").common().ask("Which GPUs?"),

@@ -28,6 +28,61 @@ std::optional<int> number(const Variables& variables, const std::string& name, i
   return value;
 }
 
+constexpr int kMostRanks = 1 << 24;
+
+Identity identity_in(const SlurmStep& step) {
+  Identity id{step.task, step.tasks, step.local_task, step.local_tasks, step.node, step.nodes};
+  if (step.nodes == 1 || step.first_node.empty() || step.name.empty()) return id;
+  id.master_addr = step.first_node;
+  id.master_port = port_for(step.name);
+  return id;
+}
+
+/// `step` fills the gaps if these are only other names for its tasks, as PMI's or a wrapper's are.
+std::optional<Identity> identity_in(const Variables& variables, const TaskVariables& names,
+                                    const std::optional<SlurmStep>& step) {
+  const auto world_size = number(variables, names.size, 1, kMostRanks);
+  if (!world_size) return std::nullopt;
+  const auto rank = number(variables, names.rank, 0, *world_size - 1);
+  if (!rank && *world_size > 1) {
+    throw std::invalid_argument(std::string(names.size) + " is " + std::to_string(*world_size) +
+                                ", but " + names.rank +
+                                " is not set; start the program with 'accel launch'");
+  }
+  Identity id{.rank = rank.value_or(0), .world_size = *world_size};
+  auto machines = number(variables, kTorchrun.machines, 1, kMostRanks);
+  if (!machines) machines = number(variables, names.machines, 1, kMostRanks);
+  const auto local_size = number(variables, names.local_size, 1, id.world_size);
+  if (step && !machines && step->task == id.rank && step->tasks == id.world_size) {
+    id = identity_in(*step);
+  } else {
+    const auto ceil_div = [&](int parts) { return (id.world_size + parts - 1) / parts; };
+    id.local_world_size = local_size.value_or(ceil_div(machines.value_or(1)));
+    id.local_rank = id.rank % id.local_world_size;
+    id.machines = machines.value_or(ceil_div(id.local_world_size));
+    id.machine_rank = id.rank / id.local_world_size;
+  }
+  id.local_rank = number(variables, names.local_rank, 0, id.world_size - 1).value_or(id.local_rank);
+  return id;
+}
+
+std::optional<Identity> find_place(const Variables& variables) {
+  // accel gives a rank all its variables, so the step around one that has none is not its own.
+  const auto step = variables.contains(kSlot) ? std::nullopt : read_slurm_step(variables);
+  for (const TaskVariables& names : kLaunchers) {
+    // Slurm's own PMI sets these, and not Hydra's others, even for an interactive shell.
+    const bool slurms_pmi =
+        std::string_view(names.size) == kHydra.size && !variables.contains(kHydra.local_size) &&
+        lookup(variables, names.size) == lookup(variables, "SLURM_STEP_NUM_TASKS");
+    if (slurms_pmi) continue;
+    if (auto id = identity_in(variables, names, step)) return id;
+  }
+  if (!step) return std::nullopt;
+  if (step->tasks > 1 && !number(variables, "SLURM_PROCID", 0, step->tasks - 1))
+    throw std::invalid_argument("SLURM_STEP_NUM_TASKS is set, but SLURM_PROCID is not");
+  return identity_in(*step);
+}
+
 }  // namespace
 
 Variables to_variables(const Identity& identity) {
@@ -51,36 +106,16 @@ Variables to_variables(const Identity& identity) {
 }
 
 std::optional<Identity> read_identity(const Variables& variables) {
-  constexpr int kMost = 1 << 24;
-  for (const TaskVariables& names : kLaunchers) {
-    const auto world_size = number(variables, names.size, 1, kMost);
-    if (!world_size) continue;
-    const auto rank = number(variables, names.rank, 0, *world_size - 1);
-    if (!rank && *world_size > 1) {
-      throw std::invalid_argument(std::string(names.size) + " is " + std::to_string(*world_size) +
-                                  ", but " + names.rank +
-                                  " is not set; start the program with 'accel launch'");
-    }
-    Identity id{.rank = rank.value_or(0), .world_size = *world_size};
-    auto machines = number(variables, kTorchrun.machines, 1, kMost);
-    if (!machines) machines = number(variables, names.machines, 1, kMost);
-    const auto ceil_div = [&](int parts) { return (id.world_size + parts - 1) / parts; };
-    id.local_world_size = number(variables, names.local_size, 1, id.world_size)
-                              .value_or(ceil_div(machines.value_or(1)));
-    id.local_rank = number(variables, names.local_rank, 0, id.world_size - 1)
-                        .value_or(id.rank % id.local_world_size);
-    id.machines = machines.value_or(ceil_div(id.local_world_size));
-    id.machine_rank =
-        number(variables, "GROUP_RANK", 0, kMost).value_or(id.rank / id.local_world_size);
-    id.master_addr = lookup(variables, "MASTER_ADDR").value_or("");
-    id.master_port = number(variables, "MASTER_PORT", 0, 65535).value_or(0);
-    id.role = lookup(variables, "ROLE_NAME").value_or(id.role);
-    id.run_id = lookup(variables, "TORCHELASTIC_RUN_ID").value_or(id.run_id);
-    id.attempt = number(variables, "TORCHELASTIC_RESTART_COUNT", 0, kMost).value_or(0);
-    id.max_restarts = number(variables, "TORCHELASTIC_MAX_RESTARTS", 0, INT32_MAX).value_or(0);
-    return id;
-  }
-  return std::nullopt;
+  auto id = find_place(variables);
+  if (!id) return id;
+  id->machine_rank = number(variables, "GROUP_RANK", 0, kMostRanks).value_or(id->machine_rank);
+  id->master_addr = lookup(variables, "MASTER_ADDR").value_or(id->master_addr);
+  id->master_port = number(variables, "MASTER_PORT", 0, 65535).value_or(id->master_port);
+  id->role = lookup(variables, "ROLE_NAME").value_or(id->role);
+  id->run_id = lookup(variables, "TORCHELASTIC_RUN_ID").value_or(id->run_id);
+  id->attempt = number(variables, "TORCHELASTIC_RESTART_COUNT", 0, kMostRanks).value_or(0);
+  id->max_restarts = number(variables, "TORCHELASTIC_MAX_RESTARTS", 0, INT32_MAX).value_or(0);
+  return id;
 }
 
 std::span<const std::string_view> identity_variables() {

@@ -20,6 +20,8 @@ inline constexpr const char* kObserver = "ACCEL_OBSERVER";
 inline constexpr const char* kObserve = "ACCEL_OBSERVE";
 /// MASTER_PORT as the launcher set it, on which the observer may host the workers' store.
 inline constexpr const char* kStorePort = "ACCEL_STORE_PORT";
+/// The rank's place on its machine, where LOCAL_RANK is 0 because it sees only its own device.
+inline constexpr const char* kLocalRank = "ACCEL_LOCAL_RANK";
 /// A longer line ends the connection.
 inline constexpr std::size_t kLongestFact = 1 << 20;
 

@@ -3,6 +3,10 @@
 #pragma once
 
 #include <array>
+#include <optional>
+#include <string>
+
+#include <accel/contract.hpp>
 
 namespace accel::contract {
 
@@ -24,11 +28,27 @@ inline constexpr TaskVariables kMvapich{"MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_S
                                         "MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_SIZE"};
 /// MPICH and Intel MPI.
 inline constexpr TaskVariables kHydra{"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"};
-/// A batch script has SLURM_PROCID too, but only a job step has SLURM_STEP_NUM_TASKS.
-inline constexpr TaskVariables kSlurm{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "",
-                                      "SLURM_STEP_NUM_NODES"};
 
-/// From the innermost launcher out: mpirun starts its daemons as a Slurm step, for one.
-inline constexpr std::array kLaunchers{kTorchrun, kOpenMpi, kMvapich, kHydra, kSlurm};
+/// From the innermost launcher out. Slurm lies below all: mpirun starts its daemons as a step.
+inline constexpr std::array kLaunchers{kTorchrun, kOpenMpi, kMvapich, kHydra};
+
+/// One task's view of a Slurm job step.
+struct SlurmStep {
+  int task = 0;
+  int tasks = 1;
+  int local_task = 0;
+  int local_tasks = 1;
+  int node = 0;
+  int nodes = 1;
+  int local_cores = 0;     ///< Of all the step's tasks on this node; 0 if Slurm does not say.
+  std::string first_node;  ///< Empty if Slurm does not say, as the next.
+  std::string name;        ///< "slurm-77.0"
+};
+
+/// None in a batch script, and for what is typed into the shell of salloc or `srun --pty`.
+std::optional<SlurmStep> read_slurm_step(const Variables& variables);
+
+/// The same on every machine, seldom the same for two jobs, and below the ephemeral ports.
+int port_for(std::string_view job);
 
 }  // namespace accel::contract

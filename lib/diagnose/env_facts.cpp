@@ -101,14 +101,17 @@ std::string gpu_facts(const host::Accelerators& found) {
         {{"index", gpu.index},
          {"name", gpu.name},
          {"memory", gpu.memory},
-         {"compute_capability", fmt::format("{}.{}", gpu.compute_major, gpu.compute_minor)},
+         {"compute_capability",
+          gpu.compute_major > 0 ? Facts(fmt::format("{}.{}", gpu.compute_major, gpu.compute_minor))
+                                : Facts()},
          {"pci_address", gpu.pci_address}});
   }
   return as_text({{"kind", found.vendor ? Facts(found.vendor->distributed_type) : Facts()},
                   {"driver", or_null(found.driver)},
                   {"cuda", or_null(found.cuda)},
                   {"nvml_fault", or_null(found.nvml_fault)},
-                  {"devices", devices}});
+                  {"devices", devices},
+                  {"passed_over", found.passed_over}});
 }
 
 std::string python_facts(const std::string& path, const host::PythonInstall& install) {

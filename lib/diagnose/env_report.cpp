@@ -73,13 +73,16 @@ std::string gpu_part(const Facts& gpus) {
         fmt::format("Driver: {}, for CUDA up to {}", words(gpus["driver"]), words(gpus["cuda"])));
   }
   for (const Facts& gpu : gpus["devices"]) {
-    lines.push_back(fmt::format("GPU {}: {}, {}, compute capability {}", words(gpu["index"]),
-                                words(gpu["name"]), size(gpu["memory"]),
-                                words(gpu["compute_capability"])));
+    std::string line = fmt::format("GPU {}: {}", words(gpu["index"]), words(gpu["name"]));
+    if (gpu["memory"] != 0) line += ", " + size(gpu["memory"]);
+    if (!gpu["compute_capability"].is_null())
+      line += ", compute capability " + words(gpu["compute_capability"]);
+    lines.push_back(line);
   }
+  for (const Facts& device : gpus["passed_over"]) lines.push_back("Passed over: " + words(device));
   if (!gpus["devices"].empty()) return bullets(lines);
   lines.push_back(gpus["devices"].is_array()
-                      ? "NVML shows no GPU"
+                      ? (gpus["driver"].is_null() ? "torch sees no device" : "NVML shows no GPU")
                       : "NVML: " + words(gpus["nvml_fault"], "not installed"));
   if (!gpus["kind"].is_null()) lines.push_back("A driver is loaded for " + words(gpus["kind"]));
   return bullets(lines);

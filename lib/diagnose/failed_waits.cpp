@@ -59,10 +59,33 @@ void excuse_true_rank_zero(std::vector<Outcome>& machines) {
   }
 }
 
+/// A process closes its connections before its exit is seen. So a rank that was found running when
+/// another lost its connection, and showed nothing of itself, may have been on its way out.
+void note_early_leavers(std::vector<Outcome>& machines) {
+  constexpr double kTimeToExit = 2;
+  std::optional<double> lost_at;
+  for (const Outcome& machine : machines) {
+    for (const RankOutcome& rank : machine.ranks) {
+      if (rank.status.ok() || rank.words.trouble != Trouble::lost_peer) continue;
+      lost_at = std::min(lost_at.value_or(rank.ended), rank.ended);
+    }
+  }
+  for (Outcome& machine : machines) {
+    for (RankOutcome& rank : machine.ranks) {
+      const bool unseen = rank.position.site.empty() && rank.position.waits.empty();
+      if (lost_at && unseen && rank.status.ok() && !rank.signalled &&
+          rank.ended < *lost_at + kTimeToExit) {
+        rank.position.state = '?';
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void infer_waits(std::vector<Outcome>& machines) {
   excuse_true_rank_zero(machines);
+  note_early_leavers(machines);
   std::vector<RankOutcome*> failed;
   std::vector<const Wait*> recorded;
   bool timed_out = false;

@@ -29,7 +29,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankOutcome, rank, device, pid, status, ended
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, host, seconds, productive, importing, ranks, machines,
                                    world_size, store_port, stop_signal, hung_after, idle, warned,
                                    chatters, start_error, start_exit_code, oom_kills, memory_limit,
-                                   shm_size, shm_free)
+                                   shm_size, shm_free, gpu_faults)
 
 bool is_consequence(const RankOutcome& rank) {
   // An abort is how an uncaught C++ exception ends; other signals are nobody else's doing.

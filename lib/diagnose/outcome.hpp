@@ -48,6 +48,7 @@ struct Outcome {
   std::uint64_t memory_limit = 0;
   std::uint64_t shm_size = 0;
   std::uint64_t shm_free = 0;
+  std::vector<std::string> gpu_faults;  ///< "GPU 1 is lost: ...", of an attempt that went wrong.
 };
 
 /// One rank's outcome, with that of its machine.

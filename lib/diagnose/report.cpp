@@ -114,9 +114,11 @@ void explain_consequences(Roles& roles, Report& report, json& details) {
   if (first->words.trouble == Trouble::timeout && holdup.hint.empty() && !holdup.culprits.empty()) {
     holdup.hint = "if it is only slow, give init_process_group a longer timeout";
   }
+  if (holdup.hint.empty() && holdup.culprits.empty())
+    holdup.hint = hint_for_words(first->words.text);
   if (holdup.hint.empty() && first->words.trouble == Trouble::mismatch) {
     holdup.hint = "ranks passed tensors of different sizes to a collective; --debug names them";
-  } else if (holdup.finding.empty() && !roles.stopped.empty()) {
+  } else if (holdup.hint.empty() && holdup.finding.empty() && !roles.stopped.empty()) {
     holdup.hint =
         fmt::format("the cause may be in {}, which did not exit", name_ranks(roles.stopped));
   }
@@ -204,6 +206,22 @@ std::string explain_if_stuck(const std::string& opening, const RankRefs& ranks, 
                  ranks, holdup);
 }
 
+/// Whoever is blamed, a GPU that is unwell may be why.
+void add_gpu_faults(const std::vector<Outcome>& machines, Report& report, json& details) {
+  constexpr std::size_t kMostShown = 8;
+  Prose prose{report.text};
+  json& faults = details["gpu_faults"] = json::array();
+  for (const Outcome& machine : machines) {
+    for (const std::string& fault : machine.gpu_faults) {
+      if (faults.size() < kMostShown) prose.note(fmt::format("on {}, {}", machine.host, fault));
+      faults.push_back({{"host", machine.host}, {"text", fault}});
+    }
+  }
+  if (faults.size() > kMostShown)
+    prose.note(fmt::format("and {} more such faults", faults.size() - kMostShown));
+  report.text = prose.text;
+}
+
 }  // namespace
 
 Stall explain_stall(const std::vector<Outcome>& machines) {
@@ -281,6 +299,8 @@ Report judge(std::vector<Outcome> machines, const Interruption& interruption) {
                                 ref.name(), ref->status.describe());
     }
   }
+  if (report.ending == Ending::failed || report.ending == Ending::hung)
+    add_gpu_faults(machines, report, details);
   report.restartable =
       !signalled && (report.ending == Ending::failed || report.ending == Ending::hung);
   if (details["cause"].is_object()) report.cause = details["cause"]["rank"];
@@ -292,6 +312,7 @@ Report judge(std::vector<Outcome> machines, const Interruption& interruption) {
   details["exit_code"] = report.exit_code;
   details["seconds"] = report.seconds;
   details["text"] = report.text;
+  details["headline"] = report.text.substr(0, report.text.find('\n'));
   details["machines"] = machines.empty() ? 0 : machines.front().machines;
   details["world_size"] = machines.empty() ? 0 : machines.front().world_size;
   for (const auto& [part, ranks] : {std::pair{"cause", &roles.causes},

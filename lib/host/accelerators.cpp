@@ -4,34 +4,79 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
+#include <set>
 
 #include <fmt/format.h>
 
-#include "base/text.hpp"
+#include "base/os/fd.hpp"
+#include "host/amd.hpp"
 #include "host/nvml.hpp"
 
 namespace accel::host {
 namespace {
 
-// The last is for TPUs and whatever else the kernel's accel subsystem drives.
 constexpr auto kVendors = std::to_array<Vendor>({
-    {"GPU", "MULTI_GPU", "CUDA_VISIBLE_DEVICES", "/dev/nvidia[0-9]*"},
-    {"ROCm GPU", "MULTI_GPU", "HIP_VISIBLE_DEVICES", "/dev/kfd"},
-    {"XPU", "MULTI_XPU", "ZE_AFFINITY_MASK", "/sys/class/drm/card*/device/tile0"},
-    {"NPU", "MULTI_NPU", "ASCEND_RT_VISIBLE_DEVICES", "/dev/davinci[0-9]*"},
-    {"HPU", "MULTI_HPU", "HABANA_VISIBLE_MODULES", "/sys/module/habanalabs"},
-    {"MLU", "MULTI_MLU", "MLU_VISIBLE_DEVICES", "/dev/cambricon_dev*"},
-    {"MUSA GPU", "MULTI_MUSA", "MUSA_VISIBLE_DEVICES", "/dev/mtgpu*"},
-    {"SDAA", "MULTI_SDAA", "SDAA_VISIBLE_DEVICES", "/dev/tcaicard*"},
-    {"Neuron core", "MULTI_NEURON", "NEURON_RT_VISIBLE_CORES", "/dev/neuron[0-9]*"},
-    {"accelerator", "MULTI_GPU", "CUDA_VISIBLE_DEVICES", "/dev/accel*"},
+    {"GPU", "MULTI_GPU", "CUDA_VISIBLE_DEVICES", "cuda", "/dev/nvidia[0-9]*"},
+    {"ROCm GPU", "MULTI_GPU", "HIP_VISIBLE_DEVICES", "hip", "/dev/kfd"},
+    {"XPU", "MULTI_XPU", "ZE_AFFINITY_MASK", "xpu", "/sys/class/drm/card*/device"},
+    {"NPU", "MULTI_NPU", "ASCEND_RT_VISIBLE_DEVICES", "npu", "/dev/davinci[0-9]*"},
+    {"HPU", "MULTI_HPU", "HABANA_VISIBLE_MODULES", "hpu", "/sys/module/habanalabs"},
+    {"MLU", "MULTI_MLU", "MLU_VISIBLE_DEVICES", "mlu", "/dev/cambricon_dev*"},
+    {"MUSA GPU", "MULTI_MUSA", "MUSA_VISIBLE_DEVICES", "musa", "/dev/mtgpu*"},
+    {"SDAA", "MULTI_SDAA", "SDAA_VISIBLE_DEVICES", "sdaa", "/dev/tcaicard*"},
+    {"Neuron core", "MULTI_NEURON", "NEURON_RT_VISIBLE_CORES", "neuron", "/dev/neuron[0-9]*"},
 });
 
-bool any_file_matches(std::string_view pattern) {
+text::Strings files_matching(const std::string& pattern) {
   glob_t matches{};
-  const bool found = glob(std::string(pattern).c_str(), GLOB_NOSORT, nullptr, &matches) == 0;
+  glob(pattern.c_str(), 0, nullptr, &matches);
+  text::Strings paths(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
   globfree(&matches);
-  return found;
+  return paths;
+}
+
+/// Intel's integrated GPUs are all device 2 of the first bus.
+bool has_discrete_intel(const text::Strings& cards, Accelerators& found) {
+  bool any = false;
+  for (const std::filesystem::path card : cards) {
+    std::error_code error;
+    const bool intel = exists(card / "tile0", error) || read_file(card / "vendor") == "0x8086\n";
+    const bool integrated = canonical(card, error).filename().string().starts_with("0000:00:02.");
+    if (intel && integrated) found.passed_over.emplace_back("Intel's integrated GPU");
+    any |= intel && !integrated;
+  }
+  return any;
+}
+
+bool has_discrete_amd(const Environment& environment, const std::string& root,
+                      Accelerators& found) {
+  const auto gpus = read_amd_gpus(environment, root);
+  if (!gpus) return true;
+  for (const Gpu& gpu : *gpus) {
+    if (gpu.integrated) found.passed_over.push_back(gpu.name + ", an integrated GPU");
+  }
+  return !std::ranges::all_of(*gpus, &Gpu::integrated);
+}
+
+/// A list of devices ends at the first entry that cannot name one: "-1", or Slurm's "NoDevFiles".
+bool names_nothing(const std::string& entry) {
+  return !(entry[0] >= '0' && entry[0] <= '9') && !entry.starts_with("GPU-") &&
+         !entry.starts_with("MIG-");
+}
+
+/// Neuron's lists have ranges, such as "0-7".
+text::Strings with_ranges_expanded(const text::Strings& entries) {
+  constexpr int kMostCores = 4096;
+  text::Strings all;
+  for (const std::string& entry : entries) {
+    const text::Strings ends = text::split(entry, "-");
+    const auto last =
+        std::min<std::int64_t>(text::to_integer(ends.back()).value_or(-1), kMostCores);
+    for (auto core = text::to_integer(ends.front()).value_or(0); core <= last; ++core)
+      all.push_back(std::to_string(core));
+  }
+  return all;
 }
 
 void ask_nvml(const Nvml& nvml, Accelerators& found) {
@@ -55,40 +100,76 @@ void ask_nvml(const Nvml& nvml, Accelerators& found) {
 
 }  // namespace
 
-const Vendor& nvidia() { return kVendors.front(); }
+const Vendor& nvidia() { return kVendors[0]; }
+const Vendor& amd() { return kVendors[1]; }
 
 const Vendor* vendor_of(std::string_view distributed_type) {
   const auto* found = std::ranges::find(kVendors, distributed_type, &Vendor::distributed_type);
   return found == kVendors.end() || found == &nvidia() ? nullptr : found;
 }
 
-Accelerators find_accelerators(const Environment& environment) {
+const Vendor* vendor_in_torch(std::string_view name) {
+  const auto* found = std::ranges::find(kVendors, name, &Vendor::in_torch);
+  return found == kVendors.end() ? nullptr : found;
+}
+
+Accelerators find_accelerators(const Environment& environment, const std::string& root) {
   Accelerators found;
   if (const Nvml nvml(environment); nvml) ask_nvml(nvml, found);
   if (found.gpus && !found.gpus->empty()) {
     found.vendor = &nvidia();
     return found;
   }
-  const auto* vendor = std::ranges::find_if(kVendors, any_file_matches, &Vendor::sign);
-  if (vendor != kVendors.end()) found.vendor = vendor;
+  for (const Vendor& vendor : kVendors) {
+    const text::Strings signs = files_matching(root + std::string(vendor.sign));
+    const bool present = signs.empty()              ? false
+                         : &vendor == &amd()        ? has_discrete_amd(environment, root, found)
+                         : vendor.in_torch == "xpu" ? has_discrete_intel(signs, found)
+                                                    : true;
+    if (!present) continue;
+    found.vendor = &vendor;
+    if (&vendor != &nvidia())
+      found.gpus = &vendor == &amd() ? read_amd_gpus(environment, root) : std::nullopt;
+    break;
+  }
+  if (!files_matching(root + "/dev/accel/accel*").empty() && !found.vendor)
+    found.passed_over.emplace_back("an NPU in /dev/accel");
   return found;
 }
 
-std::optional<std::vector<std::string>> granted_devices(const Vendor& vendor,
-                                                        const Environment& environment) {
+std::optional<text::Strings> granted_devices(const Vendor& vendor, const Environment& environment) {
   auto variable = environment.find(vendor.visible_devices);
-  // ROCm obeys CUDA's variable where its own is not set.
-  if (variable == environment.end() && vendor.distributed_type == "MULTI_GPU") {
+  // HIP obeys CUDA's variable where its own is not set. Slurm gives that and ROCr's the same list,
+  // which is meant once.
+  if (variable == environment.end() && &vendor == &amd()) {
     variable = environment.find(nvidia().visible_devices);
+    if (variable != environment.end() && lookup(environment, kRocrDevices) == variable->second)
+      return std::nullopt;
   }
   if (variable == environment.end()) return std::nullopt;
   text::Strings entries = text::split(variable->second, ", ");
-  // The list ends at the first entry that cannot name a device: "-1", or Slurm's "NoDevFiles".
-  const auto names_nothing = [](const std::string& entry) {
-    return !(entry[0] >= '0' && entry[0] <= '9') && !entry.starts_with("GPU-") &&
-           !entry.starts_with("MIG-");
-  };
   entries.erase(std::ranges::find_if(entries, names_nothing), entries.end());
+  return vendor.in_torch == "neuron" ? with_ranges_expanded(entries) : entries;
+}
+
+std::optional<text::Strings> visible_devices(const Accelerators& found, const Vendor& vendor,
+                                             const Environment& environment) {
+  auto entries = granted_devices(vendor, environment);
+  if (entries && std::set(entries->begin(), entries->end()).size() < entries->size())
+    return text::Strings{};  // CUDA takes a list with a repeat for an empty one.
+  if (!found.counts(vendor)) return entries;
+  if (!entries) {
+    entries.emplace();
+    for (const Gpu& gpu : *found.gpus) {
+      if (!gpu.integrated) entries->push_back(std::to_string(gpu.index));
+    }
+  }
+  const bool knows_uuids = std::ranges::none_of(*found.gpus, &std::string::empty, &Gpu::uuid);
+  const auto is_missing = [&](const std::string& entry) {
+    const bool checkable = text::to_integer(entry) || (knows_uuids && entry.starts_with("GPU-"));
+    return checkable && !find_gpu(found, entry);
+  };
+  entries->erase(std::ranges::find_if(*entries, is_missing), entries->end());
   return entries;
 }
 

@@ -6,10 +6,11 @@
 #include <vector>
 
 #include "base/os/process.hpp"
+#include "base/text.hpp"
 
 namespace accel::host {
 
-/// An NVIDIA GPU as NVML describes it. What NVML would not tell is empty or zero.
+/// One device. What its driver would not tell is empty or zero.
 struct Gpu {
   int index = 0;
   std::string name;
@@ -18,6 +19,8 @@ struct Gpu {
   int compute_major = 0;
   int compute_minor = 0;
   std::uint64_t memory = 0;
+  std::uint64_t used = 0;   ///< Of that, when it was found.
+  bool integrated = false;  ///< Part of a desktop's or a laptop's processor. Jobs pass it over.
 
   bool has_bf16() const { return compute_major >= 8; }
 };
@@ -27,29 +30,42 @@ struct Vendor {
   std::string_view label;             ///< "GPU", "XPU"
   std::string_view distributed_type;  ///< "MULTI_XPU"
   std::string_view visible_devices;   ///< "ZE_AFFINITY_MASK"
+  std::string_view in_torch;          ///< "xpu"
   std::string_view sign;              ///< A file that exists where its driver is loaded.
 };
 
 const Vendor& nvidia();
+const Vendor& amd();
 /// The vendor that a distributed type such as MULTI_NPU names; null for MULTI_GPU and the rest.
 const Vendor* vendor_of(std::string_view distributed_type);
+const Vendor* vendor_in_torch(std::string_view name);
 
 struct Accelerators {
-  /// None if NVML did not answer, which says nothing about other makers' hardware.
+  /// Numbered as the vendor's variable counts them. None if nobody has counted them.
   std::optional<std::vector<Gpu>> gpus;
-  std::string driver;      ///< "550.54.15"
+  std::string driver;      ///< NVIDIA's: "550.54.15"
   std::string cuda;        ///< The newest CUDA that the driver runs: "12.4"
   std::string nvml_fault;  ///< Why NVML did not answer, if it is installed.
   /// Whose hardware this machine shows signs of, if anyone's.
   const Vendor* vendor = nullptr;
+  text::Strings passed_over;  ///< Integrated devices, which do not make this a GPU machine.
+
+  /// Whether `gpus` lists the devices of `wanted`.
+  bool counts(const Vendor& wanted) const {
+    return gpus && &wanted == (vendor ? vendor : &nvidia());
+  }
 };
 
-/// Opens NVML ($ACCEL_NVML_LIBRARY, else libnvidia-ml.so.1), which does not initialise CUDA.
-Accelerators find_accelerators(const Environment& environment);
+/// Opens NVML ($ACCEL_NVML_LIBRARY, else libnvidia-ml.so.1), which does not initialise CUDA, and
+/// reads the kernel's files for other vendors. `root` is put before their paths.
+Accelerators find_accelerators(const Environment& environment, const std::string& root = "");
 
 /// The devices that the environment grants, as opaque entries; none if it sets no limit.
-std::optional<std::vector<std::string>> granted_devices(const Vendor& vendor,
-                                                        const Environment& environment);
+std::optional<text::Strings> granted_devices(const Vendor& vendor, const Environment& environment);
+
+/// The entries of the vendor's variable that torch would find devices for; none if that is unknown.
+std::optional<text::Strings> visible_devices(const Accelerators& found, const Vendor& vendor,
+                                             const Environment& environment);
 
 /// The GPU that an index, or the start of a UUID, names.
 const Gpu* find_gpu(const Accelerators& accelerators, std::string_view entry);

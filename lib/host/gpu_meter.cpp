@@ -1,62 +1,72 @@
 #include "host/gpu_meter.hpp"
 
+#include <atomic>
 #include <chrono>
+#include <condition_variable>
 #include <map>
 #include <mutex>
-#include <thread>
 
 #include "base/events.hpp"
-#include "host/nvml.hpp"
 
 namespace accel::host {
-namespace {
-
-GpuLoad read_load(const Nvml& nvml, unsigned index) {
-  GpuLoad load;
-  Nvml::Device device = nullptr;
-  if (nvml.call("nvmlDeviceGetHandleByIndex_v2", index, &device) != 0) return load;
-  if (Nvml::Utilization use{}; nvml.call("nvmlDeviceGetUtilizationRates", device, &use) == 0) {
-    load.busy = use.gpu / 100.0;
-  }
-  if (Nvml::Memory memory{}; nvml.call("nvmlDeviceGetMemoryInfo", device, &memory) == 0) {
-    load.memory = static_cast<std::int64_t>(memory.used);
-  }
-  return load;
-}
-
-}  // namespace
 
 struct GpuMeter::Readings {
+  /// False once the meter is gone.
+  bool rest(std::chrono::milliseconds time) {
+    std::unique_lock lock(mutex);
+    changed.wait_for(lock, time, [this] { return wanted || closed; });
+    wanted = false;
+    return !closed;
+  }
+
+  void take(const Nvml& nvml, int count) {
+    using namespace std::chrono_literals;
+    if (!rest(200ms) || nvml.call("nvmlInit_v2") != 0) return;  // A short job does without.
+    do {
+      for (int index = 0; index < count; ++index) {
+        current = index;
+        const std::pair reading{now(), read_gpu_state(nvml, index)};
+        const std::lock_guard lock(mutex);
+        by_index[index] = reading;
+      }
+      current = -1;
+    } while (rest(1500ms));
+  }
+
   std::mutex mutex;
-  std::map<int, std::pair<double, GpuLoad>> by_index;  ///< With the time.
+  std::condition_variable changed;
+  bool wanted = false;
+  bool closed = false;
+  std::atomic<int> current = -1;
+  std::map<int, std::pair<double, GpuState>> by_index;  ///< With the time.
 };
 
 GpuMeter::GpuMeter(Accelerators accelerators, const Environment& environment)
     : accelerators_(std::move(accelerators)), readings_(std::make_shared<Readings>()) {
-  const Nvml nvml(environment);
-  if (!nvml || !accelerators_.gpus) return;
-  std::thread([nvml, count = accelerators_.gpus->size(), weak = std::weak_ptr(readings_)] {
-    using namespace std::chrono_literals;
-    std::this_thread::sleep_for(200ms);  // A job that ends at once does without.
-    if (nvml.call("nvmlInit_v2") != 0) return;
-    for (; const auto readings = weak.lock(); std::this_thread::sleep_for(1500ms)) {
-      for (unsigned index = 0; index < count; ++index) {
-        const GpuLoad load = read_load(nvml, index);
-        const std::lock_guard lock(readings->mutex);
-        readings->by_index[static_cast<int>(index)] = {now(), load};
-      }
-    }
-  }).detach();
+  const int count = static_cast<int>(accelerators_.gpus.value().size());
+  start_thread(std::bind_front(&Readings::take, readings_, Nvml(environment), count)).detach();
 }
 
-std::optional<GpuLoad> GpuMeter::load_of(std::string_view entry) const {
-  constexpr double kStale = 10;
+GpuMeter::~GpuMeter() {
+  const std::lock_guard lock(readings_->mutex);
+  readings_->closed = true;
+  readings_->changed.notify_one();
+}
+
+void GpuMeter::refresh() const {
+  const std::lock_guard lock(readings_->mutex);
+  readings_->wanted = true;
+  readings_->changed.notify_one();
+}
+
+std::optional<GpuState> GpuMeter::state_of(std::string_view entry, double since) const {
   const Gpu* gpu = find_gpu(accelerators_, entry);
   const std::lock_guard lock(readings_->mutex);
   const auto reading = readings_->by_index.find(gpu ? gpu->index : -1);
-  if (reading == readings_->by_index.end() || now() - reading->second.first > kStale)
-    return std::nullopt;
+  if (reading == readings_->by_index.end() || reading->second.first < since) return std::nullopt;
   return reading->second.second;
 }
+
+int GpuMeter::reading() const { return readings_->current; }
 
 }  // namespace accel::host

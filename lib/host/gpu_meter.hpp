@@ -1,28 +1,30 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string_view>
 
 #include "host/accelerators.hpp"
+#include "host/gpu_state.hpp"
 
 namespace accel::host {
 
-/// What NVML does not tell is -1.
-struct GpuLoad {
-  double busy = -1;          ///< As a share of the time.
-  std::int64_t memory = -1;  ///< Bytes in use, by any process.
-};
-
-/// Reads the load of the GPUs every second or two, on a thread: a call to a GPU that is failing may
-/// never return.
+/// Reads the state of NVIDIA's GPUs every second or two, on a thread: a call to a GPU that is
+/// failing may never return.
 class GpuMeter {
  public:
   GpuMeter(Accelerators accelerators, const Environment& environment);
+  GpuMeter(const GpuMeter&) = delete;
+  GpuMeter& operator=(const GpuMeter&) = delete;
+  ~GpuMeter();
 
-  /// For the GPU that `find_gpu` finds. None without a recent reading.
-  std::optional<GpuLoad> load_of(std::string_view entry) const;
+  const Accelerators& accelerators() const { return accelerators_; }
+  /// Has all of them read now.
+  void refresh() const;
+  /// For the GPU that `find_gpu` finds. None without a reading that began after `since`.
+  std::optional<GpuState> state_of(std::string_view entry, double since) const;
+  /// The GPU that is being read, or -1.
+  int reading() const;
 
  private:
   struct Readings;

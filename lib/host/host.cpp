@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include <filesystem>
 
@@ -28,6 +29,7 @@ Host probe(Environment environment) {
           .accel = std::filesystem::read_symlink("/proc/self/exe", ignored),
           .environment = std::move(environment),
           .cores = usable_cores(),
+          .parents_cores = usable_cores(getppid()),
           .file_kind = file_kind};
 }
 

@@ -19,11 +19,15 @@ struct Host {
   std::string accel;  ///< The path of this binary.
   Environment environment;
   int cores = 1;
+  int parents_cores = 1;  ///< More, if what started this process has bound it to some of them.
   std::function<FileKind(const std::string& path)> file_kind;
 
   // These take milliseconds to learn, so `probe` leaves them to callers that need them.
   Accelerators accelerators;
   std::optional<Topology> topology;
+  bool nccl_chooses_interface = false;  ///< By its config, or because there is InfiniBand.
+  /// Counts a vendor's devices, or any vendor's for null. It takes seconds, and may throw an Error.
+  std::function<Accelerators(const Vendor*)> ask_torch;
 };
 
 Host probe(Environment environment);

@@ -20,7 +20,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The mark sets the answer apart from whatever a wrapper script or a site hook prints.
 constexpr std::string_view kMark = "<accel>";
 constexpr const char* kQuestion =
     "import sys; print('\\n'.join(['<accel>' + sys.version.split()[0]] + sys.path + ['<accel>']))";
@@ -86,9 +85,9 @@ System inspect_system() {
                      {"address_space", soft_limit(RLIMIT_AS)}}};
 }
 
-PythonInstall inspect_python(const std::string& python, const Environment& environment) {
+std::string marked_answer(const text::Strings& argv, const Environment& environment) {
   Pipe output = make_pipe();
-  const pid_t pid = spawn({.argv = {python, "-c", kQuestion},
+  const pid_t pid = spawn({.argv = argv,
                            .environment = environment,
                            .descriptors = {-1, output.write.get(), output.write.get()},
                            .own_group = false});
@@ -104,8 +103,13 @@ PythonInstall inspect_python(const std::string& python, const Environment& envir
     const std::string cause = text::last_line(said).substr(0, 200);
     throw Error("it does not run" + (cause.empty() ? "" : ": " + cause));
   }
-  const text::Strings lines = text::split(said.substr(begin, end - begin), "\n");
-  PythonInstall install{.version = lines.front().substr(kMark.size())};
+  return said.substr(begin + kMark.size(), end - begin - kMark.size());
+}
+
+PythonInstall inspect_python(const std::string& python, const Environment& environment) {
+  text::Strings lines = text::split(marked_answer({python, "-c", kQuestion}, environment), "\n");
+  if (lines.empty()) throw Error("it does not tell its version");
+  PythonInstall install{.version = lines.front()};
   std::for_each(lines.begin() + 1, lines.end(),
                 [&](const std::string& folder) { add_packages(folder, install); });
   return install;

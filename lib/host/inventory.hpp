@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/os/process.hpp"
+#include "base/text.hpp"
 #include "host/resources.hpp"
 
 namespace accel::host {
@@ -24,6 +25,10 @@ struct System {
 };
 
 System inspect_system();
+
+/// What a program prints between two marks, "<accel>", which set that apart from whatever a wrapper
+/// script or a site hook prints. Throws an Error with its last line if it prints none.
+std::string marked_answer(const text::Strings& argv, const Environment& environment);
 
 struct PythonInstall {
   std::string version;  ///< "3.13.1"

@@ -20,11 +20,18 @@ class Nvml {
   struct Utilization {
     unsigned gpu, memory;
   };
+  struct Process {
+    unsigned pid;
+    unsigned long long memory;
+    unsigned gpu_instance, compute_instance;
+  };
   struct Pci {
     std::array<char, 16> short_address;
     std::array<unsigned, 5> numbers;
     std::array<char, 32> address;
   };
+
+  static constexpr int kGpuIsLost = 15, kResetRequired = 16;
 
   explicit Nvml(const Environment& environment)
       : library_(lookup(environment, "ACCEL_NVML_LIBRARY").value_or("libnvidia-ml.so.1")) {}
@@ -60,6 +67,7 @@ class Nvml {
     call("nvmlDeviceGetCudaComputeCapability", device, &gpu.compute_major, &gpu.compute_minor);
     if (Memory memory{}; call("nvmlDeviceGetMemoryInfo", device, &memory) == 0) {
       gpu.memory = memory.total;
+      gpu.used = memory.used;
     }
     if (Pci pci{}; call("nvmlDeviceGetPciInfo_v3", device, &pci) == 0) {
       gpu.pci_address = pci.address.data();

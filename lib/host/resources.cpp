@@ -85,18 +85,18 @@ std::optional<std::uint64_t> Cgroup::oom_kills() const {
   return std::nullopt;
 }
 
-std::vector<int> allowed_cpus() {
+std::vector<int> allowed_cpus(int pid) {
   std::array<cpu_set_t, 8> mask{};  // One cpu_set_t holds only 1,024 CPUs.
   std::vector<int> cpus;
-  if (sched_getaffinity(0, sizeof mask, mask.data()) != 0) return cpus;
+  if (sched_getaffinity(pid, sizeof mask, mask.data()) != 0) return cpus;
   for (std::size_t cpu = 0; cpu < 8 * sizeof mask; ++cpu) {
     if (CPU_ISSET_S(cpu, sizeof mask, mask.data())) cpus.push_back(static_cast<int>(cpu));
   }
   return cpus;
 }
 
-int usable_cores() {
-  const auto cpus = static_cast<double>(allowed_cpus().size());
+int usable_cores(int pid) {
+  const auto cpus = static_cast<double>(allowed_cpus(pid).size());
   return std::max(1,
                   static_cast<int>(std::min(cpus, std::ceil(Cgroup().cpu_quota().value_or(cpus)))));
 }

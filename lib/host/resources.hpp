@@ -26,11 +26,11 @@ class Cgroup {
   std::string root_;
 };
 
-/// The logical CPUs of the affinity mask.
-std::vector<int> allowed_cpus();
+/// The logical CPUs of the affinity mask, of this process or another.
+std::vector<int> allowed_cpus(int pid = 0);
 
 /// How many of those the cgroup's quota lets this process keep busy; at least one.
-int usable_cores();
+int usable_cores(int pid = 0);
 
 struct Space {
   std::uint64_t total = 0;

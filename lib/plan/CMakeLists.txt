@@ -1,5 +1,5 @@
 accel_library(plan
   SOURCES assign.cpp binding.cpp cluster.cpp devices.cpp hosts.cpp placement.cpp plan.cpp preload.cpp
-          program.cpp variables.cpp
+          program.cpp ranks.cpp variables.cpp
   PUBLIC accel::config accel::host
   PRIVATE accel::contract)

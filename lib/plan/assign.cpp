@@ -1,21 +1,24 @@
 #include <algorithm>
+#include <cctype>
 
 #include <fmt/format.h>
 
 #include <accel/contract.hpp>
 
 #include "contract/facts.hpp"
+#include "contract/nccl.hpp"
 #include "plan/plan.hpp"
 
 namespace accel::plan {
 namespace {
 
-Environment identity_of(const JobSpec& job, const Membership& membership, const RankPlan& rank) {
+Environment identity_of(const JobSpec& job, const Membership& membership, const RankPlan& rank,
+                        bool is_virtual) {
   const std::string& run_id = job.options.machines.run_id;
   Environment variables = contract::to_variables({
       .rank = rank.rank,
       .world_size = membership.world_size,
-      .local_rank = job.virtual_local_rank ? 0 : rank.local_rank,
+      .local_rank = is_virtual ? 0 : rank.local_rank,
       .local_world_size = membership.local_world_size,
       .machine_rank = membership.machine_rank,
       .machines = membership.machines,
@@ -26,6 +29,7 @@ Environment identity_of(const JobSpec& job, const Membership& membership, const 
       .attempt = membership.restarts,
       .max_restarts = job.options.supervision.max_restarts,
   });
+  if (is_virtual) variables[contract::kLocalRank] = std::to_string(rank.local_rank);
   if (membership.master_port == 0) variables["MASTER_PORT"] = kAuto;
   if (!job.distributed) {
     // A plain run has no identity, but one that restarts may want to know its attempt.
@@ -35,6 +39,33 @@ Environment identity_of(const JobSpec& job, const Membership& membership, const 
     });
   }
   return variables;
+}
+
+/// Replaces $local_rank and ${local_rank}. A doubled sign before either stands for one.
+std::string with_local_rank(std::string_view word, int local_rank) {
+  std::string result;
+  while (!word.empty()) {
+    const bool doubled = word.starts_with("$$");
+    const std::string_view rest = word.substr(doubled);
+    constexpr std::string_view kBare = "$local_rank", kBraced = "${local_rank}";
+    const unsigned char next = rest.size() > kBare.size() ? rest[kBare.size()] : ' ';
+    const bool bare = rest.starts_with(kBare) && !std::isalnum(next) && next != '_';
+    const std::size_t length = bare ? kBare.size() : rest.starts_with(kBraced) ? kBraced.size() : 0;
+    result += length == 0 ? std::string(word.substr(0, 1))
+              : doubled   ? std::string(rest.substr(0, length))
+                          : std::to_string(local_rank);
+    word.remove_prefix(length == 0 ? 1 : doubled + length);
+  }
+  return result;
+}
+
+text::Strings arguments_of(const JobSpec& job, const RankPlan& rank) {
+  text::Strings argv = job.argv;
+  if (job.options.dialect != config::Dialect::torchrun) return argv;
+  const std::size_t own = std::max<std::size_t>(job.options.program.command.size(), 1) - 1;
+  for (std::size_t at = argv.size() - own; at < argv.size(); ++at)
+    argv[at] = with_local_rank(argv[at], rank.local_rank);
+  return argv;
 }
 
 std::string prefix_of(const JobSpec& job, const RankPlan& rank) {
@@ -71,9 +102,12 @@ std::vector<RankPlan> assign(const JobSpec& job, const Membership& membership,
                              const Environment& inherited, const Channels& channels) {
   const config::OutputOptions& output = job.options.output;
   Environment shared = job.variables;
-  for (const char* name : {"GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"}) {
-    if (membership.interface.empty() || lookup(inherited, name)) continue;
-    shared.emplace(name, membership.interface);
+  if (!membership.interface.empty()) {
+    if (!lookup(inherited, "GLOO_SOCKET_IFNAME"))
+      shared.emplace("GLOO_SOCKET_IFNAME", membership.interface);
+    // Without the sign, NCCL takes eth1 for eth10 too.
+    if (!job.nccl_chooses_interface)
+      shared.emplace(contract::kNcclInterface, "=" + membership.interface);
   }
   shared[contract::kBoard] = channels.board;
   shared.erase(contract::kUseAgentStore);
@@ -91,14 +125,18 @@ std::vector<RankPlan> assign(const JobSpec& job, const Membership& membership,
     RankPlan& rank = ranks.emplace_back();
     rank.rank = membership.first_rank + slot;
     rank.local_rank = membership.first_local_rank + slot;
-    rank.device = job.devices.label + (on_accelerator ? " " + job.devices.of(rank.local_rank) : "");
-    rank.argv = job.argv;
+    const int place =
+        slot < std::ssize(membership.devices) ? membership.devices[slot] : rank.local_rank;
+    const std::string device = job.devices.of(place);
+    const bool is_virtual = job.virtual_local_rank || place != rank.local_rank;
+    rank.device = job.devices.label + (on_accelerator ? " " + device : "");
+    rank.argv = arguments_of(job, rank);
     rank.prefix = prefix_of(job, rank);
     rank.out = route_of(output, rank.local_rank, output.kStdout);
     rank.err = route_of(output, rank.local_rank, output.kStderr);
     if (!job.cpus.empty()) rank.cpus = job.cpus[slot];
 
-    rank.variables = identity_of(job, membership, rank);
+    rank.variables = identity_of(job, membership, rank, is_virtual);
     rank.variables[contract::kSlot] = std::to_string(slot);
     if (job.distributed && !job.observer_folder.empty()) {
       rank.variables[contract::kStorePort] = rank.variables["MASTER_PORT"];
@@ -107,9 +145,7 @@ std::vector<RankPlan> assign(const JobSpec& job, const Membership& membership,
       rank.variables[contract::kErrorFile] =
           folder == kAuto ? folder : fmt::format("{}/error-{}.json", folder, slot);
     }
-    if (job.virtual_local_rank && on_accelerator) {
-      rank.variables[job.devices.variable] = job.devices.of(rank.local_rank);
-    }
+    if (is_virtual && on_accelerator) rank.variables[job.devices.variable] = device;
     rank.variables.insert(shared.begin(), shared.end());
   }
   return ranks;
@@ -119,7 +155,7 @@ Environment environment_of(const RankPlan& rank, Environment inherited) {
   for (const std::string_view name : contract::identity_variables())
     inherited.erase(std::string(name));
   for (const char* name : {contract::kUseAgentStore, contract::kErrorFile, contract::kObserver,
-                           contract::kStorePort}) {
+                           contract::kStorePort, contract::kLocalRank}) {
     inherited.erase(name);
   }
   for (const auto& [name, value] : rank.variables) inherited[name] = value;

@@ -1,8 +1,9 @@
-// Which devices the job uses, and how many ranks run on them.
+// Which devices the job uses.
 #include <algorithm>
 
 #include <fmt/format.h>
 
+#include "host/amd.hpp"
 #include "plan/planner.hpp"
 
 namespace accel::plan {
@@ -34,124 +35,126 @@ Strings narrow(Planner& planner, const Strings& wanted, const Strings& granted) 
   return chosen;
 }
 
-void choose_accelerators(Planner& planner, const host::Vendor& vendor) {
-  const host::Accelerators& found = planner.host.accelerators;
-  const bool counted = &vendor == &host::nvidia() && found.gpus;
+/// Whether ranks see just `visible`, if their variable is left as it is.
+bool is_default_view(const Planner& planner, const host::Vendor& vendor, const Strings& visible) {
+  const Environment& environment = planner.host.environment;
+  if (host::granted_devices(vendor, environment)) return true;
+  if (&vendor == &host::amd() && environment.contains(host::nvidia().visible_devices)) return false;
+  return visible.empty() || visible.back() == std::to_string(visible.size() - 1);
+}
+
+/// Under a cgroup every task's first GPU is number 0, so only the driver's names tell them apart.
+void identify(Planner& planner, const host::Accelerators& found) {
+  Devices& devices = planner.job.devices;
+  devices.exclusive = !planner.options.devices.oversubscribe && devices.visible->size() > 1;
+  for (const std::string& entry : *devices.visible) {
+    const host::Gpu* gpu = host::find_gpu(found, entry);
+    const std::string name = gpu ? gpu->uuid + gpu->pci_address : "";
+    devices.identities.push_back(name.empty() ? entry : name);
+    devices.exclusive &= !name.empty();
+  }
+}
+
+void choose_accelerators(Planner& planner, const host::Vendor& vendor,
+                         const host::Accelerators& found) {
+  const Environment& environment = planner.host.environment;
   Devices& devices = planner.job.devices;
   devices = {.kind = DeviceKind::accelerator,
              .label = std::string(vendor.label),
              .variable = std::string(vendor.visible_devices),
-             .visible = host::granted_devices(vendor, planner.host.environment)};
+             .visible = host::visible_devices(found, vendor, environment)};
 
   const Strings& wanted = planner.options.devices.gpu_ids.value;
-  devices.narrowed = !wanted.empty();
-  if (devices.narrowed && devices.visible) {
+  if (!wanted.empty() && host::granted_devices(vendor, environment)) {
     devices.visible = narrow(planner, wanted, *devices.visible);
-  } else if (devices.narrowed) {
+  } else if (!wanted.empty()) {
     devices.visible = wanted;
     for (const std::string& id : wanted) {
-      if (!counted || id.starts_with("MIG-") || host::find_gpu(found, id)) continue;
-      planner.lack(fmt::format("{} names GPU {}, but this machine has {}",
+      if (!found.counts(vendor) || id.starts_with("MIG-") || host::find_gpu(found, id)) continue;
+      const bool within = &vendor == &host::amd() && planner.inherits(host::kRocrDevices);
+      planner.lack(fmt::format("{} names GPU {}, but {} {}, numbered from 0",
                                planner.options.devices.gpu_ids.citation, id,
+                               within ? "ROCR_VISIBLE_DEVICES grants" : "this machine has",
                                text::count(std::ssize(*found.gpus), "GPU")));
     }
-  } else if (counted && !devices.visible) {
-    devices.visible.emplace();
-    for (const host::Gpu& gpu : *found.gpus) devices.visible->push_back(std::to_string(gpu.index));
   }
+  if (!devices.visible) return;
+  devices.narrowed = !wanted.empty() || !is_default_view(planner, vendor, *devices.visible);
+  if (planner.job.cluster.local_world_size) identify(planner, found);
 }
 
-int one_for_each_device(const Devices& devices) {
-  return devices.visible ? std::max<int>(1, devices.visible->size()) : 1;
-}
-
-int count_by_word(Planner& planner, const std::string& word) {
-  const Devices& devices = planner.job.devices;
-  if (word == "cpu" || (word == "auto" && devices.kind == DeviceKind::cpu)) {
-    return planner.host.cores;
-  }
-  if (devices.kind == DeviceKind::cpu) {
-    planner.lack(fmt::format("{} needs a count of devices, and accel found none; give a number",
-                             planner.options.ranks.per_machine.citation));
-  }
-  return one_for_each_device(devices);
-}
-
-int count_local_ranks(Planner& planner) {
-  const config::RankOptions& ranks = planner.options.ranks;
-  const int launchers = planner.job.cluster.launchers;
-  const int total = ranks.total.value;
-
-  if (ranks.per_machine.given) {
-    const int count =
-        ranks.word.empty() ? ranks.per_machine.value : count_by_word(planner, ranks.word);
-    if (launchers == 1 && ranks.total.given && total != count) {
-      planner.refuse(fmt::format("{} and {} differ on one machine; give only one of them",
-                                 ranks.total.citation, ranks.per_machine.citation));
-    }
-    return count;
-  }
-  const bool single = planner.engine() == Engine::single && launchers == 1;
-  if (total == 0) {
-    // torchrun starts one process unless it is told otherwise.
-    const bool torchrun = planner.options.dialect == config::Dialect::torchrun &&
-                          planner.engine() == Engine::unspecified;
-    return single || torchrun ? 1 : one_for_each_device(planner.job.devices);
-  }
-  if (single && total > 1 && ranks.single_overrules_total) {
-    planner.warn(fmt::format("{} runs one process, despite {}; pass --num_processes {} to run {}",
-                             planner.options.devices.engine.citation, ranks.total.citation, total,
-                             total));
-    return 1;
-  }
-  if (total % launchers != 0) {
-    planner.refuse(fmt::format(
-        "{} does not divide evenly over {} machines; give each machine its own count with "
-        "--nproc_per_node",
-        ranks.total.citation, launchers));
-  }
-  return std::max(1, total / launchers);
-}
-
-bool names_an_engine(const Planner& planner) {
-  return planner.engine() != Engine::unspecified && planner.engine() != Engine::single;
-}
-
-void check_devices_suffice(Planner& planner) {
-  const JobSpec& job = planner.job;
+/// Whether it is worth the seconds that importing torch takes: for the number of ranks, or where
+/// accelerate's library would run unconnected copies because it finds no device.
+bool needs_torchs_count(const Planner& planner, const host::Vendor& vendor) {
   const host::Accelerators& found = planner.host.accelerators;
-  if (job.devices.kind != DeviceKind::accelerator) return;
-  if (!found.gpus || job.devices.variable != host::nvidia().visible_devices ||
-      !job.devices.visible) {
-    if (job.devices.visible && !planner.options.ranks.total.given) return;
-    planner.warn(fmt::format(
-        "cannot count this machine's {}s ({}); starting {} unchecked", job.devices.label,
-        found.nvml_fault.empty() ? "NVML is not there" : "NVML says: " + found.nvml_fault,
-        text::count(job.local_ranks, "rank")));
-    return;
+  if (found.counts(vendor) && found.vendor) return false;
+  const bool listed = !planner.options.devices.gpu_ids.value.empty() ||
+                      host::granted_devices(vendor, planner.host.environment);
+  const bool may_be_copies =
+      !found.vendor && planner.runs_python() && planner.engine() != Engine::deepspeed;
+  return (planner.counts_by_devices() && !listed) || may_be_copies;
+}
+
+std::optional<host::Accelerators> ask_torch(Planner& planner, const host::Vendor* vendor) {
+  if (!planner.host.ask_torch) return std::nullopt;
+  try {
+    return planner.host.ask_torch(vendor);
+  } catch (const Error& error) {
+    planner.why_uncounted += fmt::format("{}torch was asked, but {}",
+                                         planner.why_uncounted.empty() ? "" : "; ", error.what());
+    return std::nullopt;
   }
-  const Strings& visible = *job.devices.visible;
-  const int needed = job.virtual_local_rank && visible.size() == 1 && job.cluster.local_world_size
-                         ? 1
-                         : job.cluster.first_local_rank + job.local_ranks;
-  if (needed > std::ssize(visible) && !planner.options.devices.oversubscribe) {
-    std::string limit;
-    if (planner.host.environment.contains(job.devices.variable)) {
-      limit = fmt::format(" ({}={})", job.devices.variable, text::join(visible, ","));
-    }
-    if (job.devices.narrowed) limit = " (" + planner.options.devices.gpu_ids.citation + ")";
-    planner.lack(fmt::format(
-        "{} asked for on this machine, but only {} visible{}; lower the count, or pass "
-        "--oversubscribe to share GPUs, or --cpu",
-        text::count(needed, "process"), text::count(std::ssize(visible), "GPU"), limit));
+}
+
+void fall_back_to_cpu(Planner& planner) {
+  if (!planner.names_an_engine() || planner.engine() == Engine::deepspeed) return;
+  planner.warn(fmt::format(
+      "{} is for GPUs, but the job's torch sees none; the job runs on the CPU{}. 'accel env' shows "
+      "what was found, and --cpu chooses this",
+      planner.options.devices.engine.citation,
+      planner.counts_by_devices() ? ", with one rank" : ", and each rank holds the whole model"));
+}
+
+void find_devices(Planner& planner) {
+  const host::Accelerators* found = &planner.host.accelerators;
+  const host::Vendor* named = host::vendor_of(planner.options.devices.distributed_type);
+  const host::Vendor* vendor = named ? named : found->vendor;
+  if (!planner.names_an_engine()) {
+    const auto visible =
+        vendor ? host::visible_devices(*found, *vendor, planner.host.environment) : Strings{};
+    if (visible && visible->empty()) return;
+  }
+  if (!found->nvml_fault.empty()) planner.why_uncounted = "NVML says: " + found->nvml_fault;
+
+  std::optional<host::Accelerators> in_torch;
+  if (needs_torchs_count(planner, vendor ? *vendor : host::nvidia()))
+    in_torch = ask_torch(planner, vendor);
+  // `accel test` is there to fail on such a setup.
+  const bool tests_gpus = planner.names_an_engine() &&
+                          planner.options.program.kind == config::ProgramOptions::Kind::check;
+  if (in_torch && in_torch->gpus->empty()) {
+    if (!tests_gpus) return fall_back_to_cpu(planner);
+    in_torch.reset();
+  }
+  if (in_torch && in_torch->vendor) {
+    vendor = in_torch->vendor;
+    // Within a grant torch numbers the devices afresh.
+    if (!host::granted_devices(*vendor, planner.host.environment)) found = &*in_torch;
+  }
+  if (!vendor) vendor = &host::nvidia();
+  choose_accelerators(planner, *vendor, *found);
+  if (found->counts(*vendor) || in_torch) {
+    planner.why_uncounted.clear();
+  } else if (planner.why_uncounted.empty()) {
+    planner.why_uncounted = vendor == &host::nvidia() ? "NVML is not there" : "only torch could";
   }
 }
 
 }  // namespace
 
-std::string Devices::of(int local_rank) const {
-  if (!visible || visible->empty()) return std::to_string(local_rank);
-  return (*visible)[local_rank % visible->size()];
+std::string Devices::of(int place) const {
+  if (!visible || visible->empty()) return std::to_string(place);
+  return (*visible)[place % visible->size()];
 }
 
 void plan_devices(Planner& planner) {
@@ -159,40 +162,11 @@ void plan_devices(Planner& planner) {
   if (planner.engine() == Engine::xla) {
     planner.job.devices = {.kind = DeviceKind::xla, .label = "XLA"};
   } else if (!options.cpu) {
-    const host::Vendor* vendor = host::vendor_of(options.distributed_type);
-    if (!vendor) vendor = planner.host.accelerators.vendor;
-    if (vendor && !names_an_engine(planner)) {
-      const auto granted = host::granted_devices(*vendor, planner.host.environment);
-      if (granted && granted->empty()) vendor = nullptr;
-    }
-    if (!vendor && names_an_engine(planner)) vendor = &host::nvidia();
-    if (vendor) choose_accelerators(planner, *vendor);
+    find_devices(planner);
   }
   if (planner.job.devices.kind != DeviceKind::accelerator && !options.gpu_ids.value.empty()) {
     planner.warn(fmt::format("{} has no effect: the job runs on {}", options.gpu_ids.citation,
                              planner.job.devices.label));
-  }
-}
-
-void plan_ranks(Planner& planner) {
-  JobSpec& job = planner.job;
-  // torch_xla starts the ranks itself, below the one process that accel starts.
-  if (job.devices.kind == DeviceKind::xla) return;
-
-  job.local_ranks = count_local_ranks(planner);
-  job.distributed = job.local_ranks > 1 || job.cluster.launchers > 1 ||
-                    planner.options.ranks.always_distributed || names_an_engine(planner);
-
-  // A scheduler that binds one GPU to each task has already made every rank's device number 0.
-  const bool bound = job.cluster.local_world_size && job.local_ranks == 1 && job.devices.visible &&
-                     job.devices.visible->size() == 1;
-  job.virtual_local_rank = planner.options.devices.virtual_local_rank || bound;
-  check_devices_suffice(planner);
-
-  const config::Cited<int>& reader = planner.options.output.stdin_rank;
-  if (job.cluster.launchers == 1 && reader.value >= job.local_ranks) {
-    planner.refuse(fmt::format("{} names no rank of a job with {}", reader.citation,
-                               text::count(job.local_ranks, "process")));
   }
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/os/error.hpp"
 #include "base/os/process.hpp"
 #include "base/text.hpp"
 #include "config/options.hpp"
@@ -19,10 +20,13 @@ struct Devices {
   std::string variable;       ///< The vendor's CUDA_VISIBLE_DEVICES.
   /// The devices that the job may use, as entries of that variable. None if that is unknown.
   std::optional<text::Strings> visible;
-  bool narrowed = false;  ///< Whether `gpu_ids` chose among them.
+  bool narrowed = false;  ///< Whether the ranks need the variable set, to see just those.
+  /// What tells each of them from those that another task sees. Empty if nothing is known of them.
+  text::Strings identities;
+  bool exclusive = false;  ///< Whether two ranks on one of them are certain to be a mistake.
 
-  /// The entry that a local rank uses.
-  std::string of(int local_rank) const;
+  /// The entry at this place, going round if there are too few.
+  std::string of(int place) const;
 };
 
 /// How the job is spread over machines, and where their launchers meet.
@@ -65,6 +69,9 @@ struct JobSpec {
   std::vector<std::vector<int>> cpus;  ///< For each local rank, if ranks are pinned.
   ClusterSpec cluster;
   std::string summary;  ///< "2 machines × 4 ranks, GPU, bf16"
+  bool nccl_chooses_interface = false;
+  /// Set if this launcher starts nothing, and meets the others only to tell them why.
+  std::optional<Error> refusal;
 };
 
 /// A host, as a list or a hostfile names it.
@@ -114,6 +121,8 @@ struct Membership {
   std::string master_addr;
   int master_port = 0;    ///< Of the workers' store; 0 if only a real run can know it.
   std::string interface;  ///< The one that routes to the main machine; empty on one machine.
+  /// For each rank of a scheduler's task, the place of its device among the visible ones.
+  std::vector<int> devices;
 };
 
 /// What becomes of one output stream of one rank.

@@ -17,7 +17,8 @@ std::string summarise(const JobSpec& job) {
   }
   const Engine engine = options.devices.engine.value;
   const bool shards =
-      engine == Engine::fsdp || engine == Engine::deepspeed || engine == Engine::megatron;
+      engine == Engine::deepspeed || ((engine == Engine::fsdp || engine == Engine::megatron) &&
+                                      job.devices.kind != DeviceKind::cpu);
   // Other machines may give other counts of their own.
   const bool uneven =
       layout.machines > 1 && options.ranks.per_machine.given && !job.cluster.local_world_size;
@@ -71,6 +72,25 @@ void Planner::lack(std::string message, int code) {
   if (options.dry_run) return warn(std::move(message));
   if (refusals.empty()) exit_code = code;
   refuse(std::move(message));
+}
+
+std::optional<JobSpec> plan_refusal(const Options& options, const host::Host& host,
+                                    const Error& why) try {
+  Options bare{.program = {.python = options.program.python}, .machines = options.machines};
+  bare.supervision.stop_signals = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+  text::Strings warnings;
+  Planner planner{bare, host, warnings, {.options = bare, .host_name = host.name, .refusal = why}};
+  plan_cluster(planner);
+  const ClusterSpec& cluster = planner.job.cluster;
+  const bool replaceable = cluster.least < cluster.launchers && cluster.coming == 0;
+  if (options.hosts.names.given || !cluster.meets() || replaceable) return std::nullopt;
+  // A store that is certain to come may still be slow to load from a shared disk.
+  const double patience = cluster.coming > 0 || cluster.hosting == config::Hosting::always ? 30 : 5;
+  double& timeout = planner.job.options.machines.join_timeout.value;
+  timeout = std::min(timeout, patience);
+  return planner.job;
+} catch (const Error&) {
+  return std::nullopt;  // It does not know where they are.
 }
 
 bool needs_accelerators(const Options& options) {

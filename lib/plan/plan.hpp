@@ -25,6 +25,11 @@ bool needs_accelerators(const config::Options& options);
 std::variant<JobSpec, Placement> plan(const config::Options& options, const host::Host& host,
                                       text::Strings& warnings);
 
+/// For a launcher that cannot go on because of `why`: the job of telling those that wait for it.
+/// None if there are none, or if they can do without it.
+std::optional<JobSpec> plan_refusal(const config::Options& options, const host::Host& host,
+                                    const Error& why);
+
 /// The membership if every machine is laid out as this one is, which is what a dry run shows.
 Membership as_configured(const JobSpec& job);
 

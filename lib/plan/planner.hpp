@@ -19,6 +19,7 @@ struct Planner {
   JobSpec job;
   text::Strings refusals;
   int exit_code = kExitUsage;
+  std::string why_uncounted;  ///< Of the job's devices.
 
   void warn(std::string message) { warnings.push_back(std::move(message)); }
   void refuse(std::string message) { refusals.push_back(std::move(message)); }
@@ -29,6 +30,13 @@ struct Planner {
     return lookup(host.environment, variable).has_value();
   }
   Engine engine() const { return options.devices.engine.value; }
+  bool names_an_engine() const {
+    return engine() != Engine::unspecified && engine() != Engine::single;
+  }
+  /// Whether the options leave the number of ranks to that of the devices.
+  bool counts_by_devices() const;
+  /// Whether Python runs the user's program itself.
+  bool runs_python() const;
 };
 
 Placement place(const Options& options, const host::Host& host, text::Strings& warnings);

@@ -25,11 +25,10 @@ std::string choose_python(Planner& planner) {
 std::string choose_executable(Planner& planner, const std::string& name) {
   const auto path = host::find_program(planner.host, name);
   if (!path) {
-    planner.lack(fmt::format("cannot find the program '{}'{}", name,
-                             text::contains(name, "/")
-                                 ? ""
-                                 : " in the working folder, on PATH or beside accel; for a Python "
-                                   "module, pass -m"),
+    std::string more = name.empty() ? "; is a shell variable unset?" : text::lookalike_in(name);
+    if (more.empty() && !text::contains(name, "/"))
+      more = " in the working folder, on PATH or beside accel; for a Python module, pass -m";
+    planner.lack(fmt::format("cannot find the program '{}'{}", text::escaped(name), more),
                  kExitNotFound);
   } else if (planner.host.file_kind(*path) == host::FileKind::folder) {
     planner.lack(fmt::format("'{}' is a folder, not a program", *path), kExitNotExecutable);
@@ -100,6 +99,13 @@ text::Strings check_command(Planner& planner) {
 
 }  // namespace
 
+bool Planner::runs_python() const {
+  const config::ProgramOptions& program = options.program;
+  return program.kind == ProgramKind::module || program.kind == ProgramKind::script ||
+         (program.kind == ProgramKind::by_name && !program.command.empty() &&
+          program.command.front().ends_with(".py"));
+}
+
 void plan_program(Planner& planner) {
   JobSpec& job = planner.job;
   const ProgramKind kind = planner.options.program.kind;
@@ -110,8 +116,7 @@ void plan_program(Planner& planner) {
 
   const std::string program = job.argv.front();
   const bool module = kind == ProgramKind::module;
-  const bool python = module || kind == ProgramKind::script ||
-                      (program.ends_with(".py") && kind != ProgramKind::executable);
+  const bool python = kind == ProgramKind::check ? program.ends_with(".py") : planner.runs_python();
   job.can_preload = python && !xla;
   if (!python) {
     if (xla) planner.refuse("an XLA job runs a Python script or module, not '" + program + "'");
@@ -119,8 +124,9 @@ void plan_program(Planner& planner) {
     return;
   }
   if (!module && planner.host.file_kind(program) == host::FileKind::missing) {
-    planner.lack(fmt::format("cannot find the script '{}'{}", program,
-                             program.starts_with('/') ? "" : " in " + planner.host.working_folder),
+    planner.lack(fmt::format("cannot find the script '{}'{}{}", text::escaped(program),
+                             program.starts_with('/') ? "" : " in " + planner.host.working_folder,
+                             text::lookalike_in(program)),
                  kExitNotFound);
   }
   const text::Strings before = xla      ? xla_shim(planner)

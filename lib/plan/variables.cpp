@@ -30,6 +30,10 @@ void export_engines(Planner& planner) {
   const config::VariableOptions& options = planner.options.variables;
   const bool deepspeed = planner.engine() == Engine::deepspeed;
   apply(planner, options.settings);
+  if (planner.job.devices.kind == DeviceKind::cpu) {  // They would only make the library raise.
+    planner.job.variables.erase("ACCELERATE_USE_FSDP");
+    planner.job.variables.erase("ACCELERATE_USE_MEGATRON_LM");
+  }
   if (planner.job.distributed && (deepspeed || !planner.options.devices.cpu)) {
     apply(planner, options.parallelism);
   } else {
@@ -60,6 +64,17 @@ bool lacks_peer_to_peer(const host::Accelerators& found) {
              *found.gpus, [](const host::Gpu& gpu) { return text::contains(gpu.name, "RTX 40"); });
 }
 
+/// A scheduler may have bound each of its tasks to its share already.
+int share_of_cores(const Planner& planner) {
+  const host::Host& host = planner.host;
+  const config::Task& task = planner.options.machines.task;
+  const int of_all_tasks =
+      task.local_cores > 0 ? task.local_cores : std::max(host.cores, host.parents_cores);
+  const int own =
+      task.count > 0 ? std::min(host.cores, of_all_tasks / task.local_count) : host.cores;
+  return std::max(1, own / planner.job.local_ranks);
+}
+
 void export_devices(Planner& planner) {
   const config::DeviceOptions& options = planner.options.devices;
   JobSpec& job = planner.job;
@@ -78,7 +93,7 @@ void export_devices(Planner& planner) {
     job.variables["OMP_NUM_THREADS"] = std::to_string(options.threads);
   } else if (job.devices.kind != DeviceKind::xla) {
     const bool alone = planner.options.dialect == config::Dialect::torchrun && sharers == 1;
-    const int threads = on_cpu || alone ? std::max(1, planner.host.cores / sharers) : 1;
+    const int threads = on_cpu || alone ? share_of_cores(planner) : 1;
     suggest(planner, "OMP_NUM_THREADS", std::to_string(threads));
   }
   if (job.devices.narrowed)
@@ -105,6 +120,7 @@ void export_devices(Planner& planner) {
 void plan_variables(Planner& planner) {
   export_engines(planner);
   export_devices(planner);
+  planner.job.nccl_chooses_interface = planner.host.nccl_chooses_interface;
   if (planner.engine() != Engine::xla) suggest(planner, "USE_TORCH_XLA", "0");
   // Also for other programs, since a shell script usually ends in Python.
   suggest(planner, "PYTHONUNBUFFERED", "1");

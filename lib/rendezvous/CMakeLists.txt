@@ -1,5 +1,5 @@
 accel_library(rendezvous
   SOURCES coordinator.cpp coordinator_admission.cpp coordinator_meeting.cpp dialler.cpp finder.cpp
           inquiries.cpp link.cpp messages.cpp quorum.cpp roster.cpp session.cpp shared_session.cpp
-          shared_session_attempts.cpp store_client.cpp store_host.cpp tally.cpp
+          shared_session_attempts.cpp sharing.cpp store_client.cpp store_host.cpp tally.cpp
   PUBLIC accel::plan)

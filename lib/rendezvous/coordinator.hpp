@@ -56,6 +56,7 @@ class Coordinator {
   void enrol(const std::string& token, const Hello& hello);
   void take_history(Launcher& launcher);
   void object(const std::string& token, const Hello& hello, const std::string& why);
+  void take_refusal(const std::string& token, const Hello& hello);
   void refute_challenger(Launcher& launcher);
   void refuse(const std::string& token, const std::string& why);
   bool expects_stragglers() const;
@@ -109,12 +110,14 @@ class Coordinator {
   text::Strings changes_;  ///< Since the last tick, so that many make one broadcast.
   double ended_at_ = 0;
   bool failed_ = false;
+  bool refused_ = false;      ///< Whether that was because a launcher would not start.
   std::optional<End> fatal_;  ///< What ends the job if another attempt is asked for.
 
   std::list<Launcher> launchers_;  ///< Those present, by arrival.
   std::map<std::string, std::list<Launcher>::iterator> by_token_;
   std::map<int, Launcher*> claims_;  ///< By machine rank, where users number the machines.
   int admitted_ = 0;
+  int refusals_ = 0;
   int challenged_ = 0;
   int ready_ = 0;
   int expected_ = 0;

@@ -14,8 +14,8 @@ namespace accel::rendezvous {
 
 bool Coordinator::deserted() const {
   /// How long a job that failed to meet stays to say why to launchers that were started with it.
-  constexpr double kGrace = 0.5;
-  return launchers_.empty() && !(expects_stragglers() && now_ < ended_at_ + kGrace);
+  const double grace = !refused_ ? 0.5 : own_.coming > 0 ? 10 : 2;
+  return launchers_.empty() && !(expects_stragglers() && now_ < ended_at_ + grace);
 }
 
 bool Coordinator::expects_stragglers() const {
@@ -24,7 +24,9 @@ bool Coordinator::expects_stragglers() const {
 
 void Coordinator::admit(const std::string& token, const Hello& hello) {
   const bool ours = hello.job_id == own_.job_id;
-  if (ours && expects_stragglers()) return enrol(token, hello);
+  // A replacement that will not start is no reason for a running job's survivors to give up.
+  const bool survivor = refused_ && hello.history.attempt >= 0;
+  if (ours && expects_stragglers() && !survivor) return enrol(token, hello);
   // Unanswered, it dials again when this store closes, and then finds that of its own job.
   if (phase_ == Phase::over) return;
   if (!ours) {
@@ -37,6 +39,7 @@ void Coordinator::admit(const std::string& token, const Hello& hello) {
             {kExitTimeout, fmt::format("{} lost its connection", name(*former->second))}, true);
     if (phase_ == Phase::over) return;
   }
+  if (!hello.refusal.empty()) return take_refusal(token, hello);
   if (const auto difference = disagreement(own_, hello)) return object(token, hello, *difference);
   if (hello.on_arrival) return enrol(token, hello);
   if (hello.index >= own_.launchers) {
@@ -86,6 +89,20 @@ void Coordinator::take_history(Launcher& launcher) {
 void Coordinator::object(const std::string& token, const Hello& hello, const std::string& why) {
   if (has_started_one_) return refuse(token, why);
   fail(kExitUsage, why);
+  enrol(token, hello);
+}
+
+void Coordinator::take_refusal(const std::string& token, const Hello& hello) {
+  const std::string why = fmt::format("{} refused to start: {}", name_of(hello), hello.refusal);
+  const bool others_suffice =
+      own_.coming > 0 ? own_.coming - ++refusals_ >= own_.least : may_leave();
+  if (token != token_ && (has_begun() || others_suffice)) {
+    admitted_ += own_.coming > 0;
+    changes_.push_back(why);
+    return refuse(token, why);
+  }
+  refused_ = true;
+  fail(std::max(hello.refusal_code, kExitFailure), why);
   enrol(token, hello);
 }
 

@@ -8,6 +8,7 @@
 #include "base/os/error.hpp"
 #include "rendezvous/coordinator.hpp"
 #include "rendezvous/roster.hpp"
+#include "rendezvous/sharing.hpp"
 
 namespace accel::rendezvous {
 
@@ -66,6 +67,14 @@ void Coordinator::start_attempt(const std::vector<Launcher*>& members) {
   all.reserve(members.size());
   for (const Launcher* member : members) all.push_back(member->hello);
   if (const auto wrong = miscount(all)) return fail(kExitUsage, *wrong);
+  const Launcher& host = launchers_.front();
+  const auto hosts_seat = std::ranges::find(members, &host);
+  std::vector<Place> places =
+      places_of(all, host.hello,
+                hosts_seat == members.end() ? -1 : static_cast<int>(hosts_seat - members.begin()));
+  const Shortage shortage = share_devices(all, places);
+  if (shortage.fatal) return fail(kExitUsage, shortage.text);
+  if (!shortage.text.empty() && !has_begun()) changes_.push_back(shortage.text);
   describe_membership(members);
 
   ++round_.attempt;
@@ -77,9 +86,8 @@ void Coordinator::start_attempt(const std::vector<Launcher*>& members) {
     member->known_as_spare = false;
     set_state(*member, State::expected);
   }
-  const Launcher& host = launchers_.front();
   round_.survivors = round_.launchers - is_seated(host);
-  for (Place& place : places_of(all, host.hello, is_seated(host) ? host.seat : -1)) {
+  for (Place& place : places) {
     place.attempt = round_.attempt;
     place.restarts = round_.restarts;
     place.master_port = members.front()->port;

@@ -15,7 +15,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(History, store, attempt, restarts, seat, surv
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, job_id, host_name, launchers, least, coming, last_call,
                                    max_restarts, index, on_arrival, shares_machine, local_ranks,
                                    total_ranks, common, dialled, address, chosen, former_token,
-                                   history)
+                                   history, devices, exclusive, refusal, refusal_code)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, refusal, next_broadcast, heartbeat_timeout, round,
                                    dropped)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ready, port, timeout, verdicts, fault)
@@ -30,7 +30,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Waiting, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Place, attempt, restarts, index, world_size, first_rank,
                                    machines, machine_rank, first_local_rank, local_world_size,
                                    master_port, master_addr, outside_dialled, outside_address,
-                                   store_name, store_seat)
+                                   store_name, store_seat, devices)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Message, body, from)
 
 namespace {
@@ -55,12 +55,13 @@ bool is_valid(const Round& round) {
 bool is_valid(const Hello& hello) {
   return up_to(kMostRanks, {hello.launchers, hello.index, hello.local_ranks, hello.total_ranks}) &&
          hello.history.attempt < kMostAttempts && up_to(kMostRanks, {hello.history.survivors}) &&
-         are_addresses({hello.dialled, hello.address});
+         are_addresses({hello.dialled, hello.address}) && up_to(255, {hello.refusal_code});
 }
 bool is_valid(const Place& place) {
   return up_to(kMostRanks, {place.index, place.world_size, place.first_rank, place.machines,
                             place.machine_rank, place.first_local_rank, place.local_world_size}) &&
          up_to(kLastPort, {place.master_port}) &&
+         std::ranges::all_of(place.devices, [](int each) { return up_to(kMostRanks, {each}); }) &&
          are_addresses({place.master_addr, place.outside_dialled, place.outside_address});
 }
 bool is_valid(const Answer& answer) { return answer.next_broadcast >= 0 && is_valid(answer.round); }

@@ -19,7 +19,7 @@
 
 namespace accel::rendezvous {
 
-inline constexpr int kProtocol = 4;
+inline constexpr int kProtocol = 5;
 inline constexpr auto kGarbled = "it sent something that accel cannot read";
 
 /// Under `key::kGreeting`: whose store this is.
@@ -69,6 +69,10 @@ struct Hello {
   bool chosen = false;
   std::string former_token;
   History history;
+  text::Strings devices;  ///< Those of plan::Devices::identities.
+  bool exclusive = false;
+  std::string refusal;  ///< Why it will not take part, if so.
+  int refusal_code = 0;
 };
 
 /// Under `key::answer`.

@@ -28,7 +28,14 @@ Hello introduce(const plan::JobSpec& job, const host::Host& host) {
       .shares_machine = cluster.local_world_size.has_value(),
       .local_ranks = job.local_ranks,
       .total_ranks = range ? 0 : job.options.ranks.total.value,
-      .common = machines.common};
+      .common = machines.common,
+      .devices = job.devices.identities,
+      .exclusive = job.devices.exclusive};
+  if (job.refusal) {
+    constexpr std::size_t kLongestRefusal = 1000;
+    hello.refusal = std::string(job.refusal->what()).substr(0, kLongestRefusal);
+    hello.refusal_code = job.refusal->exit_code();
+  }
   hello.common["the kind of device"] = job.devices.label;
   // As the others will read it.
   return decode_as<Hello>(encode({hello})).value();

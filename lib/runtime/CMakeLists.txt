@@ -49,6 +49,7 @@ set(without_torch
   process/heartbeat.cpp
   process/launch.cpp
   process/observer.cpp
+  process/postponed.cpp
   process/pulse.cpp
   process/signals.cpp
   process/snapshot.cpp

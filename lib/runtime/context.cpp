@@ -10,8 +10,11 @@
 
 #include <ATen/Context.h>
 #include <ATen/ops/from_blob.h>
+#include <torch/csrc/distributed/c10d/Store.hpp>
 
+#include "comm/connect.hpp"
 #include "comm/cuda.hpp"
+#include "contract/facts.hpp"
 #include "process/heartbeat.hpp"
 #include "process/observer.hpp"
 #include "process/system.hpp"
@@ -28,7 +31,7 @@ bool is_any_of(const std::string& value, std::initializer_list<const char*> word
 
 bool is_on(const char* name) { return is_any_of(variable(name), {"true", "1", "yes", "on"}); }
 
-int slot_on_board() { return std::strtol(variable(contract::kSlot).c_str(), nullptr, 10); }
+int number_in(const char* name) { return std::strtol(variable(name).c_str(), nullptr, 10); }
 
 /// Makes the process a good worker, and returns its place on its machine.
 int enlist(const std::optional<Identity>& identity) {
@@ -37,18 +40,31 @@ int enlist(const std::optional<Identity>& identity) {
     // A launcher reads stdout through a pipe, where whole blocks would be held back.
     std::fflush(stdout);
     std::setvbuf(stdout, nullptr, _IOLBF, BUFSIZ);
-    open_board(slot_on_board());
-    start_observer(slot_on_board(), identity);
+    open_board(number_in(contract::kSlot));
+    start_observer(number_in(contract::kSlot), identity);
     note_save_requests();
   });
   if (!identity) return 0;
   // With a virtual local rank, LOCAL_RANK is 0 for all.
-  const bool slot_fits = identity->local_rank == 0 && slot_on_board() < identity->local_world_size;
-  return slot_fits ? slot_on_board() : identity->local_rank;
+  const int place = number_in(contract::kLocalRank);
+  const bool fits = identity->local_rank == 0 && place < identity->local_world_size;
+  return fits ? place : identity->local_rank;
 }
 
-at::Device claim_device(int local_rank, bool cpu) {
-  if (cpu || is_on(contract::kUseCpu)) return at::kCPU;
+/// A scheduler may give several tasks the same few GPUs, in any pattern. Without accel's launcher
+/// to share them out, each task takes the first that no other has.
+int free_gpu(const Identity& identity, int preferred, int gpus, std::chrono::milliseconds timeout) {
+  c10d::Store& store = *connect_once(identity, timeout).store;
+  for (int step = 0; step < gpus; ++step) {
+    const int gpu = (preferred + step) % gpus;
+    if (store.add("gpu/" + cuda::unique_id(gpu), 1) == 1) return gpu;
+  }
+  return preferred;
+}
+
+at::Device claim_device(const std::optional<Identity>& identity, int local_rank,
+                        const AcceleratorOptions& options) {
+  if (options.cpu || is_on(contract::kUseCpu)) return at::kCPU;
   const int gpus = cuda::device_count();
   if (gpus == 0) {
     if (local_rank == 0 && access("/dev/nvidiactl", F_OK) == 0) {
@@ -56,7 +72,11 @@ at::Device claim_device(int local_rank, bool cpu) {
     }
     return at::kCPU;
   }
-  const at::Device device(at::kCUDA, static_cast<c10::DeviceIndex>(local_rank % gpus));
+  const bool shares = identity && gpus > 1 && gpus < identity->local_world_size &&
+                      variable(contract::kSlot).empty();
+  static const int gpu =
+      shares ? free_gpu(*identity, local_rank % gpus, gpus, options.timeout) : local_rank % gpus;
+  const at::Device device(at::kCUDA, static_cast<c10::DeviceIndex>(gpu));
   cuda::make_current(device.index());
   return device;
 }
@@ -91,7 +111,7 @@ std::map<std::string, at::Generator> generators_of(at::Device device) {
 Context::Context(const std::optional<Identity>& identity, const AcceleratorOptions& options)
     : local_rank(enlist(identity)),
       debug(options.debug || is_on(contract::kDebugMode)),
-      device(claim_device(local_rank, options.cpu)),
+      device(claim_device(identity, local_rank, options)),
       precision(choose_precision(options.precision, device)),
       group(identity, device, debug, options.timeout) {
   constexpr std::array kSharding{"ACCELERATE_USE_FSDP", "ACCELERATE_USE_DEEPSPEED",

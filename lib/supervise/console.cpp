@@ -71,6 +71,8 @@ Console::Console(asio::io_context& io, int fd, std::function<void(int)> on_failu
       writer_event_(io, Fd(checked(eventfd(0, EFD_CLOEXEC), "cannot make an eventfd"))),
       patience_(io),
       wake_up_(io) {
+  // Now, since the ranks may use up the limit on processes.
+  queue_->thread = start_thread(std::bind_front(&Queue::write_to, queue_, fd_, writer_event_.fd()));
   await_writer();
 }
 
@@ -80,7 +82,7 @@ Console::~Console() {
   const bool stuck = queue_->writing;
   lock.unlock();
   queue_->changed.notify_one();
-  if (queue_->thread.joinable()) stuck ? queue_->thread.detach() : queue_->thread.join();
+  stuck ? queue_->thread.detach() : queue_->thread.join();
 }
 
 bool Console::is_full() const {
@@ -122,9 +124,6 @@ void Console::write_aside(std::string_view bytes) {
   const std::lock_guard lock(queue_->mutex);
   if (queue_->error != 0 || queue_->closed) return;
   queue_->bytes += bytes;
-  if (!queue_->thread.joinable()) {
-    queue_->thread = std::thread(&Queue::write_to, queue_, fd_, writer_event_.fd());
-  }
   queue_->changed.notify_one();
 }
 

@@ -84,6 +84,7 @@ void JobState::met() {
   phase_ = Phase::running;
   attempt_ = {.check_due = loop_.now(), .resumed_at = loop_.now()};
   workload_->start();
+  if (suspended_) workload_->pass_on(SIGTSTP);
   check_progress();
 }
 
@@ -202,6 +203,7 @@ void JobState::signalled(int signal) {
   log::debug("got " + signal_name(signal));
   if (signal == SIGKILL) return loop_.exit(kExitSignalBase + SIGKILL, /*after_output=*/false);
   if (stops_job(signal)) return stop_on(signal);
+  if (signal == SIGTSTP || signal == SIGCONT) suspended_ = signal == SIGTSTP;
   if (phase_ == Phase::running) workload_->pass_on(signal);
 }
 

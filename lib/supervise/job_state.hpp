@@ -189,6 +189,7 @@ class JobState {
   int young_deaths_ = 0;  ///< Of the latest attempts in a row.
   int stop_signal_ = 0;
   int interrupts_ = 0;
+  bool suspended_ = false;  ///< By Ctrl-Z.
   std::optional<Result> breakage_;
   int exit_code_ = 0;
 };

@@ -1,6 +1,7 @@
 #include "supervise/logs.hpp"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -34,9 +35,42 @@ Logs::Sink filtered(Logs::Sink sink, const text::Strings& words, const std::stri
   };
 }
 
-std::shared_ptr<Fd> open_for_appending(const std::string& path) {
-  return std::make_shared<Fd>(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+/// With its folders. A FIFO in its place fails instead of waiting for a reader.
+Fd open_for_appending(const std::filesystem::path& path) {
+  std::error_code ignored;
+  std::filesystem::create_directories(path.parent_path(), ignored);
+  return Fd(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK, 0666));
 }
+
+std::string cannot_write(const std::string& path) {
+  return fmt::format("cannot write {}: {}", path, errno_text());
+}
+
+/// A file that only the queue touches. Closing, too, may wait for a file server.
+struct QueuedFile {
+  QueuedFile(FileQueue& owner, const std::string& name) : queue(owner), path(name) {
+    queue.post(
+        [file = fd, name] { return (*file = open_for_appending(name)) ? "" : cannot_write(name); },
+        name.size());
+  }
+  QueuedFile(const QueuedFile&) = delete;
+  QueuedFile& operator=(const QueuedFile&) = delete;
+  ~QueuedFile() {
+    queue.post([file = std::move(fd)] { return file->close(), ""; });
+  }
+
+  void append(std::string_view bytes) {
+    queue.post(
+        [file = fd, name = path, copy = std::string(bytes)] {
+          return !*file || write_all(file->get(), copy) ? "" : cannot_write(name);
+        },
+        bytes.size());
+  }
+
+  FileQueue queue;
+  std::string path;
+  std::shared_ptr<Fd> fd = std::make_shared<Fd>();
+};
 
 /// A link is a convenience, so a failure is ignored. What is not a link is the user's, and stays.
 void replace_link(const std::filesystem::path& link, const std::filesystem::path& target) {
@@ -62,6 +96,16 @@ std::string temporary_folder(const Environment& environment) {
   return lookup(environment, "TMPDIR").value_or("/tmp");
 }
 
+std::string replace_file(const std::string& path, std::string_view content) {
+  const std::string draft = path + ".new";
+  unlink(draft.c_str());
+  const Fd file = open_for_appending(draft);
+  if (file && write_all(file.get(), content) && rename(draft.c_str(), path.c_str()) == 0) return "";
+  std::string fault = cannot_write(path);
+  unlink(draft.c_str());
+  return fault;
+}
+
 Logs::Logs(const config::OutputOptions& output, const std::string& job_id, bool wanted,
            const Environment& environment)
     : output_(output) {
@@ -74,9 +118,7 @@ Logs::Logs(const config::OutputOptions& output, const std::string& job_id, bool 
   if (!error) folder_ = make_unique_folder(fmt::format("{}/{}_", parent, name));
   if (!folder_.empty()) {
     // A warning that this file cannot be written would go to this file.
-    trace_.emplace(log::file, [file = open_for_appending(folder_ + "/accel.log")](auto bytes) {
-      write_all(file->get(), bytes);
-    });
+    trace_.emplace(log::file, open_file(folder_ + "/accel.log", /*warns=*/false));
     if (!chosen) log::info("logs are kept in " + folder_ + "; --log_dir chooses the place");
     return;
   }
@@ -87,6 +129,18 @@ Logs::Logs(const config::OutputOptions& output, const std::string& job_id, bool 
   log::warn(message + "; the job goes on without them");
 }
 
+void Logs::start_writing() {
+  if (!folder_.empty()) queue_.start();
+}
+
+bool Logs::is_settled() {
+  const bool settled = queue_.is_settled();
+  warn_of_fault(/*at_end=*/true);
+  return settled;
+}
+
+bool Logs::flush() const { return queue_.flush(1); }
+
 Logs::Sink Logs::open(int attempt, const plan::RankPlan& rank, bool is_stderr) {
   if (folder_.empty()) return nullptr;
   const char* stream = is_stderr ? "stderr" : "stdout";
@@ -94,8 +148,8 @@ Logs::Sink Logs::open(int attempt, const plan::RankPlan& rank, bool is_stderr) {
   Sink whole;
   if ((is_stderr ? rank.err : rank.out).log) {
     whole = open_file(fmt::format("{}/{}/{}.log", attempt_folder, rank.local_rank, stream));
-    replace_link(fmt::format("{}/ranks/{}", folder_, rank.rank),
-                 fmt::format("../attempt_{}/{}", attempt, rank.local_rank));
+    link(fmt::format("{}/ranks/{}", folder_, rank.rank),
+         fmt::format("../attempt_{}/{}", attempt, rank.local_rank));
   }
   const text::Strings& words = is_stderr ? output_.stderr_filters : output_.stdout_filters;
   if (words.empty()) return whole;
@@ -107,38 +161,33 @@ Logs::Sink Logs::open(int attempt, const plan::RankPlan& rank, bool is_stderr) {
   };
 }
 
-void Logs::mark_as_latest() const {
+void Logs::mark_as_latest() {
   if (folder_.empty() || output_.log_dir.empty()) return;
-  replace_link(output_.log_dir + "/latest", std::filesystem::path(folder_).filename());
+  link(output_.log_dir + "/latest", std::filesystem::path(folder_).filename());
 }
 
 void Logs::keep(const std::string& name, std::string_view content) {
-  if (!folder_.empty()) replace(folder_ + "/" + name, content);
+  if (folder_.empty()) return;
+  queue_.post([path = folder_ + "/" + name,
+               copy = std::string(content)] { return replace_file(path, copy); },
+              content.size());
+  warn_of_fault();
 }
 
-void Logs::replace(const std::string& path, std::string_view content) {
-  const std::string draft = path + ".new";
-  std::error_code ignored;
-  std::filesystem::remove(draft, ignored);
-  open_file(draft)(content);
-  if (std::filesystem::file_size(draft, ignored) == content.size())
-    std::filesystem::rename(draft, path, ignored);
-  std::filesystem::remove(draft, ignored);
+void Logs::link(const std::string& path, const std::string& target) {
+  queue_.post([=] { return replace_link(path, target), ""; }, path.size());
 }
 
-Logs::Sink Logs::open_file(const std::string& path) {
-  const auto complain = [this, path] {
-    if (std::exchange(warned_, true)) return;
-    log::warn(fmt::format("cannot write {}: {}; the job goes on, with gaps in its logs", path,
-                          errno_text()));
+Logs::Sink Logs::open_file(const std::string& path, bool warns) {
+  return [this, warns, file = std::make_shared<QueuedFile>(queue_, path)](std::string_view bytes) {
+    file->append(bytes);
+    if (warns) warn_of_fault();
   };
-  std::error_code ignored;
-  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
-  const auto file = open_for_appending(path);
-  if (!*file) complain();
-  return [file, complain](std::string_view bytes) {
-    if (*file && !write_all(file->get(), bytes)) complain();
-  };
+}
+
+void Logs::warn_of_fault(bool at_end) {
+  if (const std::string fault = queue_.take_fault(at_end); !fault.empty())
+    log::warn(fault + "; the job goes on, with gaps in its logs");
 }
 
 }  // namespace accel::supervise

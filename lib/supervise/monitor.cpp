@@ -22,7 +22,7 @@ std::string site_of(const contract::Sample& sample) {
 
 }  // namespace
 
-Monitor::Monitor(asio::io_context& io, Attempt& attempt, const host::GpuMeter* gpus)
+Monitor::Monitor(asio::io_context& io, Attempt& attempt, const GpuWatch& gpus)
     : attempt_(attempt), gpus_(gpus), ranks_(attempt.workers.size()), timer_(io) {
   for (Rank& rank : ranks_) rank.older = rank.newer = {attempt.began};
 }
@@ -76,6 +76,10 @@ RankStatus Monitor::describe(std::size_t slot) {
   if (seen && (posted.beats > 0 || seen->collectives > 0 || observation.joining())) {
     status.collectives = static_cast<std::int64_t>(seen->collectives);
   }
+  if (worker.is_due()) {
+    status.state = "starting";
+    return status;
+  }
   if (!worker.running()) {
     status.state = worker.outcome.status.ok() || worker.outcome.signalled ? "exited" : "failed";
     status.detail = worker.outcome.status.describe();
@@ -94,8 +98,7 @@ RankStatus Monitor::describe(std::size_t slot) {
         status.collectives - std::max<std::int64_t>(rank.older.collectives, 0);
     status.rate = std::max(0.0, static_cast<double>(done) / elapsed);
   }
-  if (const auto load = gpus_ ? gpus_->load_of(status.device.substr(status.device.rfind(' ') + 1))
-                              : std::nullopt) {
+  if (const auto load = gpus_.state_of(status.device)) {
     status.gpu = load->busy;
     status.gpu_memory = load->memory;
   }

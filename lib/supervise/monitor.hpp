@@ -5,16 +5,15 @@
 #include <vector>
 
 #include "diagnose/status.hpp"
-#include "host/gpu_meter.hpp"
 #include "supervise/attempt.hpp"
+#include "supervise/gpu_watch.hpp"
 
 namespace accel::supervise {
 
 /// Samples the ranks of one attempt, and describes them to whoever asks.
 class Monitor {
  public:
-  /// `gpus` may be null.
-  Monitor(asio::io_context& io, Attempt& attempt, const host::GpuMeter* gpus);
+  Monitor(asio::io_context& io, Attempt& attempt, const GpuWatch& gpus);
 
   /// Sampling rests while no rank has collectives, so that a quiet job wakes nobody.
   void resume();
@@ -39,7 +38,7 @@ class Monitor {
   diagnose::RankStatus describe(std::size_t slot);
 
   Attempt& attempt_;
-  const host::GpuMeter* gpus_;
+  const GpuWatch& gpus_;
   std::vector<Rank> ranks_;
   Timer timer_;
   double watched_at_ = now();

@@ -4,8 +4,11 @@
 
 namespace accel::supervise {
 
-Preparation::Preparation(const Context& context, const plan::JobSpec& job, Hook::OnEnd on_result)
+Preparation::Preparation(const Context& context, const plan::JobSpec& job, GpuWatch& gpus,
+                         Hook::OnEnd on_result)
     : job_(job),
+      consoles_(context.consoles),
+      gpus_(gpus),
       on_result_(std::move(on_result)),
       health_check_(context, job.options.supervision.health_check,
                     job.options.supervision.hook_timeout, /*shown=*/false),
@@ -15,9 +18,24 @@ Preparation::Preparation(const Context& context, const plan::JobSpec& job, Hook:
 }
 
 void Preparation::begin() {
-  constexpr double kFirstPause = 1;
   cancel();
   wanted_ = true;
+  await_reader();
+}
+
+// What ranks write as they die is queued whatever the backlog, which each restart would add to.
+void Preparation::await_reader() {
+  if (consoles_.is_full()) {
+    awaited_ = "waiting for the output to be read";
+    return next_check_.start(0.05, [this] { await_reader(); });
+  }
+  awaited_ = "waiting for GPU memory to be freed";
+  gpus_.await_release([this] { fork_ranks(); });
+}
+
+void Preparation::fork_ranks() {
+  constexpr double kFirstPause = 1;
+  awaited_ = "";
   if (!template_) return check_health(kFirstPause);
   if (std::exchange(forking_, true)) return;
   discard_rest();  // Those of a spare, which may be older than the program.
@@ -29,6 +47,8 @@ void Preparation::begin() {
 
 void Preparation::cancel() {
   wanted_ = false;
+  awaited_ = "";
+  gpus_.cancel();
   health_check_.cancel();
   next_check_.cancel();
 }
@@ -46,7 +66,7 @@ void Preparation::check_health(double pause) {
 std::string Preparation::awaited() const {
   return forking_                  ? "waiting for the template to import"
          : health_check_.running() ? "waiting for the health check"
-                                   : "";
+                                   : awaited_;
 }
 
 Spawner Preparation::spawner() {

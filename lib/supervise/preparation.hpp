@@ -4,16 +4,19 @@
 #include <optional>
 #include <string>
 
+#include "supervise/gpu_watch.hpp"
 #include "supervise/hook.hpp"
 #include "supervise/template.hpp"
 
 namespace accel::supervise {
 
-/// Gets this machine ready for an attempt: its template forks, and then its health is checked.
+/// Gets this machine ready for an attempt: the last one's output is read and its GPU memory
+/// freed, the template forks, and the machine's health is checked.
 class Preparation {
  public:
   /// `on_result` gets why the machine is unfit, or nothing. The check is repeated while it is.
-  Preparation(const Context& context, const plan::JobSpec& job, Hook::OnEnd on_result);
+  Preparation(const Context& context, const plan::JobSpec& job, GpuWatch& gpus,
+              Hook::OnEnd on_result);
 
   void begin();
   void cancel();
@@ -28,9 +31,14 @@ class Preparation {
   void spare_python(std::function<void(const Spawner&)> then);
 
  private:
+  void await_reader();
+  void fork_ranks();
   void check_health(double pause);
 
   const plan::JobSpec& job_;
+  Consoles& consoles_;
+  GpuWatch& gpus_;
+  const char* awaited_ = "";
   Hook::OnEnd on_result_;
   std::optional<Template> template_;
   Hook health_check_;

@@ -1,7 +1,6 @@
 #include "supervise/ranks.hpp"
 
-#include <unistd.h>
-
+#include <algorithm>
 #include <array>
 #include <csignal>
 
@@ -11,7 +10,6 @@
 #include "base/network.hpp"
 #include "base/process_tree.hpp"
 #include "diagnose/report.hpp"
-#include "diagnose/status_data.hpp"
 #include "host/resources.hpp"
 #include "plan/plan.hpp"
 #include "supervise/verdicts.hpp"
@@ -25,13 +23,15 @@ Ranks::Ranks(const Context& context, const plan::JobSpec& job, const host::Host&
       logs_(logs),
       error_folder_(std::move(error_folder)),
       session_(rendezvous::open_session(context.io, context.children, job, host, *this)),
-      preparation_(context, job, [this](const std::string& fault) { session_->offer(fault); }),
+      gpus_(context.io, job, host),
+      preparation_(context, job, gpus_,
+                   [this](const std::string& fault) { session_->offer(fault); }),
       on_failure_(context, job.options.supervision.on_failure, job.options.supervision.hook_timeout,
                   /*shown=*/true),
       sweep_timer_(context.io),
+      start_timer_(context.io),
+      input_(context.io),
       metrics_timer_(context.io) {
-  if (job.devices.kind == plan::DeviceKind::accelerator && host.accelerators.gpus)
-    gpus_.emplace(host.accelerators, host.environment);
   logs_.mark_as_latest();
   metrics_timer_.start(0.5, [this] { keep_metrics(/*ended=*/false); });
 }
@@ -64,42 +64,69 @@ void Ranks::start() {
                        .store_port = membership_.master_port};
   oom_kills_before_ = host::Cgroup().oom_kills();
   sweep_ = {};
+  const plan::Channels channels{attempt_->board.path(), error_folder_, attempt_->observers->name()};
+  due_ = plan::assign(job_, membership_, context_.inherited, channels);
+  for (const plan::RankPlan& rank : due_) {
+    attempt_->workers.emplace_back(context_, logs_, membership_.attempt, rank,
+                                   job_.options.supervision.failure_grace);
+    gpus_.add(rank.device);
+  }
+  std::ranges::reverse(due_);
+  monitor_.emplace(context_.io, *attempt_, gpus_);
+  start_timer_.start(0, [this] { start_some(); });
+}
+
+// Between these turns, the loop takes signals and keeps up its heartbeats.
+void Ranks::start_some() {
+  constexpr int kFewest = 8;
+  constexpr double kLongestTurn = 0.05;
+  if (attempt_->paused || due_.empty()) return;
+  const double began = now();
   try {
-    const plan::Channels channels{attempt_->board.path(), error_folder_,
-                                  attempt_->observers->name()};
-    for (const plan::RankPlan& rank :
-         plan::assign(job_, membership_, context_.inherited, channels)) {
-      // The supervisor's session has no controlling terminal, so this rank can read the user's
-      // terminal without being in its foreground group.
-      const int input = job_.options.output.stdin_rank.value == rank.rank ? STDIN_FILENO : -1;
-      Worker& worker = attempt_->workers.emplace_back(context_, logs_, membership_.attempt, rank,
-                                                      job_.options.supervision.failure_grace);
-      worker.run(
-          {.argv = rank.argv,
-           .environment = plan::environment_of(rank, context_.inherited),
-           .cpus = rank.cpus},
-          input, preparation_.spawner(),
-          [this, &worker] { context_.state.failed(diagnose::is_consequence(worker.outcome)); },
-          [this, &worker] { worker_exited(worker); });
-      log::debug(fmt::format("pid {} is rank {}, on {}", worker.pid(), rank.rank, rank.device));
-      ++attempt_->running;
+    for (int count = 0; !due_.empty() && (count < kFewest || now() < began + kLongestTurn);
+         ++count) {
+      start_one(due_.back(), attempt_->workers[attempt_->workers.size() - due_.size()]);
+      due_.pop_back();
     }
   } catch (const std::exception& error) {
     attempt_->outcome.start_error = error.what();
     attempt_->outcome.start_exit_code = exit_code_of(error);
-    context_.state.failed(false);
+    end_starting();
+    if (attempt_->running == 0) sweep_in(0);
+    return context_.state.failed(false);
   }
+  due_.empty() ? end_starting() : start_timer_.start(0.001, [this] { start_some(); });
+}
+
+void Ranks::start_one(const plan::RankPlan& rank, Worker& worker) {
+  const bool reads = job_.options.output.stdin_rank.value == rank.rank;
+  worker.run(
+      {.argv = rank.argv,
+       .environment = plan::environment_of(rank, context_.inherited),
+       .cpus = rank.cpus},
+      reads ? input_.give_to(worker) : -1, preparation_.spawner(),
+      [this, &worker] { context_.state.failed(diagnose::is_consequence(worker.outcome)); },
+      [this, &worker] { worker_exited(worker); });
+  log::debug(fmt::format("pid {} is rank {}, on {}", worker.pid(), rank.rank, rank.device));
+  ++attempt_->running;
+}
+
+void Ranks::end_starting() {
+  start_timer_.cancel();
+  for (; !due_.empty(); due_.pop_back())
+    attempt_->workers[attempt_->workers.size() - due_.size()].call_off();
   preparation_.discard_rest();
-  monitor_.emplace(context_.io, *attempt_, gpus_ ? &*gpus_ : nullptr);
 }
 
 void Ranks::worker_exited(Worker& worker) {
   worker.outcome.ended = worker.failed_at.value_or(now()) - attempt_->began;
-  if (--attempt_->running == 0) context_.state.exited();
-  if (attempt_->running == 0 || sweep_timer_.running()) sweep_in(0);
+  const bool last = --attempt_->running == 0 && due_.empty();
+  if (last) context_.state.exited();
+  if (last || sweep_timer_.running()) sweep_in(0);
 }
 
 void Ranks::stop(int signal, StopReason reason) {
+  end_starting();
   if (reason > attempt_->board.stop_reason()) attempt_->board.set_stop_reason(reason);
   sweep_in(0);
   if (signal == 0) return;
@@ -154,6 +181,7 @@ void Ranks::request_stacks() {
 }
 
 void Ranks::kill() {
+  end_starting();
   sweep_.killed = true;
   for (Worker& worker : attempt_->workers) worker.stop(SIGKILL, /*group=*/true);
   sweep_in(0);
@@ -179,6 +207,10 @@ void Ranks::pass_on(int signal) {
     attempt_->paused = signal == SIGTSTP;
     attempt_->look_for_progress(/*excused=*/true);
   }
+  if (signal == SIGCONT) {
+    start_timer_.start(0, [this] { start_some(); });
+    input_.guard();
+  }
   for (Worker& worker : attempt_->workers) {
     if (signal == SIGWINCH) {
       worker.out.copy_window_size();
@@ -196,7 +228,8 @@ std::string Ranks::still_running() const {
 
 double Ranks::idle_for() {
   // Ranks that wait for a slow reader of their output are not hung.
-  attempt_->look_for_progress(/*excused=*/context_.consoles.is_full());
+  attempt_->look_for_progress(/*excused=*/context_.consoles.is_full() || logs_.is_behind() ||
+                              !due_.empty());
   monitor_->resume();
   return attempt_->idle_for();
 }
@@ -230,42 +263,15 @@ void Ranks::sweep() {
 void Ranks::finish() {
   if (std::exchange(sweep_.done, true)) return;
   attempt_->inspector.when_idle([this] {
-    sweep_timer_.cancel();
     record_outcome();
-    log::debug(fmt::format("attempt {}: ended", membership_.attempt));
-    context_.state.ended();
+    examine_gpus([this] {
+      sweep_timer_.cancel();
+      start_timer_.cancel();
+      input_.take_back();
+      log::debug(fmt::format("attempt {}: ended", membership_.attempt));
+      context_.state.ended();
+    });
   });
-}
-
-void Ranks::record_outcome() {
-  finish_output(attempt_->workers);
-  diagnose::Outcome& outcome = attempt_->outcome;
-  outcome.seconds = now() - attempt_->began;
-  constexpr int kLongTraceback = 60;
-  bool troubled = false;
-  for (Worker& worker : attempt_->workers) {
-    if (worker.pid() == 0) continue;
-    if (!worker.outcome.status.ok() || outcome.idle > 0) {
-      worker.read_last_words();
-      troubled = true;
-    } else if (text::contains(worker.recent_output(kLongTraceback), "Traceback")) {
-      worker.read_last_words();  // It may have given up with code 0, and left others waiting.
-    }
-    outcome.ranks.push_back(worker.outcome);
-  }
-  if (troubled) {
-    const host::Cgroup cgroup;
-    const auto oom_kills = cgroup.oom_kills();
-    if (oom_kills && oom_kills_before_) {
-      outcome.oom_kills = *oom_kills - *oom_kills_before_;
-    }
-    outcome.memory_limit = cgroup.memory_limit().value_or(0);
-    const host::Space shm = host::shared_memory().value_or(host::Space{});
-    outcome.shm_size = shm.total;
-    outcome.shm_free = shm.free;
-  } else {
-    attempt_->look_for_progress(/*excused=*/false);  // Since the last look.
-  }
 }
 
 void Ranks::conclude(int stop_signal) {
@@ -326,85 +332,11 @@ void Ranks::leave(const Result& why, const std::function<void()>& done) {
   keep_metrics(/*ended=*/true);
   on_failure_.when_idle([] {});  // In place of getting ready.
   session_->leave(Error(why.judged ? "" : why.text, why.exit_code),
-                  [this, done] { on_failure_.when_idle(done); });
+                  [this, done] { on_failure_.when_idle([this, done] { await_logs(done); }); });
 }
 
-void Ranks::keep_report(bool final) {
-  if (logs_.folder().empty()) return;
-  const std::string report = context_.journal.report(final);
-  logs_.keep("report.json", report);
-  logs_.keep(fmt::format("attempt_{}/report.json", judged_attempt_), report);
-}
-
-void Ranks::run_failure_hook(bool final) {
-  if (job_.options.supervision.on_failure.empty() || !session_->standing().leads) return;
-  const std::string& folder = logs_.folder().empty() ? error_folder_ : context_.journal.card().logs;
-  const std::string path = folder + "/report.json";
-  if (!folder.empty()) logs_.replace(path, context_.journal.report(final));
-  on_failure_.run({{"ACCEL_REPORT", path}}, [](const std::string& fault) {
-    if (!fault.empty()) log::warn("--on_failure " + fault);
-  });
-}
-
-void Ranks::keep_metrics(bool ended) {
-  constexpr double kInterval = 2;
-  metrics_timer_.cancel();
-  if (job_.options.output.log_dir.empty()) return;
-  diagnose::MachineStatus own = complete(context_.state.status());
-  if (monitor_) own.ranks = monitor_->describe();
-  if (ended) own.state = "ended";
-  logs_.keep("metrics.prom",
-             diagnose::metrics_text({context_.journal.card(), context_.journal.seconds(), {own}}));
-  if (!ended) metrics_timer_.start(kInterval, [this] { keep_metrics(/*ended=*/false); });
-}
-
-diagnose::MachineStatus Ranks::complete(diagnose::MachineStatus own) const {
-  own.host = job_.host_name;
-  if (own.state == "running" && attempt_ && attempt_->paused) own.state = "suspended";
-  const rendezvous::Session::Standing standing = session_->standing();
-  if (own.state == "meeting" && standing.spare) own.state = "spare";
-  own.attempt = own.state == "ending" && !attempt_ ? judged_attempt_ : standing.attempt;
-  own.restarts = standing.restarts;
-  own.awaited = preparation_.awaited();
-  if (on_failure_.running()) own.awaited = "waiting for --on_failure";
-  if (own.awaited.empty()) own.awaited = standing.awaited;
-  own.changes = context_.journal.recent_changes();
-  own.world_size =
-      attempt_ && job_.devices.kind != plan::DeviceKind::xla ? membership_.world_size : 0;
-  own.productive = context_.journal.productive() + (attempt_ ? attempt_->outcome.productive : 0);
-  return own;
-}
-
-void Ranks::describe(const diagnose::Question& question, bool whole_job,
-                     const diagnose::MachineStatus& own, const OnStatus& then) {
-  if (question.topic == diagnose::Question::Topic::summary) return then({complete(own)});
-  diagnose::MachineStatus here = own;
-  if (own.state == "running") here.idle = idle_for();
-  // This machine and the others work on it at the same time.
-  const auto machines = std::make_shared<std::vector<diagnose::MachineStatus>>();
-  const auto add = [machines, then, awaited = std::make_shared<int>(whole_job ? 2 : 1)] {
-    if (--*awaited == 0) then(std::move(*machines));
-  };
-  if (whole_job) {
-    session_->ask(message::encode(question), question.patience(), [=](const auto& responses) {
-      for (const auto& [host, bytes] : responses) {
-        machines->push_back(message::decode<diagnose::MachineStatus>(bytes).value_or(
-            diagnose::MachineStatus{host}));
-      }
-      add();
-    });
-  }
-  const auto add_own = [=](diagnose::MachineStatus status) {
-    machines->insert(machines->begin(), std::move(status));
-    add();
-  };
-  monitor_ ? monitor_->answer(question, complete(here), add_own) : add_own(complete(here));
-}
-
-void Ranks::asked(const std::string& question, std::function<void(const std::string&)> answer) {
-  describe(message::decode<diagnose::Question>(question).value_or(diagnose::Question{}),
-           /*whole_job=*/false, context_.state.status(),
-           [answer](const auto& machines) { answer(message::encode(machines.front())); });
+void Ranks::await_logs(const std::function<void()>& then) {
+  logs_.is_settled() ? then() : metrics_timer_.start(0.001, [this, then] { await_logs(then); });
 }
 
 }  // namespace accel::supervise

@@ -6,6 +6,7 @@
 
 #include "rendezvous/session.hpp"
 #include "supervise/attempt.hpp"
+#include "supervise/input.hpp"
 #include "supervise/monitor.hpp"
 #include "supervise/preparation.hpp"
 
@@ -61,12 +62,20 @@ class Ranks final : public Workload, private rendezvous::Session::Listener {
   void asked(const std::string& question, std::function<void(const std::string&)> answer) override;
   void broke(const Error& error) override { context_.state.broke(error); }
 
+  // ranks.cpp: the processes.
+  void start_some();
+  void start_one(const plan::RankPlan& rank, Worker& worker);
+  void end_starting();
   void worker_exited(Worker& worker);
   std::vector<pid_t> strays() const;
   void sweep_in(double seconds);
   void sweep();
   void finish();
+  void await_logs(const std::function<void()>& then);
+
+  // ranks_records.cpp: what is told and kept of them.
   void record_outcome();
+  void examine_gpus(std::function<void()> then);
   diagnose::MachineStatus complete(diagnose::MachineStatus own) const;
   void keep_report(bool final);
   void run_failure_hook(bool final);
@@ -77,6 +86,7 @@ class Ranks final : public Workload, private rendezvous::Session::Listener {
   Logs& logs_;
   std::string error_folder_;
   std::unique_ptr<rendezvous::Session> session_;
+  GpuWatch gpus_;
   Preparation preparation_;
   Hook on_failure_;
   std::optional<diagnose::Report> own_report_;  ///< From `judge`, with all its ranks.
@@ -86,7 +96,9 @@ class Ranks final : public Workload, private rendezvous::Session::Listener {
   std::optional<std::uint64_t> oom_kills_before_;
   Sweep sweep_;
   Timer sweep_timer_;
-  std::optional<host::GpuMeter> gpus_;
+  std::vector<plan::RankPlan> due_;  ///< The ranks that are yet to be started, from the last.
+  Timer start_timer_;
+  Input input_;
   std::optional<Monitor> monitor_;
   Timer metrics_timer_;
 };

@@ -37,7 +37,7 @@ std::optional<Pipe> make_terminal() {
 }  // namespace
 
 Relay::Relay(asio::io_context& io, Options options)
-    : io_(io), options_(std::move(options)), open_line_timer_(io), crash_timer_(io) {}
+    : io_(io), options_(std::move(options)), open_line_timer_(io), crash_timer_(io), retry_(io) {}
 
 Relay::~Relay() {
   if (options_.console) options_.console->release(*this);
@@ -63,6 +63,7 @@ void Relay::copy_window_size() const {
 
 void Relay::await() {
   if (!source_ || pending_.size() >= kMostHeld) return;
+  if (options_.must_wait && options_.must_wait()) return retry_.start(0.002, [this] { await(); });
   source_->when_readable([this] {
     read_some();
     resume();

@@ -23,6 +23,7 @@ class Relay final : private Console::Source {
     /// Keeps a crash dump off the console, since the report will show it.
     bool hold_crash_dump = false;
     bool terminal = true;  ///< Whether the child gets a terminal where the console is one.
+    std::function<bool()> must_wait;  ///< Whether `filter` can take no more just now.
     /// Sees every byte as it is read, and says what is to be shown.
     std::function<void(std::string_view bytes, const Sink& show)> filter;
   };
@@ -68,6 +69,7 @@ class Relay final : private Console::Source {
   unsigned lines_seen_ = 0;
   Timer open_line_timer_;
   Timer crash_timer_;
+  Timer retry_;
 };
 
 }  // namespace accel::supervise

@@ -10,6 +10,7 @@
 #include <fmt/format.h>
 
 #include "base/log.hpp"
+#include "base/process_tree.hpp"
 #include "plan/plan.hpp"
 #include "supervise/control.hpp"
 #include "supervise/guard.hpp"
@@ -127,6 +128,21 @@ class Scratch {
   std::string path_;
 };
 
+/// Lets the logs be written while it lives. No process of the job waits for their last lines.
+class Writing {
+ public:
+  explicit Writing(Logs& logs) : logs_(logs) { logs_.start_writing(); }
+  Writing(const Writing&) = delete;
+  Writing& operator=(const Writing&) = delete;
+  ~Writing() {
+    kill_descendants();
+    logs_.flush();
+  }
+
+ private:
+  Logs& logs_;
+};
+
 /// The same on all of a job's machines.
 std::string id_of(const plan::ClusterSpec& cluster, const Uplink* uplink) {
   if (uplink) return uplink->job().token;
@@ -147,6 +163,7 @@ int run(const plan::JobSpec& job, const host::Host& host, Uplink* uplink) {
       make_card(id_of(job.cluster, uplink), job.options.program.command, logs.folder());
   return guarded([&](Fd signals) {
     const Scratch here(scratch.path());
+    const Writing writing(logs);
     Supervisor supervisor(policy, card, host.environment, std::move(signals), uplink);
     return supervisor.run(
         std::make_unique<Ranks>(supervisor.context(), job, host, logs, here.make()),
@@ -161,7 +178,7 @@ int run(plan::Placement placement, const host::Host& host) {
   const config::Options& options = placement.shared.options;
   const bool keeps_trace =
       options.log_level == log::Level::debug && !options.output.log_dir.empty();
-  const Logs trace(options.output, "hosts", keeps_trace, host.environment);
+  Logs trace(options.output, "hosts", keeps_trace, host.environment);
   const double hook_time =
       options.supervision.on_failure.empty() ? 0 : options.supervision.hook_timeout;
   const Policy policy{{.shutdown_timeout = options.supervision.shutdown_timeout +
@@ -173,6 +190,7 @@ int run(plan::Placement placement, const host::Host& host) {
   const auto workload = options.machines.via == config::Via::ssh ? ssh_launchers : mpirun;
   const auto card = make_card(placement.shared.token, options.program.command, trace.folder());
   return guarded([&](Fd signals) {
+    const Writing writing(trace);
     Supervisor supervisor(policy, card, host.environment, std::move(signals), nullptr);
     return supervisor.run(workload(supervisor.context(), placement));
   });

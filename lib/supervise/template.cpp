@@ -170,13 +170,11 @@ pid_t Template::spawn(const Command& command) {
     return variable.first == "PYTHONPATH" ||
            (own != plan_.environment.end() && own->second == variable.second);
   });
-  text::Strings script(command.argv.begin() + 1, command.argv.end());
-  if (command.argv == plan_.argv) script.clear();
-  const nlohmann::json order{{"parent", getpid()},
-                             {"variables", variables},
-                             {"cpus", command.cpus},
-                             {"printed", printed_},
-                             {"instead", script}};
+  const text::Strings arguments(command.argv.begin() + 1, command.argv.end());
+  const nlohmann::json order{
+      {"parent", getpid()},     {"variables", variables},
+      {"cpus", command.cpus},   {"printed", printed_},
+      {"arguments", arguments}, {"is_rank", command.argv[1] == plan_.argv[1]}};
   const Fd nothing(open("/dev/null", O_RDWR | O_CLOEXEC));
   std::vector<int> descriptors = command.descriptors;
   std::ranges::replace(descriptors, -1, nothing.get());

@@ -1,6 +1,8 @@
 #include "supervise/worker.hpp"
 
+#include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -21,13 +23,20 @@ constexpr double kTimeToExit = 5;
 /// The same for exit hooks, which may be saving or uploading, and seldom wait for ever.
 constexpr double kTimeForHooks = 15;
 
+/// A rank may have put anything there, such as a FIFO.
+std::optional<std::string> read_regular_file(const std::string& path) {
+  const Fd file(open(path.c_str(), O_PATH | O_CLOEXEC));
+  struct stat kind{};
+  if (!file || fstat(file.get(), &kind) != 0 || !S_ISREG(kind.st_mode)) return std::nullopt;
+  return read_file(fmt::format("/proc/self/fd/{}", file.get()));
+}
+
 }  // namespace
 
 Worker::Worker(const Context& context, Logs& logs, int attempt, const plan::RankPlan& plan,
                double grace)
-    : Child(context,
-            stream(this, context.consoles.out(), plan, logs.open(attempt, plan, false), false),
-            stream(this, context.consoles.err(), plan, logs.open(attempt, plan, true), true)),
+    : Child(context, stream(this, context.consoles.out(), plan, logs, attempt, false),
+            stream(this, context.consoles.err(), plan, logs, attempt, true)),
       outcome{.rank = plan.rank, .device = plan.device},
       observation([this] { program_ended(); }),
       error_file_(lookup(plan.variables, contract::kErrorFile).value_or("")),
@@ -35,12 +44,14 @@ Worker::Worker(const Context& context, Logs& logs, int attempt, const plan::Rank
       timer_(context.io) {}
 
 Relay::Options Worker::stream(Worker* self, Console& console, const plan::RankPlan& plan,
-                              Logs::Sink log, bool is_stderr) {
+                              Logs& logs, int attempt, bool is_stderr) {
+  Logs::Sink log = logs.open(attempt, plan, is_stderr);
   const plan::Route route = is_stderr ? plan.err : plan.out;
   return {.console = route.show ? &console : nullptr,
           .prefix = route.prefix ? plan.prefix : "",
           .process = plan.rank,
           .hold_crash_dump = is_stderr,
+          .must_wait = log ? std::function([&logs] { return logs.is_behind(); }) : nullptr,
           .filter = [self, is_stderr, log = std::move(log)](std::string_view bytes,
                                                             const Relay::Sink& show) {
             self->last_output_ = now();
@@ -110,6 +121,11 @@ void Worker::exited(ExitStatus status) {
   if (status.ok()) return;
   read_last_words();
   if (!outcome.signalled) on_failure_();
+}
+
+void Worker::call_off() {
+  outcome.signalled = true;
+  outcome.status = {.signal = SIGTERM};
 }
 
 void Worker::stop(int number, bool group) {
@@ -193,7 +209,7 @@ void Worker::read_dumped_position() {
 
 void Worker::read_last_words() {
   using End = diagnose::Manner::End;
-  const auto json = error_file_.empty() ? std::nullopt : read_file(error_file_);
+  const auto json = read_regular_file(error_file_);
   const auto record = json ? contract::parse_error_record(*json) : std::nullopt;
   const contract::Ending* ending = own_ending();
   const bool killed = outcome.status.signal != 0;

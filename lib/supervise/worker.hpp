@@ -22,6 +22,10 @@ class Worker : public Child {
   /// `on_failure` comes when the rank fails by itself, which may be before `on_exit`.
   void run(Command command, int input, const Spawner& spawner, std::function<void()> on_failure,
            std::function<void()> on_exit);
+  /// Whether it has yet to be run.
+  bool is_due() const { return pid() == 0 && !outcome.signalled; }
+  /// It is not to be run after all, and counts as stopped.
+  void call_off();
   /// Signals it to end, so that its exit is not taken for a failure.
   void stop(int signal, bool group = false);
   /// Whether only `abort_with_stack` can show where it is.
@@ -46,7 +50,7 @@ class Worker : public Child {
 
  private:
   static Relay::Options stream(Worker* self, Console& console, const plan::RankPlan& plan,
-                               Logs::Sink log, bool is_stderr);
+                               Logs& logs, int attempt, bool is_stderr);
   void program_ended();
   void end_lingering();
   void exited(ExitStatus status);

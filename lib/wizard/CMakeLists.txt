@@ -5,8 +5,7 @@ accel_library(wizard
 
 # The menus are a module that only the wizard opens, because loading FTXUI would slow every launch.
 # Without the module, the wizard asks in lines.
-find_package(ftxui 6 QUIET)
-if(ftxui_FOUND)
+if(ACCEL_SCREENS)
   accel_screen_module(menus menus.cpp)
   target_include_directories(accel_menus PRIVATE $<TARGET_PROPERTY:accel_wizard,INTERFACE_INCLUDE_DIRECTORIES>)
   add_dependencies(accel_wizard accel_menus)

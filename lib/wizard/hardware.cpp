@@ -15,11 +15,7 @@ std::optional<Strings> devices_in_use(const host::Host& host, const Strings& gpu
   const host::Accelerators& found = host.accelerators;
   if (gpu_ids != Strings{"all"}) return gpu_ids;
   if (!found.vendor) return std::nullopt;
-  if (auto granted = host::granted_devices(*found.vendor, host.environment)) return granted;
-  if (!found.gpus || found.gpus->empty()) return std::nullopt;
-  Strings all;
-  for (const host::Gpu& gpu : *found.gpus) all.push_back(std::to_string(gpu.index));
-  return all;
+  return host::visible_devices(found, *found.vendor, host.environment);
 }
 
 }  // namespace
@@ -41,8 +37,11 @@ std::string describe_hardware(const host::Host& host) {
   const host::Accelerators& found = host.accelerators;
   std::map<std::string, int> models;
   for (const host::Gpu& gpu : gpus_in_use(host, {"all"})) {
-    ++models[fmt::format("{} ({}, compute {}.{})", text::printable(gpu.name),
-                         text::bytes(gpu.memory), gpu.compute_major, gpu.compute_minor)];
+    const std::string name = text::printable(gpu.name);
+    ++models[gpu.compute_major == 0
+                 ? name
+                 : fmt::format("{} ({}, compute {}.{})", name, text::bytes(gpu.memory),
+                               gpu.compute_major, gpu.compute_minor)];
   }
   Strings parts;
   for (const auto& [model, count] : models) parts.push_back(fmt::format("{} × {}", count, model));

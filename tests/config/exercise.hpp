@@ -1,6 +1,7 @@
 // What must hold for any bytes at all. The fuzzer and the seeded mutation test share it.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 
@@ -25,12 +26,15 @@ inline std::string exercise(std::string_view bytes) {
   }
   if (!document.faults.empty()) return {};
 
-  const auto attempt = [&](auto change, Key key, std::string_view wanted) {
+  const auto attempt = [&](auto change, Key key, const std::string& wanted) {
     Editor editor(document, "f");
     try {
       change(editor);
       const Document saved = parse_document(editor.bytes());
-      return saved.faults.empty() && read_document(saved, "f").config.text(key).ends_with(wanted);
+      const text::Strings items = read_document(saved, "f").config.list(key);
+      // The variables of a file add up, so the new one may stand among others.
+      return saved.faults.empty() && (key == "env" ? std::ranges::count(items, wanted) > 0
+                                                   : text::join(items, ",") == wanted);
     } catch (const Error&) {
       return true;  // An edit may be refused. It may not go wrong.
     }
@@ -40,7 +44,7 @@ inline std::string exercise(std::string_view bytes) {
   const bool kept =
       attempt([&](Editor& file) { file.set(version, {"2"}); }, version, "2") &&
       attempt([&](Editor& file) { file.unset(precision); }, precision, "no") &&
-      attempt([](Editor& file) { file.set("env", {"A=b"}); }, "role", "") &&
+      attempt([](Editor& file) { file.set("env", {"A=b"}); }, "env", "A=b") &&
       attempt([](Editor& file) { file.migrate(); }, precision, reading.config.text(precision));
   return kept ? "" : "an edit was not read back";
 }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import subprocess
 import sys
@@ -226,3 +227,14 @@ print(json.dumps([load_config_from_file(path).to_dict() for path in sys.argv[1:]
 def test_the_settings_page_is_up_to_date():
     made = subprocess.check_output([TEST_BIN / "settings_page"], text=True)
     assert (ROOT / "docs/settings.md").read_text() == made, "its first line says how to remake it"
+
+
+def test_changes_at_the_same_time_all_survive(accel):
+    help = accel("launch", "--help-all").stdout
+    keys = re.findall(r"--(\w+_(?:timeout|size|degree|grace|iters|samples)) N", help)[:20]
+    assert len(keys) >= 12
+    for process in [accel.start("config", "set", key, 3) for key in keys]:
+        assert process.wait() == 0, process.stderr.read()
+    assert [float(accel("config", "get", key, code=None).stdout or 0) for key in keys] == [3] * len(
+        keys
+    )

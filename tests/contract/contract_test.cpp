@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <accel/board.hpp>
 #include <accel/contract.hpp>
 
@@ -22,6 +24,34 @@ TEST_CASE("mpirun and srun give an identity too, and a batch script does not") {
                                     {"SLURM_LOCALID", "0"}});
   CHECK(slurm == Identity{2, 4, 0, 2, 1, 2});
   CHECK(!read_identity({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "4"}}));
+}
+
+TEST_CASE("a step is read in one way, whatever lies on top of it") {
+  const auto under = [](Variables more) {
+    more.insert({{"SLURM_JOB_ID", "7"},
+                 {"SLURM_STEP_ID", "0"},
+                 {"SLURM_PROCID", "3"},
+                 {"SLURM_STEP_NUM_TASKS", "5"},
+                 {"SLURM_STEP_NUM_NODES", "2"},
+                 {"SLURM_STEP_TASKS_PER_NODE", "3,2"},
+                 {"SLURM_STEP_NODELIST", "gpu[07-08]"},
+                 {"SLURM_NODEID", "1"},
+                 {"SLURM_LOCALID", "0"}});
+    return read_identity(more);
+  };
+  const Identity plain = under({}).value();
+  CHECK(plain == Identity{3, 5, 0, 2, 1, 2, "gpu07", plain.master_port});
+  CHECK(plain.master_port >= 20000);
+  CHECK(under({{"PMI_RANK", "3"}, {"PMI_SIZE", "5"}}) == plain);
+  CHECK(under({{"RANK", "3"}}) == plain);
+  CHECK(under({{"RANK", "3"}, {"WORLD_SIZE", "5"}, {"LOCAL_RANK", "0"}}) == plain);
+  CHECK(under({{"MASTER_ADDR", "head"}})->master_addr == "head");
+
+  CHECK(!under({{"SLURM_PTY_PORT", "1"}}));
+  CHECK(!under({{"SLURM_PTY_PORT", "1"}, {"PMI_RANK", "3"}, {"PMI_SIZE", "5"}}));
+  CHECK(under({{"SLURM_PTY_PORT", "1"}, {"SLURM_TASK_PID", std::to_string(getpid())}}) == plain);
+  CHECK(!under({{"SLURM_STEP_ID", "4294967290"}}));
+  CHECK(!under({{"ACCEL_SLOT", "0"}}));
 }
 
 TEST_CASE("a broken identity is an error, never a world of one") {

@@ -3,6 +3,8 @@
 import re
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -93,8 +95,17 @@ def test_false_means_false(accel):
         ("launch --nnodes 1:4 --rdzv_backend static true", "needs the c10d backend"),
         ("launch --tpu --tpu_cluster t.py", "TPU pods"),
         ("launch --aws_access_key_id x true", "SageMaker"),
+        ("launch --master_port t.py --config_path a", "--master_port is 't.py'"),
+        ("launch --rdzv_id t.py --lr 3", "--rdzv_id is 't.py'"),
+        ("launch --log_dir t.py", "--log_dir is 't.py'"),
+        ("launch --master_port ./train --epochs 1", "--master_port is './train'"),
+        ("launch --hosts -m package", "--hosts needs a value"),
+        ("launch --hosts , true", "--hosts has an empty value"),
+        ("launch --num_gpus 4 t.py", "use --nproc_per_node"),
+        ("launch --include localhost:0,1 t.py", "use --gpu_ids"),
+        ("launch --nnodes 1048576 --nproc_per_node 4096 --master_addr a --dry_run true", "at most"),
         (
-            "launch --num_processes 5 --num_machines 2 --main_process_ip 127.0.0.1 true",
+            "launch --num_processes 5 --num_machines 2 --main_process_ip 127.0.0.1 --dry_run true",
             "--nproc_per_node",
         ),
     ],
@@ -118,6 +129,90 @@ def test_refusals(accel, words, message):
 def test_no_flag_is_ignored_without_a_word(accel, flags):
     [warning] = accel.plan(*flags.split(), "true")["warnings"]
     assert warning.startswith(flags.split()[0] + " has no effect")
+
+
+@pytest.mark.parametrize("word", ["true", "False", "1", "yes", "off"])
+def test_a_switch_takes_a_truth_value_before_the_program(accel, word):
+    plan = accel.plan("--same_network", word, "--debug", word, "t.py", word)["ranks"][0]
+    assert plan["argv"][1:] == ["t.py", word]
+    assert ("ACCELERATE_DEBUG_MODE" in plan["env"]) == (word in ("true", "1", "yes"))
+
+
+@pytest.mark.parametrize("words", ["true", "false", "yes hello", "-- true t.py"])
+def test_the_programs_true_and_yes_still_run(accel, words):
+    argv = accel.plan("--cpu", *words.split())["ranks"][0]["argv"]
+    assert [argv[0].split("/")[-1], *argv[1:]] == words.removeprefix("-- ").split()
+
+
+def test_no_flag_takes_an_empty_value(accel):
+    flags = re.findall(r"(--\w+)( [A-Z]+)?", accel("launch", "--help-all").stdout)
+    takes_value = {flag for flag, value in flags if value}
+    assert len(takes_value) > 100
+    for words in [*([flag, ""] for flag in takes_value), ["--cpu="], ["--config_file="]]:
+        assert "empty value" in accel("launch", *words, "true", code=2).stderr, words
+
+
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [
+        ([" "], "it is a space"),
+        ([" --num_processes", "2"], "starts with a space"),
+        (["--role", " "], "it is a space"),
+        (["t.py\r"], "carriage return"),
+        (["--num_processes\u00a02", "true"], "no-break space"),
+        (["--num_processes", "2\u200b", "true"], "zero-width space"),
+        (["\u2013num_processes", "2"], "en dash"),
+    ],
+)
+def test_an_invisible_character_is_named(accel, words, name):
+    result = accel("launch", "--cpu", *words, code=None)
+    assert result.returncode in (2, 127) and name in result.stderr
+
+
+def test_local_rank_is_replaced_under_torchruns_flags(accel):
+    words = ["${local_rank}", "a$local_rank.", "$local_ranks", "$${local_rank}", "$$ $HOME"]
+    argv = accel.plan("--nproc_per_node", 2, "t.py", *words)["ranks"][1]["argv"]
+    assert argv[2:] == ["1", "a1.", "$local_ranks", "${local_rank}", "$$ $HOME"]
+    assert accel.plan("--num_processes", 2, "t.py", *words)["ranks"][1]["argv"][2:] == words
+    write("t.py", "import sys; print(*sys.argv[1:])")
+    result = accel(
+        "launch", "--nproc_per_node", 2, "--preload_modules", "json", "t.py", "x", words[0]
+    )
+    assert sorted(result.stdout.splitlines()) == ["x 0", "x 1"]
+
+
+def test_a_dry_run_is_safe_to_paste(accel):
+    write("c.yaml", 'env:\n  HF_TOKEN: hunter2\n  TITLE: "a\\e[2J\\nb"\n')
+    words = [
+        "--config_file",
+        "c.yaml",
+        "--role",
+        "[[aabb]]",
+        "--standalone",
+        "t.py",
+        "--api_key",
+        "hunter2",
+    ]
+    text = accel("launch", "--dry_run", *words).stdout
+    assert "hunter2" not in text and "HF_TOKEN=***" in text
+    assert "TITLE=a\\x1b[2J\\x0ab\n" in text and "ROLE_NAME=[[aabb]]\n" in text
+    assert accel.plan(*words)["ranks"][0]["env"]["HF_TOKEN"] == "hunter2"
+
+
+@pytest.mark.torch
+def test_accelerates_other_commands(accel):
+    write(
+        "old.yaml", "distributed_type: FSDP\nfsdp_config:\n  fsdp_sharding_strategy: FULL_SHARD\n"
+    )
+    accel("to-fsdp2", "--config_file", "old.yaml", "--output_file", "new.yaml")
+    assert accel("config", "get", "--config_file", "new.yaml", "fsdp_version").stdout == "2\n"
+
+
+@pytest.mark.parametrize("name", ["estimate-memory", "merge-weights", "to-fsdp2", "tpu-config"])
+def test_without_accelerate_they_say_what_to_install(accel, name):
+    Path(write("bare", f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')).chmod(0o755)
+    result = accel(name, "--help", env={"PYTHON_EXEC": "./bare"}, code=127)
+    assert result.stderr.endswith("-m pip install accelerate\n")
 
 
 def test_help(accel):

@@ -3,11 +3,15 @@
 //   FAKE_NVML_COMPUTE  compute capability (8.0)  FAKE_NVML_DRIVER  the driver's version
 //   FAKE_NVML_FAIL     nvmlInit's error code     FAKE_NVML_HANG    if set, nvmlInit never returns
 //   FAKE_NVML_LOST     if set, a query of the load never returns
+//   FAKE_NVML_STATE    a folder whose files give GPU N's state as it changes: N.lost, if it exists;
+//                      N.ecc, a count; N.used, in GiB; and N.pid, the process that uses those
 #include <unistd.h>
 
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
+#include <optional>
 #include <string>
 
 namespace {
@@ -21,6 +25,22 @@ int copy(const std::string& text, char* buffer, unsigned size) {
   std::snprintf(buffer, size, "%s", text.c_str());
   return 0;
 }
+
+std::optional<unsigned long long> state_of(std::uintptr_t device, const char* fact) {
+  std::ifstream file(setting("FAKE_NVML_STATE", "/absent") + "/" + std::to_string(device - 1) +
+                     "." + fact);
+  if (!file) return std::nullopt;
+  unsigned long long number = 0;
+  file >> number;
+  return number;
+}
+
+/// Laid out as nvmlProcessInfo_t.
+struct ProcessInfo {
+  unsigned pid;
+  unsigned long long memory;
+  unsigned gpu_instance, compute_instance;
+};
 
 /// Laid out as nvmlPciInfo_t.
 struct PciInfo {
@@ -60,7 +80,8 @@ int nvmlDeviceGetCount_v2(unsigned* count) {
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device* device) {
   *device = index + 1;
-  return 0;
+  constexpr int kGpuIsLost = 15;
+  return state_of(*device, "lost") ? kGpuIsLost : 0;
 }
 
 int nvmlDeviceGetName(Device, char* buffer, unsigned size) {
@@ -80,7 +101,7 @@ int nvmlDeviceGetCudaComputeCapability(Device, int* major, int* minor) {
 
 int nvmlDeviceGetMemoryInfo(Device device, unsigned long long* total_free_used) {
   total_free_used[0] = 80ULL << 30;
-  total_free_used[2] = device << 30;
+  total_free_used[2] = state_of(device, "used").value_or(device) << 30;
   total_free_used[1] = total_free_used[0] - total_free_used[2];
   return 0;
 }
@@ -88,6 +109,20 @@ int nvmlDeviceGetMemoryInfo(Device device, unsigned long long* total_free_used) 
 int nvmlDeviceGetUtilizationRates(Device device, unsigned* gpu_and_memory) {
   while (std::getenv("FAKE_NVML_LOST")) pause();
   gpu_and_memory[0] = 10 * device;
+  return 0;
+}
+
+int nvmlDeviceGetTotalEccErrors(Device device, int kind, int /*counter*/,
+                                unsigned long long* count) {
+  constexpr int kUncorrected = 1, kCorrectedOnes = 1000;
+  *count = kind == kUncorrected ? state_of(device, "ecc").value_or(0) : kCorrectedOnes;
+  return 0;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(Device device, unsigned* count, ProcessInfo* users) {
+  const auto pid = state_of(device, "pid");
+  *count = pid.has_value();
+  if (pid) users[0] = {static_cast<unsigned>(*pid), state_of(device, "used").value_or(0) << 30};
   return 0;
 }
 

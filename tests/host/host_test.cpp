@@ -25,6 +25,30 @@ struct FakeRoot {
   fs::path path = fs::temp_directory_path() / ("accel-host-test-" + std::to_string(getpid()));
 };
 
+using Strings = std::vector<std::string>;
+
+/// A processor, and then a GPU of each of these gfx_target_versions.
+Environment amd_files(const std::vector<int>& targets) {
+  const std::string nodes = "sys/class/kfd/kfd/topology/nodes/";
+  Environment files{{"dev/kfd", ""},
+                    {nodes + "0/properties", "cpu_cores_count 64\nsimd_count 0\n"}};
+  for (int node = 1; const int target : targets) {
+    const std::string minor = std::to_string(127 + node);
+    files["dev/dri/renderD" + minor];
+    files[nodes + std::to_string(node) + "/properties"] =
+        "simd_count 440\ngfx_target_version " + std::to_string(target) + "\ndrm_render_minor " +
+        minor + "\nunique_id 1844674407370955161" + std::to_string(node % 6) + "\n";
+    ++node;
+  }
+  return files;
+}
+
+host::Accelerators find_in(const Environment& files, Environment environment = {}) {
+  const FakeRoot root(files);
+  environment["ACCEL_NVML_LIBRARY"] = "/absent.so";
+  return host::find_accelerators(environment, root.path);
+}
+
 }  // namespace
 
 TEST_CASE("NVML describes each GPU") {
@@ -77,4 +101,59 @@ TEST_CASE("cgroup version 1, seen from inside a container") {
   CHECK(cgroup.cpu_quota() == 4.0);
   CHECK(!cgroup.memory_limit());
   CHECK(cgroup.oom_kills() == 0);
+}
+
+TEST_CASE("the visible GPUs are those that torch would count") {
+  const host::Accelerators found = host::find_accelerators({{"ACCEL_NVML_LIBRARY", FAKE_NVML}});
+  const auto visible = [&](const char* value) {
+    return *host::visible_devices(found, host::nvidia(), {{"CUDA_VISIBLE_DEVICES", value}});
+  };
+  CHECK(visible("0,1,2,3,4,5,6,7") == Strings{"0", "1"});
+  CHECK(visible("1,7,0") == Strings{"1"});
+  CHECK(visible("GPU-00000001,GPU-ffff") == Strings{"GPU-00000001"});
+  CHECK(visible("0,1,0").empty());
+}
+
+TEST_CASE("AMD's GPUs are counted from the kernel's files, and HIP's numbers lie within ROCr's") {
+  const auto visible = [](const Environment& environment) {
+    const host::Accelerators found = find_in(amd_files({90010, 90010, 90010, 90010}), environment);
+    REQUIRE(found.vendor == &host::amd());
+    CHECK(found.gpus->front().name == "AMD gfx90a");
+    return *host::visible_devices(found, host::amd(), environment);
+  };
+  CHECK(visible({}).size() == 4);
+  CHECK(visible({{"ROCR_VISIBLE_DEVICES", "2,3"}}) == Strings{"0", "1"});
+  CHECK(visible({{"ROCR_VISIBLE_DEVICES", "2,3"}, {"CUDA_VISIBLE_DEVICES", "2,3"}}) ==
+        Strings{"0", "1"});
+  CHECK(visible({{"ROCR_VISIBLE_DEVICES", "2,3"}, {"HIP_VISIBLE_DEVICES", "1,2"}}) == Strings{"1"});
+  CHECK(visible({{"ROCR_VISIBLE_DEVICES", "GPU-fffffffffffffffb"}}) == Strings{"0"});
+  CHECK(visible({{"CUDA_VISIBLE_DEVICES", "3"}}) == Strings{"3"});
+}
+
+TEST_CASE("a container has only the AMD GPUs whose device files it was given") {
+  Environment files = amd_files({90402, 90402});
+  files.erase("dev/dri/renderD128");
+  CHECK(find_in(files).gpus->size() == 1);
+}
+
+TEST_CASE("a laptop is no GPU machine") {
+  Environment files = amd_files({110003});
+  files["dev/accel/accel0"];
+  const host::Accelerators found = find_in(files);
+  CHECK(found.vendor == nullptr);
+  CHECK(found.passed_over.size() == 2);
+
+  const host::Accelerators desktop = find_in(amd_files({100306, 110000}));
+  CHECK(host::visible_devices(desktop, host::amd(), {}) == Strings{"1"});
+}
+
+TEST_CASE("only a card of Intel's counts, not the graphics of its processor") {
+  for (const std::string address : {"0000:00:02.0", "0000:03:00.0"}) {
+    const FakeRoot root(
+        {{"sys/devices/" + address + "/vendor", "0x8086\n"}, {"sys/class/drm/card0/dev", ""}});
+    fs::create_symlink(root.path / "sys/devices" / address,
+                       root.path / "sys/class/drm/card0/device");
+    const auto found = host::find_accelerators({{"ACCEL_NVML_LIBRARY", "/absent.so"}}, root.path);
+    CHECK(found.vendor == (address == "0000:03:00.0" ? host::vendor_of("MULTI_XPU") : nullptr));
+  }
 }

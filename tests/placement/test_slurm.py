@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from support.jobs import ACCEL, BIN, MISBEHAVE, ROOT, wait_for, write
+from support.jobs import ACCEL, BIN, MISBEHAVE, ROOT, TEST_BIN, gpus, wait_for, write
 from support.network import FORKED, WHERE, built, needs_store, open_network, tool
+from support.terminal import Terminal
 
 pytestmark = needs_store
 
@@ -20,6 +21,10 @@ def slurm(tmp_path_factory):
     munged, slurmctld, slurmd, sinfo = map(tool, ["munged", "slurmctld", "slurmd", "sinfo"])
     (folder / "key").write_bytes(os.urandom(128))
     (folder / "key").chmod(0o600)
+    # Any device file will do for a GPU.
+    for gpu in range(4):
+        (folder / f"gpu{gpu}").symlink_to("/dev/null")
+    write(folder / "gres.conf", f"Name=gpu File={folder}/gpu[0-3]")
     conf = write(
         folder / "slurm.conf",
         f"""
@@ -38,7 +43,8 @@ def slurm(tmp_path_factory):
         SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
         SlurmdParameters=config_overrides
         ReturnToService=2
-        NodeName=node-[0-1] CPUs=8
+        GresTypes=gpu
+        NodeName=node-[0-1] CPUs=8 Gres=gpu:4
         PartitionName=all Nodes=ALL Default=YES State=UP
         """,
     )
@@ -86,6 +92,76 @@ def test_a_task_for_each_rank_overrules_the_config_file(accel, slurm):
         (1, 3, 0, 1, 1, "node-1"),
         (2, 3, 1, 2, 0, "node-0"),
     ]
+
+
+GPU_OF_RANK = "echo $(hostname) $(echo $CUDA_VISIBLE_DEVICES | cut -d, -f$((LOCAL_RANK + 1)))"
+
+
+@pytest.mark.parametrize(
+    "binding",
+    [
+        "--gpus-per-node=4",
+        "--gpus-per-task=1",
+        "--gpus-per-node=4 --gpu-bind=mask_gpu:0x3,0x3,0xc,0xc",
+        "--gpus-per-node=4 --gpu-bind=mask_gpu:0x3,0xc,0x3,0xc --mpi=pmi2",
+        "--gpus-per-node=4 --gpu-bind=closest",
+    ],
+)
+def test_each_task_gets_a_gpu_of_its_own(accel, slurm, binding):
+    srun = slurm("srun", "-N2", "--ntasks-per-node=4", *binding.split())
+    result = accel("launch", "sh", "-c", GPU_OF_RANK, through=srun, env=gpus(4))
+    assert sorted(result.stdout.splitlines()) == [
+        f"node-{n} {gpu}" for n in (0, 1) for gpu in range(4)
+    ]
+
+
+def test_more_tasks_than_gpus_stop_at_once(accel, slurm):
+    srun = slurm("srun", "-N1", "-n3", "--gpus-per-node=2")
+    assert "have only 2 GPUs" in accel("launch", "true", through=srun, env=gpus(4), code=2).stderr
+
+
+def test_a_task_that_refuses_stops_all(accel, slurm):
+    wrapper = [
+        "sh",
+        "-c",
+        'exec "$@" $([ $SLURM_PROCID = 2 ] && echo absent.py || echo true)',
+        "sh",
+    ]
+    result = accel("launch", "--cpu", through=slurm("srun", "-N2", "-n4", *wrapper), code=127)
+    assert "refused to start: cannot find the script 'absent.py'" in result.stderr
+
+
+def test_tasks_keep_their_cores(accel, slurm):
+    result = accel(
+        "launch", "printenv", "OMP_NUM_THREADS", through=slurm("srun", "-N1", "-n2", "-c2")
+    )
+    assert result.stdout.split() == [str(min(2, len(os.sched_getaffinity(0))))] * 2
+
+
+WORKER = TEST_BIN / "runtime_worker"
+needs_worker = pytest.mark.skipif(not WORKER.exists(), reason="the runtime is not built")
+EXPORTING = ["sh", "-c", 'RANK=$SLURM_PROCID WORLD_SIZE=$SLURM_NTASKS exec "$@"', "sh"]
+
+
+@needs_worker
+@pytest.mark.parametrize(
+    "words",
+    [["--mpi=pmi2"], EXPORTING, ["--gpus-per-task=1", ACCEL, "launch", "--quiet"]],
+    ids=["pmi2", "wrapper", "bound"],
+)
+def test_the_runtime_reads_the_step(accel, slurm, words):
+    srun = slurm("srun", "-N2", "--ntasks-per-node=2", *words, WORKER, "identify")
+    lines = subprocess.check_output(srun, env=accel.environment(gpus(4)), text=True).splitlines()
+    assert sorted(lines) == [f"rank {rank} of 4, local {rank % 2}, fp32" for rank in range(4)]
+
+
+@needs_worker
+def test_the_shell_of_srun_pty_is_a_world_of_one(accel, slurm):
+    srun = slurm("srun", "-N1", "-n4", "--mpi=pmi2", "--pty", "bash", "--norc")
+    shell = Terminal(srun, accel.environment())
+    shell.type(f"{ACCEL} launch {WORKER} identify; {WORKER} identify; exit\n")
+    shell.expect("rank 0 of 1, local 0", times=2)
+    assert shell.finish() == 0
 
 
 def test_a_failure_is_reported_once_on_each_node(accel, slurm):

@@ -131,3 +131,95 @@ TEST_CASE("binding") {
   CHECK(pinned("core-complex") == "4-5 6-7 0-1");
   CHECK_CONTAINS(Setup().flag("enable_cpu_affinity", "true").warnings(), "hwloc");
 }
+
+namespace {
+
+Setup task_of_four(Setup setup) {
+  setup.host.environment.insert({{"SLURM_JOB_ID", "7"},
+                                 {"SLURM_STEP_ID", "0"},
+                                 {"SLURM_STEP_NUM_TASKS", "4"},
+                                 {"SLURM_PROCID", "3"}});
+  return setup;
+}
+
+Setup with_torch(int devices, const char* kind = "xpu") {
+  Setup setup;
+  setup.host.ask_torch = [=](const host::Vendor*) {
+    host::Accelerators found{.gpus = std::vector<host::Gpu>()};
+    for (int index = 0; index < devices; ++index) found.gpus->push_back({.index = index});
+    found.vendor = devices > 0 ? host::vendor_in_torch(kind) : nullptr;
+    return found;
+  };
+  return setup;
+}
+
+}  // namespace
+
+TEST_CASE("tasks that are bound to their cores keep them all") {
+  Setup bound = task_of_four(Setup());
+  CHECK(bound.each("OMP_NUM_THREADS") == "4");
+  bound.host.cores = 2;
+  bound.host.parents_cores = 8;
+  CHECK(bound.each("OMP_NUM_THREADS") == "2");
+  bound.host.parents_cores = 2;
+  CHECK(bound.inherit("SLURM_CPUS_PER_TASK", "2").each("OMP_NUM_THREADS") == "2");
+}
+
+TEST_CASE("a task that sees only some GPUs has its own as number 0, and its script is told") {
+  CHECK(task_of_four(Setup(4)).each("LOCAL_RANK") == "3");
+  Setup bound = task_of_four(Setup(4)).inherit("CUDA_VISIBLE_DEVICES", "2,3");
+  CHECK(bound.each("LOCAL_RANK") + bound.each("ACCEL_LOCAL_RANK") +
+            bound.each("CUDA_VISIBLE_DEVICES") ==
+        "033");
+  CHECK_CONTAINS(bound.inherit("SLURM_PROCID", "0").warnings(), "local main process");
+}
+
+TEST_CASE("torch counts what nothing else can, and only when that is needed") {
+  CHECK(with_torch(8).file("distributed_type", "MULTI_GPU").ranks().size() == 8);
+  CHECK(with_torch(8).file("distributed_type", "MULTI_GPU").job().devices.label == "XPU");
+
+  Setup intel = with_torch(8);
+  intel.host.accelerators.vendor = host::vendor_of("MULTI_XPU");
+  CHECK(intel.ranks().size() == 8);
+  intel.host.ask_torch = [](const host::Vendor*) -> host::Accelerators { throw Error("it broke"); };
+  CHECK_CONTAINS(intel.warnings(), "it broke); starting 1 rank");
+  CHECK(intel.flag("num_processes", "2").warnings().empty());
+}
+
+TEST_CASE("ranks that are meant for GPUs and have none are one job on the CPU") {
+  Setup setup = with_torch(0).file("distributed_type", "FSDP").file("num_processes", "2");
+  CHECK(setup.each("ACCELERATE_USE_CPU") + setup.each("ACCELERATE_USE_FSDP") == "true true- -");
+  CHECK_CONTAINS(setup.warnings(), "torch sees none");
+  CHECK_CONTAINS(setup.job().summary, "2 ranks, CPU, fp32");
+}
+
+TEST_CASE("one rank where more may be meant gets a word") {
+  CHECK_CONTAINS(Setup(8).flag("standalone", "true").warnings(), "7 of 8 GPUs stay idle");
+  CHECK_CONTAINS(Setup(1).file("distributed_type", "MULTI_GPU").warnings(), "only one GPU");
+  CHECK(Setup(8).flag("nproc_per_node", "1").warnings().empty());
+}
+
+TEST_CASE("num_processes takes the words of nproc_per_node, on each machine") {
+  Setup setup = Setup(3).file("num_processes", "auto");
+  CHECK(setup.each("RANK") == "0 1 2");
+  setup.file("num_machines", "2").file("machine_rank", "1").file("main_process_ip", "a");
+  CHECK(setup.each("RANK") + " of " + setup.each("WORLD_SIZE") == "3 4 5 of 6 6 6");
+}
+
+TEST_CASE("a block that is dropped gets one warning") {
+  Setup setup = Setup(2).file("fsdp_version", "2").file("fsdp_offload_params", "true");
+  CHECK(setup.warnings() ==
+        "fsdp_config (c.yaml:1) has no effect without --use_fsdp, or distributed_type: FSDP");
+  CHECK(setup.file("distributed_type", "FSDP").warnings().empty());
+}
+
+TEST_CASE("NCCL is given exactly one interface, unless it has a choice of its own") {
+  const auto interface = [](const Setup& setup) {
+    return lookup(plan::assign(setup.job(), {.interface = "eth1"}, {})[0].variables,
+                  "NCCL_SOCKET_IFNAME");
+  };
+  Setup setup(2);
+  CHECK(interface(setup) == "=eth1");
+  setup.host.nccl_chooses_interface = true;
+  CHECK(!interface(setup));
+}

@@ -190,8 +190,25 @@ def test_a_signal_while_meeting_stops_those_that_came(machine):
 
 
 def test_a_machine_that_is_done_waits_for_the_others_result(machine):
-    worker = ["--heartbeat_timeout", 2, MISBEHAVE, "1:sleep=3", "1:exit=5"]
-    assert codes(finish([machine(rank, 2, *worker) for rank in range(2)])) == [5, 5]
+    started = [
+        machine(rank, 2, "--verbose", MISBEHAVE, "1:await=go", "1:exit=5") for rank in range(2)
+    ]
+    read_until(started[0], "attempt 0: ended")
+    Path("go").touch()
+    assert codes(finish(started)) == [5, 5]
+
+
+@pytest.mark.parametrize("refuser", [0, 2])
+def test_a_launcher_that_refuses_its_plan_stops_the_others(machine, refuser):
+    others = [machine(rank, 3, "--verbose", MISBEHAVE) for rank in range(3) if rank != refuser]
+    for other in others:
+        read_until(other, "2 of 3 machines here" if refuser else "attempt 0: meeting")
+    (own,) = finish([machine(refuser, 3, "./absent")])
+    assert own.err.count("cannot find the program") == 1
+    assert codes([own, *finish(others)]) == [127] * 3
+    for other in others:
+        assert f"machine {refuser} (" in other.err
+        assert "refused to start: cannot find the program './absent'" in other.err
 
 
 def test_restarts_are_agreed(machine):
@@ -226,13 +243,13 @@ def test_a_frozen_launcher_is_lost(machine, victim):
 
 
 def test_a_job_that_is_suspended_whole_goes_on(accel, machine):
-    worker = ["--heartbeat_timeout", 2, MISBEHAVE, "touch=up{}", "await=go", "sleep=0.5"]
+    worker = ["--heartbeat_timeout", 5, MISBEHAVE, "touch=up{}", "await=go", "sleep=0.5"]
     started = [machine(rank, 2, *worker) for rank in range(2)]
     await_ranks(2)
     everyone = accel.survivors()
     for process in everyone:
         process.suspend()
-    psutil.wait_procs(everyone[:1], timeout=3)
+    psutil.wait_procs(everyone[:1], timeout=6)
     for process in everyone:
         process.resume()
     Path("go").touch()

@@ -1,6 +1,7 @@
 """Three machines made of namespaces."""
 
 import json
+import re
 from pathlib import Path
 
 import psutil
@@ -8,7 +9,7 @@ import pytest
 
 from support.jobs import MISBEHAVE, wait_for, write
 from support.live import STRAGGLING, status_of, status_when
-from support.network import WHERE, built, codes, finish, needs_store, open_network
+from support.network import WHERE, built, codes, finish, needs_store, open_network, tool
 
 pytestmark = needs_store
 
@@ -61,6 +62,33 @@ def test_accel_test_passes_across_three_machines(everywhere):
     built("accel-check")
     started = finish(everywhere("--num_processes", 3, command="test"))
     assert codes(started) == [0] * 3, started[0].err
+    assert re.search(r"^pairs +ok +3 pairs", started[0].out, re.M)
+
+
+def test_accel_test_names_a_slow_machine(everywhere, network):
+    built("accel-check")
+    network.nodes[1].shell(
+        f"{tool('tc')} qdisc add dev fabric root tbf rate 4mbit burst 16k latency 2s"
+    )
+    try:
+        started = finish(everywhere("--num_processes", 3, command="test"))
+    finally:
+        network.nodes[1].shell("tc qdisc del dev fabric root")
+    assert codes(started) == [1] * 3
+    assert re.search(r"^pairs +FAILED +machine 1 \(node-1\) is slow[^;]*$", started[0].out, re.M)
+    assert "rank 1 (node-1" in started[2].err
+
+
+@pytest.mark.parametrize("worker", ["native", "python"])
+def test_accel_test_names_a_cut_link(everywhere, network, worker):
+    built("accel-check")
+    network.nodes[1].shell("ip route add prohibit 10.77.0.3")
+    try:
+        started = finish(everywhere("--worker", worker, "--check_timeout", 20, command="test"))
+    finally:
+        network.nodes[1].shell("ip route del prohibit 10.77.0.3")
+    assert codes(started) == [1] * 3
+    assert "link between machine 1 (node-1) and machine 2 (node-2) is cut" in started[0].out
 
 
 def test_the_store_listens_on_its_address_alone(everywhere, network):
@@ -79,7 +107,7 @@ def test_a_name_that_misleads_its_own_machine(everywhere, network, own_view):
     started = finish(everywhere(*WHERE, address="node-0"))
     assert seen(started, "MASTER_ADDR") == ["10.77.0.1"] * 3
     assert seen(started, "GLOO_SOCKET_IFNAME") == ["fabric"] * 3
-    assert seen(started, "NCCL_SOCKET_IFNAME") == ["fabric"] * 3
+    assert seen(started, "NCCL_SOCKET_IFNAME") == ["=fabric"] * 3
 
 
 def test_a_name_that_resolves_late_is_waited_for(everywhere, network):
@@ -92,6 +120,25 @@ def test_a_name_that_resolves_late_is_waited_for(everywhere, network):
 def test_the_users_interface_is_kept(everywhere):
     started = finish(everywhere(*WHERE, env={"NCCL_SOCKET_IFNAME": "^decoy"}))
     assert seen(started, "NCCL_SOCKET_IFNAME") == ["^decoy"] * 3
+
+
+def test_nccls_own_choice_stands(everywhere, network):
+    def chosen(**env):
+        return [
+            json.loads(each.out).get("NCCL_SOCKET_IFNAME")
+            for each in finish(everywhere(*WHERE, env=env))
+        ]
+
+    assert chosen(NCCL_CONF_FILE=write("a.conf", "NCCL_SOCKET_IFNAME=decoy\n")) == [None] * 3
+    network.nodes[1].shell(
+        "ip link add ib0 type veth peer name peer0; ip addr add 10.88.0.1/24 dev ib0;"
+        "ip link set ib0 up; ip link set peer0 up"
+    )
+    try:
+        unrelated = write("b.conf", "#NCCL_SOCKET_IFNAME=decoy\nNCCL_DEBUG=WARN\n")
+        assert chosen(NCCL_CONF_FILE=unrelated) == ["=fabric", None, "=fabric"]
+    finally:
+        network.nodes[1].shell("ip link del ib0")
 
 
 def test_ipv6(everywhere):

@@ -243,3 +243,14 @@ TEST_CASE("mistakes in training are named") {
   CHECK_CONTAINS(error_of([&] { accel::DataParallel(acc(), uneven); }),
                  "rank 0: weight is Float[3, 2]");
 }
+
+TEST_CASE("state that an optimizer has before prepare moves with the model") {
+  torch::nn::Linear model(3, 2);
+  torch::optim::Adagrad optimizer(model->parameters(), torch::optim::AdagradOptions(0.1));
+  model->to(torch::kDouble);  // On the CPU, this stands in for the move to a GPU.
+  auto trainer = acc().prepare(model, optimizer);
+  trainer.step([&] { return model(torch::ones({4, 3}, model->weight.options())).sum(); });
+  const auto& state = dynamic_cast<torch::optim::AdagradParamState&>(
+      *optimizer.state().at(model->weight.unsafeGetTensorImpl()));
+  CHECK((state.sum().device() == acc().device() && state.sum().dtype() == torch::kDouble));
+}

@@ -183,11 +183,20 @@ void run(const std::string& name) {
 /// runtime_worker launch NAME... runs each program in turn on two ranks, through accel::launch.
 int main(int argc, char** argv) {
   const std::vector<std::string> names(argv + 1, argv + argc);
+  if (names.at(0) == "returns_1") {
+    const Accelerator acc;
+    identify(acc);
+    if (acc.rank() == acc.world_size() - 1) return 1;
+    wait_forever();
+  }
   if (names.at(0) != "launch") return run(names[0]), 0;
 
   // Threads in the parent are what a launch by fork() would trip over.
   std::thread(pause).detach();
-  const std::vector<std::string> flags{std::getenv("ACCEL_TEST_GPU") ? "--oversubscribe" : "--cpu"};
+  // So is a GPU in use.
+  const bool on_gpu = std::getenv("ACCEL_TEST_GPU") != nullptr;
+  if (on_gpu) torch::ones({1}, at::kCUDA).item();
+  const std::vector<std::string> flags{on_gpu ? "--oversubscribe" : "--cpu"};
   for (const auto& name : std::span(names).subspan(1)) {
     if (const int code = accel::launch([&] { run(name); }, 2, flags); code != 0) return code;
   }

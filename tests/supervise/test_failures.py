@@ -130,7 +130,9 @@ def test_a_rank_that_left_early_is_named(accel):
         "--num_processes",
         2,
         MISBEHAVE,
+        "0:touch=leaving",
         "0:exit=0",
+        "await=leaving",
         "err=Connection closed by peer",
         "exit=1",
         code=1,
@@ -146,8 +148,9 @@ def test_a_real_gloo_job_blames_the_rank_that_raised(accel):
     write(
         "t.py",
         """
-        import time, torch, torch.distributed as dist
+        import os, time, psutil, torch, torch.distributed as dist
         dist.init_process_group("gloo")
+        dist.all_gather_object(pids := [0] * 3, os.getpid())
         assert dist.get_world_size() == 3
         rank = dist.get_rank()
         try:
@@ -157,7 +160,8 @@ def test_a_real_gloo_job_blames_the_rank_that_raised(accel):
             dist.all_reduce(torch.ones(1))
         finally:
             dist.destroy_process_group()
-            time.sleep(2 * (rank == 1))
+            while rank == 1 and (psutil.pid_exists(pids[0]) or psutil.pid_exists(pids[2])):
+                time.sleep(0.01)
     """,
     )
     report = report_of(accel("launch", "--cpu", "--num_processes", 3, "t.py", code=1))

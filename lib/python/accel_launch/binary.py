@@ -53,7 +53,7 @@ class Launcher:
     """A running accel. Leaving the `with` block early stops the job, and waits until it is gone."""
 
     def __init__(self, arguments: Sequence[str], hidden: re.Pattern[str]) -> None:
-        """What `hidden` matches is left out of stderr."""
+        """What `hidden` matches is left out of stderr, but for its one group."""
         self.hidden = hidden
         # A session of its own keeps the kernel's SIGINT away, so that only `__exit__` stops it.
         self.process = subprocess.Popen(
@@ -93,7 +93,7 @@ class Launcher:
                     self.pipes.unregister(pipe.fd)
                 text = decoder.decode(data, final=not data)
                 if name == "stderr":
-                    text = self.hidden.sub("", text)
+                    text = self.hidden.sub(r"\1", text)
                     self.last_words = (self.last_words + text)[-4000:]
                 print(text, end="", file=getattr(sys, name), flush=True)
         return self.process.wait()

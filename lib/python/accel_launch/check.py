@@ -1,25 +1,29 @@
-"""The worker of `accel test --worker python`: checks that this Python's torch can train as one job.
+"""The worker of `accel test` for this Python's torch, as accel-check is for accel's runtime.
 
-It runs as a plain script in the user's environment, so it needs torch and nothing of its package.
+It starts an accel that has the checks, and does what that asks: lib/check/worker.hpp lists the
+requests. With --serve FD, that accel has started it. It runs as a plain script in the user's
+environment, so it needs torch and nothing of its package.
 """
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import copy
+import functools
 import importlib
 import json
+import math
 import os
+import runpy
 import socket
-import statistics
+import subprocess
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 import torch.distributed
@@ -27,11 +31,14 @@ import torch.distributed
 # What this module exports depends on how torch was built, which a type checker cannot follow.
 dist: Any = torch.distributed
 
-EXIT_TIMEOUT = 124
+Json = dict[str, Any]
 
 
-class Failure(Exception):
-    """What a check found wrong on this rank, and the likely fix."""
+@functools.cache
+def meet(patience: float) -> tuple[Any, int, int]:
+    """The job's store, this rank and the number of ranks."""
+    store, rank, size = next(dist.rendezvous("env://", timeout=timedelta(seconds=patience)))
+    return store, rank, size
 
 
 class Job:
@@ -80,15 +87,19 @@ class Job:
 class C10dJob(Job):
     """Ranks that talk through torch.distributed."""
 
-    def __init__(self, device: torch.device, patience: timedelta) -> None:
+    def __init__(self, device: torch.device, patience: float) -> None:
         super().__init__(device)
         self.backend = {"cpu": "gloo", "cuda": "nccl", "xpu": "xccl"}[device.type]
-        store, self.rank, self.size = next(dist.rendezvous("env://", timeout=patience))
+        store, self.rank, self.size = meet(patience)
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        self.store = dist.PrefixStore(f"accel-check/{attempt}", store)
+        self.store = dist.PrefixStore(f"accel-check-python/{attempt}", store)
         self.exchanges = 0
         dist.init_process_group(
-            self.backend, store=self.store, rank=self.rank, world_size=self.size, timeout=patience
+            self.backend,
+            store=self.store,
+            rank=self.rank,
+            world_size=self.size,
+            timeout=timedelta(seconds=patience),
         )
 
     def exchange(self, value: Any) -> list[Any]:
@@ -170,35 +181,20 @@ def choose_device() -> torch.device:
             index = int(os.environ.get("LOCAL_RANK", "0")) % module.device_count()
             module.set_device(index)
             return torch.device(kind, index)
-    # accel marks several ranks on the CPU as such, unless DeepSpeed chooses their device.
-    unmarked = "RANK" in os.environ and "ACCELERATE_USE_DEEPSPEED" not in os.environ
-    hardware = any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd")))
-    if "ACCEL_LAUNCHER" in os.environ and (unmarked or hardware):
-        raise Failure(
-            f"the job is set up for GPUs, but torch {torch.__version__} sees none; "
-            "install a build of torch for this hardware, or pass --cpu"
-        )
     return torch.device("cpu")
 
 
-def connect(timeout: float) -> Job:
+def connect(request: Json) -> Job:
+    os.environ.update(request["variables"])
     if os.environ.get("ACCEL_XLA") == "1":
         return XlaJob()
     if "RANK" not in os.environ:
         return Job(choose_device())
-    # Longer than the deadline, whose message says more than torch's would.
-    return C10dJob(choose_device(), timedelta(seconds=2 * timeout + 10))
+    return C10dJob(choose_device(), request["patience"])
 
 
-def network_mend() -> str:
-    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-        return "try NCCL_P2P_DISABLE=1, a larger /dev/shm, or NCCL_SOCKET_IFNAME=<interface>"
-    return "check the firewall, and set GLOO_SOCKET_IFNAME to an interface that all machines reach"
-
-
-def expect(found: torch.Tensor, wanted: torch.Tensor) -> None:
-    if not torch.equal(found.cpu(), wanted):
-        raise Failure(f"it got a wrong result; {network_mend()}")
+def compare(found: torch.Tensor, wanted: torch.Tensor) -> Json:
+    return {"wrong": int((found.cpu() != wanted).sum())}
 
 
 def pattern(rank: int) -> torch.Tensor:
@@ -206,83 +202,47 @@ def pattern(rank: int) -> torch.Tensor:
     return ((torch.arange(100_003) + rank) % 251).float()
 
 
-def check_world_size(job: Job, asked: int | None) -> str:
-    answers = len(job.exchange(None))
-    if asked not in (None, answers):
-        raise Failure(
-            f"{asked} processes were asked for, and it is in a job of {answers}; "
-            "check --num_processes and --num_machines on every machine"
-        )
-    return f"{answers}, as asked" if asked else str(answers)
-
-
-def check_devices(job: Job) -> str:
-    names = job.exchange(job.device_name())
-    if (first := names.index(names[job.rank])) != job.rank:
-        raise Failure(
-            f"it shares {names[first]} with rank {first}; "
-            "start one process for each GPU, and check --gpu_ids and CUDA_VISIBLE_DEVICES"
-        )
-    return "a CPU process for each rank" if job.device.type == "cpu" else "one for each rank"
-
-
-def check_barrier(job: Job) -> str:
+def probe_barrier(job: Job, _: Json) -> Json:
     job.barrier()
-    return "every rank came"
+    return {}
 
 
-def check_broadcast(job: Job) -> str:
+def probe_broadcast(job: Job, _: Json) -> Json:
     sources = sorted({0, job.size - 1})
     results = [job.broadcast(pattern(job.rank).to(job.device), source) for source in sources]
-    expect(torch.cat(results), torch.cat([pattern(source) for source in sources]))
-    return "exact"
+    return compare(torch.cat(results), torch.cat([pattern(source) for source in sources]))
 
 
-def check_all_gather(job: Job) -> str:
+def probe_all_gather(job: Job, _: Json) -> Json:
     whole = job.all_gather(pattern(job.rank)[:1000].to(job.device))
-    expect(whole, torch.cat([pattern(rank)[:1000] for rank in range(job.size)]))
-    return "exact"
+    return compare(whole, torch.cat([pattern(rank)[:1000] for rank in range(job.size)]))
 
 
-def check_all_reduce(job: Job) -> str:
+def probe_all_reduce(job: Job, _: Json) -> Json:
     total = job.all_reduce(pattern(job.rank).to(job.device))
-    expect(total, sum(map(pattern, range(1, job.size)), pattern(0)))
-    return "exact"
+    return compare(total, sum(map(pattern, range(1, job.size)), pattern(0)))
 
 
-def check_sharding(job: Job) -> str:
-    samples = 1009
+def probe_sharding(job: Job, request: Json) -> Json:
+    samples = request["samples"]
     sampler: torch.utils.data.DistributedSampler[int] = torch.utils.data.DistributedSampler(
         torch.utils.data.TensorDataset(torch.arange(samples)), job.size, job.rank
     )
-    # The sampler pads the last round with repeats.
-    shards = job.exchange(list(sampler)[: len(range(job.rank, samples, job.size))])
+    share = len(range(job.rank, samples, job.size))
+    shards = job.exchange(list(sampler)[:share])  # The sampler pads the last round with repeats.
     earlier = {index for shard in shards[: job.rank] for index in shard}
-    mine = shards[job.rank]
-    if len(set(mine) - earlier) != len(range(job.rank, samples, job.size)):
-        raise Failure(
-            "its shard repeats or misses samples; install the same torch on every machine"
-        )
-    return f"each of {samples} samples once"
+    return {"wrong": share - len(set(shards[job.rank]) - earlier)}
 
 
-def check_random_state(job: Job) -> str:
+def probe_random_state(job: Job, _: Json) -> Json:
     generator = torch.Generator().manual_seed(job.rank)
     state = job.broadcast(generator.get_state().int().to(job.device), 0)
     generator.set_state(state.cpu().byte())
-    draws = job.exchange(torch.randperm(64, generator=generator).tolist())
-    if draws[job.rank] != draws[0]:
-        raise Failure(
-            "it draws other numbers than rank 0 from the same state; "
-            "install the same torch on every machine"
-        )
-    return "ranks draw the same numbers"
+    return {"draws": torch.randperm(64, generator=generator).tolist()}
 
 
-def check_precision(job: Job) -> str:
+def probe_precision(job: Job, _: Json) -> Json:
     name = os.environ.get("ACCELERATE_MIXED_PRECISION", "no").lower()
-    if (first := job.exchange(name)[0]) != name:
-        raise Failure(f"it has {name} and rank 0 has {first}; give every machine the same config")
     # Under fp8, what is not a matrix product runs in bf16.
     types = {"no": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
     dtype = types.get("bf16" if name == "fp8" else name)
@@ -295,12 +255,10 @@ def check_precision(job: Job) -> str:
         with torch.autocast(job.device.type, dtype) if name != "no" else contextlib.nullcontext():
             product = matrix @ matrix
         able = product.dtype == dtype and torch.equal(product.float().cpu(), torch.eye(16) * 9)
-    if not able:
-        raise Failure(f"{job.device} does not compute in {name}; choose another --mixed_precision")
-    return "fp32" if name == "no" else name
+    return {"name": "fp32" if name == "no" else name, "able": able}
 
 
-def check_training(job: Job) -> str:
+def probe_training(job: Job, _: Json) -> Json:
     steps, rows = 5, 4
     generator = torch.Generator().manual_seed(0)
     data = torch.randn(steps, job.size * rows, 9, generator=generator).to(job.device)
@@ -321,160 +279,87 @@ def check_training(job: Job) -> str:
 
     gap = (train(job, shared) - train(Job(job.device), alone)).abs().max().item()
     # A TPU multiplies float32 matrices in bf16.
-    if not gap < (1e-2 if job.device.type == "xla" else 1e-4):
-        raise Failure(f"its weights are {gap:.1e} from those of one process; {network_mend()}")
-    return f"within {gap:.0e} of one process"
+    tolerance = 1e-2 if job.device.type == "xla" else 1e-4
+    return {"gap": gap if math.isfinite(gap) else None, "tolerance": tolerance}
 
 
-def time_all_reduce(job: Job, size: int, repeats: int) -> float:
-    tensor = torch.zeros(size // 4, device=job.device)
+def probe_time(job: Job, request: Json) -> Json:
+    tensor = torch.zeros(request["bytes"] // 4, device=job.device)
     times = []
-    for _ in range(repeats):
+    for _ in range(request["repeats"]):
         start = time.perf_counter()
         job.all_reduce(tensor)[0].item()  # Reading waits for the device.
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return {"seconds": times}
 
 
-def check_latency(job: Job) -> str:
-    return f"{time_all_reduce(job, 4 << 10, 25) * 1e6:.1f} us to all-reduce 4 KiB"
+PROBES: dict[str, Callable[[Job, Json], Json]] = {
+    "exchange": lambda job, request: {"texts": job.exchange(request["text"])},
+    "barrier": probe_barrier,
+    "broadcast": probe_broadcast,
+    "all-gather": probe_all_gather,
+    "all-reduce": probe_all_reduce,
+    "sharding": probe_sharding,
+    "random state": probe_random_state,
+    "precision": probe_precision,
+    "training": probe_training,
+    "time": probe_time,
+}
 
 
-def check_bandwidth(job: Job) -> str:
-    return f"{(16 << 20) / time_all_reduce(job, 16 << 20, 5) / 1e9:.2f} GB/s to all-reduce 16 MiB"
+class Worker:
+    job: Job
 
+    def answer(self, request: Json) -> Json:
+        if probe := PROBES.get(request["do"]):
+            return probe(self.job, request)
+        if request["do"] == "meet":
+            meet(request["patience"])
+        elif request["do"] == "close":
+            self.job.close()
+        elif request["do"] == "connect":
+            job = self.job = connect(request)
+            return {
+                "rank": job.rank,
+                "size": job.size,
+                "backend": job.backend,
+                "library": f"torch {torch.__version__}",
+                "device": job.device.type,
+                "device_name": job.device_name(),
+            }
+        return {}
 
-def name_ranks(ranks: Sequence[int]) -> str:
-    more = f" and {len(ranks) - 8} more" if len(ranks) > 8 else ""
-    return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks[:8]))}{more}"
-
-
-class Runner:
-    """Runs checks under a deadline, prints rank 0's table, and ends the process on a failure."""
-
-    def __init__(self, timeout: float) -> None:
-        self.timeout = timeout
-        self.rank = int(os.environ.get("RANK", "0"))
-        self.ending = threading.Lock()
-
-    def row(self, check: str, result: str, detail: str) -> None:
-        if self.rank == 0:
-            print(f"{check:<14}{result:<8}{detail}", flush=True)
-
-    def leave(self, check: str, problem: str, code: int = 1, after: float = 0) -> NoReturn:
-        """Skips Python's clean-up, which would wait for the ranks that are stuck."""
-        with self.ending:
-            time.sleep(after)
-            print(f"check '{check}' {problem}", file=sys.stderr, flush=True)
-            os._exit(code)
-
-    @contextlib.contextmanager
-    def guard(self, check: str) -> Iterator[None]:
-        done = threading.Event()
-        threading.Thread(target=self.watch, args=(check, done), daemon=True).start()
-        try:
-            yield
-        except Exception as error:
-            problem = str(error)
-            if not isinstance(error, Failure):
-                traceback.print_exc()
-                problem = f"{(problem.splitlines() or [repr(error)])[0]}; {network_mend()}"
-            self.row(check, "FAILED", f"on rank {self.rank}")
-            self.leave(check, f"failed on rank {self.rank}: {problem}")
-        finally:
-            done.set()
-
-    def watch(self, check: str, done: threading.Event) -> None:
-        if done.wait(self.timeout / 2):
-            return
-        findings = [f"rank {self.rank} is stuck in it; {network_mend()}"]
-        if "MASTER_PORT" in os.environ and "WORLD_SIZE" in os.environ:
-            arguments = (check, done, findings)
-            threading.Thread(target=self.call_roll, args=arguments, daemon=True).start()
-        if not done.wait(self.timeout / 2):
-            self.row(check, "FAILED", f"overdue after {self.timeout:g} s")
-            self.leave(check, f"is overdue after {self.timeout:g} s: {findings[-1]}", EXIT_TIMEOUT)
-
-    def call_roll(self, check: str, done: threading.Event, findings: list[str]) -> None:
-        """Ranks that wait sign in at the store, so those that do not are the ones to blame."""
-        host, port = os.environ.get("MASTER_ADDR", ""), int(os.environ["MASTER_PORT"])
-        if self.rank != 0:
-            findings.append(f"rank 0 does not answer at {host}:{port}; {network_mend()}")
-        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        key = f"accel-check/{attempt}/waiting/{check}/"
-        with contextlib.suppress(RuntimeError):
-            store = dist.TCPStore(host, port, timeout=timedelta(seconds=self.timeout))
-            store.set(f"{key}{self.rank}", "")
-            absent = list(range(int(os.environ["WORLD_SIZE"])))
-            while absent and not done.wait(0.05):
-                absent = [rank for rank in absent if not store.check([f"{key}{rank}"])]
-                who = f"no answer from {name_ranks(absent)}" if absent else "every rank is waiting"
-                findings[:] = [f"{who}; {network_mend()}"]
-
-    def connect(self) -> Job:
-        with self.guard("connection"):
-            job = connect(self.timeout)
-        self.rank = job.rank
-        self.row("check", "result", "detail")
-        self.row(
-            "connection", "ok", f"{job.backend} on {job.device.type}, torch {torch.__version__}"
-        )
-        return job
-
-    def run(self, job: Job, check: str, body: Callable[[Job], str]) -> None:
-        with self.guard(check):
-            detail, problem = "", None
-            try:
-                detail = body(job)
-            except Failure as failure:
-                problem = str(failure)
-            problems = job.exchange(problem)
-            culprits = [rank for rank, found in enumerate(problems) if found]
-            if not culprits:
-                self.row(check, "ok", detail)
-                return
-            self.row(check, "FAILED", f"on {name_ranks(culprits)}")
-            job.exchange(None)  # Nobody leaves before that row is out.
-            job.close()
-        # A launcher blames the first rank to exit, so the others give the culprit time to be first.
-        problem = f"failed on rank {culprits[0]}: {problems[culprits[0]]}"
-        self.leave(check, problem, after=0 if job.rank == culprits[0] else 2)
-
-
-def positive(text: str) -> float:
-    if not 0 < float(text) <= 86400:
-        raise argparse.ArgumentTypeError(f"{text} is not between 0 and 86400 seconds")
-    return float(text)
+    def serve(self, connection: socket.socket) -> None:
+        with connection, connection.makefile() as requests, contextlib.suppress(ConnectionError):
+            for line in requests:
+                try:
+                    answer = self.answer(json.loads(line))
+                except Exception as error:
+                    traceback.print_exc()
+                    answer = {"error": str(error) or repr(error)}
+                connection.sendall(json.dumps(answer).encode() + b"\n")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Checks this job's ranks; run it with accel test.")
-    parser.add_argument("--world_size", type=int, help="the number of ranks that was asked for")
-    parser.add_argument("--timeout", type=positive, default=60, help="seconds for each check")
-    options = parser.parse_args()
+    if sys.argv[1:2] == ["--serve"]:
+        return Worker().serve(socket.socket(fileno=int(sys.argv[2])))
+    accel = runpy.run_path(os.path.join(os.path.dirname(__file__), "binary.py"))["find_accel"]()
+    ours, theirs = socket.socketpair()
+    with theirs:
+        tie = ["--socket", str(theirs.fileno()), "--program", sys.executable, "--script", __file__]
+        checks = subprocess.Popen(
+            [accel, "--check", *tie, *sys.argv[1:]], pass_fds=[theirs.fileno()]
+        )
 
-    runner = Runner(options.timeout)
-    job = runner.connect()
-    checks: dict[str, Callable[[Job], str]] = {
-        "world size": lambda job: check_world_size(job, options.world_size),
-        "devices": check_devices,
-        "barrier": check_barrier,
-        "broadcast": check_broadcast,
-        "all-gather": check_all_gather,
-        "all-reduce": check_all_reduce,
-        "sharding": check_sharding,
-        "random state": check_random_state,
-        "precision": check_precision,
-        "training": check_training,
-    }
-    if job.size > 1:
-        checks |= {"latency": check_latency, "bandwidth": check_bandwidth}
-    for name, body in checks.items():
-        runner.run(job, name, body)
-    with runner.guard("shutdown"):
-        job.close()
-    if job.rank == 0:
-        print(f"All checks passed on {job.size} rank{'s' * (job.size > 1)}.", flush=True)
+    def watch() -> None:
+        # The main thread may be stuck, and Python's clean-up would wait for other ranks that are.
+        if code := checks.wait():
+            os._exit(code if code > 0 else 128 - code)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    Worker().serve(ours)
+    watcher.join()
 
 
 if __name__ == "__main__":

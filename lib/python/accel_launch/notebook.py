@@ -96,7 +96,9 @@ def notebook_launcher(
         arguments = ["launch", *_words({**flags, "log_dir": logs}), str(folder.script)]
         # accel need not point the user to files that are about to be removed.
         own = re.escape(path)
-        hidden = re.compile(rf", config {own}/config\.yaml|accel: the logs .* in {own}/.*\n")
+        hidden = re.compile(
+            rf"^accel: [^,\n]*{own}.*\n|(?<=^accel: )(.*), [^,\n]*{own}[^,\n]*", re.M
+        )
         with Launcher(arguments, hidden) as accel:
             code = accel.wait()
         if code == 0:
@@ -116,7 +118,8 @@ def _words(flags: Mapping[str, Any]) -> Iterator[str]:
         if isinstance(value, Mapping):
             yield from (f"--{name}={key}={item}" for key, item in value.items())
         elif isinstance(value, list | tuple):
-            yield f"--{name}={','.join(map(str, value))}"
+            if value:
+                yield f"--{name}={','.join(map(str, value))}"
         elif value is not None and value != "":
             yield f"--{name}={value}"
 
@@ -128,6 +131,6 @@ def _failure(report: Mapping[str, Any], code: int, folder: Folder) -> LaunchErro
     # The report quotes only the innermost frame.
     if (traceback := folder.traceback(cause["rank"])).exists():
         hint = cause.get("hint") and f"hint: {cause['hint']}"
-        parts = [text.splitlines()[0], traceback.read_text("utf-8").rstrip(), hint]
+        parts = [report["headline"], traceback.read_text("utf-8").rstrip(), hint]
         text = "\n\n".join(filter(None, parts))
     return LaunchError(text, code, cause["rank"])

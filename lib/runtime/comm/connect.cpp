@@ -12,6 +12,7 @@
 #include <torch/version.h>
 
 #include "comm/sockets.hpp"
+#include "contract/nccl.hpp"
 #include "shm/backend.hpp"
 
 namespace accel::detail {
@@ -98,7 +99,9 @@ void await_ranks(c10d::Store& store, const Identity& identity, milliseconds time
 }
 
 Connection connect(const Identity& identity, milliseconds timeout) {
-  if (on_one_machine(identity)) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
+  // Without the sign, NCCL takes the name for a prefix.
+  if (on_one_machine(identity) && !contract::nccl_has_interface(contract::current_variables()))
+    setenv(contract::kNcclInterface, "=lo", /*replace=*/1);
   try {
     const auto store = open_store(identity, timeout);
     await_ranks(*store, identity, timeout);

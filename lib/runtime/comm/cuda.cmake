@@ -7,20 +7,64 @@ if(ACCEL_REQUIRE_CUDA)
   set(level FATAL_ERROR)
 endif()
 
+# The NCCL that LibTorch was compiled against, which is not always the one that it loads.
+function(_accel_nccl_of_torch out)
+  if(NOT ACCEL_NCCL_ASKED STREQUAL "${ACCEL_TORCH_PREFIX} ${ACCEL_TORCH_VERSION}")
+    try_run(status compiled SOURCE_FROM_CONTENT nccl_version.cpp
+            "#include <cstdint>
+             #include <cstdio>
+             namespace torch::cuda::nccl { std::uint64_t version(); }
+             int main() {
+               const std::uint64_t v = torch::cuda::nccl::version();
+               std::printf(\"<%d.%d.%d>\", int(v >> 32), int(v >> 16 & 65535), int(v & 65535));
+             }"
+            LINK_LIBRARIES "${ACCEL_TORCH_PREFIX}/lib/libtorch_cuda.so"
+            LINK_OPTIONS LINKER:--allow-shlib-undefined "LINKER:-rpath,${ACCEL_TORCH_PREFIX}/lib"
+            COMPILE_OUTPUT_VARIABLE complaints RUN_OUTPUT_VARIABLE said NO_CACHE)
+    if(NOT said MATCHES "<([0-9.]+)>")
+      message(FATAL_ERROR "${complaints}${said}\nThe LibTorch in ${ACCEL_TORCH_PREFIX} cannot be "
+                          "loaded, so its version of NCCL is unknown. Add the folders of the "
+                          "libraries that it lacks to LD_LIBRARY_PATH.")
+    endif()
+    set(ACCEL_NCCL_VERSION "${CMAKE_MATCH_1}" CACHE INTERNAL "")
+    set(ACCEL_NCCL_ASKED "${ACCEL_TORCH_PREFIX} ${ACCEL_TORCH_VERSION}" CACHE INTERNAL "")
+  endif()
+  set(${out} "${ACCEL_NCCL_VERSION}" PARENT_SCOPE)
+endfunction()
+
+# LibTorch's headers lay out an ncclConfig_t for it, and that grows with NCCL's minor releases.
+function(_accel_require_same_nccl folder)
+  _accel_nccl_of_torch(wanted)
+  file(STRINGS "${folder}/nccl.h" parts REGEX "^#define NCCL_(MAJOR|MINOR) ")
+  list(TRANSFORM parts REPLACE "^.* " "")
+  list(JOIN parts "." found)
+  string(FIND "${wanted}" "${found}." place)
+  if(NOT place EQUAL 0)
+    message(FATAL_ERROR "${folder}/nccl.h is that of NCCL ${found}, but LibTorch was built with "
+                        "${wanted}, and the two would corrupt memory. Install that version's "
+                        "header, and pass -DNCCL_ROOT=<the folder that has include/nccl.h>.")
+  endif()
+endfunction()
+
 set(lacking "")
 if(ACCEL_TORCH_CUDA)
   file(GLOB places "${ACCEL_TORCH_PREFIX}" "${ACCEL_TORCH_PREFIX}/targets/*"
        "${ACCEL_TORCH_PREFIX}/../nvidia/*")
   set(cuda_includes "")
-  foreach(header IN ITEMS cuda_runtime.h crt/host_config.h nv/target cublas_v2.h cusparse.h
-                          cusolverDn.h nccl.h)
+  # NCCL's folder goes first, since the others may have an nccl.h too.
+  foreach(header IN ITEMS nccl.h cuda_runtime.h crt/host_config.h nv/target cublas_v2.h cusparse.h
+                          cusolverDn.h)
     unset(folder)
-    find_path(folder ${header} HINTS ${places} ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH
-              PATHS /usr/local/cuda PATH_SUFFIXES include NO_CMAKE_PATH NO_CACHE)
-    if(folder)
-      list(APPEND cuda_includes "${folder}")
-    else()
+    find_path(folder ${header} HINTS ${NCCL_ROOT} ${places} ${CUDAToolkit_ROOT} ENV CUDA_HOME
+              ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES include include/cccl NO_CMAKE_PATH
+              NO_CACHE)
+    if(NOT folder)
       list(APPEND lacking ${header})
+      continue()
+    endif()
+    list(APPEND cuda_includes "${folder}")
+    if(header STREQUAL nccl.h)
+      _accel_require_same_nccl("${folder}")
     endif()
   endforeach()
 endif()

@@ -13,6 +13,7 @@
 #include "comm/cuda.hpp"
 #include "process/activity.hpp"
 #include "process/heartbeat.hpp"
+#include "process/postponed.hpp"
 #include "process/system.hpp"
 #include "training/on_unwind.hpp"
 
@@ -114,17 +115,24 @@ Group::~Group() {
     diverged_ = true;
   }
   if (links_->device == links_->host) return;
-  try {
-    failing || diverged_ ? links_->device->abort() : links_->device->shutdown();
-  } catch (const std::exception& error) {
-    notice(c10::str("NCCL did not shut down cleanly: ", error.what()));
-  }
+  const auto end_nccl = [nccl = links_->device](bool in_order) {
+    try {
+      in_order ? nccl->shutdown() : nccl->abort();
+    } catch (const std::exception& error) {
+      notice(c10::str("NCCL did not shut down cleanly: ", error.what()));
+    }
+  };
+  // A shutdown waits for the other ranks. Whether this one is giving up shows only in its exit
+  // code.
+  failing || diverged_ ? end_nccl(false) : postpone(end_nccl);
 }
 
 void Group::choose_device_backend(std::chrono::milliseconds timeout) {
   if (device_.is_cuda()) {
-    const auto gpus = gather(cuda::unique_id(device_.index()));
+    // NCCL takes ranks with different host ids for different machines.
+    const auto gpus = gather(cuda::unique_id(device_.index()) + variable("NCCL_HOSTID"));
     if (std::set(gpus.begin(), gpus.end()).size() == gpus.size()) {
+      run_postponed();
       cuda::add_nccl(*links_->group, timeout);
     } else {
       if (rank_ == 0) notice("some ranks share a GPU, which NCCL refuses; using the slower Gloo");

@@ -44,12 +44,15 @@ def become(order: dict[str, Any], descriptors: list[int]) -> None:
     if order["cpus"]:
         os.sched_setaffinity(0, order["cpus"])
     os.environ.update(order["variables"])
-    if order["instead"]:
+    if not order["is_rank"]:
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        sys.argv = order["instead"]
+        sys.argv = order["arguments"]
         runpy.run_path(sys.argv[0], run_name="__main__")
         os._exit(0)
 
+    for at in range(-1, -len(sys.argv), -1):
+        if "local_rank" in sys.argv[at]:  # It may be a macro.
+            sys.argv[at] = order["arguments"][at]
     for stream in (sys.__stdin__, sys.__stdout__, sys.__stderr__):
         _reopen(stream)
     for number, printed in enumerate(order["printed"], start=1):

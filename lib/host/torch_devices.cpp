@@ -1,0 +1,37 @@
+#include "host/torch_devices.hpp"
+
+#include "base/os/error.hpp"
+#include "host/inventory.hpp"
+#include "host/probe.hpp"
+#include "host/programs.hpp"
+
+namespace accel::host {
+
+Accelerators ask_torch(const Host& host, const std::string& python, const Vendor* vendor,
+                       const Environment& environment, double timeout) {
+  const auto interpreter = find_python(host, python);
+  if (!interpreter) throw Error("there is no Python");
+  text::Strings argv{*interpreter, python_file(host, "count.py")};
+  if (vendor) argv.emplace_back(vendor->in_torch);
+  const Probe probe(timeout, [&] { return marked_answer(argv, environment); });
+  const text::Strings lines = text::split(probe.answer(), "\n");
+
+  Accelerators found{.gpus = std::vector<Gpu>()};
+  if (lines.size() > 1) found.vendor = vendor_in_torch(lines.front());
+  for (int index = 0; index + 1 < std::ssize(lines); ++index)
+    found.gpus->push_back({.index = index, .name = text::printable(lines[index + 1])});
+  return found;
+}
+
+void count_with_torch(Host& host, const std::string& python, double timeout) {
+  Accelerators& found = host.accelerators;
+  // Within a grant torch numbers the devices afresh, and the grant itself says how many there are.
+  if (!found.vendor || found.gpus || granted_devices(*found.vendor, host.environment)) return;
+  try {
+    found.gpus = ask_torch(host, python, found.vendor, host.environment, timeout).gpus;
+  } catch (const Error&) {
+    found.gpus.reset();
+  }
+}
+
+}  // namespace accel::host

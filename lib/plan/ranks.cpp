@@ -1,0 +1,162 @@
+// How many ranks run on this machine.
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "plan/planner.hpp"
+
+namespace accel::plan {
+namespace {
+
+/// torchrun starts one process unless it is told otherwise.
+bool defaults_as_torchrun(const Planner& planner) {
+  return planner.options.dialect == config::Dialect::torchrun &&
+         planner.engine() == Engine::unspecified;
+}
+
+bool is_single(const Planner& planner) {
+  return planner.engine() == Engine::single && planner.job.cluster.launchers == 1;
+}
+
+int one_for_each_device(const Devices& devices) {
+  return devices.visible ? std::max<int>(1, devices.visible->size()) : 1;
+}
+
+int count_by_word(Planner& planner, const std::string& word) {
+  const Devices& devices = planner.job.devices;
+  if (word == "cpu" || (word == "auto" && devices.kind == DeviceKind::cpu)) {
+    return planner.host.cores;
+  }
+  if (devices.kind == DeviceKind::cpu) {
+    planner.lack(fmt::format("{} needs a count of devices, and accel found none; give a number",
+                             planner.options.ranks.per_machine.citation));
+  }
+  return one_for_each_device(devices);
+}
+
+int count_local_ranks(Planner& planner) {
+  const config::RankOptions& ranks = planner.options.ranks;
+  const int launchers = planner.job.cluster.launchers;
+  const int total = ranks.total.value;
+
+  if (ranks.per_machine.given) {
+    const int count =
+        ranks.word.empty() ? ranks.per_machine.value : count_by_word(planner, ranks.word);
+    if (launchers == 1 && ranks.total.given && total != count) {
+      planner.refuse(fmt::format("{} and {} differ on one machine; give only one of them",
+                                 ranks.total.citation, ranks.per_machine.citation));
+    }
+    return count;
+  }
+  if (total == 0) return planner.counts_by_devices() ? one_for_each_device(planner.job.devices) : 1;
+  if (is_single(planner) && total > 1 && ranks.single_overrules_total) {
+    planner.warn(fmt::format("{} runs one process, despite {}; pass --num_processes {} to run {}",
+                             planner.options.devices.engine.citation, ranks.total.citation, total,
+                             total));
+    return 1;
+  }
+  if (total % launchers != 0) {
+    planner.refuse(fmt::format(
+        "{} does not divide evenly over {} machines; give each machine its own count with "
+        "--nproc_per_node",
+        ranks.total.citation, launchers));
+  }
+  return std::max(1, total / launchers);
+}
+
+void check_devices_suffice(Planner& planner) {
+  const JobSpec& job = planner.job;
+  if (job.devices.kind != DeviceKind::accelerator) return;
+  if (!planner.why_uncounted.empty()) {
+    const bool by_default = planner.counts_by_devices();
+    if (job.devices.visible && !planner.options.ranks.total.given) return;
+    if (!by_default && job.devices.variable != host::nvidia().visible_devices) return;
+    return planner.warn(fmt::format("cannot count this machine's {}s ({}); starting {} unchecked{}",
+                                    job.devices.label, planner.why_uncounted,
+                                    text::count(job.local_ranks, "rank"),
+                                    by_default ? ". --nproc_per_node gives the number" : ""));
+  }
+  if (!job.devices.visible || planner.options.devices.oversubscribe) return;
+  // A scheduler's tasks share out their devices when they meet.
+  const text::Strings& visible = *job.devices.visible;
+  if (job.local_ranks <= std::ssize(visible)) return;
+  std::string limit;
+  if (const auto grant = planner.host.environment.find(job.devices.variable);
+      grant != planner.host.environment.end()) {
+    limit = fmt::format(" ({}={})", grant->first, text::escaped(grant->second));
+  }
+  if (!planner.options.devices.gpu_ids.value.empty())
+    limit = " (" + planner.options.devices.gpu_ids.citation + ")";
+  planner.lack(fmt::format(
+      "{} asked for on this machine, but only {} visible{}; lower the count, or pass "
+      "--oversubscribe to share GPUs, or --cpu",
+      text::count(job.local_ranks, "process"), text::count(std::ssize(visible), "GPU"), limit));
+}
+
+/// Says so where one rank is probably not what the user had in mind.
+void remark_on_one_rank(Planner& planner) {
+  const JobSpec& job = planner.job;
+  const config::RankOptions& ranks = planner.options.ranks;
+  if (!job.devices.visible || ranks.total.given || ranks.per_machine.given) return;
+  const auto count = std::ssize(*job.devices.visible);
+  if (count > 1 && defaults_as_torchrun(planner)) {
+    planner.warn(fmt::format(
+        "{} of {} {}s stay idle: torchrun's flags mean one rank, unless --nproc_per_node gives a "
+        "number, or 'gpu' for all",
+        count - 1, count, job.devices.label));
+  } else if (count == 1 && planner.engine() == Engine::ddp && job.cluster.launchers == 1) {
+    planner.warn(fmt::format("{} runs one rank, since only one {} is visible",
+                             planner.options.devices.engine.citation, job.devices.label));
+  }
+}
+
+/// A task that sees only some of its machine's devices has none at its local rank's number.
+void plan_virtual_local_rank(Planner& planner) {
+  JobSpec& job = planner.job;
+  const int machines_ranks = job.cluster.local_world_size.value_or(0) * job.local_ranks;
+  const bool bound = job.devices.visible && !job.devices.visible->empty() &&
+                     std::ssize(*job.devices.visible) < machines_ranks;
+  job.virtual_local_rank = planner.options.devices.virtual_local_rank || bound;
+  if (!bound || planner.options.devices.virtual_local_rank || !planner.runs_python() ||
+      job.cluster.silent) {
+    return;
+  }
+  planner.warn(
+      "each task sees only some of this machine's GPUs, so every rank has LOCAL_RANK=0 and takes "
+      "itself for the local main process; with srun, prefer --gpus-per-node and --gpu-bind=none");
+}
+
+}  // namespace
+
+bool Planner::counts_by_devices() const {
+  const config::RankOptions& ranks = options.ranks;
+  if (ranks.per_machine.given) return !ranks.word.empty() && ranks.word != "cpu";
+  return ranks.total.value == 0 && !is_single(*this) && !defaults_as_torchrun(*this);
+}
+
+void plan_ranks(Planner& planner) {
+  constexpr std::int64_t kMostRanks = 1 << 20;
+  JobSpec& job = planner.job;
+  // torch_xla starts the ranks itself, below the one process that accel starts.
+  if (job.devices.kind == DeviceKind::xla) return;
+
+  job.local_ranks = count_local_ranks(planner);
+  if (const auto all = std::int64_t{job.local_ranks} * job.cluster.launchers; all > kMostRanks) {
+    throw Error(fmt::format("{} with {} each make {} ranks, and a job can have {} at most",
+                            text::count(job.cluster.launchers, "machine"),
+                            text::count(job.local_ranks, "rank"), all, kMostRanks));
+  }
+  job.distributed = job.local_ranks > 1 || job.cluster.launchers > 1 ||
+                    planner.options.ranks.always_distributed || planner.names_an_engine();
+  plan_virtual_local_rank(planner);
+  check_devices_suffice(planner);
+  remark_on_one_rank(planner);
+
+  const config::Cited<int>& reader = planner.options.output.stdin_rank;
+  if (job.cluster.launchers == 1 && reader.value >= job.local_ranks) {
+    planner.refuse(fmt::format("{} names no rank of a job with {}", reader.citation,
+                               text::count(job.local_ranks, "process")));
+  }
+}
+
+}  // namespace accel::plan

@@ -1,0 +1,41 @@
+"""Runs one of accelerate's own commands, or says what to install.
+
+usage: python hand_over.py COMMAND [ARGUMENTS...]
+"""
+
+import importlib
+import importlib.util
+import shlex
+import sys
+from typing import NoReturn
+
+EXIT_NOT_FOUND = 127
+MODULES = {
+    "estimate-memory": "estimate",
+    "merge-weights": "merge",
+    "to-fsdp2": "to_fsdp2",
+    "tpu-config": "tpu",
+}
+
+
+def lack(problem: str, *packages: str) -> NoReturn:
+    install = shlex.join([sys.executable, "-m", "pip", "install", *packages])
+    print(f"accel: {problem}; run: {install}", file=sys.stderr)
+    sys.exit(EXIT_NOT_FOUND)
+
+
+def main(command: str) -> None:
+    del sys.path[0]  # This folder's modules are not accelerate's.
+    try:
+        if not importlib.util.find_spec(f"accelerate.commands.{MODULES[command]}"):
+            lack(f"this accelerate is too old for '{command}'", "--upgrade", "accelerate")
+        run = importlib.import_module("accelerate.commands.accelerate_cli").main
+    except ModuleNotFoundError as error:
+        missing = (error.name or "accelerate").partition(".")[0]
+        lack(f"'{command}' is accelerate's own command, and {missing} is missing", "accelerate")
+    sys.argv[0] = "accelerate"
+    run()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,1 @@
+accel_test(check SOURCES pairing_test.cpp LINK accel::check)

@@ -1,0 +1,31 @@
+#include <fstream>
+
+#include "base/message.hpp"
+#include "checkpoint/files.hpp"
+#include "checkpoint/manifest.hpp"
+#include "target.hpp"
+
+namespace accel::fuzz {
+namespace {
+
+void take_manifest(const std::string& bytes) {
+  // With the right sum, if it can have one, so that the rest of the reader gets its turn.
+  auto text = message::decode<nlohmann::json>(bytes, bytes.size()).value_or(nullptr);
+  if (text.is_object() && text.erase("crc32") > 0) {
+    const auto sum = detail::crc32_of(text.dump());
+    text["crc32"] = sum;
+  }
+  std::ofstream(scratch() + "/manifest.json") << (text.is_object() ? text.dump() : bytes);
+  try {
+    detail::Manifest::read(scratch()).verify(scratch());
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): that is how it refuses.
+  }
+}
+
+const bool kAdded = add({"manifests",
+                         {R"({"format": 2, "world_size": 2, "finite": true, "loss": 0.5, "crc32": 0,
+                              "files": {"manifest.json": {"bytes": 120, "crc32": 7}}})"},
+                         take_manifest});
+
+}  // namespace
+}  // namespace accel::fuzz

@@ -1,0 +1,193 @@
+// What ranks, launchers and clients send.
+#include <stdexcept>
+
+#include "contract/facts.hpp"
+#include "diagnose/report.hpp"
+#include "diagnose/status_data.hpp"
+#include "diagnose/status_text.hpp"
+#include "rendezvous/coordinator.hpp"
+#include "supervise/uplink.hpp"
+#include "supervise/verdicts.hpp"
+#include "target.hpp"
+
+namespace accel::fuzz {
+namespace {
+
+void require_printable(const std::string& text) {
+  if (text::contains(text, "\x1b"))
+    throw std::logic_error("an escape gets through: " + text::escaped(text));
+}
+
+const contract::Stack kStack{
+    {"/env/site-packages/torch/distributed/distributed_c10d.py", 9, "all_reduce", "work.wait()"},
+    {"train.py", 41, "main", "step()"}};
+const contract::ProcessGroup kGroup{
+    "", {0, 1}, 4, {4, "all_reduce", "Float[8]", kStack}, {{3, "broadcast", "Float[2]", kStack}}};
+const contract::Exception kException{"ValueError", "no shard", kStack};
+const contract::Snapshot kSnapshot{
+    {{"MainThread", kStack}, {"pin", kStack}}, {kGroup}, false, {kException}};
+
+diagnose::Outcome outcome_of(int first_rank, double hung_after = 0) {
+  diagnose::Outcome outcome{.host = "a",
+                            .seconds = 3,
+                            .machines = 2,
+                            .world_size = 4,
+                            .hung_after = hung_after,
+                            .idle = 2,
+                            .gpu_faults = {"GPU 0 is lost"}};
+  for (const int rank : {first_rank, first_rank + 1}) {
+    outcome.ranks.push_back(
+        {.rank = rank,
+         .device = "GPU 0",
+         .pid = 7,
+         .status = {.code = 1},
+         .words = {"Connection closed by peer", true, true, diagnose::Trouble::lost_peer},
+         .position = diagnose::position_of(kSnapshot)});
+    outcome.ranks.back().position.state = 'S';
+  }
+  return outcome;
+}
+
+std::string encoded(const diagnose::Outcome& outcome) { return diagnose::encode(outcome, 1 << 20); }
+
+void judge_beside_a_sound_one(const std::string& outcome) {
+  const std::vector<std::string> all{encoded(outcome_of(0)), outcome};
+  const supervise::Judgement judgement = supervise::judge_attempt(all, {}, 1);
+  require_printable(supervise::report_in(judgement.verdict).text);
+  require_printable(supervise::stall_in(supervise::explain_stall(all)).text);
+}
+
+void take_fact(const std::string& bytes) {
+  const auto fact = contract::parse_fact(bytes);
+  if (!fact) return;
+  diagnose::Outcome outcome = outcome_of(2);
+  diagnose::RankOutcome& rank = outcome.ranks.front();
+  if (const auto* snapshot = std::get_if<contract::Snapshot>(&*fact))
+    rank.position = diagnose::position_of(*snapshot);
+  if (const auto* ending = std::get_if<contract::Ending>(&*fact); ending && !ending->chain.empty())
+    rank.words = diagnose::last_words(*ending);
+  judge_beside_a_sound_one(encoded(outcome));
+}
+
+void take_last_words(const std::string& bytes) {
+  if (const auto record = contract::parse_error_record(bytes)) {
+    require_printable(diagnose::last_words(*record).text);
+    const diagnose::Chunk output{true, record->stack + record->message};
+    require_printable(diagnose::last_words({&output, 1}).text);
+  }
+}
+
+rendezvous::Hello hello_of(int index) {
+  return {.job_id = "j",
+          .host_name = "n",
+          .launchers = 2,
+          .least = 2,
+          .max_restarts = 1,
+          .index = index,
+          .shares_machine = true,
+          .dialled = "10.0.0.1",
+          .address = "10.0.0.2",
+          .devices = {"a", "b"}};
+}
+
+/// A whole attempt, as the coordinator's inbox has it.
+std::string conversation() {
+  using namespace rendezvous;
+  nlohmann::json messages;
+  for (const Message& message : std::vector<Message>{{hello_of(1), "b"},
+                                                     {Ready{1, 60}, "a"},
+                                                     {Ready{2, 60}, "b"},
+                                                     {Notice{.kind = Notice::Kind::idle}, "b"},
+                                                     {Shared{}, "b"},
+                                                     {Question{"?", "t", 1}, "b"},
+                                                     {Notice{Notice::Kind::failed}, "b"},
+                                                     {Concluded{}, "a"},
+                                                     {Concluded{}, "b"},
+                                                     {Judged{true, {true, 1, 1}}, "a"},
+                                                     {Ready{1, 60, 1}, "a"},
+                                                     {Ready{2, 60, 1}, "b"},
+                                                     {End{1, "bye"}, "b"}}) {
+    messages.push_back(nlohmann::json::parse(encode(message)));
+  }
+  return messages.dump();
+}
+
+void coordinate(const std::string& bytes) {
+  rendezvous::Coordinator coordinator(
+      hello_of(0), "a", 30,
+      [](const std::string&, const rendezvous::Body& body) { rendezvous::encode({body}); },
+      [](const std::string&) { return false; });
+  rendezvous::decode(bytes);
+  for (const nlohmann::json& each : message::decode<nlohmann::json>(bytes).value_or(nullptr)) {
+    if (const auto message = rendezvous::decode(message::encode(each)))
+      coordinator.receive(*message);
+    coordinator.pass(1);
+  }
+}
+
+diagnose::Answer answer() {
+  diagnose::MachineStatus machine{.host = "a",
+                                  .state = "running",
+                                  .changes = {"b arrived"},
+                                  .world_size = 2,
+                                  .productive = 1,
+                                  .idle = 200};
+  machine.ranks = {{.rank = 0, .pid = 5, .state = "waiting"},
+                   {.rank = 1, .pid = 6, .state = "running"}};
+  machine.outcome = encoded(outcome_of(0));
+  return {{"abc", 4, "train.py"}, 300, {machine}};
+}
+
+void show(const diagnose::JobStatus& job) {
+  require_printable(diagnose::status_text(job, 80) + diagnose::stacks_text(job, -1) +
+                    diagnose::jobs_text({job}));
+  diagnose::status_json(job);
+}
+
+void take_answer(const std::string& bytes) {
+  message::decode<diagnose::Question>(bytes);
+  const auto taken = message::decode<diagnose::Answer>(bytes, bytes.size());
+  if (!taken) return;
+  diagnose::JobStatus job(*taken);
+  diagnose::add_verdict(job, *taken);
+  show(job);
+  diagnose::metrics_text(*taken);
+}
+
+const bool kAdded =
+    add({"facts",
+         {contract::to_line(kSnapshot),
+          contract::to_line(contract::Ending{1, kStack, {kException}, {kException}, {kGroup}}),
+          contract::to_line(contract::Hello{}),
+          contract::to_line(contract::Sample{3, "barrier", kStack[0]})},
+         take_fact}) &&
+    add({"error files",
+         {contract::to_json(
+             {"KeyError: 3",
+              "Traceback (most recent call last):\n  File \"t.py\", line 1, in f\n    x\n", 1, 2, 9,
+              1})},
+         take_last_words}) &&
+    add({"outcomes",
+         {encoded(outcome_of(2)), encoded(outcome_of(2, 60))},
+         judge_beside_a_sound_one}) &&
+    add({"the inbox", {conversation()}, coordinate}) &&
+    add({"ssh",
+         {message::encode(supervise::Order(supervise::order::Describe{})),
+          message::encode(supervise::Reply(supervise::Result{1, "failed"})),
+          message::encode(plan::RemoteJob{})},
+         [](const std::string& bytes) {
+           message::decode<supervise::Order>(bytes);
+           message::decode<plan::RemoteJob>(bytes);
+           const auto reply = message::decode<supervise::Reply>(bytes);
+           if (const auto* result = reply ? std::get_if<supervise::Result>(&*reply) : nullptr)
+             supervise::show(*result);
+         }}) &&
+    add({"the control socket",
+         {message::encode(answer()), message::encode(diagnose::Question{})},
+         take_answer}) &&
+    add({"report.json", {diagnose::judge({outcome_of(0)}).json}, [](const std::string& bytes) {
+           if (const auto job = diagnose::ended_job(bytes, "logs")) show(*job);
+         }});
+
+}  // namespace
+}  // namespace accel::fuzz

@@ -1,0 +1,37 @@
+#include "rendezvous/sharing.hpp"
+
+#include "rendezvous/roster.hpp"
+#include "support/catch.hpp"
+
+namespace accel::rendezvous {
+namespace {
+
+/// Each task sees the devices that its word spells. Gives the one that each gets, or the shortage.
+std::string share(const text::Strings& tasks, bool exclusive = true) {
+  std::vector<Hello> all;
+  for (const std::string& visible : tasks) {
+    Hello& hello =
+        all.emplace_back(Hello{.host_name = "n", .shares_machine = true, .exclusive = exclusive});
+    for (const char device : visible) hello.devices.emplace_back(1, device);
+  }
+  std::vector<Place> places = places_of(all, all[0], 0);
+  const Shortage shortage = share_devices(all, places);
+  std::string chosen;
+  for (const Place& place : places) chosen += tasks[place.index][place.devices.at(0)];
+  return shortage.text.empty() ? chosen : (shortage.fatal ? "fatal: " : "") + shortage.text;
+}
+
+TEST_CASE("tasks get distinct devices, however they are bound") {
+  CHECK(share({"abcd", "abcd", "abcd", "abcd"}) == "abcd");
+  CHECK(share({"ab", "ab", "cd", "cd"}) == "abcd");
+  CHECK(share({"ab", "cd", "ab", "cd"}) == "adbc");
+  CHECK(share({"ab", "bc", "cd", "a"}) == "bcda");
+}
+
+TEST_CASE("too few devices end the job only if that is certain and not meant") {
+  CHECK_CONTAINS(share({"ab", "ab", "ab"}), "fatal: 3 ranks on n have only 2 GPUs");
+  CHECK(share({"a", "a"}, false) == "2 ranks on n seem to share 1 GPU");
+}
+
+}  // namespace
+}  // namespace accel::rendezvous
