@@ -198,7 +198,7 @@ Arguments parse_arguments(const Subcommand& command, const std::vector<Flag>& fl
     const std::size_t first = last - with_next_word;
     FlagUse& use = found.uses.emplace_back(identify(flags, words[first]));
     const std::string& next = words[last];
-    use.took_next = with_next_word && !next.starts_with("--") && next != "-m";
+    use.took_next = with_next_word && !next.starts_with("--");
     if (use.took_next) use.value = next;
     is_operand[first] = is_operand[last] = false;
     return true;

@@ -10,6 +10,7 @@
 #include <accel/contract.hpp>
 
 #include "base/os/process.hpp"
+#include "contract/json.hpp"
 #include "contract/schedulers.hpp"
 
 namespace accel::contract {
@@ -152,7 +153,7 @@ std::string to_json(const ErrorRecord& record) {
 
 std::optional<ErrorRecord> parse_error_record(std::string_view json) {
   try {
-    const auto parsed = nlohmann::json::parse(json);
+    const auto parsed = parse_json(json);
     const auto& message = parsed.at("message");
     if (message.is_string()) return ErrorRecord{.message = message};
     const auto child = [&](const char* key) -> std::optional<int> {

@@ -4,6 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "contract/json.hpp"
+
 namespace accel::contract {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Frame, file, line, function, code)
@@ -44,7 +46,7 @@ std::string to_line(const Fact& fact) {
 }
 
 std::optional<Fact> parse_fact(std::string_view line) try {
-  return read_fact(nlohmann::json::parse(line));
+  return read_fact(parse_json(line));
 } catch (const nlohmann::json::exception&) {
   return std::nullopt;
 }

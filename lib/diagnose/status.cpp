@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/text.hpp"
+#include "contract/json.hpp"
 #include "diagnose/report.hpp"
 
 namespace accel::diagnose {
@@ -56,7 +57,7 @@ JobStatus::JobStatus(const Answer& answer) : card(answer.card), seconds(answer.s
 
 std::optional<JobStatus> ended_job(std::string_view bytes, const std::string& folder) try {
   using nlohmann::json;
-  const json report = json::parse(bytes);
+  const json report = contract::parse_json(bytes);
   const auto text_of = [](const json& object, const char* key) {
     return text::printable(object.value(key, ""));
   };

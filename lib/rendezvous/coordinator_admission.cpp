@@ -155,14 +155,15 @@ void Coordinator::find_lost() {
   if (std::ranges::none_of(launchers_, silent_for(heartbeat_timeout_))) return;
   // Those behind one cut link fell silent together, but last spoke at different times.
   std::vector<Launcher*> lost;
-  text::Strings names;
   for (Launcher& launcher : launchers_) {
     if (!silent_for(heartbeat_timeout_ * 0.7)(launcher)) continue;
     lost.push_back(&launcher);
-    names.push_back(name(launcher));
     moment_.fenced_until = std::max(moment_.fenced_until, launcher.heard + heartbeat_timeout_);
     put_(key::answer(launcher.token), Answer{.dropped = true});
   }
+  std::ranges::stable_sort(lost, {}, &Launcher::seat);
+  text::Strings names(lost.size());
+  std::ranges::transform(lost, names.begin(), [this](const Launcher* each) { return name(*each); });
   dismiss(
       lost,
       {kExitTimeout,

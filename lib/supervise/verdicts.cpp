@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/os/error.hpp"
+#include "contract/json.hpp"
 
 namespace accel::diagnose {
 
@@ -76,9 +77,14 @@ Judgement judge_attempt(const std::vector<std::string>& messages,
 
 diagnose::Report report_in(const rendezvous::Verdict& verdict) {
   const auto report = message::decode<diagnose::Report>(verdict.report, verdict.report.size());
-  if (report &&
-      nlohmann::json::parse(report->json, nullptr, /*allow_exceptions=*/false).is_object())
-    return *report;
+  const auto is_object = [](const std::string& text) {
+    try {
+      return contract::parse_json(text).is_object();
+    } catch (const nlohmann::json::exception&) {
+      return false;
+    }
+  };
+  if (report && is_object(report->json)) return *report;
   return diagnose::judge({diagnose::decode("")});  // Which says that it is unreadable.
 }
 

@@ -59,6 +59,7 @@ ALL: list[Benchmark] = [
     large_model.step_memory,
     large_model.checkpoints,
     soak.faults,
+    soak.strain,
     soak.restarts,
     verdicts.verdicts,
 ]

@@ -20,6 +20,7 @@ constexpr const char* kUsage = R"(usage: bench-probe MODE
   idle                              print the pid and the descriptor limit, then sleep
   lines COUNT                       print lines of 212 bytes
   fault RANK MS exit|raise NUMBER   that rank fails after MS; the others sleep
+  chatter BYTES MODE...             print BYTES, and then do as MODE says
 )";
 
 /// Sleepers end by themselves, should a launcher lose them.
@@ -72,6 +73,12 @@ int fault(int victim, int delay_ms, std::string_view action, int number) {
 }  // namespace
 
 int main(int argc, char** argv) {
+  if (argc > 3 && std::string_view(argv[1]) == "chatter") {
+    lines(std::stoi(argv[2]) / 212);
+    std::fflush(stdout);
+    argc -= 2;
+    argv += 2;
+  }
   const auto is = [&](std::string_view mode, int words) {
     return argc == words + 2 && argv[1] == mode;
   };

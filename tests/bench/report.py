@@ -35,14 +35,20 @@ def comparison_rows(result: Comparison) -> list[list[str]]:
     return rows or [[*own, "", "", ""]]
 
 
-def markdown(run: Run) -> str:
+def markdown(run: Run, with_goals: bool = True) -> str:
+    """The goals are for whoever works on accel. The manual states what was measured."""
+    columns = None if with_goals else -1
     compared = [row for r in run.results if isinstance(r, Comparison) for row in comparison_rows(r)]
     found = [
         [r.work, r.text, "yes" if r.holds else "no"] for r in run.results if isinstance(r, Finding)
     ]
     parts = []
     if compared:
-        parts.append(table([["Work", "accel", "Peer", "Ratio", "Goal"], *compared]))
+        parts.append(
+            table(
+                [row[:columns] for row in [["Work", "accel", "Peer", "Ratio", "Goal"], *compared]]
+            )
+        )
     if found:
         parts.append(table([["Property", "Measured", "Holds"], *found]))
     return "\n".join([*parts, f"Measured on {run.machine}.\n"])
@@ -88,7 +94,9 @@ def chart(run: Run) -> str:
 
 
 def write_docs(run: Run, page: Path) -> None:
-    text, count = GENERATED.subn(lambda m: f"{m[1]}\n{markdown(run)}\n{m[2]}", page.read_text())
+    text, count = GENERATED.subn(
+        lambda m: f"{m[1]}\n{markdown(run, with_goals=False)}\n{m[2]}", page.read_text()
+    )
     if count != 1:
         raise ValueError(f"{page} has lost the two comments that mark the place of its tables")
     page.write_text(text)

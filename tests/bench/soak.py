@@ -10,6 +10,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,6 +18,7 @@ import psutil
 
 from bench.harness import Bench, BenchError, Job
 from bench.results import Finding, Result
+from bench.strain import run_trial, ssh_cluster
 
 SIGNALS = [signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGTERM]
 
@@ -117,14 +119,19 @@ def inject(bench: Bench, seed: int) -> None:
     raise BenchError(f"left {sorted(files)} in /dev/shm")
 
 
-def count_successes(work: str, trials: int, trial: Callable[[int], None], what: str) -> Finding:
-    good = 0
-    for seed in range(trials):
+def count_successes(
+    work: str, trials: int, trial: Callable[[int], None], what: str, at_once: int = 1
+) -> Finding:
+    def succeeds(seed: int) -> bool:
         try:
             trial(seed)
-            good += 1
         except BenchError as error:
             print(f"seed {seed}: {error}", file=sys.stderr)
+            return False
+        return True
+
+    with ThreadPoolExecutor(at_once) as pool:
+        good = sum(pool.map(succeeds, range(trials)))
     return Finding(work, f"{good} of {trials} {what}", good == trials)
 
 
@@ -132,6 +139,14 @@ def faults(bench: Bench) -> Iterator[Result]:
     """500 seeded jobs in which a rank exits, is signalled or stops, or the launcher is killed."""
     work = "Right rank and exit code, nothing left"
     yield count_successes(work, bench.repeats(500), partial(inject, bench), "jobs with a fault")
+
+
+def strain(bench: Bench) -> Iterator[Result]:
+    """5,000 seeded jobs that meet a signal, Ctrl-Z, a bad reader or a limit, in any phase."""
+    work = "Right exit code in every phase, nothing left"
+    with ssh_cluster() as cluster:
+        trial = partial(run_trial, bench, cluster)
+        yield count_successes(work, bench.repeats(5000), trial, "disturbed jobs", at_once=12)
 
 
 def restarts(bench: Bench) -> Iterator[Result]:

@@ -150,7 +150,7 @@ PYTHON_FAULTS = {
 def test_each_python_check_can_fail(accel, check):
     result = launch(accel, 2, *sabotaged(PYTHON_FAULTS[check]), "--world_size", 2, code=1)
     if check == "training":  # Its gradients spoil the other rank's weights too.
-        assert table(result)[check] == ("FAILED", "on ranks 0, 1")
+        assert table(result)[check] == ("FAILED", "on ranks 0-1")
     else:
         assert_fails_at(result, check, 1)
 

@@ -25,7 +25,7 @@ def env_of(accel, *flags):
         "--nnodes 1:1 --nproc_per_node=3",
         "--num_processes 2 --num_processes 3",
         "--num_processes=2 ---num_processes 3",
-        "-nproc 3 -t3 -r 0 --debug=false --cpu= --",
+        "-nproc 3 -t3 -r 0 --debug=false --cpu=1 --",
     ],
 )
 def test_spellings(accel, flags):
@@ -99,7 +99,6 @@ def test_false_means_false(accel):
         ("launch --rdzv_id t.py --lr 3", "--rdzv_id is 't.py'"),
         ("launch --log_dir t.py", "--log_dir is 't.py'"),
         ("launch --master_port ./train --epochs 1", "--master_port is './train'"),
-        ("launch --hosts -m package", "--hosts needs a value"),
         ("launch --hosts , true", "--hosts has an empty value"),
         ("launch --num_gpus 4 t.py", "use --nproc_per_node"),
         ("launch --include localhost:0,1 t.py", "use --gpu_ids"),

@@ -3,7 +3,11 @@
 #include "base/message.hpp"
 #include "checkpoint/files.hpp"
 #include "checkpoint/manifest.hpp"
+#include "process/heartbeat.hpp"
 #include "target.hpp"
+
+// No launcher watches this program.
+void accel::detail::post_progress() {}
 
 namespace accel::fuzz {
 namespace {

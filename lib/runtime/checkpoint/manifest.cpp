@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/files.hpp"
+#include "contract/json.hpp"
 
 namespace accel::detail {
 namespace {
@@ -34,7 +35,7 @@ auto inspect(const fs::path& path, const auto& look) {
 Manifest Manifest::read(const fs::path& checkpoint) try {
   json text = inspect(checkpoint / kName, [](const File& file) {
     if (file.size() > kMostBytes) throw Damage("its manifest is far too long");
-    return json::parse(file.read(0, file.size()));
+    return contract::parse_json(file.read(0, file.size()));
   });
   // Every format sums its manifest in this way, so damage cannot pass for a newer format.
   const json sum = text.at("crc32");

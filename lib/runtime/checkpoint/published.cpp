@@ -8,6 +8,7 @@
 
 #include "bytes.hpp"
 #include "checkpoint/safetensors.hpp"
+#include "contract/json.hpp"
 #include "process/heartbeat.hpp"
 
 namespace accel {
@@ -43,7 +44,7 @@ std::map<std::string, std::string> read_index(const fs::path& path) {
     throw std::runtime_error(path.string() + " is over 100 MiB, too long for an index of shards");
   }
   try {
-    return nlohmann::json::parse(file.read(0, file.size())).at("weight_map");
+    return contract::parse_json(file.read(0, file.size())).at("weight_map");
   } catch (const nlohmann::json::exception& error) {
     throw std::runtime_error(path.string() + " is not an index of shards: " + error.what());
   }

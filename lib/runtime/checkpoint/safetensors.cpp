@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "bytes.hpp"
+#include "contract/json.hpp"
 
 namespace accel::detail {
 namespace {
@@ -90,7 +91,7 @@ Header Header::of(const StateDict& state) {
 
 Header Header::parse(std::string_view text) try {
   Header header;
-  for (const auto& [name, entry] : nlohmann::json::parse(text).get<nlohmann::json::object_t>()) {
+  for (const auto& [name, entry] : contract::parse_json(text).get<nlohmann::json::object_t>()) {
     if (name != kMetadata) header.entries.push_back(parse_entry(name, entry));
   }
   std::ranges::sort(header.entries, {}, [](const Entry& e) { return std::pair(e.begin, e.end); });
