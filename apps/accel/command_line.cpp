@@ -1,8 +1,7 @@
 #include "command_line.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
+#include <filesystem>
 
 #include <CLI/CLI.hpp>
 #include <fmt/format.h>
@@ -13,6 +12,7 @@
 #include "config/value.hpp"
 #include "foreign_flags.hpp"
 #include "help.hpp"
+#include "launch.hpp"
 #include "version.hpp"
 
 namespace accel {
@@ -119,32 +119,57 @@ void record(config::Config& flags, const FlagUse& use) {
   flags.set(key, items, origin);
 }
 
+/// Whether the program is true, false or yes, and stands where a switch's value would.
+bool may_be_stray_value(const Arguments& line) {
+  const bool after_switch = !line.uses.empty() && line.uses.back().flag && !line.uses.back().value;
+  return !line.marked && !line.operands.empty() && config::parse_boolean(line.operands[0]) &&
+         (after_switch || (line.operands.size() > 1 && line.operands[1].ends_with(".py")));
+}
+
 /// Where a shell variable is unset, its flag takes the next word, and the rest of the line makes
 /// no sense or another one.
-void refuse_swallowed_script(const std::vector<FlagUse>& uses, const Strings& operands) {
-  const bool has_script =
-      std::ranges::any_of(
-          uses, [](const FlagUse& use) { return use.flag && use.flag->setting == "module"; }) ||
-      (!operands.empty() && operands[0].ends_with(".py"));
-  for (const FlagUse& use : uses) {
-    if (!use.flag) break;
-    if (!use.took_next || !use.flag->takes_value()) continue;
-    const config::Key key = use.flag->setting;
-    const std::string value = text::escaped(*use.value);
-    if (text::trim(*use.value, " \t\r").empty() && !use.value->empty() &&
-        key != "log_line_prefix_template")
-      throw Error(fmt::format("{} is '{}'{}", use.typed, value, text::lookalike_in(*use.value)));
-    const bool stranded = operands.empty() || !uses.back().flag;
-    const bool is_program = use.value->ends_with(".py") || is_executable(*use.value);
-    const bool takes_programs = key == "python" || key == "health_check" || key == "on_failure";
-    const bool exists = access(use.value->c_str(), F_OK) == 0;
-    const bool valid = config::parse_value(*key, {*use.value}).has_value();
-    if (!is_program || takes_programs || (valid && !stranded && (has_script || !exists))) continue;
+void refuse_swallowed_program(const Arguments& line, const FlagUse& use) {
+  const config::Key key = use.flag->setting;
+  const std::string& value = *use.value;
+  if (!value.empty() && text::trim(value, " \t\r").empty() && key != "log_line_prefix_template")
     throw Error(
-        fmt::format("{} is '{}', which looks like the program; its value, {}, is missing. Is "
-                    "a shell variable unset?",
-                    use.typed, value, config::allowed_values(*key)));
+        fmt::format("{} is '{}'{}", use.typed, text::escaped(value), text::lookalike_in(value)));
+
+  std::error_code ignored;
+  const bool is_script = value.ends_with(".py") && !std::filesystem::is_directory(value, ignored);
+  const bool takes_programs = key == "python" || key == "health_check" || key == "on_failure";
+  const bool is_program = takes_programs
+                              ? is_script && !is_executable(value) && !text::contains(value, " ")
+                              : is_script || is_executable(value);
+  const bool runs_python = (!line.operands.empty() && line.operands[0].ends_with(".py")) ||
+                           std::ranges::count(line.uses, "m", &FlagUse::name) > 0 ||
+                           std::ranges::count(line.uses, "module", &FlagUse::name) > 0;
+  const bool goes_wrong = line.operands.empty() || !line.uses.back().flag ||
+                          may_be_stray_value(line) || !config::parse_value(*key, {value}) ||
+                          (is_script && !runs_python && std::filesystem::exists(value, ignored));
+  if (!is_program || !goes_wrong) return;
+  throw Error(
+      fmt::format("{0} is '{1}', which looks like the program; is a shell variable unset? If "
+                  "this is its value, write {0}={1}",
+                  use.typed, text::escaped(value)));
+}
+
+void check_program(const Arguments& line) {
+  for (const FlagUse& use : line.uses) {
+    if (!use.flag) return;
+    if (use.took_next && use.flag->takes_value()) refuse_swallowed_program(line, use);
   }
+  if (!may_be_stray_value(line)) return;
+  const std::string& word = line.operands[0];
+  if (line.operands.size() > 1 && line.operands[1].ends_with(".py")) {
+    throw Error(
+        fmt::format("'{0}' stands before {1}, but is no flag's value; remove it, or write "
+                    "'-- {0}' to run the program {0}",
+                    word, text::escaped(line.operands[1])));
+  }
+  const FlagUse& last = line.uses.back();
+  if (last.flag->setting->in_file() && last.name != "cpu")
+    log::warn(fmt::format("'{}' is the program here, and not the value of {}", word, last.typed));
 }
 
 /// Whether the word after a switch is meant as its value, as in `--same_network true train.py`.
@@ -171,6 +196,30 @@ void check_operands(const Subcommand& command, const Strings& operands) {
   if (operands.size() > wanted.size() && !command.operands.ends_with("...]")) {
     throw Error(fmt::format("unexpected '{}'; {}", operands[wanted.size()], usage));
   }
+}
+
+/// Records all the flags that it can, and then throws for the first thing that is wrong.
+void understand(const Subcommand& command, const Arguments& line, config::Config& flags) {
+  std::optional<Error> fault;
+  const auto attempt = [&](const auto& step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      if (!fault) fault = error;
+    }
+  };
+  const auto refuse_wrong_values = [&] {
+    if (const Strings problems = flags.problems(); !problems.empty()) throw Error(problems.front());
+  };
+  if (command.name == "launch") attempt([&] { check_program(line); });
+  for (const FlagUse& use : line.uses) {
+    // A wrong value before it may be why a word was taken for one of accel's flags.
+    if (!use.flag) attempt(refuse_wrong_values);
+    attempt([&] { use.flag ? record(flags, use) : refuse_flag(command, use); });
+  }
+  if (command.name == "launch" && line.operands.empty()) attempt(refuse_wrong_values);
+  attempt([&] { check_operands(command, line.operands); });
+  if (fault) throw Error(*fault);
 }
 
 }  // namespace
@@ -240,6 +289,7 @@ Arguments parse_arguments(const Subcommand& command, const std::vector<Flag>& fl
   const auto mark = std::ranges::find(found.operands, "--");
   if (mark != found.operands.end() && (!stops_at_operand || mark == found.operands.begin())) {
     found.operands.erase(mark);
+    found.marked = true;
   }
   return found;
 }
@@ -270,25 +320,20 @@ int run_command_line(Strings words) {
   }
 
   const std::vector<Flag> flags = flags_of(command);
-  const auto [uses, operands] = parse_arguments(command, flags, words);
-  if (command.name == "launch") refuse_swallowed_script(uses, operands);
-  Invocation invocation{.operands = operands};
-  if (const auto other = std::ranges::find(uses, nullptr, &FlagUse::flag); other != uses.end()) {
-    const bool all = other->name == "help_all";
-    if (!all && other->name != "help" && other->name != "h") {
-      // A wrong value before it may be why this word was taken for one of accel's flags.
-      std::for_each(uses.begin(), other,
-                    [&](const FlagUse& use) { record(invocation.flags, use); });
-      const Strings problems = invocation.flags.problems();
-      problems.empty() ? refuse_flag(command, *other) : throw Error(problems.front());
-    }
-    fmt::print("{}", help_for(command, all));
+  const Arguments line = parse_arguments(command, flags, words);
+  const auto other = std::ranges::find(line.uses, nullptr, &FlagUse::flag);
+  if (other != line.uses.end() &&
+      (other->name == "help_all" || other->name == "help" || other->name == "h")) {
+    fmt::print("{}", help_for(command, other->name == "help_all"));
     return 0;
   }
-  for (const FlagUse& use : uses) record(invocation.flags, use);
-  if (operands.empty() && command.name == "launch" && !invocation.flags.problems().empty())
-    throw Error(invocation.flags.problems().front());
-  check_operands(command, operands);
+  Invocation invocation{.operands = line.operands};
+  try {
+    understand(command, line, invocation.flags);
+  } catch (const Error& error) {
+    if (command.name != "launch" && command.name != "test") throw;
+    return refuse_job(invocation, error);
+  }
   log::set_level(config::log_level(invocation.flags));
   return command.run(invocation);
 }

@@ -20,6 +20,7 @@ struct FlagUse {
 struct Arguments {
   std::vector<FlagUse> uses;
   text::Strings operands;
+  bool marked = false;  ///< Whether `--` stood before them.
 };
 
 /// Takes the subcommand's name, of one or two words, off the front of `words`. Null if it is none.

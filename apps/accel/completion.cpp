@@ -66,7 +66,7 @@ Candidates candidates(Strings before, const std::string& current) {
 
   std::erase(before, "=");  // bash splits --flag=value into three words.
   const std::vector<Flag> flags = flags_of(*command);
-  const auto [uses, operands] = parse_arguments(*command, flags, before);
+  const auto [uses, operands, marked] = parse_arguments(*command, flags, before);
   if (!operands.empty() && command->operands.ends_with("...]")) return {};
   const Flag* last = uses.empty() || uses.back().value ? nullptr : uses.back().flag;
   if (last && last->takes_value()) return values_of(*last->setting);

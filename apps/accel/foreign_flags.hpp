@@ -17,6 +17,7 @@ inline std::string_view advice_on_foreign_flag(std::string_view name) {
   constexpr auto kAdvice = std::to_array<Advice>({
       {"num_gpus", kCount},
       {"num_accelerators", kCount},
+      {"H", "DeepSpeed's flag; use --hostfile"},
       {"num_nodes", "DeepSpeed's flag; use --num_machines"},
       {"include",
        "DeepSpeed's flag; use --gpu_ids 0,1 on one machine, or --deepspeed_inclusion_filter with "

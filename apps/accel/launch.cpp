@@ -70,14 +70,7 @@ int launch(const Invocation& invocation) {
   try {
     return plan_and_run(invocation, loaded, host);
   } catch (const Error& error) {
-    // The other launchers would wait for this one until their timeout, and then blame the network.
-    const auto errand = plan_refusal(loaded, host, error);
-    if (!errand) throw;
-    for (const std::string& line : text::split(error.what(), "\n")) log::error(line);
-    if (!errand->cluster.silent) log::info("telling the other launchers");
-    const log::Override<log::Diversion> muted(log::diversion, [](log::Level, std::string_view) {});
-    supervise::run(*errand, host);
-    return error.exit_code();
+    return refuse_job(invocation, error);
   }
 }
 
@@ -124,6 +117,17 @@ std::variant<plan::JobSpec, plan::Placement> plan_here(const config::Options& op
   }
   if (options.devices.pin) host.topology = host::read_topology(host.accelerators);
   return plan::plan(options, host, warnings);
+}
+
+int refuse_job(const Invocation& invocation, const Error& why) {
+  for (const std::string& line : text::split(why.what(), "\n")) log::error(line);
+  const host::Host host = host::probe(contract::current_variables());
+  if (const auto errand = plan_refusal(load_settings(invocation, host), host, why)) {
+    if (!errand->cluster.silent) log::info("telling the other launchers");
+    const log::Override<log::Diversion> muted(log::diversion, [](log::Level, std::string_view) {});
+    supervise::run(*errand, host);
+  }
+  return why.exit_code();
 }
 
 int run_remote_launcher() {

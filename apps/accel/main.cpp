@@ -1,6 +1,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <cstdio>
+
 #include "base/log.hpp"
 #include "base/os/error.hpp"
 #include "checks.hpp"
@@ -16,7 +18,9 @@ int main(int argc, char** argv) {
   try {
     if (argc == 2 && argv[1] == plan::kRemoteArgument) return run_remote_launcher();
     if (argc > 2 && argv[1] == kCheckArgument) return run_checks(argc - 1, argv + 1);
-    return run_command_line({argv + 1, argv + argc});
+    const int code = run_command_line({argv + 1, argv + argc});
+    if (std::fflush(stdout) != 0) throw_errno("cannot write the output");
+    return code;
   } catch (const std::exception& error) {
     for (const std::string& line : text::split(error.what(), "\n")) log::error(line);
     return exit_code_of(error);

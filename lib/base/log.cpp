@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <cstdlib>
@@ -43,7 +44,8 @@ spdlog::logger logger_for(Writer& writer, const std::string& pattern, bool colou
 void say(Level level, std::string_view message) {
   const auto severity =
       std::array{spdlog::level::debug, spdlog::level::info, spdlog::level::warn, spdlog::level::err}
-          .at(static_cast<int>(level));
+          .at(static_cast<int>(
+              std::clamp(level, Level::debug, Level::error)));  // Another host's may be any.
   if (file) {
     static spdlog::logger kept = logger_for(file, "%Y-%m-%d %T.%e %l: %v", false);
     kept.log(severity, message);

@@ -82,11 +82,15 @@ std::optional<JobStatus> ended_job(std::string_view bytes, const std::string& fo
     const int code = rank.at("exit_code");
     const bool failed = code != 0 && rank.at("part") != "stopped";
     const json& signal = rank.at("signal");
-    job.ranks.push_back(
-        {{rank.at("rank"), rank.at("pid"), text_of(rank, "device"), failed ? "failed" : "exited",
-          signal.is_null() ? ExitStatus{code}.describe()
-                           : "was killed by " + text_of(rank, "signal")},
-         text_of(rank, "host")});
+    // Field by field: g++ destroys a base twice if a later part of one initialiser throws.
+    JobStatus::Rank& entry = job.ranks.emplace_back();
+    entry.rank = rank.at("rank");
+    entry.pid = rank.at("pid");
+    entry.device = text_of(rank, "device");
+    entry.state = failed ? "failed" : "exited";
+    entry.detail =
+        signal.is_null() ? ExitStatus{code}.describe() : "was killed by " + text_of(rank, "signal");
+    entry.host = text_of(rank, "host");
   }
   std::ranges::sort(job.ranks, {}, &JobStatus::Rank::rank);
   return job;

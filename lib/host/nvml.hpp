@@ -61,7 +61,10 @@ class Nvml {
   Gpu gpu(unsigned index) const {
     Gpu gpu{.index = static_cast<int>(index)};
     Device device = nullptr;
-    if (call("nvmlDeviceGetHandleByIndex_v2", index, &device) != 0) return gpu;
+    if (const int status = call("nvmlDeviceGetHandleByIndex_v2", index, &device)) {
+      gpu.name = "unknown (NVML: " + describe(status) + ")";
+      return gpu;
+    }
     gpu.name = text("nvmlDeviceGetName", device);
     gpu.uuid = text("nvmlDeviceGetUUID", device);
     call("nvmlDeviceGetCudaComputeCapability", device, &gpu.compute_major, &gpu.compute_minor);

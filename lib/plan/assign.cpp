@@ -59,12 +59,12 @@ std::string with_local_rank(std::string_view word, int local_rank) {
   return result;
 }
 
-text::Strings arguments_of(const JobSpec& job, const RankPlan& rank) {
+text::Strings arguments_of(const JobSpec& job, int local_rank) {
   text::Strings argv = job.argv;
   if (job.options.dialect != config::Dialect::torchrun) return argv;
   const std::size_t own = std::max<std::size_t>(job.options.program.command.size(), 1) - 1;
   for (std::size_t at = argv.size() - own; at < argv.size(); ++at)
-    argv[at] = with_local_rank(argv[at], rank.local_rank);
+    argv[at] = with_local_rank(argv[at], local_rank);
   return argv;
 }
 
@@ -130,7 +130,9 @@ std::vector<RankPlan> assign(const JobSpec& job, const Membership& membership,
     const std::string device = job.devices.of(place);
     const bool is_virtual = job.virtual_local_rank || place != rank.local_rank;
     rank.device = job.devices.label + (on_accelerator ? " " + device : "");
-    rank.argv = arguments_of(job, rank);
+    // Under torchrun's own --virtual_local_rank, the macro keeps the true number.
+    const bool bound = is_virtual && !job.options.devices.virtual_local_rank;
+    rank.argv = arguments_of(job, bound ? 0 : rank.local_rank);
     rank.prefix = prefix_of(job, rank);
     rank.out = route_of(output, rank.local_rank, output.kStdout);
     rank.err = route_of(output, rank.local_rank, output.kStderr);

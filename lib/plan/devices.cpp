@@ -46,7 +46,10 @@ bool is_default_view(const Planner& planner, const host::Vendor& vendor, const S
 /// Under a cgroup every task's first GPU is number 0, so only the driver's names tell them apart.
 void identify(Planner& planner, const host::Accelerators& found) {
   Devices& devices = planner.job.devices;
-  devices.exclusive = !planner.options.devices.oversubscribe && devices.visible->size() > 1;
+  // A scheduler may give several tasks one GPU on purpose, as under MPS.
+  const config::DeviceOptions& options = planner.options.devices;
+  devices.exclusive =
+      !options.oversubscribe && (devices.visible->size() > 1 || !options.gpu_ids.value.empty());
   for (const std::string& entry : *devices.visible) {
     const host::Gpu* gpu = host::find_gpu(found, entry);
     const std::string name = gpu ? gpu->uuid + gpu->pci_address : "";
@@ -115,6 +118,14 @@ void fall_back_to_cpu(Planner& planner) {
       planner.counts_by_devices() ? ", with one rank" : ", and each rank holds the whole model"));
 }
 
+void remark_on_void_grant(Planner& planner, const host::Vendor& vendor) {
+  const Strings grant = host::granted_devices(vendor, planner.host.environment).value_or(Strings{});
+  if (grant.empty()) return;
+  planner.warn(
+      fmt::format("{}={} names no device that torch would find, so the job runs on the CPU",
+                  vendor.visible_devices, text::escaped(text::join(grant, ","))));
+}
+
 void find_devices(Planner& planner) {
   const host::Accelerators* found = &planner.host.accelerators;
   const host::Vendor* named = host::vendor_of(planner.options.devices.distributed_type);
@@ -122,7 +133,8 @@ void find_devices(Planner& planner) {
   if (!planner.names_an_engine()) {
     const auto visible =
         vendor ? host::visible_devices(*found, *vendor, planner.host.environment) : Strings{};
-    if (visible && visible->empty()) return;
+    if (visible && visible->empty())
+      return vendor ? remark_on_void_grant(planner, *vendor) : void();
   }
   if (!found->nvml_fault.empty()) planner.why_uncounted = "NVML says: " + found->nvml_fault;
 

@@ -63,7 +63,7 @@ ExitStatus pass_signals_on(const sigset_t& awaited, pid_t supervisor, const Fd& 
       raise(SIGTSTP);
       set_blocked(SIGTSTP, false);  // Stops here until `fg`, unless there is no shell to return to.
       set_blocked(SIGTSTP, true);
-      raise(SIGCONT);
+      kill(getpid(), SIGCONT);  // Unlike raise, it comes after the SIGTERM of a shell's `kill %1`.
     } else if (signal > 0) {
       send(signal);
     }

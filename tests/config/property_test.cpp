@@ -13,6 +13,13 @@ namespace {
 
 using text::Strings;
 
+// Under the sanitizers a seed takes many times as long, so that build tries fewer.
+#ifdef __SANITIZE_ADDRESS__
+constexpr unsigned kSlowdown = 5;
+#else
+constexpr unsigned kSlowdown = 1;
+#endif
+
 /// Random values that a seed decides, the same with every standard library.
 class Dice {
  public:
@@ -72,7 +79,7 @@ const Strings kStarts{
 };
 
 TEST_CASE("what is written is read back, and the rest of the file survives") {
-  for (unsigned seed = 0; seed < 200; ++seed) {
+  for (unsigned seed = 0; seed < 200 / kSlowdown; ++seed) {
     Dice dice(seed);
     const std::string& start = kStarts[seed % kStarts.size()];
     Editor editor(parse_document(start), "f");
@@ -103,7 +110,7 @@ TEST_CASE("what is written is read back, and the rest of the file survives") {
 }
 
 TEST_CASE("the strongest source wins, key by key, in whatever order the sources arrive") {
-  for (unsigned seed = 0; seed < 500; ++seed) {
+  for (unsigned seed = 0; seed < 500 / kSlowdown; ++seed) {
     INFO("seed " << seed);
     Dice dice(seed);
     const Setting& row = dice.setting_of_a_file();
@@ -133,7 +140,7 @@ TEST_CASE("damaged files are read and edited without harm") {
       "{\"dynamo_backend\": \"NO\", \"gpu_ids\": [0, null],\n \"fsdp_config\": {}, \"env\": "
       "{\"A\": 1}}",
   };
-  for (unsigned seed = 0; seed < 4000; ++seed) {
+  for (unsigned seed = 0; seed < 4000 / kSlowdown; ++seed) {
     Dice dice(seed);
     std::string file = dice.one_of(files);
     for (auto cuts = 1 + dice.below(3); cuts > 0; --cuts) {

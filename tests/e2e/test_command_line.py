@@ -99,6 +99,8 @@ def test_false_means_false(accel):
         ("launch --rdzv_id t.py --lr 3", "--rdzv_id is 't.py'"),
         ("launch --log_dir t.py", "--log_dir is 't.py'"),
         ("launch --master_port ./train --epochs 1", "--master_port is './train'"),
+        ("launch --on_failure t.py --debug true", "--on_failure is 't.py'"),
+        ("launch --mixed_precision bf16 true t.py", "is no flag's value"),
         ("launch --hosts , true", "--hosts has an empty value"),
         ("launch --num_gpus 4 t.py", "use --nproc_per_node"),
         ("launch --include localhost:0,1 t.py", "use --gpu_ids"),
@@ -141,6 +143,20 @@ def test_a_switch_takes_a_truth_value_before_the_program(accel, word):
 def test_the_programs_true_and_yes_still_run(accel, words):
     argv = accel.plan("--cpu", *words.split())["ranks"][0]["argv"]
     assert [argv[0].split("/")[-1], *argv[1:]] == words.removeprefix("-- ").split()
+
+
+def test_true_as_the_program_is_not_run_in_silence_after_a_switch(accel):
+    assert "'true' is the program here" in accel("launch", "--debug", "true").stderr
+
+
+def test_a_folder_named_after_a_script_is_a_value(accel):
+    for _ in range(2):
+        accel("launch", "--log_dir", "logs/train.py", "true")
+
+
+def test_output_that_cannot_be_written_is_an_error(accel):
+    with open("/dev/full", "w") as full:
+        assert "cannot write" in accel("config", "show", stdout=full, code=1).stderr
 
 
 def test_no_flag_takes_an_empty_value(accel):

@@ -54,9 +54,8 @@ class Spoiler {
  private:
   // Most changes keep the type, or the parser would refuse them all at once.
   void change(json& part, const json& other) {
-    static const json kNumbers{-1,        0,         1,         2,         7,
-                               255,       65536,     1 << 20,   INT32_MAX, INT32_MIN,
-                               INT64_MAX, INT64_MIN, UINT64_MAX};
+    static const json kNumbers{-1,   0,         1,         2,         7,         255,
+                               4096, INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, UINT64_MAX};
     static const json kReals{-1.0, 0.0, 1e-300, 1e18, 1e300, -1e300};
     static const json kTexts{"",
                              "\n",

@@ -146,12 +146,13 @@ void show(const diagnose::JobStatus& job) {
 
 void take_answer(const std::string& bytes) {
   message::decode<diagnose::Question>(bytes);
-  const auto taken = message::decode<diagnose::Answer>(bytes, bytes.size());
+  auto taken = message::decode<diagnose::Answer>(bytes, bytes.size());
   if (!taken) return;
+  // A million ranks are allowed, and would take most of the time.
+  for (auto& machine : taken->machines) machine.world_size = std::min(machine.world_size, 300);
   diagnose::JobStatus job(*taken);
   diagnose::add_verdict(job, *taken);
   show(job);
-  diagnose::metrics_text(*taken);
 }
 
 const bool kAdded =

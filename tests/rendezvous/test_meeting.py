@@ -211,6 +211,13 @@ def test_a_launcher_that_refuses_its_plan_stops_the_others(machine, refuser):
         assert "refused to start: cannot find the program './absent'" in other.err
 
 
+def test_so_does_one_with_an_unknown_flag(machine):
+    first = machine(0, 2, MISBEHAVE)
+    read_until(first, "1 of 2 machines here")
+    assert codes(finish([machine(1, 2, "--bogus", MISBEHAVE), first])) == [2, 2]
+    assert "refused to start: unknown flag '--bogus'" in first.err
+
+
 def test_restarts_are_agreed(machine):
     script = """
         echo $TORCHELASTIC_RESTART_COUNT $MASTER_PORT $WORLD_SIZE

@@ -4,6 +4,7 @@
 #include <csignal>
 #include <iomanip>
 #include <iostream>
+#include <span>
 #include <thread>
 
 #include <torch/nn/modules/activation.h>

@@ -166,6 +166,11 @@ pid_t spawn(const Command& command) {
   const int error = errno;
   sigprocmask(SIG_SETMASK, &before, nullptr);
 
+  if (pid < 0 && error == EAGAIN) {
+    throw Error("cannot start " + command.argv[0] +
+                    ": there are too many processes; raise 'ulimit -u', or the cgroup's pids.max",
+                kExitFailure);
+  }
   if (pid < 0) throw_errno("cannot start " + command.argv[0], error);
   if (child.error != 0) {
     waitpid(pid, nullptr, 0);
