@@ -1,7 +1,7 @@
 accel_program(accel
-  SOURCES accelerate.cpp checks.cpp command.cpp command_line.cpp completion.cpp config.cpp
-          dry_run.cpp env.cpp help.cpp jobs.cpp launch.cpp main.cpp manual.cpp top/source.cpp
-          watch.cpp
+  SOURCES accelerate.cpp arguments.cpp checks.cpp command.cpp command_line.cpp completion.cpp
+          config.cpp dry_run.cpp env.cpp help.cpp jobs.cpp launch.cpp main.cpp manual.cpp
+          top/source.cpp unset_variables.cpp watch.cpp
   LINK accel::check accel::supervise accel::wizard CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 accel_launcher_options(accel)

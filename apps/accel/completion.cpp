@@ -3,8 +3,8 @@
 
 #include <fmt/format.h>
 
+#include "arguments.hpp"
 #include "base/os/error.hpp"
-#include "command_line.hpp"
 
 namespace accel {
 namespace {

@@ -53,7 +53,7 @@ def test_the_docs_get_the_tables_and_a_chart_and_keep_their_prose():
     report.write_docs(Run("another machine", [LOGS]), page)
     report.write_docs(RUN, page)
     text = page.read_text()
-    assert report.markdown(RUN) in text
+    assert report.markdown(RUN, with_goals=False) in text
     assert "another machine" not in text
     assert "## Method" in text
     labels = [element.text for element in ElementTree.parse("performance.svg").iter()]

@@ -45,7 +45,7 @@ def hang(mode: str) -> None:
 
 
 def from_notebook(flags: list[str]) -> None:
-    from accel_launch import notebook_launcher
+    from accel_launch import notebook_launcher  # type: ignore[import-not-found]
 
     if "--cpu" not in flags:
         torch.ones(1, device="cuda").item()

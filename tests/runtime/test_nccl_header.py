@@ -1,5 +1,6 @@
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -13,8 +14,10 @@ CACHE = ROOT / "build-cuda" / "CMakeCache.txt"
 def test_another_versions_header_is_refused():
     kept = re.findall(r"^(?:Torch_ROOT|CMAKE_PREFIX_PATH):.*", CACHE.read_text(), re.M)
     write("nccl/include/nccl.h", "#define NCCL_MAJOR 2\n#define NCCL_MINOR 2\n")
-    flags = [f"-D{entry}" for entry in [*kept, "ACCEL_TESTS=OFF", "NCCL_ROOT:PATH=nccl"]]
-    result = subprocess.run(["cmake", "-S", ROOT, "-B", "b", *flags], capture_output=True, text=True)
+    flags = [f"-D{entry}" for entry in [*kept, "ACCEL_TESTS=OFF", f"NCCL_ROOT={Path.cwd()}/nccl"]]
+    result = subprocess.run(
+        ["cmake", "-S", ROOT, "-B", "b", *flags], capture_output=True, text=True
+    )
     assert result.returncode != 0
     said = " ".join(result.stderr.split())
     assert re.search(r"is that of NCCL 2\.2, but LibTorch was built with 2\.\d\d\.\d", said), said
