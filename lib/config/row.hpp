@@ -11,6 +11,8 @@
 
 namespace accel::config {
 
+inline constexpr int kMostRanks = 1 << 20;
+
 enum class Type {
   toggle,     ///< True or false, by a flag that takes no value.
   boolean,    ///< True or false, by a flag that takes one.

@@ -7,7 +7,6 @@ namespace accel::config {
 /// What accel itself acts on.
 constexpr void add_core_settings(Table& table) {
   using enum Type;
-  constexpr int kMostRanks = 1 << 20;
   // clang-format off
   table.add(Section::command, {
     Row("config_file", path, "The config file to use").common(),

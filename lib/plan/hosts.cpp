@@ -10,12 +10,12 @@
 
 #include "base/os/error.hpp"
 #include "base/os/fd.hpp"
+#include "config/row.hpp"
 
 namespace accel::plan {
 namespace {
 
 constexpr int kMostSlots = 4096;
-constexpr int kMostRanks = 1 << 20;
 constexpr std::size_t kLargestHostfile = 16 << 20;
 
 [[noreturn]] void refuse(const std::string& where, std::string_view word, std::string_view fault) {
@@ -123,9 +123,9 @@ HostList parse_hostfile(std::string_view text, const std::string& where) {
     }
     const std::size_t slots = std::max<std::size_t>(target.slots.size(), 1);
     ranks += slots;
-    if (ranks > kMostRanks) {
+    if (ranks > config::kMostRanks) {
       refuse(here, target.name,
-             fmt::format("takes the job past the limit of {} ranks", kMostRanks));
+             fmt::format("takes the job past the limit of {} ranks", config::kMostRanks));
     }
     const auto [place, is_new] = places.emplace(target.name, targets.size());
     if (is_new) {

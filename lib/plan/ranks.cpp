@@ -135,16 +135,16 @@ bool Planner::counts_by_devices() const {
 }
 
 void plan_ranks(Planner& planner) {
-  constexpr std::int64_t kMostRanks = 1 << 20;
   JobSpec& job = planner.job;
   // torch_xla starts the ranks itself, below the one process that accel starts.
   if (job.devices.kind == DeviceKind::xla) return;
 
   job.local_ranks = count_local_ranks(planner);
-  if (const auto all = std::int64_t{job.local_ranks} * job.cluster.launchers; all > kMostRanks) {
+  const auto all = std::int64_t{job.local_ranks} * job.cluster.launchers;
+  if (all > config::kMostRanks) {
     throw Error(fmt::format("{} with {} each make {} ranks, and a job can have {} at most",
                             text::count(job.cluster.launchers, "machine"),
-                            text::count(job.local_ranks, "rank"), all, kMostRanks));
+                            text::count(job.local_ranks, "rank"), all, config::kMostRanks));
   }
   job.distributed = job.local_ranks > 1 || job.cluster.launchers > 1 ||
                     planner.options.ranks.always_distributed || planner.names_an_engine();
