@@ -34,6 +34,11 @@ struct Roles {
   RankRefs finished;  ///< Exited with 0 by themselves.
 };
 
+bool repeats_error(const RankOutcome& rank, const RankRefs& causes) {
+  return rank.words.has_traceback && !causes.empty() && rank.status == causes.front()->status &&
+         fingerprint(rank.words.text) == fingerprint(causes.front()->words.text);
+}
+
 Roles roles_of(const std::vector<Outcome>& machines, int stop_signal) {
   Roles roles;
   for (const Outcome& machine : machines) {
@@ -46,9 +51,10 @@ Roles roles_of(const std::vector<Outcome>& machines, int stop_signal) {
     const RankOutcome& rank = *ref.rank;
     // A scheduler signals every process of a job, so a rank can die of it before accel acts.
     const bool told = rank.signalled || (stop_signal != 0 && rank.status.signal == stop_signal);
-    // A rank that was already failing when it was told to stop still counts as failing.
-    const bool failing =
-        !told || (stop_signal == 0 && (rank.words.is_error || is_crash(rank.status.signal)));
+    // An error may be a rank's answer to being stopped, unless it came first or is the cause's own.
+    const bool own_fault =
+        rank.words.is_error || is_crash(rank.status.signal) || repeats_error(rank, roles.causes);
+    const bool failing = !told || (stop_signal == 0 && own_fault);
     if (rank.status.ok()) {
       (told ? roles.stopped : roles.finished).push_back(ref);
     } else if (is_consequence(rank)) {

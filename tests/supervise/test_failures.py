@@ -78,6 +78,26 @@ def test_identical_errors_are_folded(accel):
     assert "failed the same way" in report
 
 
+@pytest.mark.parametrize(
+    ("late_error", "note"),
+    [("no shard", "rank 1 failed the same way"), ("interrupted", "accel stopped rank 1")],
+)
+def test_an_error_after_the_stop_counts_only_if_it_is_the_causes(accel, late_error, note):
+    write(
+        "t.py",
+        """
+        import os, pathlib, signal, sys, time
+        signal.signal(signal.SIGTERM, lambda *_: pathlib.Path("stopped").touch())
+        late = os.environ["RANK"] == "1"
+        pathlib.Path("ready" + os.environ["RANK"]).touch()
+        while not os.path.exists("stopped" if late else "ready1"):
+            time.sleep(0.01)
+        raise ValueError(sys.argv[1] if late else "no shard")
+    """,
+    )
+    assert note in report_of(accel("launch", "--num_processes", 2, "t.py", late_error, code=1))
+
+
 def test_many_crashes_show_one_stack(accel):
     write(
         "t.py",

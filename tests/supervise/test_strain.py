@@ -83,8 +83,17 @@ def test_ctrl_z_before_the_ranks_start_holds_them_back(accel):
 
 def test_an_output_that_closes_between_attempts_ends_the_job(accel):
     reader, writer = os.pipe()
-    job = accel.start("launch", "--quiet", "--max_restarts", 1000, "false", stderr=writer)
     os.close(reader)
+    # The first words are the report of the first attempt, and the check holds back the second.
+    words = [
+        "launch",
+        "--quiet",
+        "--max_restarts",
+        1,
+        "--health_check",
+        "[ ! -e ran ] || sleep 600",
+    ]
+    job = accel.start(*words, MISBEHAVE, "touch=ran", "exit=1", stderr=writer)
     os.close(writer)
     assert job.wait() == 128 + signal.SIGPIPE
 

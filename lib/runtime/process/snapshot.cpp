@@ -56,20 +56,20 @@ void prepare_snapshots() {
 }
 
 contract::Snapshot take_snapshot() {
-  Activity activity = current_activity();
+  const Activity before = current_activity();
   contract::Snapshot snapshot{.threads = {{"main", frames_of_thread(getpid())}}};
   contract::Stack callers = snapshot.threads[0].stack;
-  if (activity.caller != 0 && activity.caller != getpid()) {
-    callers = frames_of_thread(activity.caller);
+  if (before.caller != 0 && before.caller != getpid()) {
+    callers = frames_of_thread(before.caller);
     if (!callers.empty()) snapshot.threads.push_back({"collectives", callers});
   }
-  // A rank that has gone on meanwhile is no longer where it called that collective.
-  const Activity now = current_activity();
-  if (activity.waiting() && now.waiting() &&
-      now.group.pending.number == activity.group.pending.number) {
-    activity.group.pending.stack = std::move(callers);
+  // Reading symbols takes time. If the rank went on meanwhile, the stack is not its collective's.
+  Activity after = current_activity();
+  if (before.waiting() && after.waiting() &&
+      before.group.pending.number == after.group.pending.number) {
+    after.group.pending.stack = std::move(callers);
   }
-  snapshot.groups.push_back(std::move(activity.group));
+  snapshot.groups.push_back(std::move(after.group));
   return snapshot;
 }
 
