@@ -1,6 +1,8 @@
 // accelerate's commands that launch nothing, so that `alias accelerate=accel` loses none of them.
 #include <unistd.h>
 
+#include <algorithm>
+
 #include <accel/contract.hpp>
 
 #include "base/os/error.hpp"

@@ -44,7 +44,7 @@ bool are_addresses(std::initializer_list<std::string> texts) {
                              [](const auto& text) { return text.empty() || is_address(text); });
 }
 
-constexpr int kMostRanks = 1 << 20;
+using config::kMostRanks;
 constexpr int kLastPort = 65535;
 constexpr int kMostAttempts = 1 << 30;
 

@@ -75,14 +75,13 @@ std::optional<std::string> disagreement(const Hello& first, const Hello& second)
 }
 
 std::optional<std::string> miscount(const std::vector<Hello>& all) {
-  constexpr std::int64_t kMostRanks = 1 << 20;
   std::int64_t sum = 0;
   text::Strings terms;
   for (const Hello& hello : all) {
     sum += hello.local_ranks;
     if (terms.size() < kMostListed) terms.push_back(std::to_string(hello.local_ranks));
   }
-  if (sum > kMostRanks) return fmt::format("{} ranks are more than accel can start", sum);
+  if (sum > config::kMostRanks) return fmt::format("{} ranks are more than accel can start", sum);
   if (all.size() > kMostListed) terms.emplace_back("...");
   for (std::size_t index = 0; index < all.size(); ++index) {
     const Hello& hello = all[index];

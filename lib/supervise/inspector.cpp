@@ -9,10 +9,10 @@ void Inspector::inspect(std::vector<Worker*> workers, contract::Request request,
 }
 
 void Inspector::begin() {
-  constexpr double kPatience = 3;
+  constexpr double kTimeToAnswer = 3;
   const Round& round = rounds_.front();
   for (Worker* worker : round.workers) worker->observation.request_snapshots(round.request);
-  await(now() + kPatience);
+  await(now() + kTimeToAnswer);
 }
 
 void Inspector::await(double deadline) {

@@ -99,8 +99,8 @@ void Template::await_reply() {
 }
 
 void Template::hear(std::string_view line) {
-  constexpr std::size_t kLongestText = 300;
-  const auto reply = message::decode<TemplateReply>(line, kLongestText);
+  constexpr std::size_t kLongestReason = 300;
+  const auto reply = message::decode<TemplateReply>(line, kLongestReason);
   if (!reply || requests_.empty()) return give_up("the template cannot be understood");
   process_->out.drain();
   process_->err.drain();

@@ -1,13 +1,19 @@
 // A worker that does as its arguments say, in order. "RANK:ACTION" is for that rank alone.
 //
-//   say=TEXT, err=TEXT  print a line to stdout, to stderr     sleep=SECONDS, sleep (for ever)
-//   exit=CODE           exit                                  raise=SIGNAL   die of it, or stop
-//   ignore=SIGNAL       ignore it                             trap=SIGNAL    print "RANK got
-//   SIGNAL" touch=FILE          create it, with the pid inside        await=FILE     wait until it
-//   exists daemon              leave a grandchild in its own session lines=COUNT,WIDTH   print
-//   numbered lines, in pieces       endless        one line, for ever beat=STEPS          post
-//   steps, each with a collective    enter=NAME     enter a collective reason              wait for
-//   a stop reason, and print it
+//   say=TEXT, err=TEXT    print a line to stdout, to stderr
+//   lines=COUNT,WIDTH     print numbered lines, in pieces
+//   endless               print one line, for ever
+//   sleep=SECONDS, sleep  sleep, for that long or for ever
+//   exit=CODE             exit
+//   raise=SIGNAL          die of it, or stop
+//   ignore=SIGNAL         ignore it
+//   trap=SIGNAL           print "RANK got SIGNAL" when it comes
+//   touch=FILE            create it, with the pid inside
+//   await=FILE            wait until it exists
+//   daemon                leave a grandchild in its own session
+//   beat=STEPS            post steps, each with a collective
+//   enter=NAME            enter a collective
+//   reason                wait for a stop reason, and print it
 //
 // In a FILE, {} stands for the rank.
 #include <unistd.h>

@@ -130,12 +130,10 @@ const std::string& scratch() {
 }  // namespace accel::fuzz
 
 // So that the sanitizers' findings, too, end in a signal.
-extern "C" const char* __asan_default_options() {
-  return "abort_on_error=1";
-}  // NOLINT(bugprone-reserved-identifier)
-extern "C" const char* __ubsan_default_options() {
-  return "abort_on_error=1";
-}  // NOLINT(bugprone-reserved-identifier)
+// NOLINTBEGIN(bugprone-reserved-identifier)
+extern "C" const char* __asan_default_options() { return "abort_on_error=1"; }
+extern "C" const char* __ubsan_default_options() { return "abort_on_error=1"; }
+// NOLINTEND(bugprone-reserved-identifier)
 
 int main(int argc, char** argv) {
   using namespace accel;
