@@ -31,8 +31,9 @@ std::string did_you_mean(std::string_view word, const Strings& candidates, std::
     if (&command != parent) names.emplace_back(command.name);
   }
   const bool meant_launch = typed.ends_with(".py") || typed.starts_with("--n");
+  const std::string rest = parent ? typed.substr(parent->name.size() + 1) : typed;
   throw Error(fmt::format("unknown command '{}'; {}", typed,
-                          meant_launch ? "did you mean 'accel launch " + typed + "'?"
+                          meant_launch ? "did you mean 'accel launch " + rest + "'?"
                                        : did_you_mean(typed, names, "accel --help")) +
               text::lookalike_in(typed));
 }

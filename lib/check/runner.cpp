@@ -98,6 +98,9 @@ void take_all(Rank& rank) {
   rank.begin("shutdown");
   rank.ask("close");
   if (rank.self.rank != 0) return;
+  if (rank.self.world_size == 1)
+    write_all(STDOUT_FILENO,
+              "One rank has nobody to talk to; --num_processes 2 checks that too.\n");
   write_all(STDOUT_FILENO,
             fmt::format("All checks passed on {}.\n", text::count(rank.self.world_size, "rank")));
 }

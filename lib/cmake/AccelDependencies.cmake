@@ -2,30 +2,8 @@
 # 12's version or a later one. Otherwise, and always for ACCEL_PORTABLE, a pinned release is fetched
 # and built in.
 
-include(FetchContent)
+include("${CMAKE_CURRENT_LIST_DIR}/AccelFetch.cmake")
 find_package(Threads REQUIRED)
-
-# _accel_fetch(NAME URL SHA256 [HEADERS_ONLY] [OPTION=VALUE...]) sets NAME_SOURCE_DIR, and adds it to
-# the global property ACCEL_FETCHED.
-function(_accel_fetch name url sha256)
-  cmake_parse_arguments(PARSE_ARGV 3 arg HEADERS_ONLY "" "")
-  message(STATUS "${name} is built in, from ${url}")
-  set(CMAKE_POLICY_DEFAULT_CMP0077 NEW) # The variables below win over the project's option().
-  set(CMAKE_POLICY_VERSION_MINIMUM 3.10)
-  set(BUILD_SHARED_LIBS OFF)
-  foreach(option IN LISTS arg_UNPARSED_ARGUMENTS)
-    string(REPLACE "=" ";" option "${option}")
-    set(${option})
-  endforeach()
-  if(arg_HEADERS_ONLY)
-    set(unbuilt SOURCE_SUBDIR none)
-  endif()
-  FetchContent_Declare(${name} URL "${url}" URL_HASH SHA256=${sha256} TLS_VERIFY ON ${unbuilt} SYSTEM)
-  FetchContent_MakeAvailable(${name})
-  FetchContent_GetProperties(${name} SOURCE_DIR source)
-  set(${name}_SOURCE_DIR "${source}" PARENT_SCOPE)
-  set_property(GLOBAL APPEND PROPERTY ACCEL_FETCHED "${name}=${source}")
-endfunction()
 
 # _accel_require(NAME VERSIONS URL SHA256 [OPTION=VALUE...]) gives the target NAME::NAME.
 function(_accel_require name versions)
@@ -69,22 +47,14 @@ _accel_require(spdlog 1.10 ${_accel_github}/gabime/spdlog/archive/v1.17.0.tar.gz
 
 # Few distributions have FTXUI 6, and a build with no network is still worth having without it.
 function(_accel_fetch_ftxui url sha256)
-  set(archive "${PROJECT_BINARY_DIR}/ftxui.tar.gz")
-  if(NOT FETCHCONTENT_SOURCE_DIR_FTXUI AND NOT EXISTS "${archive}")
-    file(DOWNLOAD "${url}" "${archive}.part" STATUS status TLS_VERIFY ON INACTIVITY_TIMEOUT 20)
-    if(NOT status MATCHES "^0;")
-      set(level WARNING)
-      if(ACCEL_PORTABLE)
-        set(level FATAL_ERROR)
-      endif()
-      message(${level} "Cannot download ${url} (${status}), so there are no menus and no screen for "
-                       "'accel top'. Install FTXUI 6, or pass -DACCEL_SCREENS=OFF.")
-      set(ACCEL_SCREENS OFF PARENT_SCOPE)
-      return()
-    endif()
-    file(RENAME "${archive}.part" "${archive}")
+  _accel_download(ftxui "${url}" ${sha256})
+  if(problem AND NOT ACCEL_PORTABLE)
+    message(WARNING "${problem}, so there are no menus and no screen for 'accel top'. Install "
+                    "FTXUI 6, or pass -DACCEL_SCREENS=OFF.")
+    set(ACCEL_SCREENS OFF PARENT_SCOPE)
+    return()
   endif()
-  _accel_fetch(ftxui "${archive}" ${sha256} FTXUI_ENABLE_INSTALL=OFF FTXUI_QUIET=ON)
+  _accel_fetch(ftxui "${url}" ${sha256} FTXUI_ENABLE_INSTALL=OFF FTXUI_QUIET=ON)
 endfunction()
 
 if(ACCEL_SCREENS AND NOT ACCEL_PORTABLE)

@@ -95,8 +95,6 @@ void show_positions(RankRefs ranks, const Holdup& holdup, Prose& prose) {
   std::ranges::stable_partition(ranks,
                                 [&](const RankRef& ref) { return culprits.contains(ref.rank); });
   prose.paragraph(table_of(ranks));
-  const bool chatters =
-      std::ranges::any_of(ranks, [](const RankRef& ref) { return ref.machine->chatters; });
 
   const auto evidence = [&](const RankOutcome& rank) {
     return evidence_of(rank, culprits.contains(&rank) || rank.position.waits.empty());
@@ -108,7 +106,6 @@ void show_positions(RankRefs ranks, const Holdup& holdup, Prose& prose) {
   for (const RankRefs& group : std::span(groups).first(std::min(groups.size(), kMostStacks))) {
     prose.paragraph(name_ranks(group) + ":\n" + indented(evidence(*group.front().rank)));
   }
-  if (chatters) prose.note("output went on, but from beside a main thread that stood still");
   if (holdup.culprits.size() > 1) {
     prose.note(name_ranks(holdup.culprits) + " all hold the job up");
   }

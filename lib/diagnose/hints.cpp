@@ -68,6 +68,9 @@ constexpr auto kHints = std::to_array<Hint>({
     {"invalid device ordinal|Invalid device id",
      "ranks and visible GPUs do not match; check --num_processes against --gpu_ids and "
      "CUDA_VISIBLE_DEVICES"},
+    {"environment variable RANK expected",
+     "a job of one process gets no rank variables, as under accelerate; pass --nproc_per_node 1 "
+     "for torchrun's, or a larger number for more ranks"},
     {"No module named",
      "the job's Python lacks this module; 'accel env' shows which Python that is, and --python "
      "chooses another"},

@@ -106,6 +106,8 @@ double idle_time(const RankRefs& ranks) {
 std::string explain(const std::string& opening, const RankRefs& ranks, const Holdup& holdup) {
   Prose prose{opening + (holdup.finding.empty() ? "" : "; " + headline(holdup))};
   show_positions(ranks, holdup, prose);
+  if (std::ranges::any_of(ranks, [](const RankRef& ref) { return ref.machine->chatters; }))
+    prose.note("output went on, but from beside a main thread that stood still");
   return prose.text;
 }
 

@@ -8,6 +8,11 @@
 #include "diagnose/report.hpp"
 
 namespace accel::diagnose {
+namespace {
+
+int plausible_attempt(int attempt) { return std::clamp(attempt, 0, 1 << 30); }
+
+}  // namespace
 
 JobStatus::JobStatus(const Answer& answer) : card(answer.card), seconds(answer.seconds) {
   constexpr double kLongWait = 5;
@@ -33,7 +38,7 @@ JobStatus::JobStatus(const Answer& answer) : card(answer.card), seconds(answer.s
   state = lead->state;
   awaited = lead->awaited;
   changes = lead->changes;
-  attempt = lead->attempt;
+  attempt = plausible_attempt(lead->attempt);
   restarts = lead->restarts;
   max_restarts = lead->max_restarts;
 
@@ -68,7 +73,7 @@ std::optional<JobStatus> ended_job(std::string_view bytes, const std::string& fo
   job.verdict = text_of(report, "text");
   job.productive = report.value("productive", 0.0);
   for (const json& attempt : report.value("attempts", json::array()))
-    job.attempt = std::clamp(attempt.value("attempt", 0), 0, 1 << 30);
+    job.attempt = plausible_attempt(attempt.value("attempt", 0));
   if (!report.value("final", report.contains("result"))) {
     job.verdict =
         "this folder has no final report: its accel was killed, is stopped or runs on another "

@@ -1,4 +1,6 @@
 // From the user's command to the arguments that each rank is executed with.
+#include <filesystem>
+
 #include <fmt/format.h>
 
 #include "host/programs.hpp"
@@ -76,6 +78,25 @@ void check_xla_can_run(Planner& planner) {
   }
 }
 
+/// Says so where the command would succeed without being the job that the user had in mind.
+void remark_on_command(Planner& planner) {
+  const text::Strings& words = planner.job.argv;
+  if (planner.job.local_ranks == 1) return;
+  const std::string name = std::filesystem::path(words[0]).filename();
+  const bool launches =
+      name == "torchrun" || name == "deepspeed" || name == "torch.distributed.run" ||
+      name == "torch.distributed.launch" || name == "accelerate.commands.launch" ||
+      ((name == "accel" || name == "accelerate") && words.size() > 1 && words[1] == "launch");
+  if (launches) {
+    planner.warn(
+        fmt::format("'{}' is itself a launcher, so every rank starts a job of its own; "
+                    "name the script in its place",
+                    name));
+  } else if (words.size() == 1 && (name == "python" || name == "python3")) {
+    planner.warn(fmt::format("'{}' is given no script; is a shell variable unset?", name));
+  }
+}
+
 /// What the ranks of `accel test` run.
 text::Strings check_command(Planner& planner) {
   using Checker = config::ProgramOptions::Checker;
@@ -113,6 +134,7 @@ void plan_program(Planner& planner) {
   if (xla) check_xla_can_run(planner);
   job.argv = kind == ProgramKind::check ? check_command(planner) : planner.options.program.command;
   if (job.argv.empty()) return;
+  remark_on_command(planner);
 
   const std::string program = job.argv.front();
   const bool module = kind == ProgramKind::module;

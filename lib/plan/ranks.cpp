@@ -157,6 +157,12 @@ void plan_ranks(Planner& planner) {
     planner.refuse(fmt::format("{} names no rank of a job with {}", reader.citation,
                                text::count(job.local_ranks, "process")));
   }
+  const std::vector<int>& shown = planner.options.output.shown_ranks;
+  if (job.cluster.launchers == 1 && !shown.empty() && std::ranges::min(shown) >= job.local_ranks) {
+    planner.warn(
+        fmt::format("local_ranks_filter names no rank of a job with {}, so no output is shown",
+                    text::count(job.local_ranks, "process")));
+  }
 }
 
 }  // namespace accel::plan

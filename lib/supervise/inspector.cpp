@@ -9,10 +9,10 @@ void Inspector::inspect(std::vector<Worker*> workers, contract::Request request,
 }
 
 void Inspector::begin() {
-  constexpr double kTimeToAnswer = 3;
+  constexpr double kWaitForSnapshots = 3;
   const Round& round = rounds_.front();
   for (Worker* worker : round.workers) worker->observation.request_snapshots(round.request);
-  await(now() + kTimeToAnswer);
+  await(now() + kWaitForSnapshots);
 }
 
 void Inspector::await(double deadline) {

@@ -98,6 +98,11 @@ TEST_CASE("a machine that does not answer leaves its ranks unknown") {
   CHECK_CONTAINS(status_text(job, 80), "no answer from b");
 }
 
+TEST_CASE("an absurd attempt in an answer does not overflow") {
+  const JobStatus job({{}, 1, {{.host = "a", .state = "running", .attempt = INT32_MAX}}});
+  CHECK(!text::contains(status_heading(job, 80), "-"));
+}
+
 TEST_CASE("a label stays text in the metrics") {
   CHECK_CONTAINS(metrics_text({{"id"}, 1, {machine("a\"\\\nb", 0, "")}}),
                  R"(host="a\"\\\nb",rank="3"} 81204000)");

@@ -306,6 +306,10 @@ TEST_CASE("safetensors files keep every type and shape, and a cut one is refused
     CHECK(loaded.at(name).equal(tensor.cpu()));
   }
 
+  accel::save_safetensors(path, {{"none", at::empty({0, 10'000'000'000, 1, 1, 1, 1, 1})}});
+  replace_in(path, "1,1,1,1,1", "999999999");
+  CHECK_CONTAINS(error_of([&] { accel::load_safetensors(path); }), "does not fit its bytes");
+  accel::save_safetensors(path, state);
   replace_in(path, "[3,2]", "[9,9]");
   CHECK_CONTAINS(error_of([&] { accel::load_safetensors(path); }), "does not fit its bytes");
   accel::save_safetensors(path, state);

@@ -304,3 +304,10 @@ def test_two_processes_that_think_they_are_rank_0(accel):
     )
     report = report_of(accel("launch", "--cpu", "--num_processes", 2, "t.py", code=1))
     assert "two processes think that they are rank 0" in report
+
+
+@pytest.mark.torch
+def test_a_plain_run_that_wants_a_rank_is_told_the_flag(accel):
+    write("t.py", "import torch.distributed as d; d.init_process_group('gloo')")
+    assert "pass --nproc_per_node 1" in report_of(accel("launch", "t.py", code=1))
+    accel("launch", "--nproc_per_node", 1, "t.py")

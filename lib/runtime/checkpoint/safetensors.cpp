@@ -5,7 +5,6 @@
 #include <bit>
 #include <stdexcept>
 
-#include <c10/util/safe_numerics.h>
 #include <nlohmann/json.hpp>
 
 #include "bytes.hpp"
@@ -59,12 +58,15 @@ Header::Entry parse_entry(const std::string& name, const nlohmann::json& entry) 
   const auto shape = entry.at("shape").get<std::vector<std::int64_t>>();
   const auto [begin, end] = entry.at("data_offsets").get<std::array<std::int64_t, 2>>();
 
-  std::uint64_t size = c10::elementSize(type->torch);
+  // Even a tensor with no elements has strides, which must not overflow.
+  auto extent = static_cast<std::int64_t>(c10::elementSize(type->torch));
   bool impossible = begin < 0 || begin > end;
   for (const std::int64_t length : shape) {
-    impossible |= length < 0 || c10::mul_overflows(size, static_cast<std::uint64_t>(length), &size);
+    impossible |=
+        length < 0 || __builtin_mul_overflow(extent, std::max<std::int64_t>(length, 1), &extent);
   }
-  if (impossible || std::cmp_not_equal(size, end - begin)) {
+  const bool empty = std::ranges::count(shape, 0) > 0;
+  if (impossible || (empty ? 0 : extent) != end - begin) {
     throw std::runtime_error("the shape of '" + name + "' does not fit its bytes");
   }
   return {name, type->torch, shape, begin, end};
