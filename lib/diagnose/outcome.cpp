@@ -76,11 +76,17 @@ std::string encode(Outcome outcome, std::size_t budget) {
 }
 
 Outcome decode(std::string_view bytes) {
-  return message::decode<Outcome>(bytes, bytes.size())
-      .value_or(Outcome{
-          .host = "another machine",
+  const auto is_signal = [](int number) { return number >= 0 && number < NSIG; };
+  const auto has_a_status = [&](const RankOutcome& rank) {
+    return is_signal(rank.status.signal) && rank.status.code >= 0 && rank.status.code <= 255;
+  };
+  auto outcome = message::decode<Outcome>(bytes, bytes.size());
+  if (outcome && is_signal(outcome->stop_signal) &&
+      std::ranges::all_of(outcome->ranks, has_a_status))
+    return std::move(*outcome);
+  return {.host = "another machine",
           .start_error = "its outcome is unreadable; run the same version of accel everywhere",
-          .start_exit_code = kExitFailure});
+          .start_exit_code = kExitFailure};
 }
 
 }  // namespace diagnose

@@ -207,4 +207,9 @@ TEST_CASE("an outcome survives the journey, and a hostile one does no harm") {
   CHECK(received.ranks[1].words.text.empty());
   for (const char* nonsense : {"", "[]", R"({"machine": [1]})"})
     CHECK(judge({decode(nonsense)}).exit_code == 1);
+  for (const Outcome& impossible : {Outcome{.ranks = {ended(0, 1, {256}, "")}},
+                                    Outcome{.ranks = {ended(0, 1, {.signal = INT32_MAX}, "")}},
+                                    Outcome{.stop_signal = INT32_MAX}}) {
+    CHECK(judge({decode(encode(impossible, 10))}).exit_code == 1);
+  }
 }
