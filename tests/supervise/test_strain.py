@@ -133,12 +133,19 @@ def test_a_job_started_in_the_background_has_no_input(shell):
 
 
 def test_a_job_sent_to_the_background_is_suspended_when_it_reads(shell):
-    shell.type(f"{ACCEL} launch sh -c 'echo asks$?; read line; echo got $line'\n")
+    shell.type(f"{ACCEL} launch sh -c 'echo $$ >pid; echo asks$?; read line; echo got $line'\n")
     shell.expect("asks0")
+    rank = psutil.Process(int(Path("pid").read_text()))
+
+    def await_suspension(times):
+        shell.expect("Stopped", times)
+        # The rank stops a moment after accel, and until then could take what is typed.
+        wait_for(lambda: rank.status() == psutil.STATUS_STOPPED, "the rank to stop")
+
     shell.type("\x1a")
-    shell.expect("Stopped")
+    await_suspension(1)
     shell.type("bg\n")
-    shell.expect("Stopped", times=2)
+    await_suspension(2)
     shell.type("echo for$((1))shell\n")
     shell.expect("for1shell")
     shell.type("fg\nhello\n")
