@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/text.hpp"
+#include "config/row.hpp"
 #include "contract/json.hpp"
 #include "diagnose/report.hpp"
 
@@ -16,7 +17,6 @@ int plausible_attempt(int attempt) { return std::clamp(attempt, 0, 1 << 30); }
 
 JobStatus::JobStatus(const Answer& answer) : card(answer.card), seconds(answer.seconds) {
   constexpr double kLongWait = 5;
-  constexpr int kMostRanks = 1 << 20;
   const MachineStatus* lead = nullptr;
   std::optional<double> idle;
   bool warned = false;
@@ -44,7 +44,7 @@ JobStatus::JobStatus(const Answer& answer) : card(answer.card), seconds(answer.s
 
   std::set<int> listed;
   for (const Rank& rank : ranks) listed.insert(rank.rank);
-  for (int rank = 0; rank < std::min(lead->world_size, kMostRanks); ++rank) {
+  for (int rank = 0; rank < std::min(lead->world_size, config::kMostRanks); ++rank) {
     if (!listed.contains(rank))
       ranks.push_back({{rank}, silent_hosts.size() == 1 ? silent_hosts[0] : ""});
   }

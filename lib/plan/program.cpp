@@ -82,7 +82,8 @@ void check_xla_can_run(Planner& planner) {
 void remark_on_command(Planner& planner) {
   const text::Strings& words = planner.job.argv;
   if (planner.job.local_ranks == 1) return;
-  const std::string name = std::filesystem::path(words[0]).filename();
+  std::string name = std::filesystem::path(words[0]).filename();
+  if (name.starts_with("python") && words.size() > 2 && words[1] == "-m") name = words[2];
   const bool launches =
       name == "torchrun" || name == "deepspeed" || name == "torch.distributed.run" ||
       name == "torch.distributed.launch" || name == "accelerate.commands.launch" ||

@@ -197,6 +197,20 @@ TEST_CASE("hints") {
   CHECK(report_on("ValueError: bad").find("hint") == std::string::npos);
 }
 
+TEST_CASE("output beside a still main thread is mentioned in a hang, and not in a failure") {
+  Outcome hung{.ranks = {stopped(0, "")}};
+  hung.chatters = true;
+  hung.hung_after = 60;
+  CHECK_CONTAINS(judge({hung}).text, "output went on");
+
+  Outcome failed{.ranks = {ended(0, 1, {1}, "Connection closed by peer")}};
+  failed.chatters = true;
+  failed.ranks[0].words.trouble = Trouble::lost_peer;
+  const std::string report = judge({failed}).text;
+  CHECK_CONTAINS(report, "lost its connection");
+  CHECK(report.find("output went on") == std::string::npos);
+}
+
 TEST_CASE("an outcome survives the journey, and a hostile one does no harm") {
   const Outcome sent{.host = "a\x1b[2J",
                      .ranks = {ended(4, 1, {7}, "the cause"), stopped(5, "chatter")}};

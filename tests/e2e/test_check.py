@@ -78,7 +78,8 @@ def test_a_sound_job_passes_every_check(accel, worker):
 
 @pytest.mark.skipif(HAS_GPU, reason="there is a GPU, and this torch may not see it")
 def test_a_plain_run_passes_with_no_settings(accel, worker):
-    assert accel("test", *kind_of(worker)).stdout.endswith("All checks passed on 1 rank.\n")
+    stdout = accel("test", *kind_of(worker)).stdout
+    assert stdout.endswith("--num_processes 2 checks that too.\nAll checks passed on 1 rank.\n")
 
 
 def test_ranks_meant_for_gpus_do_not_pass_on_the_cpu(accel, worker):

@@ -290,12 +290,20 @@ def test_the_manual_page_renders():
         ("./torchrun --nproc_per_node 2 t.py", "'torchrun' is itself a launcher"),
         ("accel launch t.py", "'accel' is itself a launcher"),
         ("-m torch.distributed.run t.py", "'torch.distributed.run' is itself a launcher"),
+        ("python3 -m torch.distributed.run t.py", "'torch.distributed.run' is itself a launcher"),
         ("python3", "'python3' is given no script"),
         ("--local_ranks_filter 5 true", "names no rank of a job with 2 processes"),
     ],
 )
 def test_a_slip_that_would_succeed_gets_a_warning(accel, words, warning):
     assert warning in accel("launch", "--dry_run", "--nproc_per_node", 2, *words.split()).stderr
+
+
+@pytest.mark.parametrize("words", ["python3 -m json.tool", "--local_ranks_filter 1,5 true"])
+def test_a_sound_command_gets_no_warning(accel, words):
+    assert (
+        "warning" not in accel("launch", "--dry_run", "--nproc_per_node", 2, *words.split()).stderr
+    )
 
 
 def test_a_script_after_another_command_is_sent_to_launch(accel):

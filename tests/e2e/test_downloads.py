@@ -20,7 +20,7 @@ def configure(tmp_path, monkeypatch):
     found = archive.as_uri()
     pinned = hashlib.sha256(archive.read_bytes()).hexdigest()
 
-    def run(url=found, sha256=pinned):
+    def run(*settings, url=found, sha256=pinned):
         write(
             "CMakeLists.txt",
             f"""
@@ -30,7 +30,7 @@ def configure(tmp_path, monkeypatch):
             _accel_fetch(tiny "{url}" {sha256})
             """,
         )
-        command = ["cmake", "-G", "Ninja", "-B", "build"]
+        command = ["cmake", "-G", "Ninja", "-B", "build", *settings]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         return result.returncode, " ".join((result.stdout + result.stderr).split())
 
@@ -39,6 +39,12 @@ def configure(tmp_path, monkeypatch):
 
 def test_a_pinned_archive_is_built_in(configure):
     code, output = configure()
+    assert code == 0 and "tiny is configured" in output, output
+
+
+def test_a_named_source_folder_needs_no_download(configure):
+    setting = f"-DFETCHCONTENT_SOURCE_DIR_TINY={Path('tiny').resolve()}"
+    code, output = configure(setting, url="file:///absent.tar.gz")
     assert code == 0 and "tiny is configured" in output, output
 
 
