@@ -150,10 +150,11 @@ def test_a_spare_steps_in_and_all_exit_alike(accel, machine):
     read_until(d, "waits as a spare")
     assert [rank["rank"] for rank in status_of(accel, d.pid)["ranks"]] == [0, 1]
     destroy(b)
-    await_world(1, "a", "c")
-    Path("fail.c").touch()
+    (seated,) = wait_for(lambda: [*Path().glob("at.[cd]")], "a spare to step in")
+    await_world(1, "a", seated.suffix[1:])
+    Path(f"fail{seated.suffix}").touch()
     assert codes(finish([a, c, d])) == [3, 3, 3]
-    assert not Path("at.d").exists()
+    assert [*Path().glob("at.[cd]")] == [seated]
 
 
 def test_a_spare_may_leave_unnoticed(machine):
