@@ -3,6 +3,7 @@
 #include <semaphore.h>
 #include <sys/epoll.h>
 #include <sys/select.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -107,11 +108,14 @@ void sleeps(const Accelerator&) {
   });
 }
 
-/// Runs and sleeps in turn, so that requests also come just as a sleep begins.
+/// Runs and sleeps in turn, so that requests also come just as a sleep begins. The registers that
+/// the call does not take differ each time.
 void naps(const Accelerator&) {
   say("ready");
-  while (!may_go_on()) {
-    if (usleep(200) != 0) say("cut short");
+  const timespec nap{.tv_nsec = 200'000};
+  for (long turn = 0; !may_go_on(); ++turn) {
+    if (syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &nap, nullptr, turn, turn) != 0)
+      say("cut short");
     const auto end = std::chrono::steady_clock::now() + 200us;
     while (std::chrono::steady_clock::now() < end) continue;
   }

@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <ctime>
 #include <sstream>
@@ -12,6 +13,26 @@
 namespace accel::detail {
 namespace {
 
+std::size_t argument_count(long number) {
+  switch (number) {
+    case SYS_nanosleep: return 2;
+    case SYS_clock_nanosleep: return 4;
+    case SYS_ppoll: return 5;
+#ifdef __x86_64__
+    case SYS_poll: return 3;
+    case SYS_epoll_wait: return 4;
+    case SYS_select: return 5;
+#endif
+    default: return 6;
+  }
+}
+
+/// The other registers hold anything, and would make one turn of a loop differ from the next.
+SystemCall::Arguments taken_by(long number, SystemCall::Arguments registers) {
+  std::fill(registers.begin() + argument_count(number), registers.end(), 0);
+  return registers;
+}
+
 #if defined(__x86_64__)
 constexpr bool kKnowsRegisters = true;
 
@@ -19,9 +40,11 @@ auto& result_in(ucontext_t& context) { return context.uc_mcontext.gregs[REG_RAX]
 
 bool follows(const SystemCall& call, const ucontext_t& context) {
   const auto in = [&](int name) { return std::uintptr_t(context.uc_mcontext.gregs[name]); };
-  return call.program_counter == in(REG_RIP) && call.stack_pointer == in(REG_RSP) &&
-         call.arguments ==
-             std::array{in(REG_RDI), in(REG_RSI), in(REG_RDX), in(REG_R10), in(REG_R8), in(REG_R9)};
+  const std::array registers{in(REG_RDI), in(REG_RSI), in(REG_RDX),
+                             in(REG_R10), in(REG_R8),  in(REG_R9)};
+  // The result has taken the number's register.
+  return call ==
+         SystemCall{call.number, taken_by(call.number, registers), in(REG_RSP), in(REG_RIP)};
 }
 #elif defined(__aarch64__)
 constexpr bool kKnowsRegisters = true;
@@ -30,12 +53,11 @@ auto& result_in(ucontext_t& context) { return context.uc_mcontext.regs[0]; }
 
 bool follows(const SystemCall& call, const ucontext_t& context) {
   const mcontext_t& saved = context.uc_mcontext;
+  const auto number = static_cast<long>(saved.regs[8]);
   // The result has taken the first argument's register.
-  for (std::size_t i = 1; i < call.arguments.size(); ++i) {
-    if (call.arguments[i] != saved.regs[i]) return false;
-  }
-  return call.program_counter == saved.pc && call.stack_pointer == saved.sp &&
-         call.number == static_cast<long>(saved.regs[8]);
+  SystemCall::Arguments registers = call.arguments;
+  std::copy_n(saved.regs + 1, registers.size() - 1, registers.begin() + 1);
+  return call == SystemCall{number, taken_by(number, registers), saved.sp, saved.pc};
 }
 #else
 constexpr bool kKnowsRegisters = false;
@@ -72,6 +94,7 @@ std::optional<SystemCall> system_call_of(pid_t thread) {
   fields >> call.number >> std::hex;
   for (auto& argument : call.arguments) fields >> argument;
   fields >> call.stack_pointer >> call.program_counter;
+  call.arguments = taken_by(call.number, call.arguments);
   return fields && kKnowsRegisters ? std::optional(call) : std::nullopt;
 }
 

@@ -12,10 +12,14 @@ namespace accel::detail {
 
 /// The system call that a thread sleeps in.
 struct SystemCall {
-  long number = -1;  ///< -1 if it is in none.
-  std::array<std::uintptr_t, 6> arguments{};
+  using Arguments = std::array<std::uintptr_t, 6>;
+
+  long number = -1;       ///< -1 if it is in none.
+  Arguments arguments{};  ///< 0 for those that it is known not to take.
   std::uintptr_t stack_pointer = 0;
   std::uintptr_t program_counter = 0;
+
+  bool operator==(const SystemCall&) const = default;
 };
 
 /// None if the system does not tell, or if `finish_call` could not finish it on this processor.

@@ -10,6 +10,7 @@
 #include <map>
 #include <optional>
 #include <thread>
+#include <utility>
 
 #include "process/stack.hpp"
 #include "process/system_call.hpp"
@@ -120,6 +121,7 @@ bool ask(pid_t thread, Probe& probe) {
   const auto deadline = std::chrono::steady_clock::now() + kPatience;
   const int signal = claim_signal(thread);
   std::optional<SignalWhenRunning> timer;
+  SystemCall last_seen;
   for (probe.asked = true; std::chrono::steady_clock::now() < deadline;) {
     const auto call = system_call_of(thread);
     if (!probe.asked) return true;
@@ -127,8 +129,10 @@ bool ask(pid_t thread, Probe& probe) {
     if (!call || call->number == SYS_rt_sigtimedwait) return false;
     if (sleeps_in_handler(probe, *call)) return true;
     if (signal == 0) return false;
+    // A call that is seen only once may be over when the signal comes, and another be cut short.
+    const bool lasts = std::exchange(last_seen, *call) == *call;
     if (call->number >= 0) {
-      if (!probe.signalled) signal_sleeper(thread, signal, probe, *call);
+      if (lasts && !probe.signalled) signal_sleeper(thread, signal, probe, *call);
       timer.reset();
     } else if (!probe.signalled && !timer && probe.sleeping_at == 0) {
       // Never on top of a handler that is about to sleep: the kernel would forget its deadline.
