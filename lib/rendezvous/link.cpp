@@ -22,7 +22,8 @@ Link::Link(asio::io_context& io, const std::string& address, int port, std::stri
 
 void Link::lose(const std::string& cause, bool silent) {
   // This process was suspended, and the store may have closed since the job has ended.
-  const bool overslept = !silent && timeout_ > 0 && now() - answered_at_ > timeout_;
+  const bool overslept =
+      !silent && timeout_ > 0 && now() - confirmed_at_ > timeout_ * kShareOfTimeout;
   std::exchange(on_loss_, nullptr)(overslept ? std::string(kDropped) : cause, silent || overslept);
 }
 
@@ -47,7 +48,7 @@ void Link::deliver() {
 void Link::keep_alive(double timeout) {
   timeout_ = timeout;
   interval_ = beat_interval(timeout);
-  answered_at_ = now();
+  confirmed_at_ = now();
   beat_.port = reader_.local_port();
   post(beat_);
   heart_.start(interval_, [this] { beat(); });
@@ -66,10 +67,11 @@ void Link::beat() {
   writer_.add(key::kPulse, 0, [this](std::int64_t pulse) {
     if (std::exchange(pulse_, pulse) != pulse) silence_ = 0;
   });
-  writer_.get(key::answer(token_), [this](std::string_view bytes) {
+  writer_.get(key::answer(token_), [this, asked_at = now()](std::string_view bytes) {
     if (decode_as<Answer>(bytes).value_or(Answer{}).dropped)
       return lose(std::string(kDropped), true);
-    answered_at_ = now();
+    // The reply may have lain unread for any time.
+    confirmed_at_ = asked_at;
   });
   heart_.start(interval_, [this] { beat(); });
 }

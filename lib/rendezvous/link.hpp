@@ -59,7 +59,7 @@ class Link {
   double interval_ = 0;
   double timeout_ = 0;
   double silence_ = 0;
-  double answered_at_ = 0;
+  double confirmed_at_ = 0;
   std::int64_t pulse_ = 0;
   OnLoss on_loss_;
 };

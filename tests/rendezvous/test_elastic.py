@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -197,13 +198,19 @@ def test_a_launcher_that_was_frozen_comes_back(machine):
 
 
 def test_a_launcher_that_slept_through_the_end_does_not_run_the_job_again(machine):
-    flags = ["1:2", "--max_restarts", 3, "--heartbeat_timeout", 2, "--rdzv_timeout", 2]
+    flags = ["1:2", "--max_restarts", 3, "--heartbeat_timeout", 2]
     a = machine("a", *flags)
     await_world(0, "a")
-    b = machine("b", *flags, hosts=True)
+    b = machine("b", *flags, "--rdzv_timeout", 2, hosts=True)
     await_world(0, "a", "b")
     (supervisor,) = psutil.Process(b.pid).children()
+    (host,) = psutil.Process(a.pid).children()
+    (store,) = (child for child in host.children() if child.name() != "sh")
+    # The reply to its last heartbeat lies unread while it sleeps.
+    store.suspend()
+    time.sleep(0.2)
     supervisor.suspend()
+    store.resume()
     await_world(1, "a")
     end_well(a)
     supervisor.resume()
@@ -233,7 +240,10 @@ def test_a_machine_sits_out_until_it_is_healthy(machine):
 
 
 def test_a_machine_that_is_the_cause_twice_running_is_swapped(machine):
-    a, b, c = in_turn(machine, "abc", 2, "--max_restarts", 5)
+    flags = [2, "--max_restarts", 5]
+    a, b = in_turn(machine, "ab", *flags)
+    await_world(0, "a", "b")
+    c = machine("c", *flags)
     read_until(a, "spare")
     for restarts in range(2):
         await_world(restarts, "a", "b")
