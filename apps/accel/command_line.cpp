@@ -21,7 +21,12 @@ namespace {
 using text::Strings;
 
 std::string did_you_mean(std::string_view word, const Strings& candidates, std::string_view help) {
-  const auto nearest = text::nearest(word, candidates);
+  auto nearest = text::nearest(word, candidates);
+  const auto goes_on = [&](const std::string& name) {
+    return name.starts_with(fmt::format("{}_", word));
+  };
+  if (!nearest && std::ranges::count_if(candidates, goes_on) == 1)
+    nearest = *std::ranges::find_if(candidates, goes_on);
   return nearest ? fmt::format("did you mean '{}'?", *nearest) : fmt::format("see '{}'", help);
 }
 
@@ -30,6 +35,7 @@ std::string did_you_mean(std::string_view word, const Strings& candidates, std::
   for (const Subcommand& command : subcommands()) {
     if (&command != parent) names.emplace_back(command.name);
   }
+  if (typed == "run") throw Error("unknown command 'run'; did you mean 'launch'?");
   const bool meant_launch = typed.ends_with(".py") || typed.starts_with("--n");
   const std::string rest = parent ? typed.substr(parent->name.size() + 1) : typed;
   throw Error(fmt::format("unknown command '{}'; {}", typed,

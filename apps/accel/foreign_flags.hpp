@@ -35,6 +35,8 @@ inline std::string_view advice_on_foreign_flag(std::string_view name) {
       {"no_local_rank", "DeepSpeed's flag; leave it out, since accel adds no argument"},
       {"bind_cores_to_rank", "DeepSpeed's flag; use --enable_cpu_affinity"},
       {"enable_each_rank_log", "DeepSpeed's flag; use --log_dir"},
+      {"fp16", "an older accelerate's flag; use --mixed_precision fp16"},
+      {"bf16", "the Trainer's flag; put it after the script, or use --mixed_precision bf16"},
       {"use_env",
        "torch.distributed.launch's flag; leave it out, since ranks always get LOCAL_RANK"},
   });

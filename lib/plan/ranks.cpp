@@ -126,6 +126,22 @@ void plan_virtual_local_rank(Planner& planner) {
       "itself for the local main process; with srun, prefer --gpus-per-node and --gpu-bind=none");
 }
 
+void check_named_ranks(Planner& planner) {
+  const config::OutputOptions& output = planner.options.output;
+  const int ranks = planner.job.local_ranks;
+  const std::string job = "a job with " + text::count(ranks, "process");
+  if (output.stdin_rank.value >= ranks)
+    planner.refuse(fmt::format("{} names no rank of {}", output.stdin_rank.citation, job));
+  if (!output.shown_ranks.empty() && std::ranges::min(output.shown_ranks) >= ranks)
+    planner.warn(fmt::format("local_ranks_filter names no rank of {}, so no output is shown", job));
+  const auto check = [&](std::string_view name, const config::OutputOptions::Streams& streams) {
+    if (const auto beyond = streams.lower_bound(ranks); beyond != streams.end())
+      planner.warn(fmt::format("{} names rank {}, which is not in {}", name, beyond->first, job));
+  };
+  check("tee", output.tee);
+  check("redirects", output.redirects);
+}
+
 }  // namespace
 
 bool Planner::counts_by_devices() const {
@@ -151,18 +167,7 @@ void plan_ranks(Planner& planner) {
   plan_virtual_local_rank(planner);
   check_devices_suffice(planner);
   remark_on_one_rank(planner);
-
-  const config::Cited<int>& reader = planner.options.output.stdin_rank;
-  if (job.cluster.launchers == 1 && reader.value >= job.local_ranks) {
-    planner.refuse(fmt::format("{} names no rank of a job with {}", reader.citation,
-                               text::count(job.local_ranks, "process")));
-  }
-  const std::vector<int>& shown = planner.options.output.shown_ranks;
-  if (job.cluster.launchers == 1 && !shown.empty() && std::ranges::min(shown) >= job.local_ranks) {
-    planner.warn(
-        fmt::format("local_ranks_filter names no rank of a job with {}, so no output is shown",
-                    text::count(job.local_ranks, "process")));
-  }
+  if (job.cluster.launchers == 1) check_named_ranks(planner);
 }
 
 }  // namespace accel::plan

@@ -80,6 +80,10 @@ def test_false_means_false(accel):
     ("words", "message"),
     [
         ("lanch x", "did you mean 'launch'?"),
+        ("run x", "did you mean 'launch'?"),
+        ("launch --config a.yaml true", "did you mean '--config_file'?"),
+        ("launch --fp16 true", "use --mixed_precision fp16"),
+        ("launch --bf16 true", "put it after the script"),
         ("train.py", "did you mean 'accel launch train.py'?"),
         ("launch --num_proceses 2 true", "did you mean '--num_processes'?"),
         ("launch", "PROGRAM is missing"),
@@ -293,6 +297,8 @@ def test_the_manual_page_renders():
         ("python3 -m torch.distributed.run t.py", "'torch.distributed.run' is itself a launcher"),
         ("python3", "'python3' is given no script"),
         ("--local_ranks_filter 5 true", "names no rank of a job with 2 processes"),
+        ("--tee 0:1,2:3 true", "tee names rank 2, which is not in a job with 2 processes"),
+        ("--redirects 5:3 true", "redirects names rank 5"),
     ],
 )
 def test_a_slip_that_would_succeed_gets_a_warning(accel, words, warning):
