@@ -30,6 +30,12 @@ def install(name, source):
     write(f"site-packages/{name}/__init__.py", "import os\npid = os.getpid()\n" + source)
 
 
+@pytest.fixture(autouse=True)
+def only_their_own_flags(monkeypatch):
+    """`scripts/test --preload` would add one that changes what these tests are about."""
+    monkeypatch.setattr("support.jobs.PRELOAD", [])
+
+
 @pytest.fixture
 def packages(monkeypatch, tmp_path):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"))
