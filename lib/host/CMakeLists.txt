@@ -4,7 +4,10 @@ accel_library(host
   PUBLIC accel::base
   PRIVATE ${CMAKE_DL_LIBS})
 
-# Only hwloc's header is needed: linking the library would cost every start 4 ms. Debian keeps
-# a part of it in the architecture's folder, which the compiler knows of only under /usr.
-target_include_directories(accel_host SYSTEM PRIVATE "${ACCEL_HWLOC_INCLUDE_DIR}"
-                           "${ACCEL_HWLOC_INCLUDE_DIR}/${CMAKE_LIBRARY_ARCHITECTURE}")
+# Only hwloc's header is needed: linking the library would cost every start 4 ms.
+target_include_directories(accel_host SYSTEM PRIVATE "${ACCEL_HWLOC_INCLUDE_DIR}")
+# Debian keeps a part of it in the architecture's folder, which the compiler knows only under /usr.
+set(architecture_headers "${ACCEL_HWLOC_INCLUDE_DIR}/${CMAKE_LIBRARY_ARCHITECTURE}")
+if(IS_DIRECTORY "${architecture_headers}")
+  target_include_directories(accel_host SYSTEM PRIVATE "${architecture_headers}")
+endif()
