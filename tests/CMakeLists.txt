@@ -20,3 +20,8 @@ endforeach()
 if(ACCEL_RUNTIME)
   add_subdirectory(runtime)
 endif()
+
+option(ACCEL_STANDIN "Build the stand-in for CUDA and NCCL, which needs PyPI's CUDA 13 torch" OFF)
+if(ACCEL_STANDIN)
+  add_subdirectory(gpu/standin)
+endif()

@@ -1,12 +1,14 @@
 # shellcheck shell=bash disable=SC2154
 # Sourced after environment.sh: installs the frameworks that `pytest -m ecosystem` runs.
 
-ecosystem_packages=(transformers==5.27.1 lightning==2.6.6 deepspeed==0.20.3)
+accelerate_package=accelerate==1.15.0
+transformers_package=transformers==5.27.1
+ecosystem_packages=("$transformers_package" lightning==2.6.6 deepspeed==0.20.3)
 # fastai also asks for torchvision and spaCy. No test needs them, and they would bring another torch.
 fastai_package=fastai==2.8.12
 fastai_dependencies=(fastcore==2.3.24 fastdownload==0.0.8 fastprogress==1.1.6 fasttransform==0.0.5
   plum-dispatch==2.9.0 matplotlib pandas requests scikit-learn)
-xla_packages=(torch==2.9.0 torch_xla==2.9.0 accelerate==1.15.0 cloudpickle)
+xla_packages=(torch==2.9.0 torch_xla==2.9.0 "$accelerate_package" cloudpickle)
 
 packages_folder() { "$1" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
 

@@ -62,6 +62,9 @@ int nvmlInit_v2() {
   return std::stoi(setting("FAKE_NVML_FAIL", "0"));
 }
 
+/// torch calls this older name.
+int nvmlInit() { return nvmlInit_v2(); }
+
 int nvmlShutdown() { return 0; }
 
 const char* nvmlErrorString(int) { return "Driver/library version mismatch"; }
