@@ -71,8 +71,8 @@ function(_accel_torch_version out prefix)
   endforeach()
   list(TRANSFORM parts REPLACE "^.* " "")
   list(JOIN parts "." version)
-  if(version VERSION_LESS 2.10 OR version VERSION_GREATER_EQUAL 2.15)
-    message(FATAL_ERROR "accel needs LibTorch 2.10 to 2.14, but ${prefix} has ${version}. "
+  if(version VERSION_LESS 2.10 OR version VERSION_GREATER_EQUAL 2.17)
+    message(FATAL_ERROR "accel needs LibTorch 2.10 to 2.16, but ${prefix} has ${version}. "
                         "Choose another with -DTorch_ROOT=<its folder>.")
   endif()
   set(${out} "${version}" PARENT_SCOPE)

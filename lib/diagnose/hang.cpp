@@ -24,6 +24,8 @@ std::string activity_of(const RankOutcome& rank) {
     doing = rank.status.describe();
   } else if (position.over) {
     doing = "at its end, but kept alive";
+  } else if (position.waits_for_gpu) {
+    doing = "waiting for its GPU";
   } else if (const auto last = position.entered.find(""); last != position.entered.end()) {
     doing = fmt::format("after collective {}", last->second);
   } else {

@@ -24,9 +24,9 @@ constexpr auto kHints = std::to_array<Hint>({
     {"Cuda failure 217|peer access is not supported",
      "these GPUs cannot reach each other's memory; set NCCL_P2P_DISABLE=1"},
     {"Multiple Ranks are using the same GPU|Duplicate GPU detected",
-     "two ranks are on one GPU; call torch.cuda.set_device(LOCAL_RANK) before the first "
-     "collective, "
-     "and check --num_processes against --gpu_ids and CUDA_VISIBLE_DEVICES"},
+     "two ranks are on one GPU. If the script uses cuda:0 in every rank, pass "
+     "--virtual_local_rank, or call torch.cuda.set_device(LOCAL_RANK) first and use \"cuda\"; "
+     "otherwise check --num_processes against --gpu_ids and CUDA_VISIBLE_DEVICES"},
     {"Cuda failure 2 'out of memory'|Cuda failure 'out of memory'|Failed to CUDA calloc|"
      "Failed to CUDA malloc",
      "NCCL found no free GPU memory, which torch's cache may hold; make the process groups and run "
@@ -55,6 +55,9 @@ constexpr auto kHints = std::to_array<Hint>({
      "--env TORCH_DISTRIBUTED_DEBUG=DETAIL names them"},
     {"uncorrectable ECC error|uncorrectable NVLink error",
      "the GPU's hardware failed; reset it, or take the machine out (see dmesg for its Xid)"},
+    {"device-side assert triggered|an illegal memory access was encountered",
+     "a kernel failed, often on an index that is out of range, such as a token id or a label. The "
+     "error shows at a later line than its cause; --env CUDA_LAUNCH_BLOCKING=1 finds that line"},
     {"CUDA out of memory|CUDA error: out of memory|OutOfMemoryError|CUBLAS_STATUS_ALLOC_FAILED",
      "the GPU ran out of memory; lower the batch size and accumulate gradients, use "
      "--mixed_precision bf16, or check with nvidia-smi what else holds memory"},

@@ -173,6 +173,15 @@ std::optional<Holdup> ranks_behind(const RankRefs& ranks) {
   return found;
 }
 
+/// The collectives inside a CUDA graph leave no record, and only hold up their ranks' GPUs.
+std::optional<Holdup> ranks_not_on_gpu(const RankRefs& ranks) {
+  RankRefs others = those(ranks, [](const auto& rank) { return !rank.position.waits_for_gpu; });
+  if (others.empty() || others.size() == ranks.size()) return std::nullopt;
+  return Holdup{std::move(others), "is not waiting for its GPU like the other ranks",
+                "they may wait for it in a collective that torch does not record, as in the replay "
+                "of a CUDA graph"};
+}
+
 /// Every rank that is needed waits too, so they cannot all be in the same collective.
 Holdup odd_ranks(const RankRefs& ranks, const RankRefs& waiters) {
   struct Alike {
@@ -247,8 +256,10 @@ Holdup compare_positions(const RankRefs& ranks) {
   if (waiters.empty()) {
     const RankRefs running = those(ranks, std::not_fn(has_left));
     if (running.empty()) return {};
-    if (running.size() == ranks.size()) return ranks_behind(ranks).value_or(Holdup{});
-    return {running, "is still running, while the others have ended"};
+    if (running.size() < ranks.size())
+      return {running, "is still running, while the others have ended"};
+    if (const auto found = ranks_behind(ranks)) return *found;
+    return ranks_not_on_gpu(ranks).value_or(Holdup{});
   }
   if (const auto found = absent_ranks(ranks, waiters)) return *found;
   Holdup found = odd_ranks(ranks, waiters);

@@ -55,7 +55,8 @@ Trouble trouble_in(std::string_view error) {
     return Trouble::mismatch;
   }
   const bool from_c10d = says({"gloo", "nccl", "tcpstore", "distnetworkerror", "diststoreerror"});
-  if (says({"collective operation timeout", "failed to pass monitoredbarrier"}) ||
+  if (says({"collective operation timeout", "watchdog detected operation timeout",
+            "timed out waiting for rank ", "failed to pass monitoredbarrier"}) ||
       (from_c10d && says({"timed out", "wait timeout", "socket timeout", "application timeout"}))) {
     return Trouble::timeout;
   }
@@ -340,9 +341,11 @@ LastWords last_words(std::span<const Chunk> output, Manner manner) {
   const std::string dump =
       dump_at == errors.npos ? "" : crash_stack(clean_lines(errors.substr(dump_at)));
   const Strings lines = clean_lines(errors.substr(0, dump_at));
-  // std::terminate prints what was thrown, which may be many lines, before it aborts.
+  // std::terminate prints what was thrown, which may be many lines, before it aborts. Since torch
+  // 2.15, NCCL's watchdog logs its reason and then aborts without throwing.
   const auto terminated = std::ranges::find_if(lines, [](const std::string& line) {
-    return line.starts_with("terminate called after") || contains(line, "terminating due to");
+    return line.starts_with("terminate called after") || contains(line, "terminating due to") ||
+           contains(line, "Aborting process on rank ");
   });
   const std::string thrown = joined(first({terminated, lines.end()}, kMessageLines));
   if (thrown.empty() && dump.empty()) return words_in(Transcript(output), manner);

@@ -23,7 +23,8 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Trouble, {{Trouble::own, "own"},
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LastWords, text, is_error, has_traceback, trouble)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Wait, kind, shapes, site, number, group, members)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position, state, over, site, stack, others, handling, waits,
-                                   passed, entered, step, claimed_rank, claimed_world_size)
+                                   waits_for_gpu, passed, entered, step, claimed_rank,
+                                   claimed_world_size)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankOutcome, rank, device, pid, status, ended, signalled,
                                    lingered, stop_requested, killed, cut_save, words, position)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, host, seconds, productive, importing, ranks, machines,

@@ -67,6 +67,7 @@ Position position_of(const contract::Snapshot& snapshot) {
   const Stack main = snapshot.threads.empty() ? Stack{} : snapshot.threads.front().stack;
   position.site = site_of(main);
   position.stack = fold(main);
+  position.waits_for_gpu = snapshot.waits_for_gpu;
   if (!snapshot.chain.empty()) {
     const LastWords words = last_words(contract::Ending{.chain = snapshot.chain});
     if (words.trouble == Trouble::own) position.handling = words.text;

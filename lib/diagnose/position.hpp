@@ -33,6 +33,8 @@ struct Position {
   std::string others;  ///< The stacks of its other threads and helpers that are in the user's code.
   std::string handling;  ///< An exception of its own that it has yet to finish with.
   std::vector<Wait> waits;
+  /// Whether it is blocked on its GPU, whose work may include collectives that leave no record.
+  bool waits_for_gpu = false;
   std::vector<Wait> passed;  ///< The last few that it has finished, without their members.
   std::map<std::string, std::int64_t> entered;  ///< The last collective's number, by group.
   std::int64_t step = -1;                       ///< Optimizer updates, if the rank counts them.

@@ -131,6 +131,7 @@ class ZooOptions:
     ft_launcher: Path | None = None
     preload: bool = False
     jobs: int = 1
+    hang_timeout: int = 3  # The jobs' own pauses and timeouts grow with it.
 
 
 @dataclass

@@ -21,13 +21,11 @@ from typing import Any
 
 import psutil
 
-from bench.harness import ROOT, Bench, BenchError, Command, Job, reserved_port
+from bench.harness import ROOT, Bench, BenchError, Command, Job, ZooOptions, reserved_port
 from bench.results import Finding, Result
 from bench.soak import marked
 from bench.zoo import JOBS, KINDS, Case
 
-HANG_TIMEOUT = 3
-USER_DELAY = 7  # How long the user takes to act, or leaves the job suspended.
 START_LIMIT = 120  # For a job to reach its bug, and for a healthy job to go on from there.
 END_LIMIT = 30  # For a launcher to end a job from its bug.
 # torchrun picks a root cause. ft_launcher lists the ranks that failed, and any of them counts.
@@ -64,22 +62,25 @@ def frameworks_python() -> str:
 
 def program(bench: Bench, case: Case) -> Command:
     kind = case.kind
-    python = frameworks_python() if kind.framework == "trainer" else bench.python
-    arguments = [kind.hook or kind.name, kind.framework, case.world, case.culprit, case.step]
+    apart = kind.framework == "trainer" and kind.device == "cpu"
+    python = frameworks_python() if apart else bench.python
+    arguments = [kind.hook or kind.name, kind.framework, kind.device]
     script = JOBS / ("preloaded.py" if bench.zoo.preload else "main.py")
-    return [*kind.wrapper, python, script, *arguments]
+    return [*kind.wrapper, python, script, *arguments, case.world, case.culprit, case.step]
 
 
 def accel(bench: Bench, case: Case, number: int, layout: Command) -> Command:
     kind = case.kind
     # A failure must end the job with no help from a timeout.
-    flags = kind.flags or ([] if kind.results == ("failed",) else ["--hang_timeout", HANG_TIMEOUT])
+    timeout = [] if kind.results == ("failed",) else ["--hang_timeout", bench.zoo.hang_timeout]
     words = [
+        *(kind.flags or timeout),
+        *["--cpu"] * (kind.device == "cpu"),
         *["--preload"] * bench.zoo.preload,
         *["--python"] * (not kind.wrapper),
         *program(bench, case),
     ]
-    return [bench.accel, "launch", "--cpu", *layout, "--log_dir", f"logs{number}", *flags, *words]
+    return [bench.accel, "launch", *layout, "--log_dir", f"logs{number}", *words]
 
 
 def peer(bench: Bench, launcher: Command, case: Case, _: int, layout: Command) -> Command:
@@ -107,16 +108,25 @@ def for_each(processes: list[psutil.Process], action: Callable[[psutil.Process],
             action(process)
 
 
-def play_the_user(case: Case, first: Job, mark: str) -> None:
+def play_the_user(case: Case, first: Job, mark: str, delay: float) -> None:
     suspended = marked(mark) if case.kind.user == "suspends" else []
     for_each(suspended, psutil.Process.suspend)
-    time.sleep(USER_DELAY)
+    time.sleep(delay)
     for_each(suspended, psutil.Process.resume)
     if case.kind.user == "terminates":
         first.process.terminate()
     if keyboard := first.process.stdin:
         with contextlib.suppress(BrokenPipeError), keyboard:
             os.write(keyboard.fileno(), b"continue\n")
+
+
+def look_without_pause(bench: Bench, command: str, job: Job) -> int:
+    """Runs `accel COMMAND` on the job until the job ends. Returns how often it answered."""
+    answers = 0
+    while job.process.poll() is None:
+        look = subprocess.run([bench.accel, command, str(job.process.pid)], capture_output=True)
+        answers += look.returncode == 0
+    return answers
 
 
 def written_in(folder: Path) -> dict[str, str]:
@@ -131,6 +141,7 @@ def run(
     launcher: Launcher,
     end_limit: float = END_LIMIT,
     beside: Callable[[Job], object] = lambda _: None,
+    hang_timeout: int = ZooOptions.hang_timeout,
 ) -> Outcome:
     """`beside` is called with each launcher once it has started."""
     mark = uuid.uuid4().hex
@@ -140,6 +151,7 @@ def run(
         "HF_HUB_OFFLINE": "1",
         "OMP_NUM_THREADS": "1",
         "PYTHONUNBUFFERED": "1",
+        "ZOO_HANG_TIMEOUT": str(hang_timeout),
         **case.kind.env,
     }
     with contextlib.ExitStack() as stack:
@@ -162,7 +174,7 @@ def run(
         if reached.exists():
             start = time.monotonic()
             if case.kind.user:
-                play_the_user(case, jobs[0], mark)
+                play_the_user(case, jobs[0], mark, delay=2 * hang_timeout + 1)
             wait_until(ended, START_LIMIT if case.kind.healthy else end_limit)
             seconds = time.monotonic() - start
         files = sorted({file.resolve() for file in folder.glob("logs?/*/report.json")})
@@ -196,6 +208,7 @@ def faults_of_the_run(case: Case, outcome: Outcome) -> Iterator[str]:
     if case.kind.healthy and outcome.ranks_done != case.world:
         yield f"{outcome.ranks_done} of {case.world} ranks got to their end"
     yield from lacks(outcome.output, case.kind.shows)
+    yield from (f"shows /{words}/" for words in case.kind.never_shows if has(outcome.output, words))
 
 
 def faults_of_the_report(case: Case, report: Any) -> Iterator[str]:
@@ -272,7 +285,7 @@ def peer_launchers(bench: Bench) -> dict[str, Command]:
     launchers: dict[str, Command] = {"torchrun": [bench.python.with_name("torchrun")]}
     if bench.zoo.ft_launcher:
         # Its timeout runs only for a script that sends it heartbeats, and these send none.
-        limits = ["--ft-rank-heartbeat-timeout", HANG_TIMEOUT]
+        limits = ["--ft-rank-heartbeat-timeout", bench.zoo.hang_timeout]
         launchers["ft_launcher"] = [bench.zoo.ft_launcher, *limits]
     return launchers
 

@@ -20,16 +20,18 @@ JOBS = ROOT / "tests" / "verdicts" / "jobs"
 class Kind:
     results: tuple[str, ...]  # What `result` in the report may be.
     name: str
-    framework: Literal["by_hand", "ddp", "fsdp2", "accelerate", "trainer"] = "by_hand"
+    framework: str = "by_hand"  # The name of a training loop in loops.py.
     says: tuple[str, ...] = ()  # The facts of the cause.
     hints: tuple[str, ...] = ()  # Advice, which is asked of accel alone.
     never: tuple[str, ...] = ()
     shows: tuple[str, ...] = ()  # In the job's output, rather than in the report.
+    never_shows: tuple[str, ...] = ()
     blame: Literal["culprit", "nobody", "culprit or nobody", "anybody"] = "culprit"
     within: float | None = None  # Seconds from the bug to the job's end.
     excuse: str | None = None  # A hint with which a healthy job may fail.
 
     hook: str | None = None  # The function in the job, if it has another name than the kind.
+    device: Literal["cpu", "cuda"] = "cpu"
     worlds: tuple[int, ...] = (2, 3, 4)
     culprits: tuple[int, ...] = (0, 1, 2, 3)
     launchers: tuple[int, ...] = (1, 2)

@@ -1,57 +1,101 @@
-"""The Python jobs of scripts/check-gpu: job.py MODE. They run on the CPU where accel says so."""
+"""The Python jobs of checks.py: job.py MODE. They run on the CPU where accel says so."""
 
+import importlib
 import os
 import sys
-import time
 
 import torch
 import torch.distributed as dist
 
 
-def device() -> torch.device:
-    on_cpu = os.environ.get("ACCELERATE_USE_CPU") == "true"
-    return torch.device("cpu" if on_cpu else f"cuda:{os.environ.get('LOCAL_RANK', 0)}")
+def prepare_rank() -> torch.device:
+    if "SHARE_GPU" in os.environ:  # machine.py says why.
+        os.environ["NCCL_HOSTID"] = "host-" + os.environ["RANK"]
+    if os.environ.get("ACCELERATE_USE_CPU") == "true":
+        return torch.device("cpu")
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    return torch.device("cuda")
+
+
+def say(*words: object) -> None:
+    os.write(1, " ".join(map(str, [*words, "\n"])).encode())
 
 
 def count_ranks() -> int:
-    if os.environ.get("SHARE_GPU"):
-        os.environ["NCCL_HOSTID"] = "host-" + os.environ["RANK"]
-    if device().type == "cuda":
-        torch.cuda.set_device(device())
-    dist.init_process_group("gloo" if device().type == "cpu" else "nccl")
-    ones = torch.ones(1, device=device())
+    device = prepare_rank()
+    dist.init_process_group("gloo" if device.type == "cpu" else "nccl")
+    ones = torch.ones(1).to(device)
     dist.all_reduce(ones)
-    return int(ones.item())
-
-
-def count_and_leave() -> int:
-    ranks = count_ranks()
+    ranks = int(ones.item())
+    if "FAIL_ONCE" in os.environ and os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
+        assert dist.get_rank() != ranks - 1, "the first attempt fails"
+        dist.barrier()
     dist.destroy_process_group()
     return ranks
 
 
-def load_batch() -> None:
-    time.sleep(600)
-
-
-def hang(mode: str) -> None:
-    count_ranks()
-    loss = torch.ones(8, device=device())
-    if dist.get_rank() == 1:
-        load_batch() if mode == "absent" else dist.broadcast(loss, 0)
-    dist.all_reduce(loss)
-    loss.sum().item()
-    time.sleep(600)
-
-
-def from_notebook(flags: list[str]) -> None:
-    from accel_launch import notebook_launcher  # type: ignore[import-not-found]
-
+def from_notebook(module: str, flags: list[str]) -> None:
+    """As a cell would, it touches CUDA and then calls that module's notebook_launcher."""
+    launch = importlib.import_module(module).notebook_launcher
     if "--cpu" not in flags:
         torch.ones(1, device="cuda").item()
     ranks = int(flags[1])
-    switches = {flag[2:]: True for flag in flags[2:]}
-    print(notebook_launcher(count_and_leave, nproc_per_node=ranks, **switches) == [ranks] * ranks)
+    if module == "accelerate":
+        launch(count_ranks, num_processes=ranks)
+    else:
+        switches = {flag[2:]: True for flag in flags[2:]}
+        say("counted", launch(count_ranks, nproc_per_node=ranks, **switches))
+
+
+def say_what_was_learned(model: torch.nn.Module) -> None:
+    """The data follow y = 3x. With ranks that are not connected, it would be 2x or 4x."""
+    (weight,) = model.parameters()
+    say(f"learned {weight.item():.1f} on {weight.device.type} over {dist.get_backend()}")
+
+
+class Line(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.slope = torch.nn.Linear(1, 1, bias=False)
+
+    def forward(self, x: torch.Tensor, labels: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"loss": torch.nn.functional.mse_loss(self.slope(x), labels)}
+
+
+POINTS = [{"x": torch.ones(1), "labels": torch.tensor([y])} for y in (2.0, 4.0)]
+
+
+def with_accelerate() -> None:
+    accelerator = importlib.import_module("accelerate").Accelerator()
+    model = Line()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.25)
+    loader = torch.utils.data.DataLoader(POINTS)  # type: ignore[arg-type, var-annotated]
+    model, optimizer, loader = accelerator.prepare(model, optimizer, loader)
+    for _ in range(20):
+        for batch in loader:
+            optimizer.zero_grad()
+            accelerator.backward(model(**batch)["loss"])
+            optimizer.step()
+    say_what_was_learned(model)
+    accelerator.end_training()
+
+
+def with_trainer() -> None:
+    transformers = importlib.import_module("transformers")
+    arguments = transformers.TrainingArguments(
+        "out",
+        optim="sgd",
+        learning_rate=0.25,
+        lr_scheduler_type="constant",
+        max_grad_norm=0,
+        max_steps=20,
+        per_device_train_batch_size=1,
+        save_steps=10,
+    )
+    trainer = transformers.Trainer(Line(), arguments, train_dataset=POINTS)
+    trainer.train()
+    say_what_was_learned(trainer.model)
+    dist.destroy_process_group()
 
 
 def occupy() -> None:
@@ -63,11 +107,14 @@ def occupy() -> None:
 if __name__ == "__main__":
     match sys.argv[1:]:
         case ["count"]:
-            forked = "_accel_template" in sys.modules
-            os.write(1, f"{count_and_leave()} {'forked' if forked else 'executed'}\n".encode())
-        case ["absent" | "different" as mode]:
-            hang(mode)
-        case ["notebook", *flags]:
-            from_notebook(flags)
+            say(count_ranks(), "forked" if "_accel_template" in sys.modules else "executed")
+        case ["notebook", module, *flags]:
+            from_notebook(module, flags)
+        case ["accelerate"]:
+            prepare_rank()
+            with_accelerate()
+        case ["trainer"]:
+            prepare_rank()
+            with_trainer()
         case ["occupy"]:
             occupy()

@@ -168,6 +168,12 @@ const std::map<std::string, std::function<void(const Accelerator&)>> kPrograms{
     {"segfaults", on_last_rank(write_to_nowhere)},
     {"overflows", on_last_rank([] { std::cout << recurse(0); })},
     {"hangs", on_last_rank(wait_forever)},
+    {"hangs_before_reduce",
+     [](const Accelerator& acc) {
+       identify(acc);
+       if (acc.rank() == acc.world_size() - 1) wait_forever();
+       identify(acc);
+     }},
     {"other_call",
      [](auto& acc) { acc.is_main() ? acc.barrier() : acc.broadcast(torch::ones({2})); }},
     {"other_shape", [](auto& acc) { acc.all_reduce(torch::ones({acc.is_main() ? 2 : 3})); }},

@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -11,8 +10,9 @@ import pytest
 from bench import verdicts
 from bench.harness import Bench, ZooOptions
 from bench.zoo import HEALTHY, Case
-from support.jobs import ACCEL, BUILD, PRELOAD
+from support.jobs import BUILD, PRELOAD
 
+BENCH = Bench(BUILD, zoo=ZooOptions(preload=bool(PRELOAD)))
 SEED = 0
 # These jobs need the store that the observer hosts. They are compared with a run that has the
 # observer, and at which nobody looks.
@@ -25,19 +25,9 @@ INCIDENTAL = re.compile(
 )
 
 
-def look_without_pause(command, job):
-    """Returns how often the job answered."""
-    answers = 0
-    while job.process.poll() is None:
-        look = subprocess.run([ACCEL, command, str(job.process.pid)], capture_output=True)
-        answers += look.returncode == 0
-    return answers
-
-
 def run(kind, beside=lambda _: None, **changes):
     case = Case.draw(dataclasses.replace(kind, worlds=kind.worlds[:1], **changes), SEED)
-    bench = Bench(BUILD, zoo=ZooOptions(preload=bool(PRELOAD)))
-    outcome = verdicts.run(case, partial(verdicts.accel, bench), beside=beside)
+    outcome = verdicts.run(case, partial(verdicts.accel, BENCH), beside=beside)
     assert (outcome.codes, outcome.ranks_done) == ([0] * case.launchers, case.world), outcome.output
     assert len(outcome.written) == 3 * case.world
     return {
@@ -61,7 +51,8 @@ def test_a_watched_job_writes_what_an_unobserved_one_does(kind):
 
         def look_at(job):
             looks.extend(
-                pool.submit(look_without_pause, each, job) for each in ("status", "stacks")
+                pool.submit(verdicts.look_without_pause, BENCH, each, job)
+                for each in ("status", "stacks")
             )
 
         alone = pool.submit(run, kind, env=observe, flags=("--hang_warning", 0))

@@ -7,7 +7,16 @@
 #include <c10/cuda/CUDAFunctions.h>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+#include <torch/version.h>
+
+// LibTorch 2.16 has only the newer of its two backends for NCCL.
+#if TORCH_VERSION_MINOR >= 16
+#include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
+using NcclBackend = c10d::nccl2::ProcessGroupNCCL;
+#else
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+using NcclBackend = c10d::ProcessGroupNCCL;
+#endif
 
 namespace accel::detail::cuda {
 
@@ -33,13 +42,13 @@ bool has_bf16(int device) {
 void add_nccl(c10d::ProcessGroup& group, std::chrono::milliseconds timeout) {
   // The store outlives a group, so each one needs keys of its own.
   static std::atomic<int> groups = 0;
-  const auto options = c10d::ProcessGroupNCCL::Options::create();
+  const auto options = NcclBackend::Options::create();
   options->timeout = timeout;
   options->group_name = c10::str("nccl", groups++);
   const auto store = c10::make_intrusive<c10d::PrefixStore>(options->group_name, group.getStore());
-  group.setBackend(at::kCUDA, c10d::ProcessGroup::NCCL,
-                   c10::make_intrusive<c10d::ProcessGroupNCCL>(store, group.getRank(),
-                                                               group.getSize(), options));
+  group.setBackend(
+      at::kCUDA, c10d::ProcessGroup::NCCL,
+      c10::make_intrusive<NcclBackend>(store, group.getRank(), group.getSize(), options));
 }
 
 }  // namespace accel::detail::cuda

@@ -143,7 +143,8 @@ void Group::choose_device_backend(std::chrono::milliseconds timeout) {
 }
 
 std::string Group::backend_name() const {
-  return links_ ? links_->device->getBackendName() : "none";
+  const std::string name = links_ ? links_->device->getBackendName() : "none";
+  return name == "nccl2" ? "nccl" : name;  // LibTorch's newer backend for the same library.
 }
 
 void Group::check_device(const at::Tensor& tensor) const {

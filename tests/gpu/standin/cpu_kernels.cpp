@@ -42,7 +42,8 @@ at::Tensor copy_and_resize(const at::Tensor& from, const at::Tensor& to) {
   return to.resize_(from.sizes()).copy_(from);
 }
 
-/// Keeps the check that CUDA's kernels make, so that a tensor on the wrong device is still an error.
+/// Keeps the check that CUDA's kernels make, so that a tensor on the wrong device is still an
+/// error.
 void require_one_device(const c10::OperatorHandle& op, const torch::jit::Stack& stack) {
   std::optional<at::Device> device;
   for (const c10::IValue& argument : torch::jit::last(stack, op.schema().arguments().size())) {
@@ -68,8 +69,8 @@ bool replace_kernels() {
   } silence;
   const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
 
-  auto& library = *new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::CUDA,
-                                      __FILE__, __LINE__);
+  auto& library =
+      *new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::CUDA, __FILE__, __LINE__);
   auto& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name :
        dispatcher.getRegistrationsForDispatchKey(c10::DispatchKey::CUDA)) {

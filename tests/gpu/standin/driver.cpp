@@ -1,5 +1,6 @@
 #include "driver.hpp"
 
+#include <cuda.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -11,8 +12,6 @@
 #include <string>
 #include <utility>
 #include <vector>
-
-#include <cuda.h>
 
 #include "kernels.hpp"
 

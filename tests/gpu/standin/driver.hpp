@@ -1,10 +1,10 @@
 // The state that CUDA's driver keeps for a process: its devices, their contexts, and its errors.
 #pragma once
 
+#include <cuda_runtime_api.h>
+
 #include <array>
 #include <functional>
-
-#include <cuda_runtime_api.h>
 
 namespace standin {
 

@@ -1,9 +1,9 @@
 // NCCL's collectives, sends and receives. Each is launched on a stream, and moves real data.
+#include <nccl.h>
+
 #include <set>
 #include <string_view>
 #include <utility>
-
-#include <nccl.h>
 
 #include "communicator.hpp"
 #include "driver.hpp"

@@ -1,10 +1,10 @@
 // NCCL's calls that make and end communicators. They all block, as NCCL's do by default.
+#include <nccl.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <sstream>
 #include <system_error>
-
-#include <nccl.h>
 
 #include "communicator.hpp"
 #include "driver.hpp"
@@ -25,9 +25,10 @@ ncclResult_t refuse_shared_gpu(const Communicator& communicator) {
   const auto all = communicator.exchange(own);
   for (int peer = 0; peer < communicator.size; ++peer) {
     if (peer == communicator.rank || all[peer] != own) continue;
-    last_message = (std::ostringstream() << "Duplicate GPU detected : rank " << communicator.rank
-                                         << " and rank " << peer << " both on CUDA device " << own[1])
-                       .str();
+    last_message =
+        (std::ostringstream() << "Duplicate GPU detected : rank " << communicator.rank
+                              << " and rank " << peer << " both on CUDA device " << own[1])
+            .str();
     return ncclInvalidUsage;
   }
   return ncclSuccess;

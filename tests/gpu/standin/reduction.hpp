@@ -1,10 +1,10 @@
 // The arithmetic of NCCL's reductions.
 #pragma once
 
+#include <nccl.h>
+
 #include <cstddef>
 #include <span>
-
-#include <nccl.h>
 
 namespace standin {
 

@@ -1,6 +1,8 @@
 // Streams, each with a queue and a thread of its own, and the capture of their work into graphs.
 #pragma once
 
+#include <cuda_runtime_api.h>
+
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -10,8 +12,6 @@
 #include <mutex>
 #include <thread>
 #include <vector>
-
-#include <cuda_runtime_api.h>
 
 namespace standin {
 

@@ -20,7 +20,7 @@ from pathlib import Path
 import loops
 import torch
 import torch.distributed as dist
-from job import FOREVER, at
+from job import FOREVER, HANG_TIMEOUT, at
 from torch import nn
 
 # Exceptions.
@@ -33,7 +33,7 @@ def missing_key(job):
 
 @at("step")
 def wrong_shape(job):
-    job.model(torch.ones(8, 17))
+    job.model(job.ones(8, 17))
 
 
 @at("step")
@@ -251,7 +251,7 @@ def loader_worker_killed(job):
 
 def gather_predictions(job, rows):
     """Gloo aborts the rank that receives more than it expects, which need not be the odd one."""
-    predictions = torch.ones(rows if job.at_fault else 8, 10)
+    predictions = job.ones(rows if job.at_fault else 8, 10)
     dist.all_gather([torch.empty_like(predictions) for _ in range(job.world)], predictions)
 
 
@@ -290,18 +290,18 @@ def download_dataset():
 
 @at("init", everywhere=True)
 def store_timeout(job):
-    job.timeout = timedelta(seconds=5)
+    job.timeout = timedelta(seconds=HANG_TIMEOUT + 2)
     if job.at_fault:
         download_dataset()
 
 
 @at("step", everywhere=True)
 def collective_timeout(job):
-    hasty = dist.new_group(timeout=timedelta(seconds=4))
+    hasty = dist.new_group(timeout=timedelta(seconds=HANG_TIMEOUT + 1))
     dist.barrier(hasty)
     if job.at_fault:
         download_dataset()
-    dist.all_reduce(torch.ones(1), group=hasty)
+    dist.all_reduce(job.ones(1), group=hasty)
 
 
 @at("script", everywhere=True)

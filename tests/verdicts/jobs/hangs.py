@@ -23,26 +23,26 @@ from job import FOREVER, at
 def extra_barrier(job):
     if job.at_fault:
         dist.barrier()
-    dist.all_reduce(torch.ones(8, 10))
+    dist.all_reduce(job.ones(8, 10))
 
 
 @at("step", everywhere=True)
 def halves_disagree(job):
     if job.rank % 2:
         dist.barrier()
-    dist.all_reduce(torch.ones(8, 10))
+    dist.all_reduce(job.ones(8, 10))
 
 
 @at("step", everywhere=True)
 def gather_on_main_only(job):
     if job.driver.is_main_process:
-        job.driver.gather_for_metrics(torch.ones(8, 10))
+        job.driver.gather_for_metrics(job.ones(8, 10))
     job.driver.wait_for_everyone()
 
 
 @at("step", everywhere=True)
 def gathers_an_empty_batch(job):
-    job.driver.gather_for_metrics(torch.ones(0 if job.at_fault else 8, 10))
+    job.driver.gather_for_metrics(job.ones(0 if job.at_fault else 8, 10))
 
 
 @at("step", everywhere=True)
@@ -66,7 +66,7 @@ def uneven_data_then_barrier(job):
 
 @at("step", everywhere=True)
 def everyone_receives(job):
-    dist.recv(torch.ones(4), (job.rank + 1) % job.world)
+    dist.recv(job.ones(4), (job.rank + 1) % job.world)
 
 
 # A rank that never enters the collective.
@@ -110,7 +110,7 @@ def stuck_in_subgroup(job):
     dist.barrier()
     if job.at_fault:
         read_shard()
-    dist.all_reduce(torch.ones(4), group=pair)
+    dist.all_reduce(job.ones(4), group=pair)
 
 
 @at("step", everywhere=True)
@@ -118,7 +118,7 @@ def others_wait_elsewhere(job):
     """As on GPUs, the collective returns at once, and the others spin in their next line."""
     if job.at_fault:
         read_shard()
-    work = dist.all_reduce(torch.ones(4), async_op=True)
+    work = dist.all_reduce(job.ones(4), async_op=True)
     while not work.is_completed():
         time.sleep(0.01)
 

@@ -25,7 +25,7 @@ from job import LONG, at, ticks
 @at("step", everywhere=True)
 def silent_all_reduce(job):
     for _ in ticks():
-        dist.all_reduce(torch.ones(1))
+        dist.all_reduce(job.ones(1))
 
 
 @at("step", everywhere=True)
@@ -33,13 +33,13 @@ def silent_subgroup(job):
     pair = dist.new_group([0, 1])
     if job.rank < 2:
         for _ in ticks():
-            dist.all_reduce(torch.ones(1), group=pair)
+            dist.all_reduce(job.ones(1), group=pair)
     dist.barrier()
 
 
 @at("step", everywhere=True)
 def send_and_receive_only(job):
-    activations = torch.ones(4)
+    activations = job.ones(4)
     for _ in ticks():
         if job.rank > 0:
             dist.recv(activations, job.rank - 1)
@@ -135,8 +135,8 @@ def rank_zero_leaves(job):
     for _ in ticks(3, each=0.5):
         print("preparing", flush=True)
     rest = dist.new_group(list(range(1, job.world)), use_local_synchronization=True)
-    dist.all_reduce(count := torch.ones(1), group=rest)
-    assert count == job.world - 1
+    dist.all_reduce(count := torch.ones(1).to(job.device), group=rest)
+    assert count.item() == job.world - 1
 
 
 @at("script", everywhere=True)
@@ -144,7 +144,7 @@ def second_init(job):
     job.timeout = timedelta(seconds=12)
     for _ in range(3):
         loops.connect(job)
-        dist.all_reduce(torch.ones(1))
+        dist.all_reduce(job.ones(1))
         if job.at_fault:
             time.sleep(1)
         dist.destroy_process_group()

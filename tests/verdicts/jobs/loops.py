@@ -1,5 +1,7 @@
 """A few steps of training in each framework. Slow imports come before the process group."""
 
+import os
+
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -20,8 +22,9 @@ class Samples(Dataset):
         return torch.randn(8, 16)
 
 
-def network():
-    return nn.Sequential(nn.Linear(16, 16), nn.ReLU(), nn.Linear(16, 10))
+def network(job):
+    choose_gpu(job)
+    return nn.Sequential(nn.Linear(16, 16), nn.ReLU(), nn.Linear(16, 10)).to(job.device)
 
 
 def seed(job):
@@ -34,8 +37,21 @@ def weights_of(job):
     return str([getattr(each, "to_local", each.clone)().sum().item() for each in weights])
 
 
+def choose_gpu(job):
+    if job.device == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+
+
+def require_one_context(job):
+    """A CUDA context on another rank's GPU would take hundreds of megabytes there."""
+    if job.device == "cuda" and torch.cuda.is_initialized():
+        used = filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count()))
+        assert list(used) == [torch.cuda.current_device()]
+
+
 def connect(job):
-    dist.init_process_group("gloo", timeout=job.timeout)
+    choose_gpu(job)
+    dist.init_process_group("gloo" if job.device == "cpu" else "nccl", timeout=job.timeout)
     assert dist.get_world_size() == job.world
 
 
@@ -43,7 +59,7 @@ def batches(job):
     loader = DataLoader(Samples(job), batch_size=None, num_workers=int(job.has("sample")))
     for step, batch in enumerate(loader):
         job.reach("step", step)
-        yield batch
+        yield batch.to(job.device)
 
 
 def descend(job, optimizer, backward=torch.Tensor.backward):
@@ -56,7 +72,7 @@ def descend(job, optimizer, backward=torch.Tensor.backward):
 def by_hand(job):
     """Needs no part of torch that is slow to import."""
     connect(job)
-    job.model = network()
+    job.model = network(job)
     for batch in batches(job):
         loss = job.model(batch).square().mean()
         for weight in job.model.parameters():
@@ -66,7 +82,7 @@ def by_hand(job):
 
 
 def prepare_ddp(job):
-    model = network()
+    model = network(job)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     connect(job)
     job.model = nn.parallel.DistributedDataParallel(model)
@@ -79,28 +95,58 @@ def ddp(job):
 
 def uneven_epoch(job):
     for _ in range(job.step if job.at_fault else STEPS):
-        job.model(torch.ones(8, 16)).sum().backward()
+        job.model(job.ones(8, 16)).sum().backward()
 
 
 def fsdp2(job):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
-    job.model = network()
+    job.model = network(job)
     torch.optim.SGD(job.model.parameters())  # The first optimizer imports torch._dynamo.
     connect(job)
-    mesh = init_device_mesh("cpu", (job.world,))
+    mesh = init_device_mesh(job.device, (job.world,))
     for module in (job.model[0], job.model[2], job.model):
         fully_shard(module, mesh=mesh)
     descend(job, torch.optim.SGD(job.model.parameters(), lr=0.01))
 
 
+def mesh(job):
+    """Tensor parallelism within pairs of ranks, and FSDP2 across the pairs."""
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+    from torch.distributed.tensor import parallel
+
+    job.model = network(job)
+    torch.optim.SGD(job.model.parameters())
+    connect(job)
+    grid = init_device_mesh(job.device, (job.world // 2, 2), mesh_dim_names=("data", "tensor"))
+    plan = {"0": parallel.ColwiseParallel(), "2": parallel.RowwiseParallel()}
+    fully_shard(parallel.parallelize_module(job.model, grid["tensor"], plan), mesh=grid["data"])
+    descend(job, torch.optim.SGD(job.model.parameters(), lr=0.01))
+
+
+def pipeline(job):
+    from torch.distributed.pipelining import PipelineStage, Schedule1F1B
+
+    choose_gpu(job)
+    job.model = nn.Linear(16, 16, device=job.device)
+    optimizer = torch.optim.SGD(job.model.parameters(), lr=0.01)
+    connect(job)
+    stage = PipelineStage(job.model, job.rank, job.world, job.model.weight.device)
+    schedule = Schedule1F1B(stage, n_microbatches=4, loss_fn=nn.functional.mse_loss)
+    for batch in batches(job):
+        optimizer.zero_grad()
+        schedule.step(*[batch] * stage.is_first, target=batch if stage.is_last else None)
+        optimizer.step()
+
+
 def accelerate(job):
     from accelerate import Accelerator
 
-    model = network()
+    model = network(job)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    job.driver = Accelerator(cpu=True)
+    job.driver = Accelerator(cpu=job.device == "cpu")
     assert job.driver.num_processes == job.world
     job.model, optimizer = job.driver.prepare(model, optimizer)
     descend(job, optimizer, job.driver.backward)
@@ -124,7 +170,11 @@ def trainer(job):
     job.model = BertForSequenceClassification(config)
     texts = [{"input_ids": [1, 2, 3, 4 + i % 2], "label": i % 2} for i in range(64)]
     arguments = TrainingArguments(
-        "out", use_cpu=True, max_steps=STEPS, per_device_train_batch_size=2, save_strategy="no"
+        "out",
+        use_cpu=job.device == "cpu",
+        max_steps=STEPS,
+        per_device_train_batch_size=2,
+        save_strategy="no",
     )
     assert arguments.world_size == job.world
     job.driver = Trainer(
@@ -133,7 +183,8 @@ def trainer(job):
     job.driver.train()
 
 
-FRAMEWORKS = {loop.__name__: loop for loop in (by_hand, ddp, fsdp2, accelerate, trainer)}
+LOOPS = (by_hand, ddp, fsdp2, mesh, pipeline, accelerate, trainer)
+FRAMEWORKS = {loop.__name__: loop for loop in LOOPS}
 
 
 def train(job):

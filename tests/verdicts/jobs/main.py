@@ -1,4 +1,4 @@
-"""usage: main.py KIND FRAMEWORK WORLD CULPRIT STEP
+"""usage: main.py KIND FRAMEWORK DEVICE WORLD CULPRIT STEP
 
 A small training job with one bug or one odd habit. It makes the file `reached` when it gets there,
 and each rank writes its weights to `done.RANK` at its end. tests/bench/zoo.py says what should come
@@ -51,17 +51,21 @@ def closes_descriptors(job):
 
 
 def main():
-    kind, framework, *numbers = sys.argv[1:]
-    job = Job(kind, framework, *map(int, numbers))
+    kind, framework, device, *numbers = sys.argv[1:]
+    job = Job(kind, framework, device, *map(int, numbers))
     assert int(os.environ["WORLD_SIZE"]) == job.world
     job.reach("import")
-    loops, *_ = map(importlib.import_module, ["loops", "failures", "hangs", "healthy"])
+    if "SHARE_GPU" in os.environ:  # tests/gpu/machine.py says why.
+        os.environ["NCCL_HOSTID"] = f"host-{job.rank}"
+    modules = ["loops", "failures", "hangs", "healthy", "on_gpu"]
+    loops, *_ = map(importlib.import_module, modules)
     assert kind in dict(HOOKS.keys()), f"there is no kind '{kind}'"
     loops.seed(job)
     if job.has("script"):
         job.reach("script")
     else:
         loops.train(job)
+    loops.require_one_context(job)
     Path(f"done.{job.rank}").write_text(loops.weights_of(job))
 
 

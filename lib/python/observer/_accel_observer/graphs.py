@@ -3,6 +3,8 @@ CUDA calls in every thread of the process."""
 
 from __future__ import annotations
 
+from _thread import allocate_lock
+
 from . import hooks
 
 TYPE_CHECKING = False
@@ -12,6 +14,8 @@ if TYPE_CHECKING:
 replays = 0
 #: The captures that have begun and not ended.
 captures = 0
+#: The observer holds this while it makes a call that would spoil a capture.
+no_new_capture = allocate_lock()
 
 
 def watch() -> None:
@@ -27,7 +31,8 @@ def _watch_graphs(module: ModuleType) -> None:
 
 def _count_captures(change: int) -> None:
     global captures
-    captures += change
+    with no_new_capture:
+        captures += change
 
 
 def _count_replay(*_: object) -> None:

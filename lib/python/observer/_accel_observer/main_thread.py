@@ -6,7 +6,7 @@ import os
 import threading
 import time
 
-from . import frames, peek
+from . import frames, gpu_waits, peek
 from .importing import Importing
 
 #: A process that uses less of a core, but for bursts of so many seconds, only polls or logs.
@@ -99,13 +99,16 @@ class MainThread:
         """A module may train while it is imported, which is then no longer start-up."""
         self.imports.end()
 
-    def is_asleep(self) -> bool:
-        return (_task_file(self._native_id, "stat") or b"").rpartition(b") ")[2][:1] in (b"S", b"D")
+    def waits_for_gpu(self) -> bool:
+        return gpu_waits.waits_for_gpu(peek.calls(self.ident))
 
-    def sample(self, waiting: bool) -> frames.Json:
+    def sample(self, pending_on_cpu: bool, pending_on_gpu: bool) -> frames.Json:
         """The collective that the thread waits for, and the innermost of the user's frames."""
+        stack = peek.calls(self.ident)
+        # The CPU goes on past a collective that is pending on the GPU.
+        waiting = pending_on_cpu or (pending_on_gpu and gpu_waits.waits_for_gpu(stack))
         call, at = "", None
-        for place in frames.places(peek.calls(self.ident)):
+        for place in frames.places(stack):
             file, _, name = place
             if not frames.is_library(file):
                 at = place

@@ -143,18 +143,20 @@ class Observer:
 
     def _pulse(self) -> None:
         counts = collectives.counts
-        attempt(counts.update, None)
-        waiting = counts.on_cpu or counts.on_gpu
-        progress = counts.changes + graphs.replays
-        self.tell("pulse", {"progress": progress, "waiting": waiting, **self.main.pulse(waiting)})
+        progress = counts.progress() + graphs.replays
+        # No counter shows a collective that is pending inside a CUDA graph.
+        in_graph = graphs.replays > 0 and attempt(self.main.waits_for_gpu, False)
+        waiting = counts.on_cpu or counts.on_gpu or in_graph
+        pulse = {"progress": progress, "waiting": waiting, **self.main.pulse(waiting)}
+        # After a timeout, what the rank prints until torch aborts it is no progress.
+        pulse["still"] |= counts.failed
+        self.tell("pulse", pulse)
 
     def _sample(self) -> None:
         counts = collectives.counts
         attempt(counts.update, None)
-        # NCCL's watchdog learns only every 100 ms that a collective has ended. A thread that really
-        # waits for the GPU spins, and one that sleeps waits for something else, such as data.
-        waiting = counts.on_cpu or (counts.on_gpu and not self.main.is_asleep())
-        self.tell("sample", {"collectives": counts.entered, **self.main.sample(waiting)})
+        sample = self.main.sample(counts.on_cpu, counts.on_gpu)
+        self.tell("sample", {"collectives": counts.entered, **sample})
 
     def _stacks(self) -> None:
         self.tell("snapshot", {"threads": frames.threads(self.main.ident), "brief": True})
@@ -163,7 +165,9 @@ class Observer:
         threads = frames.threads(self.main.ident)
         groups: list[frames.Json] = attempt(collectives.groups, [])
         chain = exceptions.describe(exceptions.chain_of(exceptions.in_hand(self.main.ident)))
-        self.tell("snapshot", {"threads": threads, "groups": groups, "chain": chain})
+        on_gpu = bool(collectives.counts.nccl) and attempt(self.main.waits_for_gpu, False)
+        facts = {"threads": threads, "groups": groups, "chain": chain, "waits_for_gpu": on_gpu}
+        self.tell("snapshot", facts)
 
 
 #: None in a forked child that is not observed.

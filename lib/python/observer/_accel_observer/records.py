@@ -10,6 +10,12 @@ if TYPE_CHECKING:
 
 _MOST_SHAPES = 4
 _MOST_PASSED = 4
+#: The functions that scripts call, by the names that NCCL's records have for them.
+_PUBLIC_NAMES = {
+    "all_reduce_barrier": "barrier",
+    "_all_gather_base": "all_gather_into_tensor",
+    "_reduce_scatter_base": "reduce_scatter_tensor",
+}
 
 
 def by_group(records: list[Json], failed_calls: list[str]) -> dict[tuple[str, str], Json]:
@@ -19,6 +25,7 @@ def by_group(records: list[Json], failed_calls: list[str]) -> dict[tuple[str, st
     found: dict[tuple[str, str], Json] = {}
     for record, finished in _operations(records):
         backend, _, kind = record["profiling_name"].partition(":")
+        kind = _PUBLIC_NAMES.get(kind, kind)
         key = record["process_group"][0], backend
         facts = found.setdefault(key, {"entered": 0, "passed": []})
         number = 0 if record.get("is_p2p") else record["collective_seq_id"]
@@ -55,7 +62,7 @@ def _operations(records: list[Json]) -> list[tuple[Json, bool]]:
 
 
 def _collective(record: Json, number: int, kind: str) -> Json:
-    sizes = record["input_sizes"]
+    sizes = [] if kind == "barrier" else record["input_sizes"]
     types = record.get("input_dtypes") or [""] * len(sizes)
     shapes = [f"{dtype}{list(size)}" for dtype, size in zip(types, sizes)]  # noqa: B905
     if len(shapes) > _MOST_SHAPES:

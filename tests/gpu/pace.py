@@ -1,0 +1,61 @@
+"""What `accel status` says of a job on GPUs while it runs."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import subprocess
+import time
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+from gpu.machine import PATIENCE, Machine, expect
+
+JOB = Path(__file__).with_name("paced_job.py")
+#: Enough of them for the verdict to rest on about ten seconds of samples.
+COLLECTIVES = 400
+
+
+def statuses(machine: Machine, *arguments: object) -> Generator[Any, None, None]:
+    """The status of paced_job.py, again and again, from its first collective on."""
+    machine.require_gpus()
+    accel = machine.build / "bin" / "accel"
+    with machine.start(accel, "launch", *machine.pair, JOB, *arguments) as job:
+        while job.process.poll() is None and time.monotonic() < job.start + PATIENCE:
+            time.sleep(0.1)
+            command = [str(accel), "status", "--json", str(job.process.pid)]
+            status = json.loads(subprocess.run(command, capture_output=True).stdout or "{}")
+            if status.get("ranks") and all(rank["collectives"] for rank in status["ranks"]):
+                yield status
+        expect(False, "the job ended, or never got far enough", job.stderr())
+
+
+def settled_status(machine: Machine, *arguments: object) -> Any:
+    with contextlib.closing(statuses(machine, *arguments)) as series:
+        return next(each for each in series if each["ranks"][0]["collectives"] > COLLECTIVES)
+
+
+def straggler(function: str, step: float, late: float, machine: Machine) -> str:
+    """Rank 1 spends `late` seconds of each step in that function of the job."""
+    status = settled_status(machine, function, step, late)
+    rank = status["ranks"][1]
+    expect(status["stragglers"] == [1], "rank 1 is not named", json.dumps(status))
+    expect(rank["late_at"].endswith(f" in {function}"), "its line is wrong", json.dumps(status))
+    return ""
+
+
+def even(machine: Machine) -> str:
+    status = settled_status(machine, "wait_for_data", 0.1, 0)
+    expect(status["stragglers"] == [], "a rank is named in an even job", json.dumps(status))
+    return ""
+
+
+def rising_counts(machine: Machine) -> str:
+    """NCCL numbers its sends and receives apart from its collectives."""
+    counts: list[int] = []
+    with contextlib.closing(statuses(machine, "--ring", "wait_for_data", 0.1, 0)) as series:
+        while not counts or counts[-1] < COLLECTIVES / 2:
+            counts.append(next(series)["ranks"][0]["collectives"])
+    expect(counts == sorted(counts), "the count of collectives fell", str(counts))
+    return ""

@@ -1,0 +1,53 @@
+"""Every case of scripts/check-gpu, on the stand-in. `scripts/test --standin` runs them."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from gpu.checks import CASES
+from gpu.machine import Machine, NotChecked, standin_environment
+
+pytestmark = [pytest.mark.standin, pytest.mark.timeout(400)]
+
+GPUS = 4
+QUICK = {
+    "test/python_bf16",
+    "runtime/throws",
+    "runtime/timeout",
+    "frameworks/trainer",
+    "notebook/accel",
+    "notebook/accelerate",
+    "preload/restart",
+    "hangs/extra_barrier",
+    "hangs/absent_after_a_ring",
+    "hangs/absent_with_blocking_wait",
+    "hangs/absent_from_a_new_group",
+    "hangs/absent_from_a_replay",
+    "failures/watchdog_finds_an_absence",
+    "failures/model_on_gpu_zero",
+    "healthy/model_on_virtual_gpu_zero",
+    "healthy/replays_a_graph",
+    "healthy/captures_slowly",
+    "healthy/captures_beside_a_collective",
+    "status/rising_counts",
+}
+assert set(CASES) >= QUICK
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    build, python = (Path(os.environ[f"ACCEL_TEST_CUDA_{name}"]) for name in ("BUILD", "PYTHON"))
+    for name, value in standin_environment(build, GPUS).items():
+        monkeypatch.setenv(name, value)
+    return Machine(build, python, GPUS, is_standin=True, packages={"accelerate", "transformers"})
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.quick] * (name in QUICK)) for name in CASES]
+)
+def test_case(machine, name):
+    try:
+        CASES[name](machine)
+    except NotChecked as why:
+        pytest.skip(str(why))
