@@ -1,12 +1,14 @@
 """Every case of scripts/check-gpu, on the stand-in. `scripts/test --standin` runs them."""
 
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from gpu.checks import CASES
 from gpu.machine import Machine, NotChecked, standin_environment
+from support.jobs import ROOT
 
 pytestmark = [pytest.mark.standin, pytest.mark.timeout(400)]
 
@@ -51,3 +53,15 @@ def test_case(machine, name):
         CASES[name](machine)
     except NotChecked as why:
         pytest.skip(str(why))
+
+
+@pytest.mark.quick
+def test_the_table_for_a_single_card_which_the_ranks_share(machine, monkeypatch):
+    monkeypatch.setenv("FAKE_NVML_GPUS", "1")
+    cases = ["nvml", "runtime/returns_1", "failures/mask_on_gpu_zero", "failures/missing_key"]
+    command = [machine.python, "-m", "gpu", "--build", machine.build, *cases]
+    table = subprocess.check_output(command, cwd=ROOT / "tests", text=True)
+    assert "| NVML against nvidia-smi | 1 not checked | needs a real GPU |" in table
+    assert "| The C++ runtime's tests, failures and hangs | 1 ok |" in table
+    assert "| The rank and cause of a failure | 1 ok, 1 not checked | needs 2 GPUs |" in table
+    assert "Nothing was checked on a real GPU." in table
