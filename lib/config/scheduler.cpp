@@ -50,13 +50,19 @@ std::optional<Scheduler> find_slurm(const Environment& environment) {
   return slurm;
 }
 
-/// "10.0.0.1" from Open MPI's "1234.0;tcp://10.0.0.1,172.17.0.1:40123".
-std::string first_address(std::string_view uri) {
+/// Where Open MPI's mpirun runs. Empty under other MPIs, which do not tell their tasks.
+std::string mpirun_address(const Environment& environment) {
+  // Open MPI 4 lists its addresses, as in "1234.0;tcp://10.0.0.1,172.17.0.1:40123".
   constexpr std::string_view kScheme = "tcp://";
-  const std::size_t scheme = uri.find(kScheme);
-  if (scheme == std::string_view::npos) return {};
-  uri.remove_prefix(scheme + kScheme.size());
-  return std::string(uri.substr(0, uri.find_first_of(",:")));
+  const std::string uri = lookup(environment, "OMPI_MCA_orte_hnp_uri").value_or("");
+  if (const std::size_t scheme = uri.find(kScheme); scheme != uri.npos) {
+    const std::string addresses = uri.substr(scheme + kScheme.size());
+    return addresses.substr(0, addresses.find_first_of(",:"));
+  }
+  // Open MPI 5 names the job after mpirun's host and process, as in "prterun-node-a-1234@1".
+  constexpr std::string_view kTool = "prterun-";
+  const std::string job = lookup(environment, "PMIX_NAMESPACE").value_or("");
+  return job.starts_with(kTool) ? job.substr(kTool.size(), job.rfind('-') - kTool.size()) : "";
 }
 
 std::optional<Scheduler> find_mpi(const Environment& environment) {
@@ -66,10 +72,7 @@ std::optional<Scheduler> find_mpi(const Environment& environment) {
                     field(names.local_size)};
     if (task.index < 0 || task.count < 1 || task.local_index < 0 || task.local_count < 1) continue;
 
-    Scheduler mpi{
-        .name = "MPI",
-        .is_mpi = true,
-        .mpirun_address = first_address(lookup(environment, "OMPI_MCA_orte_hnp_uri").value_or(""))};
+    Scheduler mpi{.name = "MPI", .is_mpi = true, .mpirun_address = mpirun_address(environment)};
     if (task.count == 1) return mpi;
     // MPI does not number its machines. These are right for an even layout, and the launchers
     // learn the true ones when they meet.

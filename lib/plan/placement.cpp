@@ -162,7 +162,11 @@ void through_mpirun(Placement& placement, const host::Host& host, text::Strings&
   text::Strings argv{mpirun, open_mpi ? "--hostfile" : "-f", hostfile};
   if (total > 0) argv.insert(argv.end(), {"-n", std::to_string(total)});
   if (each > 0) argv.insert(argv.end(), {open_mpi ? "-N" : "-ppn", std::to_string(each)});
-  if (open_mpi) argv.insert(argv.end(), {"--quiet", "--bind-to", "none", "-x", kRemoteVariable});
+  if (open_mpi) {
+    // Open MPI 5 has dropped --quiet, and still takes the parameter that it stood for.
+    argv.insert(argv.end(),
+                {"--mca", "orte_execute_quiet", "1", "--bind-to", "none", "-x", kRemoteVariable});
+  }
   argv.insert(argv.end(), {host.accel, std::string(kRemoteArgument)});
   placement.launchers.push_back({{"mpirun", {0}}, argv});
 

@@ -1,3 +1,5 @@
+"""Placement through the first mpirun on PATH, which may be Open MPI's or MPICH's."""
+
 import itertools
 import json
 import signal
@@ -14,12 +16,17 @@ pytestmark = needs_store
 
 
 @pytest.fixture(autouse=True)
-def open_mpi(monkeypatch, login):
-    tool("ompi_info")
+def mpi(monkeypatch, login):
+    tool("mpirun")
     monkeypatch.setenv("OMPI_ALLOW_RUN_AS_ROOT", "1")
     monkeypatch.setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
     monkeypatch.setenv("OMPI_MCA_oob_tcp_if_include", "10.77.0.0/24")
     monkeypatch.setenv("OMPI_MCA_plm_rsh_no_tree_spawn", "1")
+    monkeypatch.setenv("PRTE_MCA_plm_ssh_no_tree_spawn", "1")
+
+
+def is_open_mpi():
+    return Path(tool("mpirun")).with_name("ompi_info").exists()
 
 
 def layout_of(result):
@@ -28,12 +35,19 @@ def layout_of(result):
     return sorted((*(int(rank[name]) for name in names), rank["host"]) for rank in ranks)
 
 
-def under_mpirun(machine, *options):
-    return {"through": [*machine.enter, tool("mpirun"), "-x", "ACCEL_TEST_MARK", *options]}
+def under_mpirun(machine, hosts, **variables):
+    """Starts a task for each of `hosts`, or N tasks for an entry HOST:N."""
+    if is_open_mpi():
+        options = ["--host", hosts, "--bind-to", "none", "-x", "ACCEL_TEST_MARK"]
+        options += [word for name in variables for word in ("-x", name)]
+    else:
+        options = ["-hosts", hosts]
+        variables = {"MASTER_ADDR": "node-0", **variables}  # MPICH does not say where it runs.
+    return {"through": [*machine.enter, tool("mpirun"), *options], "env": variables}
 
 
 def test_a_task_for_each_rank(accel, cluster):
-    mpirun = under_mpirun(cluster.nodes[0], "--host", "node-0:1,node-1:2", "--bind-to", "none")
+    mpirun = under_mpirun(cluster.nodes[0], "node-0:1,node-1:2")
     assert layout_of(accel("launch", "--cpu", *WHERE, **mpirun)) == [
         (0, 3, 0, 1, 0, "node-0"),
         (1, 3, 0, 2, 1, "node-1"),
@@ -42,19 +56,20 @@ def test_a_task_for_each_rank(accel, cluster):
 
 
 def test_a_task_for_each_machine_started_from_a_third(accel, cluster):
-    mpirun = under_mpirun(cluster.login, "--host", "node-0,node-1", "-x", "MASTER_ADDR=node-0")
+    mpirun = under_mpirun(cluster.login, "node-0,node-1", MASTER_ADDR="node-0")
     layout = layout_of(accel("launch", "--cpu", "--nproc_per_node", 2, *WHERE, **mpirun))
     assert [place[:3] for place in layout] == [(0, 4, 0), (1, 4, 1), (2, 4, 0), (3, 4, 1)]
 
 
 def test_accel_test(accel, cluster):
     built("accel-check")
-    accel("test", "--cpu", **under_mpirun(cluster.nodes[0], "--host", "node-0,node-1"))
+    accel("test", "--cpu", **under_mpirun(cluster.nodes[0], "node-0,node-1"))
 
 
 @pytest.fixture
 def accelerate_config():
-    write("hostfile", "node-0 slots=2\nnode-1 slots=2\n")
+    slots = " slots=2" if is_open_mpi() else ":2"
+    write("hostfile", f"node-0{slots}\nnode-1{slots}\n")
     text = """
         distributed_type: MULTI_CPU
         main_process_ip: 127.0.0.1
@@ -126,3 +141,10 @@ def test_a_cut_link_ends_the_job(accel, login, cluster, accelerate_config):
         assert finish([process])[0].returncode == 124
     assert "lost task" in process.err
     wait_for(lambda: not accel.survivors(), "the end of every process")
+
+
+def test_open_mpi_5_tells_where_mpirun_runs_in_its_jobs_name(accel):
+    layout = {"RANK": "1", "SIZE": "2", "LOCAL_RANK": "0", "LOCAL_SIZE": "1"}
+    env = {f"OMPI_COMM_WORLD_{name}": value for name, value in layout.items()}
+    plan = accel.plan("--cpu", "true", env={**env, "PMIX_NAMESPACE": "prterun-node-a-1234@1"})
+    assert plan["ranks"][0]["env"]["MASTER_ADDR"] == "node-a"

@@ -14,7 +14,7 @@ pytestmark = needs_store
 
 HOSTS = {
     "accel-store": [BIN / "accel-store"],
-    "accel-store on the oldest LibTorch": [ROOT / "build-cuda/bin/accel-store"],
+    "accel-store on an older LibTorch": [ROOT / "build-cuda/bin/accel-store"],
     "python": [sys.executable, ROOT / "lib/python/accel_launch/store.py"],
 }
 
