@@ -89,6 +89,7 @@ struct Pulse {
   bool waiting = false;        ///< Whether a collective is pending.
   bool still = false;          ///< Whether the main thread has stood still since the last pulse.
   bool prompting = false;      ///< Whether it waits for a person, as a debugger does.
+  bool timed_out = false;      ///< Whether NCCL's watchdog has given up on a collective.
 };
 
 /// What the main thread does at one moment.

@@ -108,7 +108,8 @@ void infer_waits(std::vector<Outcome>& machines) {
     const bool was_late = timed_out && position.state != '?' && !position.site.empty();
     if (!position.waits.empty() || was_late) continue;
     const auto call = trouble == Trouble::mismatch ? aborted_call(*rank, recorded) : std::nullopt;
-    position.waits.push_back(call.value_or(Wait{.kind = "a collective", .site = position.site}));
+    position.waits.push_back(
+        call.value_or(Wait{.kind = kUnknownCollective, .site = position.site}));
     if (call) position.entered[call->group] = call->number;
   }
 }

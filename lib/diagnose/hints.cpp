@@ -63,7 +63,8 @@ constexpr auto kHints = std::to_array<Hint>({
      "--mixed_precision bf16, or check with nvidia-smi what else holds memory"},
     {"MemoryError|std::bad_alloc|can't allocate memory|Cannot allocate memory",
      "the host ran out of memory; use fewer ranks or data loader workers, or smaller batches"},
-    {"Expected all tensors to be on the same device|found at least two devices",
+    {"Expected all tensors to be on the same device|found at least two devices|"
+     "Expected tensor on cuda:",
      "a tensor is on the wrong device; if it was made on cuda:0 before this rank chose its GPU, "
      "try --virtual_local_rank"},
     {"Cannot re-initialize CUDA in forked subprocess",

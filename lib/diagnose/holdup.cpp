@@ -164,7 +164,7 @@ std::optional<Holdup> ranks_behind(const RankRefs& ranks) {
     for (const auto& [group, count] : ref->position.entered) {
       ahead |= count > spans[group].first;
       if (count < spans[group].second)
-        missed = {.kind = "a collective", .number = count + 1, .group = group};
+        missed = {.kind = kUnknownCollective, .number = count + 1, .group = group};
     }
     if (!missed || ahead) continue;
     if (!found) found = Holdup{{}, "never entered " + describe(*missed)};
@@ -195,7 +195,10 @@ Holdup odd_ranks(const RankRefs& ranks, const RankRefs& waiters) {
     camps.try_emplace(signature(wait), Alike{&wait}).first->second.ranks.push_back(ref);
   };
   for (const RankRef& ref : waiters) {
-    enter(all, ref->position.waits.front(), ref);
+    // A rank of which nothing is known may well be in the same collective as the others.
+    const Wait& first = ref->position.waits.front();
+    if (first.number == 0 && first.kind == kUnknownCollective) continue;
+    enter(all, first, ref);
     for (const Wait& wait : ref->position.waits) {
       if (wait.number > 0) enter(by_number[{wait.number, wait.group, wait.members}], wait, ref);
     }
@@ -213,10 +216,10 @@ Holdup odd_ranks(const RankRefs& ranks, const RankRefs& waiters) {
   const auto clash =
       std::ranges::find_if(by_number, [](const auto& entry) { return entry.second.size() > 1; });
   const Camps& camps = clash != by_number.end() ? clash->second : all;
+  if (camps.size() < 2) return {};
   const Alike& most = std::ranges::max_element(camps, {}, [](const auto& entry) {
                         return entry.second.ranks.size();
                       })->second;
-  if (camps.size() == 1) return {};
 
   RankRefs odd;
   const Wait* other = nullptr;
@@ -263,10 +266,12 @@ Holdup compare_positions(const RankRefs& ranks) {
   }
   if (const auto found = absent_ranks(ranks, waiters)) return *found;
   Holdup found = odd_ranks(ranks, waiters);
-  const Wait& first = waiters.front()->position.waits.front();
-  if (found.finding.empty() && waiters.size() == ranks.size() && first.number > 0) {
+  const bool all_recorded = std::ranges::all_of(ranks, [](const RankRef& ref) {
+    return waits(*ref.rank) && ref->position.waits.front().number > 0;
+  });
+  if (found.finding.empty() && all_recorded) {
     found = {{},
-             "all ranks have entered " + describe(first),
+             "all ranks have entered " + describe(waiters.front()->position.waits.front()),
              "a device, the network or a file system may have failed; 'accel test' checks the "
              "first two"};
   }

@@ -24,6 +24,8 @@ struct Wait {
 
 /// The kind of a Wait in which a GPU rank would find that a collective has not finished.
 inline constexpr auto kDeviceSync = "a GPU sync";
+/// The kind of a Wait in a collective of which there is no record.
+inline constexpr auto kUnknownCollective = "a collective";
 
 struct Position {
   char state = '?';    ///< The letter that ps shows; '?' if the rank was not running.

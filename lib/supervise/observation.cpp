@@ -76,7 +76,10 @@ void Observation::hear(Process& process, const contract::Importing& importing) {
 
 void Observation::hear(Process& process, const contract::Pulse& pulse) {
   if (pulse.progress != process.pulse.progress) progress_at_ = now();
-  if (!pulse.still && (&process == program_ || process.joining)) moved_at_ = now();
+  if (!pulse.still && !pulse.timed_out && (&process == program_ || process.joining))
+    moved_at_ = now();
+  if (pulse.timed_out && !process.pulse.timed_out) process.link->ask(Request::snapshot);
+  if (!pulse.timed_out) process.at_timeout.reset();
   process.pulse = pulse;
   process.asked_at.reset();
 }
@@ -88,6 +91,8 @@ void Observation::hear(Process& process, const contract::Sample& sample) {
 
 void Observation::hear(Process& process, const contract::Snapshot& snapshot) const {
   if (!snapshot.brief || brief_will_do_) process.snapshot = snapshot;
+  if (!snapshot.brief && process.pulse.timed_out && !process.at_timeout)
+    process.at_timeout = snapshot;
 }
 
 void Observation::hear(Process& process, const contract::Ending& ending) {
@@ -110,6 +115,8 @@ void Observation::poll() {
 }
 
 double Observation::moved_at() {
+  // What a rank prints between a timeout and its abort is no progress.
+  if (program_ && program_->pulse.timed_out) return moved_at_;
   if (!program_ || !program_->link->connected() || program_->silence() > kLongSilence) return now();
   if (program_->pulse.still && !program_->pulse.waiting) {
     // The work may be a child's or, unless this is known to be the training, a sibling's.
@@ -168,6 +175,11 @@ bool Observation::has_snapshots() const {
     return process.snapshot || !process.link->connected() || process.silence() > kHopeless ||
            is_stopped(process_state(process.link->pid));
   });
+}
+
+std::optional<diagnose::Position> Observation::position_at_timeout() const {
+  if (!program_ || !program_->at_timeout) return std::nullopt;
+  return diagnose::position_of(*program_->at_timeout);
 }
 
 diagnose::Position Observation::position() const {

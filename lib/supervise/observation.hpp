@@ -51,6 +51,9 @@ class Observation {
   /// Whether all have come that will.
   bool has_snapshots() const;
   diagnose::Position position() const;
+  /// Where the program stood when NCCL's watchdog gave up, if it has. torch aborts the process soon
+  /// afterwards, and that is too late to ask.
+  std::optional<diagnose::Position> position_at_timeout() const;
 
  private:
   struct Process {
@@ -60,6 +63,7 @@ class Observation {
     bool importing = false;
     std::optional<double> asked_at;  ///< For a pulse that has not come.
     std::optional<contract::Snapshot> snapshot;
+    std::optional<contract::Snapshot> at_timeout;
     bool sample_pending = false;
 
     double silence() const { return asked_at ? now() - *asked_at : 0; }

@@ -56,7 +56,10 @@ Relay::Options Worker::stream(Worker* self, Console& console, const plan::RankPl
           .must_wait = log ? std::function([&logs] { return logs.is_behind(); }) : nullptr,
           .filter = [self, is_stderr, log = std::move(log)](std::string_view bytes,
                                                             const Relay::Sink& show) {
-            self->last_output_ = now();
+            // After a timeout, NCCL's watchdog logs on every rank for up to a minute.
+            const bool from_watchdog = is_stderr && (text::contains(bytes, "NCCL.cpp:") ||
+                                                     text::contains(bytes, "FlightRecorder"));
+            if (!from_watchdog) self->last_output_ = now();
             show(bytes);
             if (log) log(bytes);
             self->tail_.add(is_stderr, bytes);
@@ -304,6 +307,8 @@ void Worker::read_last_words() {
         diagnose::library_of(exit->file).empty()) {
       outcome.words.text += (outcome.words.text.empty() ? "" : "\n") + diagnose::quote_frame(*exit);
     }
+    if (outcome.position.stack.empty())
+      outcome.position = observation.position_at_timeout().value_or(outcome.position);
     if (outcome.position.stack.empty()) read_dumped_position();
   }
   if (const auto joining = observation.joining()) {

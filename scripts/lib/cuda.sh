@@ -7,7 +7,8 @@ source "$root/scripts/lib/ecosystem.sh"
 
 usual_cuda_torch=2.11.0
 cuda_torch=${ACCEL_CUDA_TORCH:-$usual_cuda_torch}
-cuda_packages=("torch==$cuda_torch" "$accelerate_package" "$transformers_package" cloudpickle psutil)
+cuda_packages=("torch==$cuda_torch" "$accelerate_package" "$transformers_package" cloudpickle psutil
+  pytest)
 cuda_build=build-cuda
 [[ $cuda_torch == "$usual_cuda_torch" ]] || cuda_build+=-$cuda_torch
 

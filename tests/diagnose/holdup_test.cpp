@@ -85,6 +85,15 @@ TEST_CASE("where no rank is seen to wait, the counts of collectives name the one
   CHECK(blamed({entered(7, 3), entered(6, 4)}) == "nobody");
 }
 
+TEST_CASE("where the counts agree, the rank that does not wait for its GPU is named") {
+  const Position on_host = running(at(41, "load()"), {{.entered = 7}});
+  Position on_gpu = running(at(1), {{.entered = 7}});
+  on_gpu.waits_for_gpu = true;
+  CHECK(blamed({on_gpu, on_host, on_gpu}) == "rank 1");
+  CHECK_CONTAINS(judge(job_of({on_gpu, on_host})).text, "CUDA graph");
+  CHECK(blamed({on_gpu, on_gpu}) == "nobody");
+}
+
 TEST_CASE("a rank in another collective is named only against a majority") {
   CHECK(blamed({in("barrier"), in("all_reduce"), in("all_reduce")}) == "rank 0");
   CHECK(blamed({in("barrier"), in("all_reduce")}) == "nobody");
@@ -93,6 +102,13 @@ TEST_CASE("a rank in another collective is named only against a majority") {
                 in("all_gather", "Float[5]")}) == "rank 2");
   CHECK(blamed({in("scatter", "Float[8]"), in("scatter"), in("scatter")}) == "nobody");
   CHECK_CONTAINS(judge(job_of({in("barrier"), in("barrier")})).text, "all ranks have entered");
+}
+
+TEST_CASE("a rank that died in a collective without a record is not taken for the odd one") {
+  const Position unknown{.waits = {{.kind = kUnknownCollective}}};
+  CHECK(blamed({unknown, in("all_reduce"), in("all_reduce")}) == "nobody");
+  CHECK(blamed({unknown, unknown}) == "nobody");
+  CHECK(blamed({unknown, in("all_reduce"), in("all_reduce"), in("barrier")}) == "rank 3");
 }
 
 TEST_CASE("a rank that has gone ahead is compared by what it entered at that number") {

@@ -145,7 +145,7 @@ class Machine:
 _QUESTIONS = """
 import importlib.util, json, torch
 names = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]
-packages = list(filter(importlib.util.find_spec, ["accelerate", "transformers"]))
+packages = list(filter(importlib.util.find_spec, ["accelerate", "transformers", "pytest"]))
 print(json.dumps([torch.__version__, names, packages]))
 """
 

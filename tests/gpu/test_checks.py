@@ -26,6 +26,7 @@ QUICK = {
     "hangs/absent_with_blocking_wait",
     "hangs/absent_from_a_new_group",
     "hangs/absent_from_a_replay",
+    "failures/watchdog_finds_a_mismatch",
     "failures/watchdog_finds_an_absence",
     "failures/model_on_gpu_zero",
     "healthy/model_on_virtual_gpu_zero",
@@ -42,7 +43,8 @@ def machine(monkeypatch):
     build, python = (Path(os.environ[f"ACCEL_TEST_CUDA_{name}"]) for name in ("BUILD", "PYTHON"))
     for name, value in standin_environment(build, GPUS).items():
         monkeypatch.setenv(name, value)
-    return Machine(build, python, GPUS, is_standin=True, packages={"accelerate", "transformers"})
+    packages = {"accelerate", "transformers", "pytest"}
+    return Machine(build, python, GPUS, is_standin=True, packages=packages)
 
 
 @pytest.mark.parametrize(

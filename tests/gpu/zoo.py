@@ -10,11 +10,11 @@ from typing import Any
 from bench import verdicts
 from bench.harness import Bench, Command, Job, ZooOptions
 from bench.zoo import KINDS, MAJORITY, NOT_FIRST, Case, Kind, fails, hangs, line, runs
-from gpu.machine import SHARING, Machine, expect
+from gpu.machine import NUMBERS, SHARING, Machine, expect
 
 SEED = 0
 # After a timeout, torch waits a minute for its dump of the Flight Recorder before it aborts.
-QUICK_ABORT = {"TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "500"}
+QUICK_ABORT = {"TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "1500"}
 SHORTER = (r"Float\[5, 10\]", r"Float\[8, 10\]")
 
 #: The zoo's kinds that do not carry over, and why.
@@ -22,6 +22,8 @@ LEFT_OUT = {
     "token_out_of_range": "only a real kernel checks the index; device_side_assert stands for it",
     "seeded_random_numbers": "it asserts that CUDA was not started",
     "uneven_data_with_join": "DDP's join steers by numbers that kernels compute",
+    "new_group_alone": "before torch 2.15 a new group waits for nobody, so the job does not hang",
+    "rank_zero_leaves": "since torch 2.15 a new group needs every rank, so the job really hangs",
 }
 
 #: What NCCL changes about a kind.
@@ -30,6 +32,13 @@ CHANGES: dict[str, dict[str, Any]] = {
     # Records have their lines once torch has imported its compiler, as any optimizer makes it do.
     "extra_barrier": {"framework": "ddp"},
     "extra_barrier_tie": {"framework": "ddp"},
+    "everyone_receives": {"framework": "ddp"},
+    # In torch 2.11, torch.save holds the GIL while it waits for the GPU, so no record can be read.
+    "full_weights_on_one_rank": {"says": ("barrier", "full_weights_on_one_rank")},
+    # Since torch 2.15 the others wait while NCCL makes its communicator, which has no timeout.
+    "store_timeout_elsewhere": {"results": ("hung", "failed")},
+    # Without its observer, the long import of CUDA's libraries is not known to be one.
+    "closes_descriptors": {"flags": ("--hang_timeout", 0)},
     # Within a machine, NCCL does not notice that a peer has left or that sizes differ.
     "gathers_a_shorter_batch": {"results": ("hung", "failed"), "says": SHORTER},
     "gathers_a_longer_batch": {"results": ("hung", "failed")},
@@ -56,11 +65,18 @@ ONLY_ON_GPUS = [
     hangs("absent_from_a_replay", says=("read_shard", "CUDA graph")),
     absent("others_fill_their_launch_queue"),
     hangs("stuck_in_a_mesh", "mesh", ("read_shard",), hook="stuck_reading", worlds=(4,)),
-    hangs("stuck_in_a_pipeline", "pipeline", ("read_shard",), hook="stuck_reading"),
+    # A pipeline's stages add up the sizes of their first messages on the GPU.
+    hangs("stuck_in_a_pipeline", "pipeline", ("read_shard",), hook="stuck_reading", env=NUMBERS),
     hangs("endless_kernel", says=("all ranks have entered all_reduce",), blame="nobody"),
     fails(
         "watchdog_finds_a_mismatch",
         says=(r"Float\[5, 1000\]", r"Float\[8, 1000\]"),
+        worlds=MAJORITY,
+    ),
+    fails(
+        "watchdog_finds_all_inside",
+        says=("all ranks have entered all_reduce",),
+        blame="nobody",
         worlds=MAJORITY,
     ),
     fails(
@@ -93,10 +109,17 @@ ONLY_ON_GPUS = [
     runs("exchanges_in_a_ring", worlds=MAJORITY),
     runs("poses_as_rocm"),
     runs("trains_on_a_mesh", "mesh", hook="only_trains", worlds=(4,)),
-    runs("trains_in_a_pipeline", "pipeline", hook="only_trains"),
+    runs("trains_in_a_pipeline", "pipeline", hook="only_trains", env=NUMBERS),
 ]
 #: These bugs vanish where ranks share a GPU, since device 0 is then every rank's own.
 NEED_A_GPU_EACH = {"model_on_gpu_zero", "mask_on_gpu_zero"}
+#: What a framework or a kind imports.
+PACKAGES = {
+    "accelerate": "accelerate",
+    "trainer": "transformers",
+    "pytest_fails": "pytest",
+    "pytest_passes": "pytest",
+}
 
 ON_NCCL = [
     replace(kind, **CHANGES.get(kind.name, {}), device="cuda", env={**QUICK_ABORT, **kind.env})
@@ -119,8 +142,8 @@ def check_kind(kind: Kind, machine: Machine) -> str:
     """A healthy job must survive hang warnings, `status` and `stacks`, all without pause."""
     case = Case.draw(kind, SEED)
     machine.require_gpus(case.world if kind.name in NEED_A_GPU_EACH else 1)
-    if kind.framework in ("accelerate", "trainer"):
-        machine.require_package("transformers" if kind.framework == "trainer" else "accelerate")
+    if package := PACKAGES.get(kind.framework) or PACKAGES.get(kind.name):
+        machine.require_package(package)
     bench = Bench(machine.build, machine.python, zoo=ZooOptions(hang_timeout=machine.hang_timeout))
     looks: list[Future[int]] = []
     with ThreadPoolExecutor(4) as pool:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from runtime.ranks import OBSERVED, needs, on, place_of
+from runtime.ranks import OBSERVED, WORKER, needs, on, place_of
 from support.live import running, status_when
 
 pytestmark = needs(OBSERVED)
@@ -33,6 +33,11 @@ def test_ranks_in_different_collectives_are_each_shown(accel):
     report = report_of_hang(accel, 3, "diverges")
     assert has_line(report, "rank 0 ", "all_reduce Float[8, 10]", place_of("sums")), report
     assert has_line(report, "ranks 1-2 ", "broadcast Long[3]", place_of("shares")), report
+
+
+def test_a_timeout_is_blamed_on_the_rank_that_stayed_away(accel):
+    stderr = accel(*on(2), "--env", "TIMEOUT=5", WORKER, "hangs", code=1).stderr
+    assert has_line(stderr.splitlines(), "job failed", "rank 1 ", "never entered barrier"), stderr
 
 
 def test_the_job_runs_on_after_a_warning(accel):

@@ -17,7 +17,7 @@ set_target_properties(standin PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 target_include_directories(standin SYSTEM PRIVATE "${ACCEL_TORCH_PREFIX}/include")
 target_compile_definitions(standin PRIVATE CPU_KERNELS="$<TARGET_FILE:standin_cpu_kernels>")
 
-add_library(standin_nvml MODULE ../../host/fake_nvml.cpp)
+add_library(standin_nvml MODULE nvml.cpp ../../host/fake_nvml.cpp)
 set_target_properties(standin_nvml PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1)
 
 add_dependencies(standin standin_cpu_kernels standin_nvml)

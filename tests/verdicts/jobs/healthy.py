@@ -49,7 +49,11 @@ def send_and_receive_only(job):
 
 @at("step", everywhere=True)
 def trains_in_a_thread(job):
-    thread = threading.Thread(target=silent_all_reduce, args=(job,))
+    def train():
+        loops.choose_gpu(job)  # Each thread has its own current device.
+        silent_all_reduce(job)
+
+    thread = threading.Thread(target=train)
     thread.start()
     thread.join()
 
@@ -203,7 +207,7 @@ def seeded_random_numbers(job):
 
 @at("step", everywhere=True)
 def pytest_passes(job):
-    run_pytest(job, "dist.all_reduce(torch.ones(1))")
+    run_pytest(job, f"dist.all_reduce(torch.ones(1, device={job.device!r}))")
 
 
 @at("step", everywhere=True)

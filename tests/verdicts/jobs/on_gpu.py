@@ -135,6 +135,18 @@ def watchdog_finds_a_mismatch(job):
     time.sleep(FOREVER)
 
 
+@at("step", everywhere=True)
+def watchdog_finds_all_inside(job):
+    """The rank that torch happens to abort first is no more at fault than the others."""
+    hasty = dist.new_group(timeout=timedelta(seconds=HANG_TIMEOUT + 1))
+    dist.barrier(hasty)
+    if job.at_fault:
+        compute_for(FOREVER)
+    dist.all_reduce(job.ones(8), group=hasty)
+    torch.cuda.synchronize()
+    time.sleep(FOREVER)
+
+
 @at("script", everywhere=True)
 def watchdog_finds_an_absence(job):
     job.timeout = timedelta(seconds=LONG + HANG_TIMEOUT)

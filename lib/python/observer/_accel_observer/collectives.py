@@ -164,7 +164,13 @@ def _nccl_records(recorder: str, has_raised: bool) -> list[Json]:
         return _records(recorder)
     with graphs.no_new_capture:
         is_safe = counts.on_gpu and (has_raised or counts.gpu_is_stuck()) and not graphs.captures
-        return observer.attempt(lambda: _records(recorder), []) if is_safe else []
+        found: list[Json] = observer.attempt(lambda: _records(recorder), []) if is_safe else []
+    # torch never retires the record of a call that a graph has captured.
+    return [
+        each
+        for each in found
+        if each["retired"] or not graphs.was_capturing(each["time_created_ns"])
+    ]
 
 
 def groups(raised_at: list[Json] | None = None) -> list[Json]:

@@ -3,6 +3,7 @@ CUDA calls in every thread of the process."""
 
 from __future__ import annotations
 
+import time
 from _thread import allocate_lock
 
 from . import hooks
@@ -16,6 +17,10 @@ replays = 0
 captures = 0
 #: The observer holds this while it makes a call that would spoil a capture.
 no_new_capture = allocate_lock()
+#: When each of the latest captures began and ended, on the clock of the Flight Recorder.
+_spans: list[tuple[int, int]] = []
+_MOST_SPANS = 1000
+_began = 0
 
 
 def watch() -> None:
@@ -29,10 +34,18 @@ def _watch_graphs(module: ModuleType) -> None:
     hooks.before_call(module.CUDAGraph, "replay", _count_replay)
 
 
+def was_capturing(at: int) -> bool:
+    return any(began <= at <= ended for began, ended in _spans)
+
+
 def _count_captures(change: int) -> None:
-    global captures
+    global captures, _began
     with no_new_capture:
+        if not captures:
+            _began = time.time_ns()
         captures += change
+        if not captures:
+            _spans[:] = *_spans[1 - _MOST_SPANS :], (_began, time.time_ns())
 
 
 def _count_replay(*_: object) -> None:

@@ -148,9 +148,7 @@ class Observer:
         in_graph = graphs.replays > 0 and attempt(self.main.waits_for_gpu, False)
         waiting = counts.on_cpu or counts.on_gpu or in_graph
         pulse = {"progress": progress, "waiting": waiting, **self.main.pulse(waiting)}
-        # After a timeout, what the rank prints until torch aborts it is no progress.
-        pulse["still"] |= counts.failed
-        self.tell("pulse", pulse)
+        self.tell("pulse", {**pulse, "timed_out": counts.failed})
 
     def _sample(self) -> None:
         counts = collectives.counts

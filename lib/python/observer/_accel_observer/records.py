@@ -35,10 +35,6 @@ def by_group(records: list[Json], failed_calls: list[str]) -> dict[tuple[str, st
             facts["pending"] = _collective(record, number, kind)
         elif number and finished:
             facts["passed"] = [*facts["passed"][1 - _MOST_PASSED :], (record, number, kind)]
-            # NCCL runs a group's collectives in order. An earlier one that seems unfinished was
-            # captured in a CUDA graph, and torch never retires those.
-            if backend == "nccl" and facts.get("pending", {}).get("number"):
-                del facts["pending"]
     for facts in found.values():
         facts["passed"] = [_collective(*each) for each in facts["passed"]]
     return found
