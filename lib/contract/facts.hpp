@@ -111,7 +111,7 @@ struct Snapshot {
   bool brief = false;                ///< Whether they were left out, to spare the rank.
   /// The exception that the main thread is handling or unwinding with, after those that led to it.
   std::vector<Exception> chain;
-  bool waits_for_gpu = false;  ///< Whether the main thread of an NCCL rank is blocked on its GPU.
+  bool waits_for_gpu = false;  ///< Whether a rank that replays CUDA graphs waits for its GPU.
 };
 
 /// The program has come to its end, although threads and exit hooks may keep the process alive.

@@ -29,7 +29,7 @@ std::string activity_of(const RankOutcome& rank) {
   } else if (const auto last = position.entered.find(""); last != position.entered.end()) {
     doing = fmt::format("after collective {}", last->second);
   } else {
-    doing = position.site.empty() ? "running" : "in no collective";
+    doing = position.site.empty() || position.site == kNoAnswer ? "running" : "in no collective";
   }
   return (position.step > 0 ? fmt::format("at step {}, ", position.step) : "") + doing;
 }

@@ -66,7 +66,7 @@ constexpr auto kHints = std::to_array<Hint>({
     {"Expected all tensors to be on the same device|found at least two devices|"
      "Expected tensor on cuda:",
      "a tensor is on the wrong device; if it was made on cuda:0 before this rank chose its GPU, "
-     "try --virtual_local_rank"},
+     "try --virtual_local_rank, or call torch.cuda.set_device(LOCAL_RANK) first"},
     {"Cannot re-initialize CUDA in forked subprocess",
      "the program forked after using CUDA; keep CUDA out of data loader workers, or start them "
      "with the 'spawn' method"},

@@ -124,10 +124,15 @@ std::optional<Holdup> absent_ranks(const RankRefs& ranks, const RankRefs& waiter
   const bool timed_out = std::ranges::any_of(
       waiters, [](const RankRef& ref) { return ref->words.trouble == Trouble::timeout; });
   if (!running.empty() && (left.empty() || !cut_off || timed_out)) {
-    const Wait& missed = *missed_by(*running.front().rank);
-    if (missed.kind == kDeviceSync) return Holdup{running, "is not waiting like the others"};
-    if (is_between_two(missed)) return Holdup{running, "keeps others waiting in " + missed.kind};
-    return Holdup{running, "never entered " + describe(missed)};
+    // A rank that cannot answer may be waiting too, so those that are seen to be absent come first.
+    const RankRefs seen =
+        those(running, [](const RankOutcome& rank) { return rank.position.site != kNoAnswer; });
+    const Wait& missed = *missed_by(*(seen.empty() ? running : seen).front().rank);
+    if (seen.empty())
+      return Holdup{running, "does not answer, and may not have entered " + describe(missed)};
+    if (missed.kind == kDeviceSync) return Holdup{seen, "is not waiting like the others"};
+    if (is_between_two(missed)) return Holdup{seen, "keeps others waiting in " + missed.kind};
+    return Holdup{seen, "never entered " + describe(missed)};
   }
   if (waiters.size() == 1 && left.size() > 1 && left.size() == ranks.size() - 1) {
     return Holdup{waiters,
@@ -233,12 +238,13 @@ Holdup odd_ranks(const RankRefs& ranks, const RankRefs& waiters) {
   }
   if (!telling) return {{}, "the ranks wait for one another"};
   const bool only_shapes = other->kind == most.wait->kind && clash != by_number.end();
+  const bool in_other_group = other->group != most.wait->group;
   const std::string hint =
       only_shapes ? fmt::format(
                         "every rank must pass {} tensors of the same shape and type; pad "
                         "them, or drop the last batch",
                         other->kind)
-                  : kSameCollectives;
+                  : kSameCollectives + std::string(in_other_group ? ", in the same order" : "");
   if (most.ranks.size() <= odd.size()) {
     const std::string where = clash != by_number.end() ? " (" + number_of(*other) + ")" : "";
     return {{}, "ranks are in different collectives" + where, hint};

@@ -41,6 +41,8 @@ std::string unrecorded_call(const Stack& stack) {
       text::contains(top.file, "torch/nn/parallel/")) {
     return top.function;
   }
+  // torch.save copies each tensor from the GPU there.
+  if (top.file.ends_with("torch/storage.py") && top.function == "cpu") return kDeviceSync;
   for (const char* sync : {".item()", ".cpu()", ".tolist()", "synchronize("}) {
     if (text::contains(top.code, sync)) return kDeviceSync;
   }

@@ -26,6 +26,8 @@ struct Wait {
 inline constexpr auto kDeviceSync = "a GPU sync";
 /// The kind of a Wait in a collective of which there is no record.
 inline constexpr auto kUnknownCollective = "a collective";
+/// The site of a rank whose observer is kept from running, as by a call that holds the GIL.
+inline constexpr auto kNoAnswer = "does not answer";
 
 struct Position {
   char state = '?';    ///< The letter that ps shows; '?' if the rank was not running.

@@ -190,7 +190,7 @@ diagnose::Position Observation::position() const {
   if (program_->link->connected()) position.state = process_state(program_->link->pid);
   if (!program_->snapshot && program_->link->connected() && !is_stopped(position.state)) {
     // Only a signal could take the stack now, and a signal can crash or wake a healthy program.
-    position.site = "does not answer";
+    position.site = diagnose::kNoAnswer;
     position.others =
         "no stack can be taken safely: the rank does not answer, as when its threads hold the GIL";
     if (sample_ && !sample_->at.file.empty())

@@ -111,6 +111,12 @@ TEST_CASE("a rank that died in a collective without a record is not taken for th
   CHECK(blamed({unknown, in("all_reduce"), in("all_reduce"), in("barrier")}) == "rank 3");
 }
 
+TEST_CASE("a rank that does not answer is only suspected, and only if no other is absent") {
+  const Position silent{.state = 'R', .site = kNoAnswer};
+  CHECK(blamed({silent, kBusy, in("all_reduce")}) == "rank 1");
+  CHECK_CONTAINS(judge(job_of({silent, in("barrier")})).text, "may not have entered barrier");
+}
+
 TEST_CASE("a rank that has gone ahead is compared by what it entered at that number") {
   const auto ahead = [](const std::string& kind) {
     return running(at(1), {{"", {}, 8, {8, "barrier"}, {{7, kind, "Float[0]"}}}});

@@ -1,6 +1,7 @@
 """Endless steps of a known length on the GPU, of which rank 1 loses a known part on its CPU."""
 
 import argparse
+import itertools
 import os
 import time
 
@@ -25,6 +26,15 @@ def compute_in_native_code(seconds: float) -> None:
     end, matrix = time.monotonic() + seconds, torch.ones(384, 384)
     while time.monotonic() < end:
         torch.mm(matrix, matrix)
+
+
+def look_at(loss: torch.Tensor, step: int) -> object:
+    """Ways in which a script waits for its GPU without saying so."""
+    if step % 3 == 0:
+        return "%.3f" % loss  # noqa: UP031
+    if step % 3 == 1:
+        return max(0.0, loss)
+    return "better" if loss < 1 else "worse"
 
 
 def cycles_a_second() -> float:
@@ -53,7 +63,7 @@ def main() -> None:
     cycles = round(cycles_a_second() * (options.step - options.late) / BUCKETS)
     dist.init_process_group("nccl")
     gradient, inbox = torch.ones(8, device="cuda"), torch.ones(8, device="cuda")
-    while True:
+    for step in itertools.count():
         globals()[options.function](options.late * rank)
         for _ in range(BUCKETS):
             torch.cuda._sleep(cycles)
@@ -62,7 +72,7 @@ def main() -> None:
                 send = dist.P2POp(dist.isend, gradient, 1 - rank)
                 for work in dist.batch_isend_irecv([send, dist.P2POp(dist.irecv, inbox, 1 - rank)]):
                     work.wait()
-        gradient[0].item()
+        look_at(gradient[0], step) if rank == 0 else gradient[0].item()
 
 
 if __name__ == "__main__":

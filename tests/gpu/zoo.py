@@ -28,13 +28,16 @@ LEFT_OUT = {
 
 #: What NCCL changes about a kind.
 CHANGES: dict[str, dict[str, Any]] = {
-    # The CPU has moved on from the line of a pending collective, so only its record shows that line.
+    # The CPU has moved on from the line of a pending collective, so only its record shows it.
     # Records have their lines once torch has imported its compiler, as any optimizer makes it do.
     "extra_barrier": {"framework": "ddp"},
     "extra_barrier_tie": {"framework": "ddp"},
     "everyone_receives": {"framework": "ddp"},
     # In torch 2.11, torch.save holds the GIL while it waits for the GPU, so no record can be read.
-    "full_weights_on_one_rank": {"says": ("barrier", "full_weights_on_one_rank")},
+    "full_weights_on_one_rank": {
+        "says": ("barrier", "full_weights_on_one_rank"),
+        "blame": "culprit or nobody",
+    },
     # Since torch 2.15 the others wait while NCCL makes its communicator, which has no timeout.
     "store_timeout_elsewhere": {"results": ("hung", "failed")},
     # Without its observer, the long import of CUDA's libraries is not known to be one.
@@ -67,6 +70,13 @@ ONLY_ON_GPUS = [
     hangs("stuck_in_a_mesh", "mesh", ("read_shard",), hook="stuck_reading", worlds=(4,)),
     # A pipeline's stages add up the sizes of their first messages on the GPU.
     hangs("stuck_in_a_pipeline", "pipeline", ("read_shard",), hook="stuck_reading", env=NUMBERS),
+    hangs("groups_in_another_order", says=("in the same order",), worlds=MAJORITY),
+    hangs(
+        "saves_behind_a_stuck_collective",
+        says=("read_shard",),
+        flags=("--hang_timeout", 10, "--shutdown_timeout", 1),
+    ),
+    hangs("others_poll_for_cpu_work", never=("its GPU",), blame="nobody"),
     hangs("endless_kernel", says=("all ranks have entered all_reduce",), blame="nobody"),
     fails(
         "watchdog_finds_a_mismatch",

@@ -1,5 +1,6 @@
 """Bugs and habits that only a job on GPUs can have."""
 
+import io
 import os
 import threading
 import time
@@ -114,6 +115,30 @@ def others_fill_their_launch_queue(job):
     dist.all_reduce(gradient := job.ones(4))
     while True:
         gradient.mul_(0.5)
+
+
+@at("step", everywhere=True)
+def groups_in_another_order(job):
+    groups, gradient = [dist.new_group(), dist.new_group()], job.ones(4)
+    for group in groups + (groups[::-1] if job.at_fault else groups):
+        dist.all_reduce(gradient, group=group)
+    torch.cuda.synchronize()
+
+
+@at("step", everywhere=True)
+def saves_behind_a_stuck_collective(job):
+    if job.at_fault:
+        read_shard()
+    dist.all_reduce(weight := job.ones(4))
+    torch.save(weight, io.BytesIO())
+
+
+@at("step", everywhere=True)
+def others_poll_for_cpu_work(job):
+    torch.cuda.synchronize()
+    if job.at_fault:
+        torch.futures.Future().wait()
+    time.sleep(FOREVER)
 
 
 @at("step", everywhere=True)

@@ -1,10 +1,10 @@
 """This rank's collectives, from the process groups' counters and torch's Flight Recorder.
 
 All of these names are private in torch. Each backend has a recorder of its own, and torch has two
-backends for NCCL. "nccl2" is the default since torch 2.15, and its recorder is as safe to read as Gloo's.
-The older "nccl" queries CUDA events when its records are read. That would spoil the capture of a
-CUDA graph, so those records are read only while the GPU is stuck in a collective. No counter needs
-a CUDA call.
+backends for NCCL. "nccl2" is the default since torch 2.15, and its recorder is as safe to read as
+Gloo's. The older "nccl" queries CUDA events when its records are read. That would spoil the capture
+of a CUDA graph, so those records are read only while the GPU is stuck in a collective. No counter
+needs a CUDA call.
 """
 
 from __future__ import annotations
@@ -144,7 +144,7 @@ class Counts:
         failed = [name for name, backend in _nccl_backends(world).items() if _has_failed(backend)]
         self.failed = bool(failed)
         # A collective that timed out counts as finished, and the rank may then enter the next one.
-        signs: dict[object, object] = {
+        signs: dict[Any, object] = {
             **{name: count for name, count in self.by_group.items() if name not in failed},
             **self.gloo,
             **({} if failed else self.nccl),
@@ -198,7 +198,12 @@ def groups(raised_at: list[Json] | None = None) -> list[Json]:
             # A group with two backends numbers their collectives apart.
             other = f"{label or 'default'} on Gloo" if name in backends else label
             described.append({"name": other, "members": members, **recorded[key]})
-    return sorted(described, key=lambda facts: "pending" not in facts)[:_MOST_GROUPS]
+    return sorted(described, key=_turn)[:_MOST_GROUPS]
+
+
+def _turn(facts: Json) -> tuple[bool, int]:
+    """Of the pending collectives, the one that was queued first holds up those behind it."""
+    return "pending" not in facts, facts.get("pending", {}).get("queued_at", 0)
 
 
 def _nccl_facts(backend: Any, name: str, recorded: Json) -> Json:

@@ -19,14 +19,22 @@ if TYPE_CHECKING:
 
 #: What torch does in these is work for the CPU and the disk.
 _HOST_WORK = ("/torch/utils/data/", "/torch/serialization.py", "/torch/distributed/checkpoint/")
-#: The calls that copy between the host and the GPU, or that wait for it outright.
 _WAITING_CALLS = (
-    *(".item(", ".tolist(", ".cpu(", ".cuda(", ".to(", "float(", "device="),
+    # These copy between the host and the GPU, or wait for it outright.
+    *(".item(", ".tolist(", ".cpu(", ".cuda(", ".to(", ".copy_(", "device="),
     *(".replay(", ".wait(", "synchronize("),
+    # These read the number in a tensor that they are given.
+    *("float(", "int(", "bool(", "round(", "max(", "min(", "sorted(", "any(", "all(", "math."),
+    # The results of these depend on a tensor's values, in their size or as a Python value.
+    *("nonzero(", "unique(", "masked_select(", "bincount(", "repeat_interleave(", "where("),
+    *("equal(", "allclose("),
 )
-#: Instructions such as those of `if loss > 10` and `logits[mask]`. They do not let another thread
+#: Operators, as in `if loss > 10`, `"%f" % loss` and `logits[mask]`. They do not let another thread
 #: run unless their operand does, as a tensor does that has to be read from the GPU.
-_WAITING_INSTRUCTIONS = ("TO_BOOL", "POP_JUMP_IF_FALSE", "JUMP_FORWARD_IF", "BINARY_SUBSCR")
+_WAITING_INSTRUCTIONS = (
+    *("TO_BOOL", "UNARY_NOT", "POP_JUMP_IF_FALSE", "POP_JUMP_IF_TRUE", "JUMP_FORWARD_IF"),
+    *("BINARY_", "INPLACE_", "COMPARE_OP", "CONTAINS_OP", "STORE_SUBSCR"),
+)
 _MOST_PLACES = 4096
 
 _known_places: dict[tuple[str, int | None, int], bool] = {}

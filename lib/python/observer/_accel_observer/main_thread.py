@@ -102,9 +102,9 @@ class MainThread:
     def waits_for_gpu(self) -> bool:
         return gpu_waits.waits_for_gpu(peek.calls(self.ident))
 
-    def sample(self, pending_on_cpu: bool, pending_on_gpu: bool) -> frames.Json:
+    @staticmethod
+    def sample(stack: list[peek.Call], pending_on_cpu: bool, pending_on_gpu: bool) -> frames.Json:
         """The collective that the thread waits for, and the innermost of the user's frames."""
-        stack = peek.calls(self.ident)
         # The CPU goes on past a collective that is pending on the GPU.
         waiting = pending_on_cpu or (pending_on_gpu and gpu_waits.waits_for_gpu(stack))
         call, at = "", None

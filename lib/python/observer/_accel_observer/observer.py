@@ -11,7 +11,7 @@ import sys
 import warnings
 from _thread import allocate_lock, start_new_thread
 
-from . import collectives, exceptions, frames, graphs
+from . import collectives, exceptions, frames, graphs, peek
 from .main_thread import MainThread
 
 TYPE_CHECKING = False
@@ -141,19 +141,24 @@ class Observer:
                 attempt(answers[request], None)
                 self._answering.release()
 
+    def _waits_for_graph(self) -> bool:
+        """No counter shows a collective that is pending inside a CUDA graph."""
+        return graphs.replays > 0 and attempt(self.main.waits_for_gpu, False)
+
     def _pulse(self) -> None:
         counts = collectives.counts
         progress = counts.progress() + graphs.replays
-        # No counter shows a collective that is pending inside a CUDA graph.
-        in_graph = graphs.replays > 0 and attempt(self.main.waits_for_gpu, False)
-        waiting = counts.on_cpu or counts.on_gpu or in_graph
+        waiting = counts.on_cpu or counts.on_gpu or self._waits_for_graph()
         pulse = {"progress": progress, "waiting": waiting, **self.main.pulse(waiting)}
         self.tell("pulse", {**pulse, "timed_out": counts.failed})
 
     def _sample(self) -> None:
+        # The stack comes first. Reading the counters gives up the GIL, and a main thread that is
+        # busy in Python then keeps it for so long that it would seldom be seen at that work.
+        stack = peek.calls(self.main.ident)
         counts = collectives.counts
         attempt(counts.update, None)
-        sample = self.main.sample(counts.on_cpu, counts.on_gpu)
+        sample = self.main.sample(stack, counts.on_cpu, counts.on_gpu)
         self.tell("sample", {"collectives": counts.entered, **sample})
 
     def _stacks(self) -> None:
@@ -163,7 +168,7 @@ class Observer:
         threads = frames.threads(self.main.ident)
         groups: list[frames.Json] = attempt(collectives.groups, [])
         chain = exceptions.describe(exceptions.chain_of(exceptions.in_hand(self.main.ident)))
-        on_gpu = bool(collectives.counts.nccl) and attempt(self.main.waits_for_gpu, False)
+        on_gpu = bool(collectives.counts.nccl) and self._waits_for_graph()
         facts = {"threads": threads, "groups": groups, "chain": chain, "waits_for_gpu": on_gpu}
         self.tell("snapshot", facts)
 

@@ -67,6 +67,7 @@ def _collective(record: Json, number: int, kind: str) -> Json:
     users = [place for place in places if not frames.is_library(place[0])]
     return {
         "number": number,
+        "queued_at": record["time_created_ns"],
         "kind": kind,
         "shapes": ", ".join(shapes),
         "stack": frames.stack(users[:1] if len(users) > 1 else places),
