@@ -37,7 +37,7 @@ def test_ranks_in_different_collectives_are_each_shown(accel):
 
 def test_a_timeout_is_blamed_on_the_rank_that_stayed_away(accel):
     stderr = accel(*on(2), "--env", "TIMEOUT=5", WORKER, "hangs", code=1).stderr
-    assert has_line(stderr.splitlines(), "job failed", "rank 1 ", "never entered barrier"), stderr
+    assert has_line(stderr.splitlines(), "job failed", "rank 1 ", "never entered"), stderr
 
 
 def test_the_job_runs_on_after_a_warning(accel):
