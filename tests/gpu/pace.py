@@ -13,8 +13,9 @@ from typing import Any
 from gpu.machine import PATIENCE, Machine, expect
 
 JOB = Path(__file__).with_name("paced_job.py")
-#: Enough of them for the verdict to rest on about ten seconds of samples.
-COLLECTIVES = 400
+#: This many collectives take about 20 s, in which accel fills its window of samples. A verdict on
+#: fewer samples needs a wider gap between the ranks, which these jobs reach only most of the time.
+COLLECTIVES = 800
 
 
 def statuses(machine: Machine, *arguments: object) -> Generator[Any, None, None]:
@@ -55,7 +56,7 @@ def rising_counts(machine: Machine) -> str:
     """NCCL numbers its sends and receives apart from its collectives."""
     counts: list[int] = []
     with contextlib.closing(statuses(machine, "--ring", "wait_for_data", 0.1, 0)) as series:
-        while not counts or counts[-1] < COLLECTIVES / 2:
+        while not counts or counts[-1] < 200:
             counts.append(next(series)["ranks"][0]["collectives"])
     expect(counts == sorted(counts), "the count of collectives fell", str(counts))
     return ""
