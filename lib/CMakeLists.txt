@@ -1,4 +1,5 @@
-foreach(library base contract config host wizard plan rendezvous diagnose supervise check python)
+foreach(library base contract protocol/shared config host wizard plan analysis protocol render
+                rendezvous supervise check python)
   add_subdirectory(${library})
 endforeach()
 

@@ -12,9 +12,9 @@
 #include "config/keys.hpp"
 #include "config/resolve.hpp"
 #include "config/value.hpp"
-#include "diagnose/env_report.hpp"
 #include "host/torch_devices.hpp"
 #include "launch.hpp"
+#include "render/env_report.hpp"
 #include "wizard/ask.hpp"
 #include "wizard/hardware.hpp"
 #include "wizard/interview.hpp"
@@ -136,7 +136,7 @@ int write_default(const Invocation& invocation) {
 int show(const Invocation& invocation) {
   const config::Loaded loaded = load_settings(invocation, this_host());
   for (const std::string& warning : loaded.warnings) log::warn(warning);
-  fmt::print("{}", diagnose::settings_report(loaded, invocation.flags.is_on("json")));
+  fmt::print("{}", render::settings_report(loaded, invocation.flags.is_on("json")));
   refuse(loaded.errors);
   return 0;
 }

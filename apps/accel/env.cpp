@@ -4,10 +4,10 @@
 
 #include "base/os/error.hpp"
 #include "command.hpp"
-#include "diagnose/env_report.hpp"
 #include "host/probe.hpp"
 #include "host/programs.hpp"
 #include "host/torch_devices.hpp"
+#include "render/env_report.hpp"
 #include "version.hpp"
 
 namespace accel {
@@ -18,26 +18,26 @@ using host::Probe;
 std::string facts_from(const Probe& probe) try {
   return probe.answer();
 } catch (const Error& error) {
-  return diagnose::failure_facts(error.what());
+  return render::failure_facts(error.what());
 }
 
 /// `asked` is the `python` setting.
 std::string probe_python(const host::Host& host, const std::string& asked, double timeout) {
   std::string path;
   const auto inspect = [&] {
-    return diagnose::python_facts(path, host::inspect_python(path, host.environment));
+    return render::python_facts(path, host::inspect_python(path, host.environment));
   };
   try {
     path = Probe(timeout, [&] { return host::find_python(host, asked).value_or(""); }).answer();
     if (path.empty()) throw Error(asked.empty() ? "no Python was found" : asked + " was not found");
     return Probe(timeout, inspect).answer();
   } catch (const Error& error) {
-    return diagnose::failure_facts(error.what(), path);
+    return render::failure_facts(error.what(), path);
   }
 }
 
 int report(const Invocation& invocation) {
-  using namespace diagnose;
+  using namespace render;
   const config::Config& flags = invocation.flags;
   if (!flags.problems().empty()) throw Error(text::join(flags.problems(), "\n"));
   const host::Host host = host::probe(contract::current_variables());

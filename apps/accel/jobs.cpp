@@ -7,11 +7,12 @@
 
 #include "base/os/error.hpp"
 #include "base/text.hpp"
+#include "render/report.hpp"
 
 namespace accel {
 
-using diagnose::JobStatus;
-using Topic = diagnose::Question::Topic;
+using analysis::JobStatus;
+using Topic = analysis::Question::Topic;
 
 std::string run_folder(const std::string& name) {
   std::error_code error;
@@ -62,8 +63,8 @@ std::optional<RunningJob> RunningJob::find(const std::string& name) {
       kExitFailure);
 }
 
-std::optional<diagnose::Answer> RunningJob::ask(const diagnose::Question& question) const {
-  std::optional<diagnose::Answer> best;
+std::optional<analysis::Answer> RunningJob::ask(const analysis::Question& question) const {
+  std::optional<analysis::Answer> best;
   for (const supervise::ControlAddress& socket : sockets_) {
     // A quick question finds a frozen launcher sooner than the real one would.
     const bool quick = question.topic == Topic::summary;
@@ -75,7 +76,7 @@ std::optional<diagnose::Answer> RunningJob::ask(const diagnose::Question& questi
   return best;
 }
 
-JobStatus RunningJob::require(const diagnose::Question& question) const {
+JobStatus RunningJob::require(const analysis::Question& question) const {
   if (const auto answer = ask(question)) return JobStatus(*answer);
   throw Error(
       has_ended()
@@ -92,7 +93,7 @@ bool RunningJob::has_ended() const {
 }
 
 JobStatus RunningJob::summary() const {
-  JobStatus job(ask({}).value_or(diagnose::Answer{{sockets_[0].id, sockets_[0].pid}}));
+  JobStatus job(ask({}).value_or(analysis::Answer{{sockets_[0].id, sockets_[0].pid}}));
   if (job.seems_stuck) job.state = "stuck";
   return job;
 }
@@ -102,7 +103,7 @@ JobStatus RunningJob::stacks(int rank) const { return require({Topic::stacks, ra
 JobStatus RunningJob::status() const {
   JobStatus job = require({Topic::status});
   if (const auto positions = job.seems_stuck ? ask({Topic::positions}) : std::nullopt) {
-    diagnose::add_verdict(job, *positions);
+    render::add_verdict(job, *positions);
   }
   find_sites(job);
   return job;
@@ -111,7 +112,7 @@ JobStatus RunningJob::status() const {
 /// The samples of a C++ rank have no place, so a few of its stacks stand in for them.
 void RunningJob::find_sites(JobStatus& job) const {
   constexpr int kLooks = 5;
-  for (diagnose::Straggler& late : job.stragglers) {
+  for (analysis::Straggler& late : job.stragglers) {
     if (!late.site.empty()) continue;
     if (!sites_.contains(late.rank)) {
       std::map<std::string, int> seen{{"", 0}};

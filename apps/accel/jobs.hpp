@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "diagnose/status.hpp"
-#include "supervise/control.hpp"
+#include "analysis/status.hpp"
+#include "supervise/control/control.hpp"
 
 namespace accel {
 
@@ -19,16 +19,16 @@ class RunningJob {
   static std::optional<RunningJob> find(const std::string& name);
 
   /// Its state is "unknown" if it does not answer.
-  diagnose::JobStatus summary() const;
+  analysis::JobStatus summary() const;
   // These two throw an Error if it does not.
-  diagnose::JobStatus status() const;
-  diagnose::JobStatus stacks(int rank) const;
+  analysis::JobStatus status() const;
+  analysis::JobStatus stacks(int rank) const;
   bool has_ended() const;
 
  private:
-  std::optional<diagnose::Answer> ask(const diagnose::Question& question) const;
-  diagnose::JobStatus require(const diagnose::Question& question) const;
-  void find_sites(diagnose::JobStatus& job) const;
+  std::optional<analysis::Answer> ask(const analysis::Question& question) const;
+  analysis::JobStatus require(const analysis::Question& question) const;
+  void find_sites(analysis::JobStatus& job) const;
 
   std::vector<supervise::ControlAddress> sockets_;
   mutable std::map<int, std::string> sites_;  ///< Of stragglers, where stacks had to show them.

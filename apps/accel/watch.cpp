@@ -11,10 +11,10 @@
 #include "base/log.hpp"
 #include "base/os/error.hpp"
 #include "command.hpp"
-#include "diagnose/status_data.hpp"
-#include "diagnose/status_text.hpp"
 #include "host/shared_library.hpp"
 #include "jobs.hpp"
+#include "render/status_data.hpp"
+#include "render/status_text.hpp"
 #include "top/source.hpp"
 
 namespace accel {
@@ -45,13 +45,13 @@ std::size_t output_width() {
 }
 
 int list_jobs(const Invocation& invocation) {
-  std::vector<diagnose::JobStatus> jobs;
+  std::vector<analysis::JobStatus> jobs;
   for (const RunningJob& job : RunningJob::all()) {
-    diagnose::JobStatus summary = job.summary();
+    analysis::JobStatus summary = job.summary();
     if (summary.state != "unknown" || !job.has_ended()) jobs.push_back(std::move(summary));
   }
-  if (invocation.flags.is_on("json")) return answer_with(diagnose::jobs_json(jobs));
-  if (!jobs.empty()) return answer_with(diagnose::jobs_text(jobs));
+  if (invocation.flags.is_on("json")) return answer_with(render::jobs_json(jobs));
+  if (!jobs.empty()) return answer_with(render::jobs_text(jobs));
   log::info("no job of yours runs on this machine");
   return 0;
 }
@@ -69,13 +69,13 @@ int show_ending(const std::string& name, bool as_json) {
   }
   const auto bytes = reported ? read_file(path, kLargestReport) : "{}";
   if (!bytes) throw_errno("cannot read " + text::printable(path));
-  const auto job = diagnose::ended_job(*bytes, folder);
+  const auto job = analysis::ended_job(*bytes, folder);
   if (!job)
     throw Error(
         text::printable(path) + " is damaged; accel.log beside it may say how the run ended",
         kExitFailure);
-  return as_json ? answer_with(diagnose::status_json(*job))
-                 : answer_with(diagnose::status_text(*job, output_width()));
+  return as_json ? answer_with(render::status_json(*job))
+                 : answer_with(render::status_text(*job, output_width()));
 }
 
 int show_status(const Invocation& invocation) {
@@ -83,9 +83,9 @@ int show_status(const Invocation& invocation) {
   const bool as_json = invocation.flags.is_on("json");
   const auto running = RunningJob::find(name);
   if (!running) return show_ending(name, as_json);
-  const diagnose::JobStatus job = running->status();
-  return as_json ? answer_with(diagnose::status_json(job))
-                 : answer_with(diagnose::status_text(job, output_width()));
+  const analysis::JobStatus job = running->status();
+  return as_json ? answer_with(render::status_json(job))
+                 : answer_with(render::status_text(job, output_width()));
 }
 
 int show_stacks(const Invocation& invocation) {
@@ -100,16 +100,16 @@ int show_stacks(const Invocation& invocation) {
   }
   const int rank =
       invocation.flags.given("rank") ? static_cast<int>(invocation.flags.integer("rank")) : -1;
-  const diagnose::JobStatus job = running->stacks(rank);
+  const analysis::JobStatus job = running->stacks(rank);
   if (job.ranks.empty())
     throw Error(fmt::format("job {} shows no ranks here; it is {}", job.card.id, job.state),
                 kExitFailure);
-  if (rank >= 0 && std::ranges::count(job.ranks, rank, &diagnose::RankStatus::rank) == 0) {
+  if (rank >= 0 && std::ranges::count(job.ranks, rank, &analysis::RankStatus::rank) == 0) {
     throw Error(fmt::format("there is no rank {}; the job has {}", rank,
                             text::count(std::ssize(job.ranks), "rank")));
   }
-  return invocation.flags.is_on("json") ? answer_with(diagnose::stacks_json(job, rank))
-                                        : answer_with(diagnose::stacks_text(job, rank));
+  return invocation.flags.is_on("json") ? answer_with(render::stacks_json(job, rank))
+                                        : answer_with(render::stacks_text(job, rank));
 }
 
 int show_top(const Invocation& invocation) {
@@ -125,7 +125,7 @@ int show_top(const Invocation& invocation) {
     log::warn("this accel was built without FTXUI, so it shows the status once");
     return show_status(invocation);
   }
-  const diagnose::JobCard card = running->summary().card;
+  const analysis::JobInfo card = running->summary().card;
   show(top::source_of(*running), log::use_colour(STDOUT_FILENO));
   if (running->has_ended()) {
     card.logs.empty() ? answer_with(fmt::format("job {} has ended\n", card.id))

@@ -24,7 +24,7 @@ pid_t Children::start(const Command& command, OnExit on_exit, const Spawner& spa
 
 void Children::forget(pid_t pid) { awaited_.erase(pid); }
 
-std::vector<pid_t> Children::strays() const {
+std::vector<pid_t> Children::orphans() const {
   std::vector<pid_t> children = children_of(getpid());
   std::erase_if(children, [this](pid_t pid) { return awaited_.contains(pid); });
   return children;

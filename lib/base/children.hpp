@@ -29,7 +29,7 @@ class Children {
   void forget(pid_t pid);
 
   /// Children that nobody waits for: orphans that this process adopted as their subreaper.
-  std::vector<pid_t> strays() const;
+  std::vector<pid_t> orphans() const;
 
  private:
   void await_exits();

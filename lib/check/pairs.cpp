@@ -9,10 +9,11 @@
 
 #include <fmt/format.h>
 
+#include <accel/contract.hpp>
+
 #include "base/message.hpp"
 #include "check/pairing.hpp"
 #include "check/store.hpp"
-#include "contract/facts.hpp"
 #include "plan/plan.hpp"
 
 namespace accel::check {

@@ -8,7 +8,7 @@
 
 #include "base/events.hpp"
 #include "base/network.hpp"
-#include "rendezvous/store_client.hpp"
+#include "rendezvous/store/store_client.hpp"
 
 namespace accel::check {
 

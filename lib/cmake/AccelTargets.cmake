@@ -32,14 +32,21 @@ function(accel_compile_options target)
   endif()
 endfunction()
 
-# accel_launcher_options(TARGET) keeps the launcher quick to build. A target is compiled as
-# one file, on accel::base's precompiled header unless it does without that library. The launcher's
-# time goes into system calls, so optimising for size costs it nothing and compiles twice as fast.
+# accel_launcher_options(TARGET) keeps the launcher quick to build. The sources of each
+# directory are compiled as one file, on accel::base's precompiled header unless the target does
+# without that library. The launcher's time goes into system calls, so optimising for size costs it
+# nothing and compiles twice as fast.
 function(accel_launcher_options target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH directory)
+    string(MAKE_C_IDENTIFIER "in_${directory}" group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
   # A program gets -fPIE, with which the header would not fit.
   target_compile_options(${target} PRIVATE -fPIC $<$<NOT:$<CONFIG:Debug>>:-Os>)
-  if(NOT target MATCHES "^accel_(os|contract|base)$")
+  if(NOT target MATCHES "^accel_(os|contract|protocol_shared|base)$")
     target_precompile_headers(${target} REUSE_FROM accel_base)
   endif()
 endfunction()

@@ -96,9 +96,9 @@ struct Task {
 enum class Via { user, ssh, mpirun };
 
 struct MachineOptions {
-  Cited<int> count{1};  ///< At most.
-  int least = 0;        ///< 0 unless the count is a range.
-  int coming = 0;       ///< How many launchers were started, if no other can come later.
+  Cited<int> count{1};      ///< At most.
+  int min_machines = 0;     ///< 0 unless the count is a range.
+  int fixed_launchers = 0;  ///< How many launchers were started, if no other can come later.
   double last_call = 30;
   Cited<int> rank;
   Task task;
@@ -115,9 +115,9 @@ struct MachineOptions {
   /// The settings that make ranks hang, or train differently, when machines differ on them.
   std::map<std::string, std::string> common;
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(MachineOptions, count, least, coming, last_call, rank, task, via,
-                                 c10d, address, port, endpoint, local_address, hosting, run_id,
-                                 join_timeout, heartbeat_timeout, common)
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(MachineOptions, count, min_machines, fixed_launchers, last_call,
+                                 rank, task, via, c10d, address, port, endpoint, local_address,
+                                 hosting, run_id, join_timeout, heartbeat_timeout, common)
 };
 
 /// The hosts that the job is to be started on. The launchers there are not sent this.

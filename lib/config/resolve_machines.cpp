@@ -174,16 +174,18 @@ void resolve_range(Resolution& job) {
     throw Error(fmt::format("a range of machines needs the c10d backend, not {}",
                             job.cite("rdzv_backend")));
   }
-  machines.least = least;
+  machines.min_machines = least;
   machines.count.citation = fmt::format("the range {}:{} of machines", least, machines.count.value);
   machines.c10d = true;
 }
 
 void adopt_task(MachineOptions& machines, const Scheduler& scheduler) {
   // A flag that asks for other machines than the scheduler's takes the layout out of its hands.
-  if (scheduler.layout.integer("num_machines") == machines.count.value && machines.least == 0) {
+  if (scheduler.layout.integer("num_machines") == machines.count.value &&
+      machines.min_machines == 0) {
     machines.task = scheduler.task;
-    if (!scheduler.replaces) machines.coming = std::max(machines.count.value, machines.task.count);
+    if (!scheduler.replaces)
+      machines.fixed_launchers = std::max(machines.count.value, machines.task.count);
   }
   if (!machines.address.empty()) return;
   machines.address = scheduler.mpirun_address;

@@ -56,7 +56,7 @@ std::string observer_folder(const Host& host) {
   return parent(parent(host.accel)) + "/share/accel/python/observer";
 }
 
-std::string template_folder(const Host& host) {
+std::string fork_server_folder(const Host& host) {
   return parent(parent(host.accel)) + "/share/accel/python/template";
 }
 

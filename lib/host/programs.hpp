@@ -26,6 +26,6 @@ std::string python_file(const Host& host, const std::string& name);
 /// Holds the sitecustomize module that loads the observer.
 std::string observer_folder(const Host& host);
 /// The same for the template of --preload.
-std::string template_folder(const Host& host);
+std::string fork_server_folder(const Host& host);
 
 }  // namespace accel::host

@@ -5,7 +5,6 @@
 
 #include <accel/contract.hpp>
 
-#include "contract/facts.hpp"
 #include "contract/nccl.hpp"
 #include "plan/plan.hpp"
 

@@ -21,8 +21,8 @@ void place_launcher(const config::MachineOptions& machines, ClusterSpec& cluster
     cluster.first_local_rank = machines.task.local_index;
     cluster.local_world_size = machines.task.local_count;
   }
-  cluster.least = machines.least > 0 ? machines.least : cluster.launchers;
-  cluster.coming = machines.coming;
+  cluster.min_machines = machines.min_machines > 0 ? machines.min_machines : cluster.launchers;
+  cluster.fixed_launchers = machines.fixed_launchers;
   cluster.silent = machines.via == Via::mpirun ? cluster.index > 0 : cluster.first_local_rank > 0;
 
   if (cluster.machine_rank < machines.count.value) return;
@@ -46,11 +46,11 @@ void plan_cluster(Planner& planner) {
                     : machines.c10d                      ? Hosting::if_local
                     : cluster.index == 0                 ? Hosting::always
                                                          : Hosting::never;
-  if (!cluster.meets() && machines.via != Via::ssh) return;
+  if (!cluster.has_peers() && machines.via != Via::ssh) return;
   for (const config::Cited<double>& seconds : {machines.join_timeout, machines.heartbeat_timeout}) {
     if (seconds.value <= 0) throw Error(seconds.citation + " must be a number of seconds above 0");
   }
-  if (!cluster.meets()) return;
+  if (!cluster.has_peers()) return;
 
   cluster.address = machines.address;
   // What is left open is learnt from the ssh connections.

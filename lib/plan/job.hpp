@@ -35,9 +35,9 @@ struct Devices {
 /// How the job is spread over machines, and where their launchers meet.
 struct ClusterSpec {
   int launchers = 1;  ///< In one attempt, at most.
-  int least = 1;
-  int coming = 0;  ///< How many were started, spares included, if no other can come later.
-  int index = 0;   ///< This launcher's place among them. With c10d it is only a wish.
+  int min_machines = 1;
+  int fixed_launchers = 0;  ///< How many were started, spares included, if no other can come later.
+  int index = 0;            ///< This launcher's place among them. With c10d it is only a wish.
   int machine_rank = 0;
   /// Set where a scheduler starts one launcher for each rank.
   int first_local_rank = 0;
@@ -52,7 +52,7 @@ struct ClusterSpec {
   std::string job_id;  ///< Keeps this job's launchers apart from those of others.
 
   /// Whether there may be other launchers.
-  bool meets() const { return launchers > 1 || coming > 1; }
+  bool has_peers() const { return launchers > 1 || fixed_launchers > 1; }
 };
 
 /// A job as this launcher sees it before it meets any other.
@@ -66,9 +66,9 @@ struct JobSpec {
   bool distributed = false;
   bool virtual_local_rank = false;
   std::string host_name;
-  std::string observer_folder;  ///< Goes first on PYTHONPATH. Empty if ranks are not observed.
-  std::string template_folder;  ///< Empty if ranks are executed, and not forked.
-  Environment variables;        ///< What accel sets for every rank.
+  std::string observer_folder;     ///< Goes first on PYTHONPATH. Empty if ranks are not observed.
+  std::string fork_server_folder;  ///< Empty if ranks are executed, and not forked.
+  Environment variables;           ///< What accel sets for every rank.
   std::vector<std::vector<int>> cpus;  ///< For each local rank, if ranks are pinned.
   ClusterSpec cluster;
   std::string summary;  ///< "2 machines × 4 ranks, GPU, bf16"
@@ -150,7 +150,7 @@ struct RankPlan {
 };
 
 /// The process from which ranks are forked. It starts as the first of them would.
-struct TemplatePlan {
+struct ForkServerPlan {
   std::string script;  ///< Starts it.
   text::Strings argv;
   Environment environment;  ///< All of it.

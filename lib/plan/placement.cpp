@@ -100,7 +100,9 @@ void through_ssh(Placement& placement, const host::Host& host, text::Strings& wa
   const int listed_count = static_cast<int>(hosts.size());
   const bool binding = named.machines_must_fit && !filtered;
   const int most = binding ? std::min(machines.count.value, listed_count) : listed_count;
-  const int least = machines.least > 0 ? machines.least : binding ? machines.count.value : most;
+  const int least = machines.min_machines > 0 ? machines.min_machines
+                    : binding                 ? machines.count.value
+                                              : most;
   if (least > listed_count || (named.by_hand && most < listed_count)) {
     throw Error(fmt::format("{} does not fit the {} of {}; leave it out", machines.count.citation,
                             text::count(listed_count, "host"), named.names.citation));
@@ -115,9 +117,9 @@ void through_ssh(Placement& placement, const host::Host& host, text::Strings& wa
   }
 
   machines.count = {most, true, named.names.citation};
-  machines.least = least < most ? least : 0;
+  machines.min_machines = least < most ? least : 0;
   machines.c10d |= least < listed_count;
-  if (!named.by_hand) machines.coming = listed_count;
+  if (!named.by_hand) machines.fixed_launchers = listed_count;
   if (count_slots(hosts) > 0) options.ranks.total = {};
   if (named.by_hand && options.machines.address.empty()) options.machines.address = hosts[0].host();
   for (const HostEntry& entry : hosts) {
@@ -137,7 +139,8 @@ bool is_open_mpi(const std::string& mpirun) {
 void through_mpirun(Placement& placement, const host::Host& host, text::Strings& warnings) {
   Options& options = placement.shared.options;
   config::MachineOptions& machines = options.machines;
-  if (machines.least > 0) throw Error("mpirun cannot run a range of machines; use --hostfile");
+  if (machines.min_machines > 0)
+    throw Error("mpirun cannot run a range of machines; use --hostfile");
   const std::string hostfile = options.hosts.names.value.front();
   if (host.file_kind(hostfile) == host::FileKind::missing) {
     const std::string fault = options.hosts.names.citation + " does not exist";
@@ -202,8 +205,8 @@ RemoteJob Placement::job_of(std::size_t launcher) const {
   Options& options = job.options;
   const std::string cited = options.machines.count.citation;
   options.machines.rank = {static_cast<int>(launcher), options.machines.count.given, cited};
-  if (options.machines.c10d && options.machines.coming > 0 && options.machines.endpoint.empty() &&
-      options.machines.address.empty()) {
+  if (options.machines.c10d && options.machines.fixed_launchers > 0 &&
+      options.machines.endpoint.empty() && options.machines.address.empty()) {
     options.machines.hosting = launcher == 0 ? config::Hosting::always : config::Hosting::never;
   }
   const std::vector<int>& slots = launchers[launcher].host.slots;

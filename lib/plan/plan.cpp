@@ -23,7 +23,8 @@ std::string summarise(const JobSpec& job) {
       layout.machines > 1 && options.ranks.per_machine.given && !job.cluster.local_world_size;
   return fmt::format(
       "{} × {}{}, {}{}, {}, {}",
-      (options.machines.least > 0 ? fmt::format("{} to ", options.machines.least) : "") +
+      (options.machines.min_machines > 0 ? fmt::format("{} to ", options.machines.min_machines)
+                                         : "") +
           text::count(layout.machines, "machine"),
       ranks, uneven ? " (on " + job.host_name + ")" : "", job.devices.label,
       shards ? " with " + options.devices.distributed_type : "",
@@ -81,10 +82,11 @@ std::optional<JobSpec> plan_refusal(const Options& options, const host::Host& ho
   Planner planner{bare, host, warnings, {.options = bare, .host_name = host.name, .refusal = why}};
   plan_cluster(planner);
   const ClusterSpec& cluster = planner.job.cluster;
-  const bool replaceable = cluster.least < cluster.launchers && cluster.coming == 0;
-  if (options.hosts.names.given || !cluster.meets() || replaceable) return std::nullopt;
+  const bool replaceable = cluster.min_machines < cluster.launchers && cluster.fixed_launchers == 0;
+  if (options.hosts.names.given || !cluster.has_peers() || replaceable) return std::nullopt;
   // A store that is certain to come may still be slow to load from a shared disk.
-  const double patience = cluster.coming > 0 || cluster.hosting == config::Hosting::always ? 30 : 5;
+  const double patience =
+      cluster.fixed_launchers > 0 || cluster.hosting == config::Hosting::always ? 30 : 5;
   double& timeout = planner.job.options.machines.join_timeout.value;
   timeout = std::min(timeout, patience);
   return planner.job;

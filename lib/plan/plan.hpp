@@ -47,8 +47,8 @@ std::vector<RankPlan> assign(const JobSpec& job, const Membership& membership,
 /// The rank's whole environment: without what an outer launcher said of another job.
 Environment environment_of(const RankPlan& rank, Environment inherited);
 
-/// For a job that has a `template_folder`.
-TemplatePlan template_of(const JobSpec& job, const Environment& inherited);
+/// For a job that has a `fork_server_folder`.
+ForkServerPlan fork_server_of(const JobSpec& job, const Environment& inherited);
 
 /// Whether any output of this launcher's ranks goes to a file.
 bool keeps_logs(const JobSpec& job);

@@ -27,19 +27,19 @@ void plan_preload(Planner& planner) {
   if (!program.preload || program.command.empty()) return;
   if (const std::string why = obstacle_to_preloading(planner); !why.empty())
     return planner.warn("--preload is off: " + why);
-  planner.job.template_folder = host::template_folder(planner.host);
+  planner.job.fork_server_folder = host::fork_server_folder(planner.host);
 }
 
-TemplatePlan template_of(const JobSpec& job, const Environment& inherited) {
+ForkServerPlan fork_server_of(const JobSpec& job, const Environment& inherited) {
   const Membership anywhere{.interface = std::string(job.cluster.launchers > 1 ? kAuto : "")};
   const RankPlan first = assign(job, anywhere, inherited).front();
-  TemplatePlan plan{.script = job.template_folder + "/start.py",
-                    .argv = job.argv,
-                    .environment = environment_of(first, inherited),
-                    .cpus = first.cpus,
-                    .modules = job.options.program.preload_modules,
-                    .out = first.out,
-                    .err = first.err};
+  ForkServerPlan plan{.script = job.fork_server_folder + "/start.py",
+                      .argv = job.argv,
+                      .environment = environment_of(first, inherited),
+                      .cpus = first.cpus,
+                      .modules = job.options.program.preload_modules,
+                      .out = first.out,
+                      .err = first.err};
   // A scheduler's tasks learn which devices their ranks see only at the rendezvous.
   const bool devices_differ = job.virtual_local_rank || !job.devices.identities.empty();
   Environment variables = first.variables;
@@ -53,7 +53,7 @@ TemplatePlan template_of(const JobSpec& job, const Environment& inherited) {
     plan.rank_variables.push_back(name);
   }
   const auto rest = lookup(plan.environment, "PYTHONPATH");
-  plan.environment["PYTHONPATH"] = job.template_folder + (rest ? ":" + *rest : "");
+  plan.environment["PYTHONPATH"] = job.fork_server_folder + (rest ? ":" + *rest : "");
   return plan;
 }
 

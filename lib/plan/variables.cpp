@@ -5,7 +5,6 @@
 
 #include <accel/contract.hpp>
 
-#include "contract/facts.hpp"
 #include "host/programs.hpp"
 #include "plan/planner.hpp"
 

@@ -1,6 +1,8 @@
 accel_library(rendezvous
-  SOURCES attempt_file.cpp coordinator.cpp coordinator_admission.cpp coordinator_meeting.cpp
-          dialler.cpp fence.cpp finder.cpp inquiries.cpp link.cpp messages.cpp program.cpp
-          quorum.cpp roster.cpp session.cpp shared_session.cpp
-          shared_session_attempts.cpp sharing.cpp store_client.cpp store_host.cpp tally.cpp
-  PUBLIC accel::plan)
+  SOURCES client/endpoint_resolver.cpp client/inquiries.cpp client/link.cpp
+          client/shared_session.cpp client/shared_session_attempts.cpp client/store_connector.cpp
+          coordinator/coordinator.cpp coordinator/coordinator_admission.cpp
+          coordinator/coordinator_meeting.cpp coordinator/fence.cpp coordinator/membership.cpp
+          coordinator/quorum.cpp coordinator/round_state.cpp coordinator/sharing.cpp messages.cpp
+          program.cpp session.cpp store/attempt_file.cpp store/store_client.cpp store/store_host.cpp
+  PUBLIC accel::protocol)

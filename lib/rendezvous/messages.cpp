@@ -12,10 +12,11 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Greeting, protocol, token, name)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Round, id, attempt, restarts, launchers, store_seat, running,
                                    verdicts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(History, store, round, seat, ranks_run, host_left)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, job_id, host_name, program, launchers, least, coming,
-                                   last_call, max_restarts, index, on_arrival, shares_machine,
-                                   local_ranks, total_ranks, common, dialled, address, chosen,
-                                   former_token, history, devices, exclusive, refusal, refusal_code)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, job_id, host_name, program, launchers, min_machines,
+                                   fixed_launchers, last_call, max_restarts, index, on_arrival,
+                                   shares_machine, local_ranks, total_ranks, common, dialled,
+                                   address, chosen, former_token, history, devices, exclusive,
+                                   refusal, refusal_code)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, refusal, next_broadcast, heartbeat_timeout, round,
                                    dropped)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ready, port, timeout, verdicts, fault)

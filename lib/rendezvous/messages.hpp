@@ -56,8 +56,8 @@ struct Hello {
   std::string host_name;
   Program program;
   int launchers = 1;  ///< At most.
-  int least = 1;
-  int coming = 0;  ///< As in ClusterSpec.
+  int min_machines = 1;
+  int fixed_launchers = 0;  ///< As in ClusterSpec.
   double last_call = 0;
   int max_restarts = 0;
   int index = 0;
@@ -112,7 +112,7 @@ struct Vanished {
 
 /// In the inbox: the outcome is under `key::outcome`. As a broadcast: all of them are.
 struct Concluded {
-  Circumstances circumstances;
+  AttemptContext circumstances;
 };
 
 /// The same for the outcomes so far, of an attempt that goes on.
@@ -121,7 +121,7 @@ struct Shared {};
 /// From the store's host, and then to all: what it makes of those is under `key::verdict`.
 struct Judged {
   bool final = false;
-  Ruling ruling;
+  RestartDecision ruling;
 };
 
 /// A question to all other launchers, each of which answers under `key::reply`.

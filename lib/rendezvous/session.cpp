@@ -7,7 +7,7 @@
 #include "base/log.hpp"
 #include "base/network.hpp"
 #include "plan/plan.hpp"
-#include "rendezvous/shared_session.hpp"
+#include "rendezvous/client/shared_session.hpp"
 
 namespace accel::rendezvous {
 namespace {
@@ -101,7 +101,7 @@ class Solo final : public Session {
 std::unique_ptr<Session> open_session(asio::io_context& io, Children& children,
                                       const plan::JobSpec& job, const host::Host& host,
                                       Session::Listener& listener) {
-  if (job.cluster.meets())
+  if (job.cluster.has_peers())
     return std::make_unique<SharedSession>(io, children, job, host, listener);
   return std::make_unique<Solo>(io, job, listener);
 }

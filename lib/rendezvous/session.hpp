@@ -47,7 +47,7 @@ class Session {
     virtual void changed(const std::string& what) = 0;
     /// Asked of one launcher once all have concluded. The outcomes of lost ones are empty.
     virtual Verdict judge(const std::vector<std::string>& outcomes,
-                          const Circumstances& circumstances) = 0;
+                          const AttemptContext& circumstances) = 0;
     /// Told to all, spares too.
     virtual void concluded(const Verdict& verdict) = 0;
     /// The same two, once every launcher that has not concluded has called `share`.

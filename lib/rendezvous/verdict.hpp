@@ -8,27 +8,27 @@
 namespace accel::rendezvous {
 
 /// What is known of an attempt besides its ranks' outcomes.
-struct Circumstances {
+struct AttemptContext {
   int attempt = 0;
   int restarts = 0;        ///< Used before it.
   std::string lost;        ///< "machine 2 (node-c)", if machines went while it ran.
   bool regrouped = false;  ///< Whether it was stopped to take more machines in.
   bool may_leave = false;  ///< Whether a stop signal takes only its own machine out of the job.
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Circumstances, attempt, restarts, lost, regrouped, may_leave)
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(AttemptContext, attempt, restarts, lost, regrouped, may_leave)
 };
 
 /// What follows from it.
-struct Ruling {
+struct RestartDecision {
   bool goes_on = false;
   int restarts = 0;  ///< Used, with the one that this costs.
   int culprit = -1;  ///< The launcher whose rank was the cause, if one was.
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Ruling, goes_on, restarts, culprit)
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(RestartDecision, goes_on, restarts, culprit)
 };
 
 struct Verdict {
-  Ruling ruling;
+  RestartDecision ruling;
   std::string report;  ///< Means nothing to the rendezvous.
 };
 

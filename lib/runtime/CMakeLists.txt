@@ -62,7 +62,7 @@ set_target_properties(accel_runtime PROPERTIES EXPORT_NAME runtime)
 target_include_directories(accel_runtime PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 # LibTorch goes first: the folder of another dependency may hold the headers of another LibTorch.
 target_link_libraries(accel_runtime PUBLIC accel::torch
-                      PRIVATE accel_connect nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads
+                      PRIVATE accel_connect accel::protocol_shared ZLIB::ZLIB Threads::Threads
                               ${CMAKE_DL_LIBS} rt)
 target_link_options(accel_runtime PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
 accel_compile_options(accel_runtime)

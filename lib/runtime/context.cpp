@@ -14,7 +14,6 @@
 
 #include "comm/connect.hpp"
 #include "comm/cuda.hpp"
-#include "contract/facts.hpp"
 #include "process/heartbeat.hpp"
 #include "process/observer.hpp"
 #include "process/system.hpp"

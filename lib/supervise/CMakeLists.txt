@@ -1,11 +1,13 @@
 accel_library(supervise
-  SOURCES activity.cpp attempt.cpp child.cpp connections.cpp console.cpp control.cpp downlink.cpp
-          file_queue.cpp gpu_watch.cpp guard.cpp hook.cpp hook_report.cpp input.cpp inspector.cpp
-          job_state.cpp journal.cpp leftovers.cpp logs.cpp monitor.cpp mpirun.cpp observation.cpp
-          observers.cpp open_files.cpp pending_stops.cpp preparation.cpp ranks.cpp ranks_records.cpp
-          relay.cpp sleeps.cpp ssh_launchers.cpp supervisor.cpp tail.cpp template.cpp uplink.cpp
-          verdicts.cpp worker.cpp
-  PUBLIC accel::diagnose accel::plan accel::rendezvous)
+  SOURCES child.cpp control/control.cpp downlink.cpp guard.cpp hook.cpp hook_report.cpp
+          job_state.cpp journal.cpp mpirun.cpp observers/inspector.cpp observers/monitor.cpp
+          observers/observation.cpp observers/observers.cpp output/console.cpp output/file_queue.cpp
+          output/logs.cpp output/relay.cpp output/tail.cpp ranks.cpp ranks_records.cpp
+          saves/activity.cpp saves/connections.cpp saves/open_files.cpp saves/sleeps.cpp
+          ssh_launchers.cpp supervisor.cpp uplink.cpp verdicts.cpp workers/attempt.cpp
+          workers/fork_server.cpp workers/gpu_watch.cpp workers/input.cpp workers/orphans.cpp
+          workers/pending_stops.cpp workers/preparation.cpp workers/worker.cpp
+  PUBLIC accel::render accel::rendezvous)
 
 # The kernel's <linux/tcp.h> clashes with the C library's, which the other files include.
-set_source_files_properties(connections.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(saves/connections.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

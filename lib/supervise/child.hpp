@@ -5,7 +5,7 @@
 #include "base/children.hpp"
 #include "supervise/job_state.hpp"
 #include "supervise/journal.hpp"
-#include "supervise/relay.hpp"
+#include "supervise/output/relay.hpp"
 
 namespace accel::supervise {
 

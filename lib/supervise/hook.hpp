@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "supervise/activity.hpp"
 #include "supervise/child.hpp"
+#include "supervise/saves/activity.hpp"
 
 namespace accel::supervise {
 

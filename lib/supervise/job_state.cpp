@@ -46,7 +46,7 @@ void JobState::start(Workload& workload) {
   meet();
 }
 
-diagnose::MachineStatus JobState::status() const {
+analysis::MachineStatus JobState::status() const {
   const bool runs = phase_ == Phase::running;
   const bool stops = runs && (attempt_.stopping || attempt_.failing);
   return {.state = phase_ == Phase::meeting ? "meeting"
@@ -179,9 +179,9 @@ void JobState::take_idleness(Idleness idleness) {
   }
 }
 
-void JobState::surveyed(const std::string& explanation, const std::string& gist) {
+void JobState::surveyed(const std::string& explanation, const std::string& summary_key) {
   const bool current = attempt_.idleness != Idleness::moving && !attempt_.hung && stop_signal_ == 0;
-  if (!current || !attempt_.explained.insert(gist).second) return;
+  if (!current || !attempt_.explained.insert(summary_key).second) return;
   attempt_.warning_stands = true;
   loop_.report(
       {.text = explanation +
@@ -260,7 +260,7 @@ void JobState::end_shutdown() {
   const bool signalled_just_now = workload_->stop_waiting();
   if (!attempt_.hung && !signalled_just_now) return kill();
   if (attempt_.hung) workload_->request_stacks();
-  schedule(&JobState::kill, kWaitForLastWords);
+  schedule(&JobState::kill, kTimeBeforeKill);
 }
 
 void JobState::kill() {

@@ -9,10 +9,10 @@
 
 #include <accel/board.hpp>
 
+#include "analysis/status.hpp"
 #include "base/log.hpp"
 #include "base/os/error.hpp"
 #include "config/options.hpp"
-#include "diagnose/status.hpp"
 #include "rendezvous/notice.hpp"
 
 namespace accel::supervise {
@@ -22,7 +22,7 @@ using rendezvous::Idleness;
 using rendezvous::Notice;
 
 /// How long a process gets between the signal that ends its shutdown timeout and SIGKILL.
-inline constexpr double kWaitForLastWords = 1;
+inline constexpr double kTimeBeforeKill = 1;
 
 /// How an attempt ended, or the job; or else why it seems to hang.
 struct Result {
@@ -70,11 +70,11 @@ class Workload {
   /// Calls `done` within a bounded time.
   virtual void leave(const Result& /*why*/, const std::function<void()>& done) { done(); }
 
-  using OnStatus = std::function<void(std::vector<diagnose::MachineStatus>)>;
+  using OnStatus = std::function<void(std::vector<analysis::MachineStatus>)>;
   /// Completes `own`, which has what the JobState knows, and adds the other machines if that is
   /// wanted. It calls `then` within a bounded time.
-  virtual void describe(const diagnose::Question& /*question*/, bool /*whole_job*/,
-                        const diagnose::MachineStatus& own, const OnStatus& then) {
+  virtual void describe(const analysis::Question& /*question*/, bool /*whole_job*/,
+                        const analysis::MachineStatus& own, const OnStatus& then) {
     then({own});
   }
 
@@ -130,8 +130,8 @@ class JobState {
   void noticed(const Notice& notice);
   /// A rank has an observer, which is worth asking often.
   void observed();
-  /// Why the job makes no progress. Explanations with the same `gist` are shown once.
-  void surveyed(const std::string& explanation, const std::string& gist);
+  /// Why the job makes no progress. Explanations with the same `summary_key` are shown once.
+  void surveyed(const std::string& explanation, const std::string& summary_key);
   /// All that was started has exited, though not all that it left behind.
   void exited();
   void ended();
@@ -140,7 +140,7 @@ class JobState {
   void broke(const Error& error);
 
   Phase phase() const { return phase_; }
-  diagnose::MachineStatus status() const;
+  analysis::MachineStatus status() const;
 
  private:
   /// Names a deadline by what is done at it.

@@ -25,7 +25,7 @@ std::string utc_time(double seconds_ago) {
 
 }  // namespace
 
-diagnose::JobCard make_card(std::string_view id, const text::Strings& command,
+analysis::JobInfo make_card(std::string_view id, const text::Strings& command,
                             const std::string& log_folder) {
   constexpr std::size_t kIdLength = 6;
   std::error_code ignored;
@@ -35,7 +35,7 @@ diagnose::JobCard make_card(std::string_view id, const text::Strings& command,
           log_folder.empty() ? "" : std::filesystem::canonical(log_folder, ignored).string()};
 }
 
-void Journal::add(const diagnose::Report& report) {
+void Journal::add(const render::Report& report) {
   verdict_ = nlohmann::json::parse(report.json);
   productive_ += report.productive;
   const auto cause = verdict_.value("cause", nlohmann::json());
@@ -65,7 +65,7 @@ text::Strings Journal::recent_changes() const {
   return lines;
 }
 
-std::string Journal::advise_preloading(const diagnose::Report& report) {
+std::string Journal::advise_preloading(const render::Report& report) {
   constexpr double kWorthSaving = 1.5;
   if (report.importing < kWorthSaving || !advice_.empty()) return "";
   return advice_ = fmt::format("each restart imports for about {:.0f} s; --preload imports once",

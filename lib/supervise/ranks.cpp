@@ -9,9 +9,9 @@
 #include "base/log.hpp"
 #include "base/network.hpp"
 #include "base/process_tree.hpp"
-#include "diagnose/report.hpp"
 #include "host/resources.hpp"
 #include "plan/plan.hpp"
+#include "render/report.hpp"
 #include "supervise/verdicts.hpp"
 
 namespace accel::supervise {
@@ -64,9 +64,9 @@ void Ranks::start() {
                        .store_port = membership_.master_port};
   oom_kills_before_ = host::Cgroup().oom_kills();
   swept_ = false;
-  leftovers_.emplace(context_.io, context_.children, context_.shutdown_timeout,
-                     membership_.master_port,
-                     [this](pid_t pid) { return attempt_->kind_of_leftover(pid); });
+  orphans_.emplace(context_.io, context_.children, context_.shutdown_timeout,
+                   membership_.master_port,
+                   [this](pid_t pid) { return attempt_->kind_of_orphan(pid); });
   const plan::Channels channels{attempt_->board.path(), error_folder_, attempt_->observers->name()};
   due_ = plan::assign(job_, membership_, context_.inherited, channels);
   for (const plan::RankPlan& rank : due_) {
@@ -108,7 +108,7 @@ void Ranks::start_one(const plan::RankPlan& rank, Worker& worker) {
        .environment = plan::environment_of(rank, context_.inherited),
        .cpus = rank.cpus},
       reads ? input_.give_to(worker) : -1, preparation_.spawner(),
-      [this, &worker] { context_.state.failed(diagnose::is_consequence(worker.outcome)); },
+      [this, &worker] { context_.state.failed(analysis::is_consequence(worker.outcome)); },
       [this, &worker] { worker_exited(worker); });
   log::debug(fmt::format("pid {} is rank {}, on {}", worker.pid(), rank.rank, rank.device));
   ++attempt_->running;
@@ -155,8 +155,8 @@ std::string Ranks::explain(const std::vector<std::string>& outcomes) {
 }
 
 void Ranks::surveyed(const std::string& explanation) {
-  const diagnose::Stall stall = stall_in(explanation);
-  context_.state.surveyed(stall.text, stall.gist);
+  const render::HangWarning stall = stall_in(explanation);
+  context_.state.surveyed(stall.text, stall.summary_key);
 }
 
 void Ranks::stop_hung() {
@@ -184,13 +184,13 @@ void Ranks::request_stacks() {
 
 bool Ranks::stop_waiting() {
   const bool ranks_waited = attempt_->pending_stops.stop_waiting();
-  return leftovers_->stop_waiting() || ranks_waited;
+  return orphans_->stop_waiting() || ranks_waited;
 }
 
 void Ranks::kill() {
   end_starting();
-  leftovers_->kill();
-  leftovers_->sweep();  // It names those that the signals below would end in silence.
+  orphans_->kill();
+  orphans_->sweep();  // It names those that the signals below would end in silence.
   Connections connections(membership_.master_port);
   for (Worker& worker : attempt_->workers) {
     worker.look_for_save(connections);
@@ -201,7 +201,7 @@ void Ranks::kill() {
 }
 
 void Ranks::abandon() {
-  std::vector<pid_t> stuck = context_.children.strays();
+  std::vector<pid_t> stuck = context_.children.orphans();
   for (Worker& worker : attempt_->workers) {
     if (!worker.running()) continue;
     stuck.push_back(worker.pid());
@@ -252,7 +252,7 @@ void Ranks::sweep_in(double seconds) {
 }
 
 void Ranks::sweep() {
-  const bool any_left = leftovers_->sweep(/*ranks_run=*/attempt_->running > 0);
+  const bool any_left = orphans_->sweep(/*ranks_run=*/attempt_->running > 0);
   if (attempt_->running == 0 && !any_left) return finish();
   sweep_in(attempt_->running == 0 ? 0.005 : 0.05);  // No event tells of a new orphan.
 }
@@ -277,7 +277,7 @@ void Ranks::conclude(int stop_signal) {
 }
 
 rendezvous::Verdict Ranks::judge(const std::vector<std::string>& outcomes,
-                                 const rendezvous::Circumstances& circumstances) {
+                                 const rendezvous::AttemptContext& circumstances) {
   Judgement judgement =
       judge_attempt(outcomes, circumstances, job_.options.supervision.max_restarts);
   own_report_ = std::move(judgement.report);
@@ -285,9 +285,9 @@ rendezvous::Verdict Ranks::judge(const std::vector<std::string>& outcomes,
 }
 
 void Ranks::concluded(const rendezvous::Verdict& verdict) {
-  using diagnose::Ending;
-  const rendezvous::Ruling& ruling = verdict.ruling;
-  diagnose::Report report = report_in(verdict);
+  using render::Ending;
+  const rendezvous::RestartDecision& ruling = verdict.ruling;
+  render::Report report = report_in(verdict);
   if (own_report_ && own_report_->attempt == report.attempt) report.json = own_report_->json;
   own_report_.reset();
   preparation_.cancel();
@@ -302,7 +302,7 @@ void Ranks::concluded(const rendezvous::Verdict& verdict) {
   const std::array failures{Ending::failed, Ending::hung, Ending::not_started};
   if (std::ranges::count(failures, report.ending) > 0) run_failure_hook(!ruling.goes_on);
   if (context_.journal.is_report_due()) keep_run_report(/*final=*/false);
-  leftovers_.reset();
+  orphans_.reset();
   monitor_.reset();
   attempt_.reset();
   context_.state.concluded(
@@ -334,9 +334,9 @@ void Ranks::leave(const Result& why, const std::function<void()>& done) {
 void Ranks::end_leftovers_of_hook(const std::function<void()>& then) {
   if (!on_failure_.has_run()) return then();
   preparation_.discard_rest();
-  leftovers_.emplace(context_.io, context_.children, context_.shutdown_timeout, 0,
-                     [](pid_t) { return Leftovers::Kind::independent; });
-  leftovers_->end_all([this, then] {
+  orphans_.emplace(context_.io, context_.children, context_.shutdown_timeout, 0,
+                   [](pid_t) { return Orphans::Kind::independent; });
+  orphans_->end_all([this, then] {
     on_failure_.close_output();
     then();
   });

@@ -4,12 +4,12 @@
 #include <optional>
 
 #include "rendezvous/session.hpp"
-#include "supervise/attempt.hpp"
 #include "supervise/hook_report.hpp"
-#include "supervise/input.hpp"
-#include "supervise/leftovers.hpp"
-#include "supervise/monitor.hpp"
-#include "supervise/preparation.hpp"
+#include "supervise/observers/monitor.hpp"
+#include "supervise/workers/attempt.hpp"
+#include "supervise/workers/input.hpp"
+#include "supervise/workers/orphans.hpp"
+#include "supervise/workers/preparation.hpp"
 
 namespace accel::supervise {
 
@@ -30,8 +30,8 @@ class Ranks final : public Workload, private rendezvous::Session::Listener {
   std::string still_running() const override;
   void conclude(int stop_signal) override;
   void leave(const Result& why, const std::function<void()>& done) override;
-  void describe(const diagnose::Question& question, bool whole_job,
-                const diagnose::MachineStatus& own, const OnStatus& then) override;
+  void describe(const analysis::Question& question, bool whole_job,
+                const analysis::MachineStatus& own, const OnStatus& then) override;
 
   void announce(const Notice& notice) override { session_->announce(notice); }
   double idle_for() override;
@@ -50,7 +50,7 @@ class Ranks final : public Workload, private rendezvous::Session::Listener {
     preparation_.spare_python(std::move(then));
   }
   rendezvous::Verdict judge(const std::vector<std::string>& outcomes,
-                            const rendezvous::Circumstances& circumstances) override;
+                            const rendezvous::AttemptContext& circumstances) override;
   void concluded(const rendezvous::Verdict& verdict) override;
   std::string explain(const std::vector<std::string>& outcomes) override;
   void surveyed(const std::string& explanation) override;
@@ -71,7 +71,7 @@ class Ranks final : public Workload, private rendezvous::Session::Listener {
   // ranks_records.cpp: what is told and kept of them.
   void record_outcome();
   void examine_gpus(std::function<void()> then);
-  diagnose::MachineStatus complete(diagnose::MachineStatus own) const;
+  analysis::MachineStatus complete(analysis::MachineStatus own) const;
   void keep_attempt_report(bool final);
   void keep_run_report(bool final);
   void run_failure_hook(bool final);
@@ -86,12 +86,12 @@ class Ranks final : public Workload, private rendezvous::Session::Listener {
   Preparation preparation_;
   Hook on_failure_;
   HookReport hook_report_;
-  std::optional<diagnose::Report> own_report_;  ///< From `judge`, with all its ranks.
+  std::optional<render::Report> own_report_;  ///< From `judge`, with all its ranks.
   int judged_attempt_ = 0;
   plan::Membership membership_;
   std::unique_ptr<Attempt> attempt_;
   std::optional<std::uint64_t> oom_kills_before_;
-  std::optional<Leftovers> leftovers_;
+  std::optional<Orphans> orphans_;
   bool swept_ = false;  ///< Whether all processes of the attempt are gone.
   Timer sweep_timer_;
   std::vector<plan::RankPlan> due_;  ///< The ranks that are yet to be started, from the last.

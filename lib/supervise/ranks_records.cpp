@@ -4,17 +4,17 @@
 #include <fmt/format.h>
 
 #include "base/log.hpp"
-#include "diagnose/status_data.hpp"
 #include "host/resources.hpp"
+#include "render/status_data.hpp"
 #include "supervise/ranks.hpp"
 
 namespace accel::supervise {
 
 void Ranks::record_outcome() {
   finish_output(attempt_->workers);
-  diagnose::Outcome& outcome = attempt_->outcome;
+  analysis::Outcome& outcome = attempt_->outcome;
   outcome.seconds = now() - attempt_->began;
-  outcome.cut_leftovers = leftovers_->cut_short();
+  outcome.cut_orphans = orphans_->cut_short();
   constexpr int kLongTraceback = 60;
   bool troubled = false;
   for (Worker& worker : attempt_->workers) {
@@ -24,10 +24,10 @@ void Ranks::record_outcome() {
     }
     if (attempt_->board.stop_reason() == StopReason::requested) worker.take_exit_of_program();
     if (!worker.outcome.status.ok() || outcome.idle > 0) {
-      worker.read_last_words();
+      worker.read_error();
       troubled = true;
     } else if (text::contains(worker.recent_output(kLongTraceback), "Traceback")) {
-      worker.read_last_words();  // It may have given up with code 0, and left others waiting.
+      worker.read_error();  // It may have given up with code 0, and left others waiting.
     }
     outcome.ranks.push_back(worker.outcome);
   }
@@ -47,12 +47,12 @@ void Ranks::record_outcome() {
 }
 
 void Ranks::examine_gpus(std::function<void()> then) {
-  diagnose::Outcome& outcome = attempt_->outcome;
-  const auto failed = [](const diagnose::RankOutcome& rank) { return !rank.status.ok(); };
+  analysis::Outcome& outcome = attempt_->outcome;
+  const auto failed = [](const analysis::RankOutcome& rank) { return !rank.status.ok(); };
   const bool requested = attempt_->board.stop_reason() == StopReason::requested;
   if (requested || std::ranges::none_of(outcome.ranks, failed)) return then();
   std::vector<int> pids(outcome.ranks.size());
-  std::ranges::transform(outcome.ranks, pids.begin(), &diagnose::RankOutcome::pid);
+  std::ranges::transform(outcome.ranks, pids.begin(), &analysis::RankOutcome::pid);
   gpus_.examine(pids, [&outcome, then = std::move(then)](const text::Strings& faults) {
     outcome.gpu_faults = faults;
     then();
@@ -93,15 +93,15 @@ void Ranks::keep_metrics(bool ended) {
   metrics_timer_.cancel();
   if (job_.options.output.log_dir.empty()) return;
   if (!ended && context_.journal.is_report_due()) keep_run_report(/*final=*/false);
-  diagnose::MachineStatus own = complete(context_.state.status());
+  analysis::MachineStatus own = complete(context_.state.status());
   if (monitor_) own.ranks = monitor_->describe();
   if (ended) own.state = "ended";
   logs_.keep("metrics.prom",
-             diagnose::metrics_text({context_.journal.card(), context_.journal.seconds(), {own}}));
+             render::metrics_text({context_.journal.card(), context_.journal.seconds(), {own}}));
   if (!ended) metrics_timer_.start(kInterval, [this] { keep_metrics(/*ended=*/false); });
 }
 
-diagnose::MachineStatus Ranks::complete(diagnose::MachineStatus own) const {
+analysis::MachineStatus Ranks::complete(analysis::MachineStatus own) const {
   own.host = job_.host_name;
   if (own.state == "running" && attempt_ && attempt_->paused) own.state = "suspended";
   const rendezvous::Session::Standing standing = session_->standing();
@@ -118,26 +118,26 @@ diagnose::MachineStatus Ranks::complete(diagnose::MachineStatus own) const {
   return own;
 }
 
-void Ranks::describe(const diagnose::Question& question, bool whole_job,
-                     const diagnose::MachineStatus& own, const OnStatus& then) {
-  if (question.topic == diagnose::Question::Topic::summary) return then({complete(own)});
-  diagnose::MachineStatus here = own;
+void Ranks::describe(const analysis::Question& question, bool whole_job,
+                     const analysis::MachineStatus& own, const OnStatus& then) {
+  if (question.topic == analysis::Question::Topic::summary) return then({complete(own)});
+  analysis::MachineStatus here = own;
   if (own.state == "running") here.idle = idle_for();
   // This machine and the others work on it at the same time.
-  const auto machines = std::make_shared<std::vector<diagnose::MachineStatus>>();
+  const auto machines = std::make_shared<std::vector<analysis::MachineStatus>>();
   const auto add = [machines, then, awaited = std::make_shared<int>(whole_job ? 2 : 1)] {
     if (--*awaited == 0) then(std::move(*machines));
   };
   if (whole_job) {
     session_->ask(message::encode(question), question.patience(), [=](const auto& responses) {
       for (const auto& [host, bytes] : responses) {
-        machines->push_back(message::decode<diagnose::MachineStatus>(bytes).value_or(
-            diagnose::MachineStatus{host}));
+        machines->push_back(message::decode<analysis::MachineStatus>(bytes).value_or(
+            analysis::MachineStatus{host}));
       }
       add();
     });
   }
-  const auto add_own = [=](diagnose::MachineStatus status) {
+  const auto add_own = [=](analysis::MachineStatus status) {
     machines->insert(machines->begin(), std::move(status));
     add();
   };
@@ -145,7 +145,7 @@ void Ranks::describe(const diagnose::Question& question, bool whole_job,
 }
 
 void Ranks::asked(const std::string& question, std::function<void(const std::string&)> answer) {
-  describe(message::decode<diagnose::Question>(question).value_or(diagnose::Question{}),
+  describe(message::decode<analysis::Question>(question).value_or(analysis::Question{}),
            /*whole_job=*/false, context_.state.status(),
            [answer](const auto& machines) { answer(message::encode(machines.front())); });
 }

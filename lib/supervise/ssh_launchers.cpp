@@ -100,11 +100,11 @@ class SshLaunchers final : public Workload {
     done();
   }
 
-  void describe(const diagnose::Question& question, bool /*whole_job*/,
-                const diagnose::MachineStatus& own, const OnStatus& then) override {
+  void describe(const analysis::Question& question, bool /*whole_job*/,
+                const analysis::MachineStatus& own, const OnStatus& then) override {
     if (state_.phase() != JobState::Phase::running ||
-        question.topic == diagnose::Question::Topic::summary) {
-      diagnose::MachineStatus here = own;
+        question.topic == analysis::Question::Topic::summary) {
+      analysis::MachineStatus here = own;
       if (meeting()) here.awaited = who_is_missing();
       return then({here});
     }
@@ -120,7 +120,7 @@ class SshLaunchers final : public Workload {
   struct Inquiry {
     OnStatus then;
     Timer deadline;
-    std::vector<diagnose::MachineStatus> machines;
+    std::vector<analysis::MachineStatus> machines;
     std::size_t answers = 0;
   };
 
@@ -234,7 +234,7 @@ class SshLaunchers final : public Workload {
 
   void finish_inquiry(int serial) {
     Inquiry inquiry = std::move(inquiries_.extract(serial).mapped());
-    std::vector<diagnose::MachineStatus> machines;
+    std::vector<analysis::MachineStatus> machines;
     for (std::size_t index = 0; index < hosts_.size(); ++index) {
       if (hosts_[index].ssh->running()) machines.push_back(std::move(inquiry.machines[index]));
     }
@@ -337,7 +337,7 @@ class SshLaunchers final : public Workload {
 
   int least() const {
     const config::MachineOptions& machines = placement_.shared.options.machines;
-    return machines.least > 0 ? machines.least : machines.count.value;
+    return machines.min_machines > 0 ? machines.min_machines : machines.count.value;
   }
   bool can_spare_hosts() const { return least() < std::ssize(hosts_); }
 

@@ -12,7 +12,7 @@
 #include "base/log.hpp"
 #include "base/process_tree.hpp"
 #include "plan/plan.hpp"
-#include "supervise/control.hpp"
+#include "supervise/control/control.hpp"
 #include "supervise/guard.hpp"
 #include "supervise/launchers.hpp"
 #include "supervise/ranks.hpp"
@@ -24,7 +24,7 @@ namespace {
 /// The one event loop. It carries signals, time and output between a JobState and the world.
 class Supervisor final : private Loop {
  public:
-  Supervisor(const Policy& policy, diagnose::JobCard card, const Environment& inherited, Fd signals,
+  Supervisor(const Policy& policy, analysis::JobInfo card, const Environment& inherited, Fd signals,
              Uplink* uplink)
       : uplink_(uplink),
         consoles_(io_, [this](int error) { output_failed(error); }),
@@ -42,12 +42,12 @@ class Supervisor final : private Loop {
     state_.start(*workload);
     std::optional<Uplink::Listener> orders;
     if (takes_orders) orders.emplace(io_, *uplink_, state_, *workload);
-    const diagnose::JobCard& card = journal_.card();
+    const analysis::JobInfo& card = journal_.card();
     const ControlServer control(
         io_, {card.id, card.pid},
-        [&](const diagnose::Question& question, const ControlServer::Reply& reply) {
+        [&](const analysis::Question& question, const ControlServer::Reply& reply) {
           workload->describe(question, /*whole_job=*/true, state_.status(),
-                             [this, reply](std::vector<diagnose::MachineStatus> machines) {
+                             [this, reply](std::vector<analysis::MachineStatus> machines) {
                                reply({journal_.card(), journal_.seconds(), std::move(machines)});
                              });
         });
@@ -148,7 +148,7 @@ class Writing {
 
 /// A hook that is saving gets the shutdown timeout on top of its own, and so do its leftovers.
 double longest_hook_time(const config::SupervisionOptions& options) {
-  return options.hook_timeout + 2 * (options.shutdown_timeout + kWaitForLastWords);
+  return options.hook_timeout + 2 * (options.shutdown_timeout + kTimeBeforeKill);
 }
 
 /// The same on all of a job's machines.
@@ -165,7 +165,7 @@ std::string id_of(const plan::ClusterSpec& cluster, const Uplink* uplink) {
 int run(const plan::JobSpec& job, const host::Host& host, Uplink* uplink) {
   Logs logs(job.options.output, job.cluster.job_id, plan::keeps_logs(job), host.environment);
   const Scratch scratch(temporary_folder(host.environment) + "/accel-" + text::random_token());
-  const Policy policy{job.options.supervision, !job.cluster.meets(), /*kill_timeout=*/30,
+  const Policy policy{job.options.supervision, !job.cluster.has_peers(), /*kill_timeout=*/30,
                       /*interactive=*/!uplink && isatty(STDERR_FILENO)};
   const auto card =
       make_card(id_of(job.cluster, uplink), job.options.program.command, logs.folder());

@@ -51,8 +51,8 @@ void Uplink::await_start(plan::ClusterSpec& cluster) {
   const std::string line = await_line(job_.options.machines.join_timeout.value + 60);
   const auto start = std::get<order::Start>(message::decode<Order>(line).value());
   if (cluster.address.empty()) cluster.address = start.address;
-  cluster.coming = start.launchers;
-  if (cluster.port == 0 && cluster.meets()) cluster.port = start.port;
+  cluster.fixed_launchers = start.launchers;
+  if (cluster.port == 0 && cluster.has_peers()) cluster.port = start.port;
   if (job_.options.machines.run_id.empty()) cluster.job_id = job_.token;
 }
 

@@ -40,7 +40,7 @@ struct Abort {};
 /// Is answered with a Description of that host alone.
 struct Describe {
   int serial = 0;
-  diagnose::Question question;
+  analysis::Question question;
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(Describe, serial, question)
 };
 
@@ -67,7 +67,7 @@ struct Log {
 
 struct Description {
   int serial = 0;
-  diagnose::MachineStatus status;
+  analysis::MachineStatus status;
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(Description, serial, status)
 };
 

@@ -1,11 +1,11 @@
 // What ranks, launchers and clients send.
 #include <stdexcept>
 
-#include "contract/facts.hpp"
-#include "diagnose/report.hpp"
-#include "diagnose/status_data.hpp"
-#include "diagnose/status_text.hpp"
-#include "rendezvous/coordinator.hpp"
+#include "protocol/shared/observer.hpp"
+#include "render/report.hpp"
+#include "render/status_data.hpp"
+#include "render/status_text.hpp"
+#include "rendezvous/coordinator/coordinator.hpp"
 #include "supervise/uplink.hpp"
 #include "supervise/verdicts.hpp"
 #include "target.hpp"
@@ -18,17 +18,17 @@ void require_printable(const std::string& text) {
     throw std::logic_error("an escape gets through: " + text::escaped(text));
 }
 
-const contract::Stack kStack{
+const protocol::Stack kStack{
     {"/env/site-packages/torch/distributed/distributed_c10d.py", 9, "all_reduce", "work.wait()"},
     {"train.py", 41, "main", "step()"}};
-const contract::ProcessGroup kGroup{
+const protocol::ProcessGroup kGroup{
     "", {0, 1}, 4, {4, "all_reduce", "Float[8]", kStack}, {{3, "broadcast", "Float[2]", kStack}}};
-const contract::Exception kException{"ValueError", "no shard", kStack};
-const contract::Snapshot kSnapshot{
+const protocol::Exception kException{"ValueError", "no shard", kStack};
+const protocol::Snapshot kSnapshot{
     {{"MainThread", kStack}, {"pin", kStack}}, {kGroup}, false, {kException}};
 
-diagnose::Outcome outcome_of(int first_rank, double hung_after = 0) {
-  diagnose::Outcome outcome{.host = "a",
+analysis::Outcome outcome_of(int first_rank, double hung_after = 0) {
+  analysis::Outcome outcome{.host = "a",
                             .seconds = 3,
                             .machines = 2,
                             .world_size = 4,
@@ -41,14 +41,14 @@ diagnose::Outcome outcome_of(int first_rank, double hung_after = 0) {
          .device = "GPU 0",
          .pid = 7,
          .status = {.code = 1},
-         .words = {"Connection closed by peer", true, true, diagnose::Trouble::lost_peer},
-         .position = diagnose::position_of(kSnapshot)});
+         .words = {"Connection closed by peer", true, true, analysis::Trouble::lost_peer},
+         .position = analysis::rank_snapshot(kSnapshot)});
     outcome.ranks.back().position.state = 'S';
   }
   return outcome;
 }
 
-std::string encoded(const diagnose::Outcome& outcome) { return diagnose::encode(outcome, 1 << 20); }
+std::string encoded(const analysis::Outcome& outcome) { return analysis::encode(outcome, 1 << 20); }
 
 void judge_beside_a_sound_one(const std::string& outcome) {
   const std::vector<std::string> all{encoded(outcome_of(0)), outcome};
@@ -58,22 +58,22 @@ void judge_beside_a_sound_one(const std::string& outcome) {
 }
 
 void take_fact(const std::string& bytes) {
-  const auto fact = contract::parse_fact(bytes);
+  const auto fact = protocol::parse_fact(bytes);
   if (!fact) return;
-  diagnose::Outcome outcome = outcome_of(2);
-  diagnose::RankOutcome& rank = outcome.ranks.front();
-  if (const auto* snapshot = std::get_if<contract::Snapshot>(&*fact))
-    rank.position = diagnose::position_of(*snapshot);
-  if (const auto* ending = std::get_if<contract::Ending>(&*fact); ending && !ending->chain.empty())
-    rank.words = diagnose::last_words(*ending);
+  analysis::Outcome outcome = outcome_of(2);
+  analysis::RankOutcome& rank = outcome.ranks.front();
+  if (const auto* snapshot = std::get_if<protocol::Snapshot>(&*fact))
+    rank.position = analysis::rank_snapshot(*snapshot);
+  if (const auto* ending = std::get_if<protocol::Ending>(&*fact); ending && !ending->chain.empty())
+    rank.words = analysis::rank_error(*ending);
   judge_beside_a_sound_one(encoded(outcome));
 }
 
 void take_last_words(const std::string& bytes) {
   if (const auto record = contract::parse_error_record(bytes)) {
-    require_printable(diagnose::last_words(*record).text);
-    const diagnose::Chunk output{true, record->stack + record->message};
-    require_printable(diagnose::last_words({&output, 1}).text);
+    require_printable(analysis::rank_error(*record).text);
+    const analysis::Chunk output{true, record->stack + record->message};
+    require_printable(analysis::rank_error({&output, 1}).text);
   }
 }
 
@@ -81,7 +81,7 @@ rendezvous::Hello hello_of(int index) {
   return {.job_id = "j",
           .host_name = "n",
           .launchers = 2,
-          .least = 2,
+          .min_machines = 2,
           .max_restarts = 1,
           .index = index,
           .shares_machine = true,
@@ -131,8 +131,8 @@ void coordinate(const std::string& bytes) {
   }
 }
 
-diagnose::Answer answer() {
-  diagnose::MachineStatus machine{.host = "a",
+analysis::Answer answer() {
+  analysis::MachineStatus machine{.host = "a",
                                   .state = "running",
                                   .changes = {"b arrived"},
                                   .world_size = 2,
@@ -144,29 +144,29 @@ diagnose::Answer answer() {
   return {{"abc", 4, "train.py"}, 300, {machine}};
 }
 
-void show(const diagnose::JobStatus& job) {
-  require_printable(diagnose::status_text(job, 80) + diagnose::stacks_text(job, -1) +
-                    diagnose::jobs_text({job}));
-  diagnose::status_json(job);
+void show(const analysis::JobStatus& job) {
+  require_printable(render::status_text(job, 80) + render::stacks_text(job, -1) +
+                    render::jobs_text({job}));
+  render::status_json(job);
 }
 
 void take_answer(const std::string& bytes) {
-  message::decode<diagnose::Question>(bytes);
-  auto taken = message::decode<diagnose::Answer>(bytes, bytes.size());
+  message::decode<analysis::Question>(bytes);
+  auto taken = message::decode<analysis::Answer>(bytes, bytes.size());
   if (!taken) return;
   // A million ranks are allowed, and would take most of the time.
   for (auto& machine : taken->machines) machine.world_size = std::min(machine.world_size, 300);
-  diagnose::JobStatus job(*taken);
-  diagnose::add_verdict(job, *taken);
+  analysis::JobStatus job(*taken);
+  render::add_verdict(job, *taken);
   show(job);
 }
 
 const bool kAdded =
     add({"facts",
-         {contract::to_line(kSnapshot),
-          contract::to_line(contract::Ending{1, kStack, {kException}, {kException}, {kGroup}}),
-          contract::to_line(contract::Hello{}),
-          contract::to_line(contract::Sample{3, "barrier", kStack[0]})},
+         {protocol::to_line(kSnapshot),
+          protocol::to_line(protocol::Ending{1, kStack, {kException}, {kException}, {kGroup}}),
+          protocol::to_line(protocol::Hello{}),
+          protocol::to_line(protocol::Sample{3, "barrier", kStack[0]})},
          take_fact}) &&
     add({"error files",
          {contract::to_json(
@@ -190,10 +190,10 @@ const bool kAdded =
              supervise::show(*result);
          }}) &&
     add({"the control socket",
-         {message::encode(answer()), message::encode(diagnose::Question{})},
+         {message::encode(answer()), message::encode(analysis::Question{})},
          take_answer}) &&
-    add({"report.json", {diagnose::judge({outcome_of(0)}).json}, [](const std::string& bytes) {
-           if (const auto job = diagnose::ended_job(bytes, "logs")) show(*job);
+    add({"report.json", {render::judge({outcome_of(0)}).json}, [](const std::string& bytes) {
+           if (const auto job = analysis::ended_job(bytes, "logs")) show(*job);
          }});
 
 }  // namespace

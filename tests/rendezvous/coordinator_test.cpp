@@ -1,9 +1,9 @@
-#include "rendezvous/coordinator.hpp"
+#include "rendezvous/coordinator/coordinator.hpp"
 
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "rendezvous/roster.hpp"
+#include "rendezvous/coordinator/membership.hpp"
 #include "support/catch.hpp"
 
 namespace accel::rendezvous {
@@ -14,7 +14,7 @@ Hello hello(int index, int launchers) {
   return {.job_id = "job",
           .host_name = "h" + number,
           .launchers = launchers,
-          .least = launchers,
+          .min_machines = launchers,
           .index = index,
           .dialled = "10.0.0.1",
           .address = "10.0.1." + std::to_string(index % 256)};
@@ -41,7 +41,7 @@ struct Job {
     post(from, said);
     post(from, Ready{1000 + from, timeout});
   }
-  void end_attempt(int launchers, const Ruling& ruling) {
+  void end_attempt(int launchers, const RestartDecision& ruling) {
     for (int from = 0; from < launchers; ++from) post(from, Concluded{});
     post(0, Judged{true, ruling});
   }
@@ -150,7 +150,7 @@ TEST_CASE("a stop or a restart of all makes a fixed number of broadcasts") {
 
 Hello elastic(int index, int least, int most) {
   Hello said = hello(index, most);
-  said.least = least;
+  said.min_machines = least;
   said.on_arrival = true;
   said.max_restarts = 9;
   return said;

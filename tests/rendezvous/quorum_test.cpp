@@ -1,4 +1,4 @@
-#include "rendezvous/quorum.hpp"
+#include "rendezvous/coordinator/quorum.hpp"
 
 #include "support/catch.hpp"
 
@@ -9,7 +9,7 @@ using enum Candidate::State;
 using Chosen = std::vector<int>;
 
 Chosen choose(const std::vector<Candidate>& candidates, const Moment& moment = {}) {
-  return quorum(candidates, {.least = 2, .most = 3, .last_call = 30}, moment);
+  return quorum(candidates, {.min_machines = 2, .most = 3, .last_call = 30}, moment);
 }
 
 TEST_CASE("a job starts with the most machines, or at the last call with enough") {

@@ -1,6 +1,6 @@
-#include "rendezvous/sharing.hpp"
+#include "rendezvous/coordinator/sharing.hpp"
 
-#include "rendezvous/roster.hpp"
+#include "rendezvous/coordinator/membership.hpp"
 #include "support/catch.hpp"
 
 namespace accel::rendezvous {

@@ -5,8 +5,8 @@
 #include <random>
 #include <set>
 
-#include "rendezvous/coordinator.hpp"
-#include "rendezvous/link.hpp"
+#include "rendezvous/client/link.hpp"
+#include "rendezvous/coordinator/coordinator.hpp"
 #include "support/catch.hpp"
 
 namespace accel::rendezvous {
@@ -93,7 +93,7 @@ class Simulation {
     Machine& machine = machines_.emplace_back();
     machine.hello = {.host_name = "h" + std::to_string(serial_++),
                      .launchers = most_,
-                     .least = least_,
+                     .min_machines = least_,
                      .last_call = 10,
                      .max_restarts = 1 << 20,
                      .on_arrival = true,

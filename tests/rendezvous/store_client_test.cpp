@@ -1,4 +1,4 @@
-#include "rendezvous/store_client.hpp"
+#include "rendezvous/store/store_client.hpp"
 
 #include <netinet/in.h>
 #include <sys/socket.h>

@@ -268,10 +268,10 @@ TEST_CASE("each way of being stuck is explained once, and the job runs on") {
   warning.hang_warning = 10;
   Job job(warning);
   job.running();
-  for (const auto& [gist, shown] : {std::pair{"a", true}, {"a", false}, {"b", true}}) {
+  for (const auto& [summary_key, shown] : {std::pair{"a", true}, {"a", false}, {"b", true}}) {
     CHECK(job.pass(9).empty());
     CHECK(job.pass(500) == "survey");
-    job.state.surveyed("why", gist);
+    job.state.surveyed("why", summary_key);
     CHECK(job.asked().starts_with("report 'why") == shown);
     job.last_progress = job.time + 1;
     CHECK(job.pass(1) == (shown ? "report 'the job makes progress again'" : ""));

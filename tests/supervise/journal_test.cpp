@@ -7,7 +7,7 @@ namespace {
 
 std::size_t bytes_written_for(int attempts) {
   Journal journal({});
-  diagnose::Report report = diagnose::judge({{.ranks = {{.status = {.code = 1}}}}});
+  render::Report report = render::judge({{.ranks = {{.status = {.code = 1}}}}});
   std::size_t bytes = 0;
   for (; report.attempt < attempts; ++report.attempt) {
     journal.add_change("a machine has arrived");

@@ -1,4 +1,4 @@
-#include "supervise/open_files.hpp"
+#include "supervise/saves/open_files.hpp"
 
 #include "support/catch.hpp"
 

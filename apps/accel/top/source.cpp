@@ -5,12 +5,12 @@
 #include <fmt/format.h>
 
 #include "base/os/error.hpp"
-#include "diagnose/status_text.hpp"
+#include "render/status_text.hpp"
 
 namespace accel::top {
 namespace {
 
-using diagnose::JobStatus;
+using analysis::JobStatus;
 
 class Viewer {
  public:
@@ -18,9 +18,9 @@ class Viewer {
 
   View operator()(const Request& request) try {
     const JobStatus job = job_.status();
-    View view{.heading = diagnose::status_heading(job, request.width), .graphs = graphs(job)};
+    View view{.heading = render::status_heading(job, request.width), .graphs = graphs(job)};
     add_table(job, request, view);
-    view.notes = text::split(text::join(diagnose::status_notes(job), "\n"), "\n");
+    view.notes = text::split(text::join(render::status_notes(job), "\n"), "\n");
     if (request.rank >= 0) add_rank(job_.stacks(request.rank), request.rank, view);
     return view;
   } catch (const Error& error) {
@@ -55,16 +55,16 @@ class Viewer {
   }
 
   static void add_table(const JobStatus& job, const Request& request, View& view) {
-    std::vector<diagnose::Row> rows;
+    std::vector<render::Row> rows;
     rows.reserve(job.ranks.size());
     for (const JobStatus::Rank& rank : job.ranks) rows.push_back({&rank});
-    if (!request.unfolded) rows = diagnose::fold_ranks(job);
-    const text::Strings table = diagnose::status_table(rows, request.width);
+    if (!request.unfolded) rows = render::fold_ranks(job);
+    const text::Strings table = render::status_table(rows, request.width);
     view.titles = table.front();
     for (std::size_t at = 0; at < rows.size(); ++at) {
       const JobStatus::Rank& first = *rows[at].front();
       const bool late =
-          std::ranges::count(job.stragglers, first.rank, &diagnose::Straggler::rank) > 0;
+          std::ranges::count(job.stragglers, first.rank, &analysis::Straggler::rank) > 0;
       view.rows.push_back({table[at + 1], first.rank,
                            late || first.state == "failed" || first.state == "stopped" ||
                                first.state == "unknown"});
@@ -73,7 +73,7 @@ class Viewer {
 
   static void add_rank(const JobStatus& job, int number, View& view) {
     view.rank = number;
-    view.stack = text::split(diagnose::stacks_text(job, number), "\n");
+    view.stack = text::split(render::stacks_text(job, number), "\n");
     const auto rank = std::ranges::find(job.ranks, number, &JobStatus::Rank::rank);
     if (rank != job.ranks.end())
       view.output = text::split(text::replace_all(rank->output, "\t", " "), "\n");

@@ -7,7 +7,7 @@
 #include <span>
 #include <string_view>
 
-#include "contract/facts.hpp"
+#include "protocol/shared/observer.hpp"
 
 namespace accel::detail {
 
@@ -43,7 +43,7 @@ class Phase {
 
 struct Activity {
   std::uint64_t progress = 0;
-  contract::ProcessGroup group;  ///< Without a stack.
+  protocol::ProcessGroup group;  ///< Without a stack.
   pid_t caller = 0;  ///< The thread that called the pending or last collective; 0 if none.
 
   bool waiting() const { return !group.pending.kind.empty(); }

@@ -9,10 +9,12 @@
 #include <csignal>
 #include <cstddef>
 
-#include "contract/facts.hpp"
+#include <accel/contract.hpp>
+
 #include "process/pulse.hpp"
 #include "process/snapshot.hpp"
 #include "process/system.hpp"
+#include "protocol/shared/observer.hpp"
 
 namespace accel::detail {
 namespace {
@@ -35,8 +37,8 @@ Fd connect_to(const std::string& name) {
   return link;
 }
 
-bool tell(const contract::Fact& fact) {
-  const std::string line = contract::to_line(fact);
+bool tell(const protocol::Fact& fact) {
+  const std::string line = protocol::to_line(fact);
   for (std::string_view rest = line; !rest.empty();) {
     const ssize_t sent = send(connection, rest.data(), rest.size(), MSG_NOSIGNAL);
     if (sent < 0) return false;
@@ -47,10 +49,10 @@ bool tell(const contract::Fact& fact) {
 
 void answer_requests() {
   PulseMeter meter;
-  auto request = contract::Request::pulse;
+  auto request = protocol::Request::pulse;
   while (recv(connection, &request, sizeof request, 0) > 0) {
-    if (request == contract::Request::pulse && !tell(meter.take())) return;
-    if (request == contract::Request::snapshot || request == contract::Request::stacks) {
+    if (request == protocol::Request::pulse && !tell(meter.take())) return;
+    if (request == protocol::Request::snapshot || request == protocol::Request::stacks) {
       meter.excuse_main_thread();
       if (!tell(take_snapshot())) return;
     }
@@ -89,8 +91,8 @@ void start_observer(int slot, const std::optional<contract::Identity>& identity)
   if (connection < 0) return;
   prepare_snapshots();
   const bool started =
-      pthread_atfork(nullptr, nullptr, disconnect) == 0 && tell(contract::Hello{.slot = slot}) &&
-      (!identity || tell(contract::Joining{identity->rank, identity->world_size})) &&
+      pthread_atfork(nullptr, nullptr, disconnect) == 0 && tell(protocol::Hello{.slot = slot}) &&
+      (!identity || tell(protocol::Joining{identity->rank, identity->world_size})) &&
       fcntl(connection, F_SETFL, 0) == 0 && start_thread();
   if (!started) disconnect();
 } catch (const std::exception&) {

@@ -38,7 +38,7 @@ PulseMeter::Reading PulseMeter::read() {
           .process_cpu = all_cpu - own_cpu};
 }
 
-contract::Pulse PulseMeter::take() {
+protocol::Pulse PulseMeter::take() {
   const Reading now = read();
   const Reading before = std::exchange(last_, now);
   const bool main_slept = std::exchange(excused_, false) || now.main_cpu == before.main_cpu;

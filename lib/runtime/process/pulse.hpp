@@ -3,7 +3,7 @@
 #include <chrono>
 #include <cstdint>
 
-#include "contract/facts.hpp"
+#include "protocol/shared/observer.hpp"
 
 namespace accel::detail {
 
@@ -11,7 +11,7 @@ namespace accel::detail {
 /// whose own work it leaves out.
 class PulseMeter {
  public:
-  contract::Pulse take();
+  protocol::Pulse take();
   /// The main thread has run a signal handler for the observer, which is no move of its own.
   void excuse_main_thread() { excused_ = true; }
 

@@ -39,9 +39,9 @@ struct Reading {
   ~Reading() { reading_process = 0; }
 };
 
-contract::Stack frames_of_thread(pid_t thread) {
+protocol::Stack frames_of_thread(pid_t thread) {
   const Reading reading;
-  return exiting ? contract::Stack() : frames_of(stack_of_thread(thread));
+  return exiting ? protocol::Stack() : frames_of(stack_of_thread(thread));
 }
 
 }  // namespace
@@ -55,10 +55,10 @@ void prepare_snapshots() {
   }
 }
 
-contract::Snapshot take_snapshot() {
+protocol::Snapshot take_snapshot() {
   const Activity before = current_activity();
-  contract::Snapshot snapshot{.threads = {{"main", frames_of_thread(getpid())}}};
-  contract::Stack callers = snapshot.threads[0].stack;
+  protocol::Snapshot snapshot{.threads = {{"main", frames_of_thread(getpid())}}};
+  protocol::Stack callers = snapshot.threads[0].stack;
   if (before.caller != 0 && before.caller != getpid()) {
     callers = frames_of_thread(before.caller);
     if (!callers.empty()) snapshot.threads.push_back({"collectives", callers});

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "contract/facts.hpp"
+#include "protocol/shared/observer.hpp"
 
 namespace accel::detail {
 
@@ -9,6 +9,6 @@ void prepare_snapshots();
 
 /// The rank's collectives, and the stacks of the main thread and of the one that calls them. For
 /// the observer's thread alone.
-contract::Snapshot take_snapshot();
+protocol::Snapshot take_snapshot();
 
 }  // namespace accel::detail

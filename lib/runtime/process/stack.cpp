@@ -62,7 +62,7 @@ std::string exported_name(const char* address, const Dl_info& place) {
 
 /// The library whose header has put this frame's code into the program; empty if it is the
 /// program's own. With no source, the function's namespace has to tell.
-std::string_view library_of(const contract::Frame& frame) {
+std::string_view library_of(const protocol::Frame& frame) {
   for (const auto& [library, folder, scope] : kHeaders) {
     const bool found = frame.line > 0 ? frame.file.find(folder) != std::string::npos
                                       : !scope.empty() && frame.function.starts_with(scope);
@@ -72,8 +72,8 @@ std::string_view library_of(const contract::Frame& frame) {
 }
 
 /// The frames at one address: several where calls were inlined.
-contract::Stack frames_at(const char* address, const Dl_info& place, bool read_symbols) {
-  auto frames = read_symbols ? describe_code(address) : contract::Stack();
+protocol::Stack frames_at(const char* address, const Dl_info& place, bool read_symbols) {
+  auto frames = read_symbols ? describe_code(address) : protocol::Stack();
   if (frames.empty()) frames.push_back({.function = exported_name(address, place)});
   std::erase_if(frames, [](auto& frame) { return starts_with_any(frame.function, kPlumbing); });
 
@@ -102,8 +102,8 @@ std::span<void*> stack_from(const void* innermost, Addresses& addresses) {
   return first == stack.end() ? stack : std::span(first, stack.end());
 }
 
-contract::Stack frames_of(std::span<void* const> addresses) {
-  contract::Stack stack;
+protocol::Stack frames_of(std::span<void* const> addresses) {
+  protocol::Stack stack;
   std::string_view inside;
   for (void* const next : addresses | std::views::reverse) {
     // A return address may already belong to the next line, or the next function.

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "contract/facts.hpp"
+#include "protocol/shared/observer.hpp"
 
 namespace accel::detail {
 
@@ -19,13 +19,13 @@ std::span<void*> stack_from(const void* innermost, Addresses& addresses);
 /// The stack that backtrace() gave as `addresses`. A run of frames inside LibTorch or the C library
 /// is shown by its entry alone. A library's frame has the library for its file, even if the code
 /// came from a header, so that the program's own line can be told.
-contract::Stack frames_of(std::span<void* const> addresses);
+protocol::Stack frames_of(std::span<void* const> addresses);
 
 /// Those frames, one a line.
 std::string format_stack(std::span<void* const> addresses);
 
 /// The function, path and line of the code at `address`, after the same for any calls inlined
 /// there. Empty if the symbols cannot be read. CMake picks the implementation.
-contract::Stack describe_code(const void* address);
+protocol::Stack describe_code(const void* address);
 
 }  // namespace accel::detail

@@ -5,8 +5,8 @@
 
 namespace accel::detail {
 
-contract::Stack describe_code(const void* address) {
-  contract::Stack frames;
+protocol::Stack describe_code(const void* address) {
+  protocol::Stack frames;
   const cpptrace::raw_trace trace{{reinterpret_cast<cpptrace::frame_ptr>(address)}};
   for (const auto& frame : trace.resolve()) {
     if (frame.symbol.empty()) continue;

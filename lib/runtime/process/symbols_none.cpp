@@ -3,6 +3,6 @@
 
 namespace accel::detail {
 
-contract::Stack describe_code(const void*) { return {}; }
+protocol::Stack describe_code(const void*) { return {}; }
 
 }  // namespace accel::detail

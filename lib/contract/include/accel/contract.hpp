@@ -25,6 +25,14 @@ inline constexpr const char* kBoard = "ACCEL_BOARD";
 inline constexpr const char* kLauncher = "ACCEL_LAUNCHER";
 /// The worker's place on its machine, also where LOCAL_RANK is virtual or absent.
 inline constexpr const char* kSlot = "ACCEL_SLOT";
+/// The name of the abstract Unix socket to which the worker's observer connects.
+inline constexpr const char* kObserver = "ACCEL_OBSERVER";
+/// The user sets it to 0 to do without the observer.
+inline constexpr const char* kObserve = "ACCEL_OBSERVE";
+/// MASTER_PORT as the launcher set it, on which the observer may host the workers' store.
+inline constexpr const char* kStorePort = "ACCEL_STORE_PORT";
+/// The rank's place on its machine, where LOCAL_RANK is 0 because it sees only its own device.
+inline constexpr const char* kLocalRank = "ACCEL_LOCAL_RANK";
 
 /// A line on stderr that starts with this opens a crash dump, which runs to the end of the stream.
 /// The launcher shows one dump of each kind, so that those of many ranks do not interleave.

@@ -1,0 +1,106 @@
+#include "analysis/status.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/os/process.hpp"
+#include "base/text.hpp"
+#include "config/row.hpp"
+#include "contract/json.hpp"
+
+namespace accel::analysis {
+namespace {
+
+int plausible_attempt(int attempt) { return std::clamp(attempt, 0, 1 << 30); }
+
+}  // namespace
+
+JobStatus::JobStatus(const Answer& answer) : card(answer.card), seconds(answer.seconds) {
+  constexpr double kLongWait = 5;
+  const MachineStatus* lead = nullptr;
+  std::optional<double> idle;
+  bool warned = false;
+  for (const MachineStatus& machine : answer.machines) {
+    for (const RankStatus& rank : machine.ranks) ranks.push_back({rank, machine.host});
+    if (machine.state.empty()) {
+      silent_hosts.push_back(machine.host);
+      continue;
+    }
+    if (machine.state == "spare") spares.push_back(machine.host);
+    // A machine whose ranks have finished is ending, while the job runs on.
+    if (!lead || (lead->state == "ending" && machine.state != "spare") || lead->state == "spare")
+      lead = &machine;
+    if (machine.idle >= 0) idle = std::min(idle.value_or(machine.idle), machine.idle);
+    warned |= machine.warned;
+    if (seconds > 0) productive = std::clamp(machine.productive / seconds, productive, 1.0);
+  }
+  if (!lead) return;
+  state = lead->state;
+  awaited = lead->awaited;
+  changes = lead->changes;
+  attempt = plausible_attempt(lead->attempt);
+  restarts = lead->restarts;
+  max_restarts = lead->max_restarts;
+
+  std::set<int> listed;
+  for (const Rank& rank : ranks) listed.insert(rank.rank);
+  for (int rank = 0; rank < std::min(lead->world_size, config::kMostRanks); ++rank) {
+    if (!listed.contains(rank))
+      ranks.push_back({{rank}, silent_hosts.size() == 1 ? silent_hosts[0] : ""});
+  }
+  std::ranges::sort(ranks, {}, &Rank::rank);
+
+  std::map<int, const WaitStatistics*> paces;
+  bool blocked = false;
+  for (const Rank& rank : ranks) {
+    paces[rank.rank] = &rank.pace;
+    blocked |= rank.state == "waiting" || rank.state == "stopped";
+  }
+  seems_stuck = state == "running" && (warned || (blocked && idle >= kLongWait));
+  if (!seems_stuck) stragglers = find_stragglers(paces);
+}
+
+std::optional<JobStatus> ended_job(std::string_view bytes, const std::string& folder) try {
+  using nlohmann::json;
+  const json report = contract::parse_json(bytes);
+  const auto text_of = [](const json& object, const char* key) {
+    return text::printable(object.value(key, ""));
+  };
+  JobStatus job(
+      {{text_of(report, "id"), 0, text_of(report, "command"), text_of(report, "started"), folder},
+       report.value("total_seconds", report.value("seconds", 0.0))});
+  job.max_restarts = -1;
+  job.verdict = text_of(report, "text");
+  job.productive = report.value("productive", 0.0);
+  for (const json& attempt : report.value("attempts", json::array()))
+    job.attempt = plausible_attempt(attempt.value("attempt", 0));
+  if (!report.value("final", report.contains("result"))) {
+    job.verdict =
+        "this folder has no final report: its accel was killed, is stopped or runs on another "
+        "machine, or a later attempt followed" +
+        (job.verdict.empty() ? "" : "\n\nits last attempt: " + job.verdict);
+    return job;
+  }
+  job.state = text_of(report, "result");
+  job.exit_code = report.at("exit_code").get<int>();
+  for (const json& rank : report.value("ranks", json::array())) {
+    const int code = rank.at("exit_code");
+    const bool failed = code != 0 && rank.at("part") != "stopped";
+    const json& signal = rank.at("signal");
+    // Field by field: g++ destroys a base twice if a later part of one initialiser throws.
+    JobStatus::Rank& entry = job.ranks.emplace_back();
+    entry.rank = rank.at("rank");
+    entry.pid = rank.at("pid");
+    entry.device = text_of(rank, "device");
+    entry.state = failed ? "failed" : "exited";
+    entry.detail =
+        signal.is_null() ? ExitStatus{code}.describe() : "was killed by " + text_of(rank, "signal");
+    entry.host = text_of(rank, "host");
+  }
+  std::ranges::sort(job.ranks, {}, &JobStatus::Rank::rank);
+  return job;
+} catch (const nlohmann::json::exception&) {
+  return std::nullopt;
+}
+
+}  // namespace accel::analysis

@@ -1,0 +1,21 @@
+// Two treatments for the texts in a message: making them safe to print, and keeping their bytes.
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "protocol/shared/envelope.hpp"
+
+namespace accel::protocol {
+
+/// Returns `body` with each text cut to `longest` bytes and made safe for a terminal. Use it on
+/// what another machine has sent.
+Json printable(const Json& body, std::size_t longest = std::string::npos);
+
+/// JSON can hold only UTF-8, but a path, an argument or a variable's value may be any bytes. This
+/// replaces each text that is not UTF-8 by {"bytes": [102, 255]}.
+Json protect_bytes(const Json& body);
+/// Undoes `protect_bytes`.
+Json restore_bytes(const Json& body);
+
+}  // namespace accel::protocol

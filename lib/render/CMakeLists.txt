@@ -1,0 +1,3 @@
+accel_library(render
+  SOURCES env_facts.cpp env_report.cpp hang.cpp report.cpp status_data.cpp status_text.cpp
+  PUBLIC accel::protocol)

@@ -1,0 +1,48 @@
+// The reports of `accel env` and `accel config show`. Both mask secrets.
+#pragma once
+
+#include <string>
+
+#include "config/load.hpp"
+#include "host/host.hpp"
+#include "host/inventory.hpp"
+
+namespace accel::render {
+
+/// What this binary was built with. Versions that are not known are empty.
+struct Build {
+  std::string version;
+  std::string toolchain;
+  std::string path;
+  bool has_runtime = false;
+  std::string libtorch;
+  std::string nccl;
+};
+
+/// The parts of the report. Each is JSON text, since most come from a process of their own. A fact
+/// that is not known is null.
+struct EnvFacts {
+  std::string accel, system, gpus, python, scheduler, variables, config;
+};
+
+std::string build_facts(const Build& build);
+std::string system_facts(const host::System& system, int usable_cores);
+std::string gpu_facts(const host::Accelerators& found);
+std::string python_facts(const std::string& path, const host::PythonInstall& install);
+std::string scheduler_facts(const host::Host& host);
+std::string variable_facts(const Environment& environment);
+std::string config_facts(const config::Loaded& loaded);
+
+/// In place of a part that could not be gathered. Python's also has the `path` that was tried.
+std::string failure_facts(const std::string& cause, const std::optional<std::string>& path = {});
+
+/// The `python` setting in a result of `config_facts`; empty if it has none.
+std::string python_setting(const std::string& config);
+
+/// Markdown or JSON.
+std::string env_report(const EnvFacts& facts, bool json);
+
+/// The settings in force, each with its origin: a table, or JSON with the warnings and errors too.
+std::string settings_report(const config::Loaded& loaded, bool json);
+
+}  // namespace accel::render

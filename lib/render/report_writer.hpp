@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/text.hpp"
+
+namespace accel::render {
+
+inline std::string indented(std::string_view lines) {
+  return "  " + text::replace_all(lines, "\n", "\n  ");
+}
+
+/// A report's text: a headline, then paragraphs.
+struct ReportWriter {
+  void paragraph(std::string_view lines) {
+    if (lines.empty()) return;
+    text += "\n\n" + indented(lines);
+    in_notes = false;
+  }
+  /// Notes that follow one another form one paragraph.
+  void note(std::string_view line) {
+    text += (in_notes ? "\n" : "\n\n") + indented(line);
+    in_notes = true;
+  }
+
+  std::string text;
+  bool in_notes = false;
+};
+
+}  // namespace accel::render

@@ -1,0 +1,129 @@
+#include "render/status_data.hpp"
+
+#include <fmt/format.h>
+
+#include "base/text.hpp"
+
+namespace accel::render {
+namespace {
+
+using nlohmann::json;
+
+json if_known(const std::string& text) { return text.empty() ? json() : json(text); }
+json if_known(std::integral auto number) { return number < 0 ? json() : json(number); }
+json if_known(double number) { return number < 0 ? json() : json(number); }
+
+json summary_of(const JobStatus& job) {
+  return {{"id", job.card.id},           {"pid", job.card.pid > 0 ? json(job.card.pid) : json()},
+          {"command", job.card.command}, {"started", if_known(job.card.started)},
+          {"seconds", job.seconds},      {"log_dir", if_known(job.card.logs)},
+          {"state", job.state},          {"attempt", job.attempt}};
+}
+
+json identity_of(const JobStatus::Rank& rank) {
+  return {{"rank", rank.rank},
+          {"host", if_known(rank.host)},
+          {"pid", rank.pid > 0 ? json(rank.pid) : json()},
+          {"state", rank.state}};
+}
+
+std::string label(std::string_view name, std::string_view value) {
+  std::string escaped = text::printable(value);
+  for (const auto& [from, to] : {std::pair{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", "\\n"}}) {
+    escaped = text::replace_all(escaped, from, to);
+  }
+  return fmt::format("{}=\"{}\"", name, escaped);
+}
+
+}  // namespace
+
+json status_json(const JobStatus& job) {
+  json status = summary_of(job);
+  status.update({{"restarts", if_known(job.restarts)},
+                 {"changes", job.changes},
+                 {"max_restarts", if_known(job.max_restarts)},
+                 {"exit_code", job.exit_code ? json(*job.exit_code) : json()},
+                 {"productive", job.productive},
+                 {"waiting_for", if_known(job.awaited)},
+                 {"silent_hosts", job.silent_hosts},
+                 {"verdict", if_known(job.verdict)},
+                 {"stragglers", json::array()},
+                 {"ranks", json::array()}});
+  for (const JobStatus::Rank& rank : job.ranks) {
+    json& entry = status["ranks"].emplace_back(identity_of(rank));
+    entry.update({{"device", if_known(rank.device)},
+                  {"detail", if_known(rank.detail)},
+                  {"collectives", if_known(rank.collectives)},
+                  {"collectives_per_second", if_known(rank.rate)},
+                  {"waiting_share", rank.pace.slices > 0 ? json(rank.pace.median) : json()},
+                  {"memory_bytes", if_known(rank.memory)},
+                  {"cpu", if_known(rank.cpu)},
+                  {"gpu", if_known(rank.gpu)},
+                  {"gpu_memory_bytes", if_known(rank.gpu_memory)},
+                  {"last_output", if_known(rank.output)},
+                  {"late_by", nullptr},
+                  {"late_at", nullptr}});
+    const auto late = std::ranges::find(job.stragglers, rank.rank, &Straggler::rank);
+    if (late == job.stragglers.end()) continue;
+    status["stragglers"].push_back(rank.rank);
+    entry.update({{"late_by", late->delay}, {"late_at", if_known(late->site)}});
+  }
+  return status;
+}
+
+json jobs_json(const std::vector<JobStatus>& jobs) {
+  json list = json::array();
+  for (const JobStatus& job : jobs) list.push_back(summary_of(job));
+  return {{"jobs", list}};
+}
+
+json stacks_json(const JobStatus& job, int only_rank) {
+  json list = json::array();
+  for (const JobStatus::Rank& rank : job.ranks) {
+    if (only_rank >= 0 && rank.rank != only_rank) continue;
+    list.emplace_back(identity_of(rank))["stack"] = if_known(rank.stack);
+  }
+  return {{"ranks", list}};
+}
+
+std::string metrics_text(const Answer& answer) {
+  const MachineStatus& machine = answer.machines.front();
+  const std::string job = label("job_id", answer.card.id) + "," + label("host", machine.host);
+  std::string text;
+  const auto declare = [&](std::string_view name, std::string_view help) {
+    text += fmt::format("# HELP accel_{0} {1}.\n# TYPE accel_{0} {2}\n", name, help,
+                        name.ends_with("_total") ? "counter" : "gauge");
+  };
+  const auto of_job = [&](std::string_view name, std::string_view help, double value) {
+    declare(name, help);
+    text += fmt::format("accel_{}{{{}}} {}\n", name, job, value);
+  };
+  const auto of_ranks = [&](std::string_view name, std::string_view help, const auto& read) {
+    declare(name, help);
+    for (const RankStatus& rank : machine.ranks) {
+      const auto value = std::invoke(read, rank);
+      if (value >= 0)
+        text += fmt::format("accel_{}{{{},rank=\"{}\"}} {}\n", name, job, rank.rank, value);
+    }
+  };
+  of_job("up", "1 until the job has ended", machine.state != "ended");
+  of_job("running", "1 while its ranks run", machine.state == "running");
+  of_job("stuck", "1 while it has outlasted the hang warning", machine.warned);
+  of_job("restarts_total", "Restarts so far", machine.restarts);
+  of_job("elapsed_seconds_total", "Time since it started", answer.seconds);
+  of_job("productive_seconds_total", "Time in which it made progress", machine.productive);
+  of_job("idle_seconds", "Time since this machine's last progress", std::max(machine.idle, 0.0));
+  of_ranks("rank_up", "1 while its process lives", [](const RankStatus& rank) {
+    return static_cast<int>(rank.state != "exited" && rank.state != "failed");
+  });
+  of_ranks("rank_collectives_total", "Collectives in this attempt", &RankStatus::collectives);
+  of_ranks("rank_waiting_ratio", "Share of its time spent in collectives",
+           [](const RankStatus& rank) { return rank.pace.slices > 0 ? rank.pace.median : -1; });
+  of_ranks("rank_memory_bytes", "Resident memory", &RankStatus::memory);
+  of_ranks("rank_cpu_cores", "Cores that it keeps busy", &RankStatus::cpu);
+  of_ranks("rank_gpu_ratio", "Share of time for which its GPU is busy", &RankStatus::gpu);
+  of_ranks("rank_gpu_memory_bytes", "Memory in use on its GPU", &RankStatus::gpu_memory);
+  return text;
+}
+
+}  // namespace accel::render

@@ -1,0 +1,235 @@
+#include "render/status_text.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <map>
+
+#include <fmt/format.h>
+
+#include "base/network.hpp"
+#include "render/report_writer.hpp"
+
+namespace accel::render {
+namespace {
+
+using Rank = JobStatus::Rank;
+using Cells = std::vector<text::Strings>;
+
+constexpr std::size_t kAnyWidth = 400;
+
+/// One line of at most `width` columns.
+std::string clip(std::string_view text, std::size_t width) {
+  std::string line = text::replace_all(text::replace_all(text, "\t", " "), "\n", " ");
+  if (text::columns(line) <= width) return line;
+  std::string start = fmt::format("{:.{}}", line, width);
+  while (!start.empty() && text::columns(start) >= width) {
+    while ((start.back() & 0xc0) == 0x80) start.pop_back();
+    start.pop_back();
+  }
+  return width > 0 ? start + "…" : "";
+}
+
+/// Columns that are empty below their title are left out. The last gets what room is left.
+text::Strings lay_out(const Cells& cells, std::size_t width) {
+  text::Strings lines(cells.size());
+  std::size_t used = 0;
+  for (std::size_t column = 0; column < cells.front().size(); ++column) {
+    std::size_t widest = 0;
+    for (const auto& row : std::span(cells).subspan(1))
+      widest = std::max(widest, text::columns(row[column]));
+    if (widest == 0 || used >= width) continue;
+    widest = std::min(std::max(widest, cells.front()[column].size()), width - used);
+    for (std::size_t row = 0; row < cells.size(); ++row) {
+      lines[row] += fmt::format("{:{}}  ", clip(cells[row][column], widest), widest);
+    }
+    used += widest + 2;
+  }
+  for (std::string& line : lines) line.erase(line.find_last_not_of(' ') + 1);
+  return lines;
+}
+
+std::vector<Row> group(const Row& ranks, const std::function<std::string(const Rank&)>& key) {
+  std::vector<Row> rows;
+  std::map<std::string, std::size_t> places;
+  for (const Rank* rank : ranks) {
+    const auto [place, is_new] = places.emplace(key(*rank), rows.size());
+    if (is_new) rows.emplace_back();
+    rows[place->second].push_back(rank);
+  }
+  return rows;
+}
+
+Row all_of(const JobStatus& job) {
+  Row ranks;
+  for (const Rank& rank : job.ranks) ranks.push_back(&rank);
+  return ranks;
+}
+
+std::string numbers_of(const Row& row) {
+  std::vector<int> numbers;
+  for (const Rank* rank : row) numbers.push_back(rank->rank);
+  return text::ranges(numbers);
+}
+
+std::string state_of(const Rank& rank) {
+  if (rank.detail.empty()) return rank.state;
+  if (rank.state == "waiting") return "in " + rank.detail;
+  return rank.state == "running" ? rank.detail.substr(0, rank.detail.find(" in ")) : rank.detail;
+}
+
+std::string percent(double share) { return fmt::format("{:.0f}%", 100 * share); }
+
+/// The row's largest value, or nothing if none is known.
+template <typename Number>
+std::string largest(const Row& row, Number RankStatus::* field, auto&& format) {
+  const Number value = *std::ranges::max(row, {}, field).*field;
+  return value < 0 ? "" : format(value);
+}
+
+text::Strings cells_of(const Row& row) {
+  const Rank& first = *row.front();
+  const auto speaker =
+      std::ranges::find_if(row, [](const Rank* rank) { return !rank->output.empty(); });
+  const auto rate = [](double value) {
+    return fmt::format(" {:.{}f}/s", value, value < 10 ? 1 : 0);
+  };
+  const auto count = [](std::int64_t value) { return std::to_string(value); };
+  const auto size = [](std::int64_t bytes) {
+    return text::bytes(bytes >> 20 > 10 ? bytes >> 20 << 20 : bytes);
+  };
+  const std::string gpu =
+      largest(row, &RankStatus::gpu, percent) + " " + largest(row, &RankStatus::gpu_memory, size);
+  return {
+      clip(numbers_of(row), 16),
+      clip(first.host.substr(0, is_address(first.host) ? first.host.npos : first.host.find('.')),
+           16),
+      row.size() == 1 && first.pid > 0 ? count(first.pid) : "",
+      clip(state_of(first), 22),
+      largest(row, &RankStatus::collectives, count) + largest(row, &RankStatus::rate, rate),
+      largest(row, &RankStatus::memory, size),
+      largest(row, &RankStatus::cpu, percent),
+      std::string(text::trim(gpu)),
+      speaker == row.end() ? "" : text::last_line((*speaker)->output)};
+}
+
+std::string describe(const Straggler& late) {
+  return fmt::format("rank {} keeps arriving last, by {:.{}f} ms a collective ({} of the time){}",
+                     late.rank, 1000 * late.delay, late.delay < 0.01 ? 1 : 0, percent(late.share),
+                     late.site.empty() ? "" : "\n  it spends that at " + late.site);
+}
+
+}  // namespace
+
+std::vector<Row> fold_ranks(const JobStatus& job) {
+  return group(all_of(job), [&](const Rank& rank) {
+    const bool late = std::ranges::count(job.stragglers, rank.rank, &Straggler::rank) > 0;
+    return late ? std::to_string(rank.rank) : rank.host + "\n" + state_of(rank);
+  });
+}
+
+std::string status_heading(const JobStatus& job, std::size_t width) {
+  std::string facts = fmt::format("   {} {}", job.state, text::duration(job.seconds));
+  if (job.state != "running")
+    facts = fmt::format("   {}, after {}", job.state, text::duration(job.seconds));
+  if (job.seconds == 0) facts = "   " + job.state;
+  if (job.max_restarts > 0)
+    facts += fmt::format("   attempt {} of {}", job.attempt + 1,
+                         job.attempt + 1L + job.max_restarts - job.restarts);
+  if (job.max_restarts <= 0 && job.attempt > 0)
+    facts += "   " + text::count(job.attempt + 1, "attempt");
+  if (job.exit_code) facts += fmt::format("   exit code {}", *job.exit_code);
+  if (job.productive > 0) facts += "   productive " + percent(job.productive);
+  return clip(job.card.command, std::max(width, facts.size() + 12) - facts.size()) + facts;
+}
+
+text::Strings status_table(const std::vector<Row>& rows, std::size_t width, bool with_output) {
+  Cells cells{
+      {"RANKS", "HOST", "PID", "STATE", "COLLECTIVES", "MEMORY", "CPU", "GPU", "LAST OUTPUT"}};
+  std::ranges::transform(rows, std::back_inserter(cells), cells_of);
+  // On a narrow screen, the pids and then the use of the CPU make room.
+  Cells without_output = cells;
+  for (text::Strings& row : without_output) row.pop_back();
+  for (const std::size_t column : {2, 6}) {
+    const auto fits = [=](const auto& line) { return text::columns(line) <= width; };
+    if (std::ranges::all_of(lay_out(without_output, kAnyWidth), fits)) break;
+    for (std::size_t row = 0; row < cells.size(); ++row)
+      cells[row][column] = without_output[row][column] = "";
+  }
+  return lay_out(with_output ? cells : without_output, width);
+}
+
+text::Strings status_notes(const JobStatus& job) {
+  constexpr std::size_t kMostStragglers = 8;
+  text::Strings notes;
+  if (!job.awaited.empty()) notes.push_back(job.awaited);
+  if (!job.spares.empty()) notes.push_back("no part of this attempt: " + text::list(job.spares));
+  if (!job.silent_hosts.empty()) notes.push_back("no answer from " + text::list(job.silent_hosts));
+  for (std::size_t i = 0; i < std::min(job.stragglers.size(), kMostStragglers); ++i) {
+    notes.push_back(describe(job.stragglers[i]));
+  }
+  if (job.stragglers.size() > kMostStragglers) notes.emplace_back("--json lists more stragglers");
+  if (!job.verdict.empty()) notes.push_back(job.verdict);
+  notes.insert(notes.end(), job.changes.begin(), job.changes.end());
+  return notes;
+}
+
+std::string status_text(const JobStatus& job, std::size_t width) {
+  text::Strings parts{status_heading(job, width)};
+  if (!job.ranks.empty()) {
+    const std::vector<Row> rows = fold_ranks(job);
+    text::Strings table = status_table(rows, width, /*with_output=*/false);
+    constexpr std::size_t kRoomForOutput = 20;
+    const auto is_short = [=](const auto& line) {
+      return text::columns(line) + kRoomForOutput <= width;
+    };
+    if (std::ranges::all_of(table, is_short)) {
+      table = status_table(rows, width);
+    } else {
+      for (std::size_t row = 0; row < rows.size(); ++row) {
+        const std::string output = cells_of(rows[row]).back();
+        if (!output.empty()) table[row + 1] += "\n" + clip("  > " + output, width);
+      }
+    }
+    parts.push_back(text::join(table, "\n"));
+  }
+  std::ranges::move(status_notes(job), std::back_inserter(parts));
+  return text::join(parts, "\n\n") + "\n";
+}
+
+std::string stacks_text(const JobStatus& job, int only_rank) {
+  Row ranks = all_of(job);
+  std::erase_if(ranks, [&](const Rank* rank) { return only_rank >= 0 && rank->rank != only_rank; });
+  const auto body = [](const Rank& rank) {
+    if (!rank.stack.empty()) return rank.stack;
+    const bool runs =
+        rank.state == "running" || rank.state == "starting" || rank.state == "waiting";
+    if (runs) return std::string("no stack: it has no observer, or that did not answer");
+    return rank.state == "unknown" ? "no answer from its machine" : state_of(rank);
+  };
+  std::vector<Row> rows = group(ranks, body);
+  // In a tie, the rank that is not waiting is the odd one.
+  std::ranges::stable_sort(rows, {}, [](const Row& row) {
+    return std::pair(row.size(), row.front()->state == "waiting");
+  });
+  text::Strings parts;
+  for (const Row& row : rows) {
+    const Rank& first = *row.front();
+    parts.push_back((row.size() > 1   ? "ranks " + numbers_of(row)
+                     : first.pid == 0 ? "rank " + numbers_of(row)
+                                      : fmt::format("rank {} ({}, {}, pid {})", first.rank,
+                                                    first.host, first.device, first.pid)) +
+                    ":\n" + indented(body(first)) + "\n");
+  }
+  return text::join(parts, "\n");
+}
+
+std::string jobs_text(const std::vector<JobStatus>& jobs) {
+  Cells cells{{"ID", "PID", "STATE", "TIME", "COMMAND"}};
+  for (const JobStatus& job : jobs) {
+    cells.push_back({job.card.id, std::to_string(job.card.pid), job.state,
+                     job.seconds > 0 ? text::duration(job.seconds) : "", job.card.command});
+  }
+  return text::join(lay_out(cells, kAnyWidth), "\n") + "\n";
+}
+
+}  // namespace accel::render

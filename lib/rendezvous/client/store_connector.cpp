@@ -1,0 +1,120 @@
+#include "rendezvous/client/store_connector.hpp"
+
+#include <fmt/format.h>
+
+#include "base/log.hpp"
+
+namespace accel::rendezvous {
+
+StoreConnector::StoreConnector(asio::io_context& io, Children& children, const plan::JobSpec& job,
+                               host::Host host, Owner& owner, Session::Listener& listener)
+    : io_(io),
+      children_(children),
+      options_(job.options),
+      cluster_(job.cluster),
+      host_(std::move(host)),
+      owner_(owner),
+      listener_(listener),
+      endpoint_resolver_(io, cluster_.address, cluster_.port,
+                         std::bind_front(&StoreConnector::host_if_ours, this),
+                         std::bind_front(&Owner::found, &owner)),
+      resolver_(io) {
+  // The job's own PYTHONPATH may be how its Python finds torch.
+  for (const auto& [name, value] : job.variables) host_.environment[name] = value;
+}
+
+void StoreConnector::stop() {
+  endpoint_resolver_.stop();
+  if (rival_) rival_->stop();
+}
+
+text::Strings StoreConnector::host_if_ours(const text::Strings& resolved) {
+  if (store_) return {store_->address()};
+  if (cluster_.hosting == config::Hosting::never || !may_host_) return resolved;
+  const auto own = own_address(cluster_.address, resolved, host_.name);
+  // A place that was this machine and is no more has been given to a replacement.
+  if (!own && (cluster_.hosting == config::Hosting::if_local || place_is_ours_)) {
+    claim_.close();
+    return resolved;
+  }
+  place_is_ours_ = own.has_value();
+
+  const std::string bound = own.value_or(kEveryAddress);
+  const std::string address = bound == kEveryAddress ? "127.0.0.1" : bound;
+  try {
+    open_store(bound, address);
+  } catch (const std::exception& error) {
+    owner_.cannot_host(Error(error.what(), exit_code_of(error)));
+  }
+  return store_ || busy_rounds_ == 0 ? text::Strings{address} : text::Strings{};
+}
+
+void StoreConnector::open_store(const std::string& bound, const std::string& address) {
+  /// A port that the last store is just giving up is free within this many tries.
+  constexpr int kMostBusyRounds = 16;
+  if (!claim_) claim_ = claim_port(bound, cluster_.port);
+  if (!claim_) {
+    busy_rounds_ = 0;
+    return;
+  }
+  Fd listener = listen_on(bound, cluster_.port);
+  if (!listener) {
+    const int error = errno;
+    if (error == EADDRINUSE && ++busy_rounds_ < kMostBusyRounds) return;
+    throw Error(fmt::format(
+        "cannot listen on {} for the other machines: {}. Free that port, or give every machine "
+        "another --main_process_port",
+        endpoint_text(cluster_.address, cluster_.port),
+        error == EADDRINUSE ? "the port is in use" : errno_text(error)));
+  }
+  busy_rounds_ = 0;
+  log::debug("hosting the store on " + endpoint_text(bound, cluster_.port));
+  const StoreCommand command = store_command(host_, options_.program.python);
+  const Message own = owner_.introduction();
+  store_.emplace(
+      io_, children_, command, StoreHost::Socket{std::move(listener), address, cluster_.port},
+      std::get<Hello>(own.body), own.from, options_.machines.heartbeat_timeout.value,
+      attempt_file(std::get<Hello>(own.body)), std::bind_front(&Owner::store_died, &owner_));
+  command.is_python ? listener_.needs_python(store_->starter()) : store_->starter()(spawn);
+  if (!place_is_ours_) watch_for_rival(own.from);
+}
+
+// Only a job that can outlive the store's host needs the file.
+std::optional<AttemptFile> StoreConnector::attempt_file(const Hello& own) const {
+  if (own.max_restarts == 0 || own.fixed_launchers > 0) return std::nullopt;
+  return AttemptFile({endpoint_text(cluster_.address, cluster_.port), own.job_id, own.program.name,
+                      host_.name, host_.working_folder});
+}
+
+// The meeting place is not an address of this machine. Either it leads here through NAT, or another
+// machine is the true machine 0, and must be told that there are two.
+void StoreConnector::watch_for_rival(const std::string& token) {
+  const auto yield = [this, token](const std::string& address, const Greeting& greeting) {
+    if (greeting.token == token) return;
+    endpoint_resolver_.stop();
+    store_.reset();
+    claim_.close();
+    cluster_.hosting = config::Hosting::never;
+    owner_.found(address, greeting);
+  };
+  rival_.emplace(io_, cluster_.address, cluster_.port, nullptr, yield).look();
+}
+
+void StoreConnector::verify(std::function<void(Leads)> then) {
+  if (!store_ || !place_is_ours_) return then(Leads::here);
+  resolver_.resolve(cluster_.address, [this, then = std::move(then)](const text::Strings& found) {
+    then(own_address(cluster_.address, found, host_.name) ? Leads::here
+         : found.empty()                                  ? Leads::nowhere
+                                                          : Leads::elsewhere);
+  });
+}
+
+void StoreConnector::close(double timeout, std::function<void()> done) {
+  const auto closed = [this, done = std::move(done)] {
+    claim_.close();
+    done();
+  };
+  store_ ? store_->close(timeout, closed) : closed();
+}
+
+}  // namespace accel::rendezvous

@@ -1,0 +1,165 @@
+#include "supervise/observers/monitor.hpp"
+
+#include <random>
+
+#include "analysis/stacks.hpp"
+#include "base/process_tree.hpp"
+
+namespace accel::supervise {
+namespace {
+
+using analysis::Question;
+using analysis::RankStatus;
+
+/// What a C++ rank has posted, in the terms of an observer's sample.
+protocol::Sample sample_of(const contract::Progress& posted) {
+  return {.collectives = posted.collectives, .call = posted.collective};
+}
+
+std::string site_of(const protocol::Sample& sample) {
+  return sample.at.file.empty() ? "" : analysis::site_of({sample.at});
+}
+
+}  // namespace
+
+Monitor::Monitor(asio::io_context& io, Attempt& attempt, const GpuWatch& gpus)
+    : attempt_(attempt), gpus_(gpus), ranks_(attempt.workers.size()), timer_(io) {
+  for (Rank& rank : ranks_) rank.older = rank.newer = {attempt.began};
+}
+
+void Monitor::resume() {
+  if (!timer_.running()) sample();
+}
+
+// Each sample takes the GIL for a moment, so they come often only while somebody may be looking.
+void Monitor::sample() {
+  constexpr double kOften = 0.05, kSeldom = 0.25, kInterest = 60, kMostSamplesASecond = 500;
+  constexpr double kBetweenReadings = 5;
+  bool any = false;
+  for (std::size_t slot = 0; slot < ranks_.size(); ++slot) {
+    Worker& worker = attempt_.workers[slot];
+    if (!worker.running()) continue;
+    const contract::Progress posted = attempt_.board.progress(static_cast<int>(slot));
+    const auto seen = posted.beats > 0 ? sample_of(posted) : worker.observation.sample();
+    if (seen) ranks_[slot].meter.add(now(), seen->collectives, !seen->call.empty(), site_of(*seen));
+    any |= (seen && seen->collectives > 0) || worker.observation.joining();
+    if (posted.beats == 0) worker.observation.request_sample();
+  }
+  if (now() - read_at_ > kBetweenReadings) describe();
+  if (!any) return;
+  const double interval = std::max(now() - watched_at_ < kInterest ? kOften : kSeldom,
+                                   static_cast<double>(ranks_.size()) / kMostSamplesASecond);
+  // At even intervals they could fall in step with the training loop.
+  static std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed)
+  timer_.start(interval * std::uniform_real_distribution(0.5, 1.5)(random), [this] { sample(); });
+}
+
+std::vector<RankStatus> Monitor::describe() {
+  read_at_ = now();
+  std::vector<RankStatus> all;
+  all.reserve(ranks_.size());
+  for (std::size_t slot = 0; slot < ranks_.size(); ++slot) all.push_back(describe(slot));
+  return all;
+}
+
+RankStatus Monitor::describe(std::size_t slot) {
+  const Worker& worker = attempt_.workers[slot];
+  const Observation& observation = worker.observation;
+  Rank& rank = ranks_[slot];
+  RankStatus status{.rank = worker.outcome.rank,
+                    .pid = worker.pid(),
+                    .device = worker.outcome.device,
+                    .output = worker.recent_output(1),
+                    .pace = rank.meter.pace()};
+  const contract::Progress posted = attempt_.board.progress(static_cast<int>(slot));
+  const auto seen = posted.beats > 0 ? sample_of(posted) : observation.sample();
+  if (seen && (posted.beats > 0 || seen->collectives > 0 || observation.joining())) {
+    status.collectives = static_cast<std::int64_t>(seen->collectives);
+  }
+  if (worker.is_due()) {
+    status.state = "starting";
+    return status;
+  }
+  if (!worker.running()) {
+    status.state = worker.outcome.status.ok() || worker.outcome.signalled ? "exited" : "failed";
+    status.detail = worker.outcome.status.describe();
+    return status;
+  }
+
+  const Usage usage =
+      observation.pid() ? usage_of(*observation.pid()) : usage_of_tree(worker.pid());
+  const Reading reading{now(), usage.cpu_seconds, status.collectives};
+  if (reading.time - rank.newer.time >= 1) rank.older = std::exchange(rank.newer, reading);
+  const double elapsed = reading.time - rank.older.time;
+  status.memory = static_cast<std::int64_t>(usage.resident);
+  status.cpu = std::max(0.0, reading.cpu_seconds - rank.older.cpu_seconds) / elapsed;
+  if (status.collectives >= 0) {
+    const std::int64_t done =
+        status.collectives - std::max<std::int64_t>(rank.older.collectives, 0);
+    status.rate = std::max(0.0, static_cast<double>(done) / elapsed);
+  }
+  if (const auto load = gpus_.state_of(status.device)) {
+    status.gpu = load->busy;
+    status.gpu_memory = load->memory;
+  }
+
+  if (is_stopped(usage.state)) {
+    status.state = "stopped";
+  } else if (worker.is_failing()) {
+    status.state = "failed";
+  } else if (seen && !seen->call.empty()) {
+    status.state = "waiting";
+    status.detail = text::last_line(seen->call.substr(0, 80));
+  } else if (posted.beats == 0 && status.collectives <= 0 && observation.is_importing()) {
+    status.state = "starting";
+  } else {
+    status.state = "running";
+    status.detail = seen ? site_of(*seen) : "";
+  }
+  return status;
+}
+
+void Monitor::answer(const Question& question, analysis::MachineStatus status,
+                     const std::function<void(analysis::MachineStatus)>& then) {
+  constexpr std::size_t kLongestBacklog = 4;
+  constexpr double kFresh = 10;
+  constexpr int kRecentLines = 20;
+  watched_at_ = now();
+  status.ranks = describe();
+  if (question.topic == Question::Topic::status || attempt_.inspector.backlog() > kLongestBacklog) {
+    return then(std::move(status));
+  }
+  if (question.topic == Question::Topic::positions) {
+    const auto finish = [this, status, then]() mutable {
+      analysis::Outcome so_far = attempt_.outcome_so_far();
+      so_far.idle = std::max(status.idle, 0.0);
+      status.outcome = encode_outcome(so_far);
+      then(std::move(status));
+    };
+    // Positions are dropped as soon as there is progress, and belong to the report once it stops.
+    const bool known = attempt_.outcome.idle > 0 && now() - inspected_at_ < kFresh;
+    if (known || status.state != "running") return attempt_.inspector.when_idle(finish);
+    inspected_at_ = now();
+    return attempt_.inspect(finish);
+  }
+
+  std::vector<Worker*> wanted;
+  for (Worker& worker : attempt_.workers) {
+    if (question.rank < 0 || question.rank == worker.outcome.rank) wanted.push_back(&worker);
+  }
+  attempt_.inspector.inspect(wanted, protocol::Request::stacks, [=, this]() mutable {
+    for (std::size_t slot = 0; slot < status.ranks.size(); ++slot) {
+      RankStatus& rank = status.ranks[slot];
+      const Worker& worker = attempt_.workers[slot];
+      if (question.rank >= 0 && question.rank != rank.rank) continue;
+      if (question.rank >= 0) rank.output = worker.recent_output(kRecentLines);
+      if (!worker.running()) continue;
+      const analysis::RankSnapshot position = worker.observation.position();
+      rank.stack = text::trim(position.stack + "\n" + position.others);
+      if (rank.state == "running") rank.detail = position.waits.empty() ? position.site : "";
+    }
+    then(std::move(status));
+  });
+}
+
+}  // namespace accel::supervise

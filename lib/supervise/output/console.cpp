@@ -1,0 +1,191 @@
+#include "supervise/output/console.hpp"
+
+#include <sys/eventfd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "base/os/error.hpp"
+
+namespace accel::supervise {
+namespace {
+
+constexpr std::size_t kMostQueued = 512 << 10;
+/// A reader that takes this much counts as alive.
+constexpr std::size_t kPiece = 64 << 10;
+constexpr double kPatience = 1.0;
+
+bool same_file(int a, int b) {
+  struct stat first{}, second{};
+  return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
+         first.st_ino == second.st_ino;
+}
+
+}  // namespace
+
+/// What the event loop shares with the writing thread, which a stuck reader can keep for ever.
+struct Console::Queue {
+  void write_to(int fd, int event) {
+    std::unique_lock lock(mutex);
+    for (std::string batch;; batch.clear()) {
+      changed.wait(lock, [&] { return closed || !bytes.empty(); });
+      if (closed) return;
+      batch.swap(bytes);
+      writing = true;
+      lock.unlock();
+      int failure = 0;
+      for (std::size_t at = 0; at < batch.size() && failure == 0; at += kPiece, ++pieces_written) {
+        if (!write_all(fd, std::string_view(batch).substr(at, kPiece))) failure = errno;
+      }
+      lock.lock();
+      writing = false;
+      if (closed) return;
+      error = failure;
+      if (std::exchange(awaited, false) || failure != 0) eventfd_write(event, 1);
+      if (failure != 0) return bytes.clear();
+    }
+  }
+
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::string bytes;
+  std::atomic<std::size_t> pieces_written = 0;
+  bool writing = false;
+  bool awaited = false;  ///< Whether the loop wants to hear of the next finished write.
+  bool closed = false;
+  int error = 0;
+  std::thread thread;
+};
+
+Console::Console(asio::io_context& io, int fd, std::function<void(int)> on_failure)
+    : fd_(fd),
+      is_terminal_(isatty(fd)),
+      on_failure_(std::move(on_failure)),
+      queue_(std::make_shared<Queue>()),
+      writer_event_(io, Fd(checked(eventfd(0, EFD_CLOEXEC), "cannot make an eventfd"))),
+      patience_(io),
+      wake_up_(io) {
+  // Now, since the ranks may use up the limit on processes.
+  queue_->thread = start_thread(std::bind_front(&Queue::write_to, queue_, fd_, writer_event_.fd()));
+  await_writer();
+}
+
+Console::~Console() {
+  std::unique_lock lock(queue_->mutex);
+  queue_->closed = true;
+  const bool stuck = queue_->writing;
+  lock.unlock();
+  queue_->changed.notify_one();
+  stuck ? queue_->thread.detach() : queue_->thread.join();
+}
+
+bool Console::is_full() const {
+  const std::lock_guard lock(queue_->mutex);
+  const bool full = queue_->bytes.size() >= kMostQueued;
+  queue_->awaited |= full;
+  return full;
+}
+
+bool Console::take_turn(Source& source, bool insist) {
+  const bool taken = line_ == Line::open && owner_->process() != source.process();
+  if (!taken && !is_full()) return true;
+  if (std::ranges::count(waiters_, &source) == 0) waiters_.push_back(&source);
+  if (taken && insist && !patience_.running()) {
+    patience_.start(kPatience, [this] {
+      // A slow reader is no fault of the line's owner.
+      if (line_ == Line::open && !is_full()) line_ = Line::yielding;
+      resume_waiters();
+    });
+  }
+  return false;
+}
+
+void Console::write(Source* source, std::string_view bytes, Line line) {
+  // On a terminal, the bars of several ranks draw over each other instead of scrolling.
+  const bool redraws = is_terminal_ && owner_ && line_ == Line::yielding && bytes.starts_with('\r');
+  const bool breaks_line = line_ != Line::ended && (!source || owner_ != source) && !redraws;
+  if (line_ == Line::open && (line != Line::open || owner_ != source)) {
+    patience_.cancel();
+    if (!waiters_.empty()) wake_up_.start(0, [this] { resume_waiters(); });
+  }
+  line_ = line;
+  owner_ = line == Line::ended ? nullptr : source;
+  if (breaks_line) write_aside("\n");
+  write_aside(bytes);
+}
+
+void Console::write_aside(std::string_view bytes) {
+  const std::lock_guard lock(queue_->mutex);
+  if (queue_->error != 0 || queue_->closed) return;
+  queue_->bytes += bytes;
+  queue_->changed.notify_one();
+}
+
+void Console::release(Source& source) {
+  std::erase(waiters_, &source);
+  if (owner_ != &source) return;
+  owner_ = nullptr;
+  line_ = Line::yielding;
+  wake_up_.start(0, [this] { resume_waiters(); });
+}
+
+bool Console::drop_if_stuck(bool any) {
+  std::unique_lock lock(queue_->mutex);
+  const bool waits =
+      !queue_->closed && queue_->writing && (any || queue_->bytes.size() >= kMostQueued);
+  const auto stuck_at = waits ? std::optional(queue_->pieces_written.load()) : std::nullopt;
+  if (std::exchange(stuck_at_, stuck_at) != stuck_at || !waits) return false;
+  queue_->closed = true;
+  queue_->bytes.clear();
+  lock.unlock();
+  eventfd_write(writer_event_.fd(), 1);
+  return true;
+}
+
+void Console::when_drained(std::function<void()> callback) {
+  std::unique_lock lock(queue_->mutex);
+  if (!queue_->closed && (queue_->writing || !queue_->bytes.empty())) {
+    queue_->awaited = true;
+    on_drained_ = std::move(callback);
+    return;
+  }
+  lock.unlock();
+  callback();
+}
+
+void Console::await_writer() {
+  writer_event_.when_readable([this] {
+    eventfd_t count = 0;
+    eventfd_read(writer_event_.fd(), &count);
+    await_writer();
+    std::unique_lock lock(queue_->mutex);
+    const int error = queue_->error;
+    lock.unlock();
+    if (error != 0 && on_failure_) std::exchange(on_failure_, nullptr)(error);
+    resume_waiters();
+    if (on_drained_) when_drained(std::exchange(on_drained_, nullptr));
+  });
+}
+
+void Console::resume_waiters() {
+  for (Source* waiter : std::exchange(waiters_, {})) waiter->resume();
+}
+
+Consoles::Consoles(asio::io_context& io, const std::function<void(int)>& on_failure)
+    : err_(io, STDERR_FILENO, on_failure) {
+  if (!same_file(STDOUT_FILENO, STDERR_FILENO)) {
+    out_ = std::make_unique<Console>(io, STDOUT_FILENO, on_failure);
+  }
+}
+
+void Consoles::when_drained(std::function<void()> callback) {
+  out().when_drained([this, callback = std::move(callback)] { err_.when_drained(callback); });
+}
+
+}  // namespace accel::supervise

@@ -1,0 +1,187 @@
+#include "supervise/workers/fork_server.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include <fmt/format.h>
+
+#include "base/log.hpp"
+#include "base/message.hpp"
+#include "base/process_tree.hpp"
+
+namespace accel::supervise {
+namespace {
+
+/// Any import makes a process grow, or wait for a disk.
+constexpr int kLongestStandstill = 10;
+constexpr std::size_t kMostPrinted = 16 << 10;
+
+struct TemplateReply {
+  bool forked = false;  ///< Otherwise another template must take over, for the reason given.
+  std::string module;   ///< Which that one must not import, if any.
+  std::string why;
+  std::string effects;  ///< Of that module, in the templates' own words.
+
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(TemplateReply, forked, module, why, effects)
+};
+
+}  // namespace
+
+ForkServer::ForkServer(const Context& context, plan::ForkServerPlan plan)
+    : context_(context),
+      plan_(std::move(plan)),
+      name_("accel-" + text::random_token()),
+      listener_(context.io, name_, std::bind_front(&ForkServer::welcome, this)),
+      next_turn_(context.io),
+      watchdog_(context.io) {}
+
+void ForkServer::fork(int count, std::function<void()> then) {
+  requests_.push_back({count, std::move(then)});
+  next_turn_.start(0, [this] { advance(); });
+}
+
+void ForkServer::start() {
+  const auto stream = [this](int index, Console& console, bool shown) {
+    printed_[index].clear();
+    // Nothing is shown, but the imports find a terminal where they would in a rank.
+    return Relay::Options{.console = shown ? &console : nullptr,
+                          .filter = [this, index](std::string_view bytes, const Relay::Sink&) {
+                            if (printed_[index].size() <= kMostPrinted) printed_[index] += bytes;
+                          }};
+  };
+  process_ = std::make_unique<Child>(context_, stream(0, context_.consoles.out(), plan_.out.show),
+                                     stream(1, context_.consoles.err(), plan_.err.show));
+  Command command{.argv = plan_.argv, .environment = plan_.environment, .cpus = plan_.cpus};
+  command.argv.insert(command.argv.begin(), {plan_.argv.front(), plan_.script, name_});
+  try {
+    process_->start(std::move(command), -1, [this](ExitStatus status) {
+      const std::string said = text::printable(text::last_line(printed_[1]));
+      give_up(status.code == 1 && !said.empty() ? said : "the template " + status.describe());
+    });
+  } catch (const std::exception& error) {
+    give_up(error.what());
+  }
+}
+
+void ForkServer::stop() {
+  link_.reset();
+  received_.clear();
+  if (!process_ || !process_->running()) return;
+  process_->signal(SIGKILL, /*group=*/true);
+  context_.children.forget(process_->pid());
+  process_.reset();
+}
+
+void ForkServer::welcome(Fd socket, pid_t peer) {
+  if (given_up_ || requests_.empty()) return;
+  if (process_ && peer == process_->pid()) {
+    link_.emplace(context_.io, std::move(socket));
+    await_reply();
+  } else {
+    blanks_.push_back({peer, std::move(socket)});
+    ++arrived_;
+  }
+  advance();
+}
+
+void ForkServer::await_reply() {
+  link_->when_readable([this] {
+    std::array<char, 4096> chunk;
+    const ssize_t got = read(link_->fd(), chunk.data(), chunk.size());
+    if (got == 0 || (got < 0 && errno != EAGAIN)) return link_.reset();  // Its exit will say why.
+    await_reply();
+    if (got > 0) received_.append(chunk.data(), got);
+    if (received_.ends_with('\n') || received_.size() > kMostPrinted)
+      hear(std::exchange(received_, {}));
+  });
+}
+
+void ForkServer::hear(std::string_view line) {
+  constexpr std::size_t kLongestReason = 300;
+  const auto reply = message::decode<TemplateReply>(line, kLongestReason);
+  if (!reply || requests_.empty()) return give_up("the template cannot be understood");
+  process_->out.drain();
+  process_->err.drain();
+  if (!reply->forked) {
+    if (reply->module.empty()) {
+      log::info(fmt::format("--preload imports again, since {}", reply->why));
+    } else if (left_out_.emplace(reply->module, reply->effects).second) {
+      log::warn(fmt::format("--preload leaves {} to the ranks: importing it {}", reply->module,
+                            reply->why));
+    } else {
+      return give_up(fmt::format("importing {} {}", reply->module, reply->why));
+    }
+    stop();
+  } else if (std::max(printed_[0].size(), printed_[1].size()) > kMostPrinted) {
+    return give_up(fmt::format("the imports print more than {} KiB", kMostPrinted >> 10));
+  }
+  requests_.front().sent = requests_.front().forked = reply->forked;
+  advance();
+}
+
+void ForkServer::advance() {
+  while (!requests_.empty()) {
+    Request& request = requests_.front();
+    if (!given_up_ && !(request.forked && arrived_ >= request.count)) break;
+    const auto then = std::move(request.then);
+    requests_.pop_front();
+    arrived_ = idle_checks_ = 0;
+    then();
+  }
+  if (requests_.empty()) return watchdog_.cancel();
+  if (!watchdog_.running()) watchdog_.start(1, [this] { check_progress(); });
+  if (!process_) return start();
+  if (!link_ || std::exchange(requests_.front().sent, true)) return;
+  const nlohmann::json request{{"count", requests_.front().count},
+                               {"modules", plan_.modules},
+                               {"rank_variables", plan_.rank_variables},
+                               {"left_out", left_out_}};
+  send_whole(link_->fd(), message::encode(request) + "\n");
+}
+
+// It counts checks and not seconds, which pass also while the whole job is suspended.
+void ForkServer::check_progress() {
+  const Usage usage = usage_of_tree(process_->pid());
+  const bool moves = std::exchange(resident_, usage.resident) != usage.resident;
+  idle_checks_ = moves || usage.state == 'D' ? 0 : idle_checks_ + 1;
+  if (idle_checks_ < kLongestStandstill) return watchdog_.start(1, [this] { check_progress(); });
+  give_up(fmt::format("the template made no progress for {} s", kLongestStandstill));
+}
+
+void ForkServer::give_up(const std::string& why) {
+  if (std::exchange(given_up_, true)) return;
+  log::warn(fmt::format("--preload is off, and each rank imports for itself: {}", why));
+  watchdog_.cancel();
+  stop();
+  blanks_.clear();
+  next_turn_.start(0, [this] { advance(); });
+}
+
+pid_t ForkServer::spawn(const Command& command) {
+  if (blanks_.empty()) return accel::spawn(command);
+  const Blank blank = std::move(blanks_.front());
+  blanks_.pop_front();
+
+  Environment variables = command.environment;
+  std::erase_if(variables, [this](const auto& variable) {
+    const auto own = plan_.environment.find(variable.first);
+    return variable.first == "PYTHONPATH" ||
+           (own != plan_.environment.end() && own->second == variable.second);
+  });
+  const text::Strings arguments(command.argv.begin() + 1, command.argv.end());
+  const nlohmann::json order{
+      {"parent", getpid()},     {"variables", variables},
+      {"cpus", command.cpus},   {"printed", printed_},
+      {"arguments", arguments}, {"is_rank", command.argv[1] == plan_.argv[1]}};
+  const Fd nothing(open("/dev/null", O_RDWR | O_CLOEXEC));
+  std::vector<int> descriptors = command.descriptors;
+  std::ranges::replace(descriptors, -1, nothing.get());
+  const bool taken = is_child(blank.pid) &&
+                     send_whole(blank.socket.get(), message::encode(order) + "\n", descriptors);
+  if (taken) log::debug(fmt::format("pid {} was forked from the template", blank.pid));
+  return taken ? blank.pid : accel::spawn(command);
+}
+
+}  // namespace accel::supervise

@@ -1,0 +1,43 @@
+// Holds back the signal that would end a rank for as long as the rank is saving.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <list>
+
+#include "supervise/workers/worker.hpp"
+
+namespace accel::supervise {
+
+class PendingStops {
+ public:
+  /// What a stop waits for.
+  enum class Wait {
+    own_save,
+    any_save,         ///< Of any rank on this machine, since a save may need all ranks to finish.
+    open_checkpoint,  ///< Only a checkpoint file that the rank has open.
+  };
+
+  PendingStops(asio::io_context& io, std::deque<Worker>& workers) : workers_(workers), timer_(io) {}
+
+  /// `stop` is called by `poll`, unless the rank has exited by then.
+  void add(Worker& worker, Wait wait, std::function<void()> stop);
+  /// Carries out the stops that need not wait, and calls itself again while others are left.
+  void poll();
+  /// Carries out all stops, and notes the saves that they cut short. False if none was pending.
+  bool stop_waiting();
+
+ private:
+  struct Stop {
+    Worker* worker;
+    Wait wait;
+    std::function<void()> carry_out;
+    double added_at = now();
+  };
+
+  std::deque<Worker>& workers_;
+  std::list<Stop> stops_;
+  Timer timer_;
+};
+
+}  // namespace accel::supervise

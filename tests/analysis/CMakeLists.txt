@@ -1,0 +1,1 @@
+accel_test(analysis SOURCES hang_analysis_test.cpp report_test.cpp status_test.cpp LINK accel::render)

@@ -1,0 +1,275 @@
+#include "render/report.hpp"
+
+#include <csignal>
+
+#include "support/catch.hpp"
+
+using namespace accel;
+using namespace accel::render;
+
+namespace {
+
+std::string traceback(const std::string& exception) {
+  return "Traceback (most recent call last):\n"
+         "  File \"train.py\", line 88, in step\n    loss.backward()\n    ^^^^^^\n"
+         "  File \"/env/site-packages/torch/_tensor.py\", line 5, in backward\n    run()\n" +
+         exception + "\n";
+}
+
+const std::string kLostPeer = "RuntimeError: [gloo/pair.cc:547] Connection closed by peer [::1]:4";
+const std::string kWhileHandling =
+    "\nDuring handling of the above exception, another exception occurred:\n\n";
+
+RankError rank_error(const std::string& errors, Manner manner = {}) {
+  return analysis::rank_error(std::vector<Chunk>{{true, errors}}, manner);
+}
+
+bool blames_peer(const std::string& errors) { return rank_error(errors).trouble != Trouble::own; }
+
+RankOutcome ended(int rank, double at, ExitStatus status, const std::string& output = "") {
+  return {
+      .rank = rank, .device = "CPU", .status = status, .ended = at, .words = rank_error(output)};
+}
+
+RankOutcome stopped(int rank, const std::string& output = "") {
+  RankOutcome outcome = ended(rank, 100, {.signal = SIGTERM}, output);
+  outcome.signalled = true;
+  return outcome;
+}
+
+}  // namespace
+
+TEST_CASE("an exception is shown with the user's own frame") {
+  CHECK(
+      rank_error("step 1\n" + traceback("ValueError: bad") + "[W1 ProcessGroupNCCL] leak\n").text ==
+      "  File \"train.py\", line 88, in step\n    loss.backward()\nValueError: bad");
+  CHECK(
+      rank_error("[rank3]: Traceback (most recent call last):\n[rank3]: \x1b[31mKeyError\n").text ==
+      "KeyError");
+}
+
+TEST_CASE("the start of a chain of exceptions decides who is to blame") {
+  const RankError culprit =
+      rank_error(traceback("ValueError: bad") + kWhileHandling + traceback(kLostPeer));
+  CHECK(culprit.trouble == Trouble::own);
+  CHECK_CONTAINS(culprit.text, "ValueError: bad");
+  CHECK(blames_peer(traceback(kLostPeer) + kWhileHandling + traceback("OSError: save")));
+}
+
+TEST_CASE("a chain shows its root, and then where it ended") {
+  const std::string from =
+      "\nThe above exception was the direct cause of the following exception:\n\n";
+  const std::string output =
+      traceback("RuntimeError: DataLoader worker (pid 7) is killed by signal: Killed.") + from +
+      traceback("KeyError") + from + traceback("RuntimeError: exited unexpectedly");
+  const std::string text = judge({{.ranks = {ended(0, 1, {1}, output)}}}).text;
+  CHECK(text.find("killed by signal") < text.find("which led to"));
+  CHECK_CONTAINS(text.substr(text.find("which led to")), "exited unexpectedly");
+  CHECK_CONTAINS(text, "likely out of memory");
+}
+
+TEST_CASE("a message of many lines is shown from its start") {
+  std::string message = "RuntimeError: Error(s) in loading state_dict for Sequential:";
+  for (int line = 0; line < 48; ++line) message += "\n\tsize mismatch for " + std::to_string(line);
+  CHECK_CONTAINS(rank_error(traceback(message)).text, "loss.backward()\nRuntimeError: Error(s)");
+}
+
+TEST_CASE("output that quotes the start of a crash dump is no dump") {
+  for (const char* quoted :
+       {"x Fatal signal: y\n", "a\nINFO Fatal Python error: Aborted\nnext\n"}) {
+    CHECK(find_crash_dump(quoted) == std::string::npos);
+    CHECK_FALSE(rank_error(quoted).is_error);
+  }
+  CHECK(find_crash_dump("a\nFatal signal: SIGSEGV\n") == 2);
+  CHECK(find_crash_dump("\r 5%Fatal signal: SIGSEGV\n") == 4);
+  CHECK(find_crash_dump("...Fatal Python error: Aborted\n\nCurrent thread 0x1") == 3);
+}
+
+TEST_CASE("a hang without evidence names nobody") {
+  Outcome machine{.ranks = {stopped(0, "step 3\n"), stopped(1)}, .hung_after = 5};
+  for (RankOutcome& rank : machine.ranks) rank.position.state = 'S';
+  CHECK_CONTAINS(judge({machine}).json, "\"cause\": null");
+}
+
+TEST_CASE("what counts as a lost peer") {
+  CHECK(!blames_peer(traceback("ConnectionResetError: [Errno 104] Connection reset by peer")));
+  CHECK(blames_peer(traceback("DistBackendError: NCCL error\nncclRemoteError: A call failed")));
+  CHECK(blames_peer("terminate called after throwing\n  what(): Connection reset by peer\n"));
+  CHECK(!blames_peer(traceback("urllib.error.URLError: Connection reset by peer")));
+  CHECK(!blames_peer(traceback("BrokenPipeError: [Errno 32] Broken pipe")));
+}
+
+TEST_CASE("an exception that was handled long ago is not the last error") {
+  std::string output = traceback("ValueError: retried");
+  for (int step = 0; step < 50; ++step) output += "step " + std::to_string(step) + "\n";
+  CHECK(!rank_error(output).is_error);
+  CHECK(rank_error(output).text.ends_with("step 49"));
+}
+
+TEST_CASE("what a traceback in the output means depends on how the rank ended") {
+  using End = Manner::End;
+  const std::string fatal =
+      "Traceback (most recent call last):\n  File \"t.py\", line 1, in <module>\nKeyError: 'k'\n";
+  std::string tracker;
+  for (int line = 0; line < 60; ++line) tracker += "wandb: syncing\n";
+  CHECK_CONTAINS(rank_error(fatal + tracker).text, "KeyError");
+  CHECK(rank_error(fatal + tracker + "loss is NaN\n").text.ends_with("syncing\nloss is NaN"));
+  CHECK_FALSE(rank_error(fatal + tracker, {End::exited, /*observed=*/true}).is_error);
+  CHECK(rank_error(fatal + "step 1\n", {End::killed}).text == "step 1");
+  CHECK_FALSE(rank_error(fatal, {End::stopped, /*observed=*/true}).is_error);
+}
+
+TEST_CASE("both streams count, in their order, and warnings do not") {
+  const std::string warning = "a.py:1: FutureWarning: old\n  warnings.warn(x)\n";
+  const auto words = [](const std::vector<Chunk>& output) {
+    return analysis::rank_error(output).text;
+  };
+  CHECK(words({{true, warning}, {false, "bad con"}, {true, "[W1 leak]\n"}, {false, "fig\n"}}) ==
+        "bad config");
+  CHECK(words({{true, traceback("KeyError")}, {false, traceback("OSError")}}).ends_with("OSError"));
+  CHECK_CONTAINS(words({{true, warning}}), "FutureWarning");
+}
+
+TEST_CASE("of a crash dump, only the thread that crashed is kept") {
+  CHECK(rank_error(
+            "Fatal Python error: Bus error\n\nThread 0x1 (most recent call first):\n"
+            "  File \"queue.py\", line 1 in get\n\nCurrent thread 0x2 (most recent call first):\n"
+            "  File \"t.py\", line 9 in load\n\nExtension modules: torch._C\n")
+            .text == "Fatal Python error: Bus error\n  File \"t.py\", line 9 in load");
+}
+
+TEST_CASE("errors fold over ranks and addresses, but not over places") {
+  CHECK(fingerprint("rank 3 at 0x7f3a, line 12") == fingerprint("rank 17 at 0x55bc01, line 12"));
+  CHECK(fingerprint("line 12") != fingerprint("line 13"));
+}
+
+TEST_CASE("a cause on one machine outranks earlier consequences on another") {
+  const Report report =
+      judge({{.host = "a", .ranks = {ended(0, 1, {1}, traceback(kLostPeer)), stopped(1)}},
+             {.host = "b", .ranks = {ended(2, 3, {7}, "disk full\n")}}});
+  CHECK(report.exit_code == 7);
+  CHECK(report.restartable);
+  CHECK_CONTAINS(report.text, "rank 2 (b, CPU, pid 0) exited with code 7");
+  CHECK_CONTAINS(report.text, "rank 0 then lost its connection to rank 2");
+  CHECK_CONTAINS(report.text, "accel stopped rank 1");
+}
+
+TEST_CASE("a culprit that raised but never exited is still the cause") {
+  const Report report = judge({{.ranks = {ended(0, 1, {1}, traceback(kLostPeer)),
+                                          stopped(1, traceback("KeyError: 'x'"))}}});
+  CHECK(report.exit_code == 1);
+  CHECK_CONTAINS(report.text, "rank 1 (, CPU, pid 0) raised an error and did not exit");
+}
+
+TEST_CASE("a rank that died of the scheduler's signal before accel acted has not failed") {
+  const Report report =
+      judge({{.ranks = {ended(0, 1, {.signal = SIGTERM}), stopped(1)}, .stop_signal = SIGTERM}});
+  CHECK(report.ending == Ending::stopped);
+  CHECK(report.exit_code == 143);
+  CHECK(!report.restartable);
+}
+
+TEST_CASE("after a stop signal, only an error of the rank's own is a failure") {
+  const auto code_after = [](ExitStatus status, const std::string& output = "") {
+    RankOutcome rank = ended(0, 1, status, output);
+    rank.signalled = rank.stop_requested = true;
+    return judge({{.ranks = {rank}, .stop_signal = SIGINT}}, {.has_restart_left = true}).exit_code;
+  };
+  const std::string interrupt = traceback("KeyboardInterrupt");
+  CHECK(code_after({1}, traceback("OSError: Disk quota exceeded")) == 1);
+  CHECK(code_after({1}, interrupt + kWhileHandling + traceback("OSError: save")) == 1);
+  CHECK(code_after({7}) == 7);
+  CHECK(code_after({.signal = SIGSEGV}) == 139);
+  CHECK(code_after({.signal = SIGKILL}) == 137);
+  for (const ExitStatus status : {ExitStatus{}, {130}, {143}, {.signal = SIGINT}})
+    CHECK(code_after(status) == 130);
+  CHECK(code_after({1}, interrupt) == 130);
+  CHECK(code_after({1}, traceback(kLostPeer)) == 130);
+  CHECK(code_after({1}, interrupt + kWhileHandling + traceback(kLostPeer)) == 130);
+}
+
+TEST_CASE("a signal that takes the place of a restart gives the exit code") {
+  Outcome machine{.stop_signal = SIGTERM};
+  int own_code = 7;
+  SECTION("after a failure") { machine.ranks = {ended(0, 1, {7}), stopped(1)}; }
+  SECTION("after a hang") {
+    machine.ranks = {stopped(0)};
+    machine.hung_after = 5;
+    own_code = 124;
+  }
+  CHECK(judge({machine}, {.has_restart_left = true}).exit_code == 143);
+  CHECK(judge({machine}).exit_code == own_code);
+}
+
+TEST_CASE("a job whose ranks all finished by themselves has not hung") {
+  CHECK(judge({{.ranks = {ended(0, 9, {}), ended(1, 9, {})}, .hung_after = 5}}).ending ==
+        Ending::succeeded);
+}
+
+TEST_CASE("a dead store is the cause only where no rank has an error of its own") {
+  Outcome machine{.ranks = {ended(0, 1, {1}, traceback(kLostPeer))},
+                  .store_death = "(a, pid 7) was killed by SIGKILL"};
+  CHECK_CONTAINS(judge({machine}).text, " s: the host of the workers' store (a, pid 7) was killed");
+  machine.ranks.push_back(ended(1, 2, {7}));
+  CHECK(judge({machine}).cause == 1);
+  CHECK_CONTAINS(judge({machine}).text, "  the host of the workers' store (a, pid 7) was killed");
+}
+
+TEST_CASE("a kill is called out-of-memory only on evidence") {
+  Outcome machine{.ranks = {ended(0, 1, {.signal = SIGKILL})}};
+  CHECK_CONTAINS(judge({machine}).text, "likely out of memory");
+  machine.oom_kills = 1;
+  machine.memory_limit = 2ULL << 30;
+  CHECK_CONTAINS(judge({machine}).text,
+                 "the kernel killed 1 process in the job's cgroup, whose limit is 2 GiB");
+}
+
+TEST_CASE("hints") {
+  const auto report_on = [](const std::string& error) {
+    return judge({{.ranks = {ended(0, 1, {1}, traceback(error))}, .shm_size = 64 << 20}}).text;
+  };
+  CHECK_CONTAINS(report_on("torch.OutOfMemoryError: CUDA out of memory."), "the GPU ran out");
+  CHECK_CONTAINS(report_on("MemoryError"), "the host ran out");
+  CHECK_CONTAINS(report_on("DataLoader worker (pid 7) is killed by signal: Bus error."),
+                 "holds 64 MiB");
+  CHECK_CONTAINS(report_on("Expected all tensors to be on the same device"),
+                 "--virtual_local_rank");
+  CHECK_CONTAINS(report_on("Cannot re-initialize CUDA in forked subprocess"), "'spawn'");
+  CHECK_CONTAINS(report_on("CUDA error: invalid device ordinal"), "--gpu_ids");
+  CHECK_CONTAINS(report_on("libcudnn.so.9: cannot open shared object file"), "ldd");
+  CHECK_CONTAINS(report_on("EOFError: EOF when reading a line"), "--stdin_rank");
+  CHECK_CONTAINS(report_on("bdb.BdbQuit"), "--stdin_rank");
+  CHECK_CONTAINS(report_on("OSError: [Errno 98] Address already in use"), "the port is taken");
+  CHECK(report_on("ValueError: bad").find("hint") == std::string::npos);
+}
+
+TEST_CASE("output beside a still main thread is mentioned in a hang, and not in a failure") {
+  Outcome hung{.ranks = {stopped(0, "")}};
+  hung.has_output = true;
+  hung.hung_after = 60;
+  CHECK_CONTAINS(judge({hung}).text, "output went on");
+
+  Outcome failed{.ranks = {ended(0, 1, {1}, "Connection closed by peer")}};
+  failed.has_output = true;
+  failed.ranks[0].words.trouble = Trouble::lost_peer;
+  const std::string report = judge({failed}).text;
+  CHECK_CONTAINS(report, "lost its connection");
+  CHECK(report.find("output went on") == std::string::npos);
+}
+
+TEST_CASE("an outcome survives the journey, and a hostile one does no harm") {
+  const Outcome sent{.host = "a\x1b[2J",
+                     .ranks = {ended(4, 1, {7}, "the cause"), stopped(5, "chatter")}};
+  const Outcome received = decode(encode(sent, /*budget=*/10));
+  CHECK(received.host == "a");
+  REQUIRE(received.ranks.size() == 2);
+  CHECK(received.ranks[0].words.text == "the cause");
+  CHECK(received.ranks[1].words.text.empty());
+  for (const char* nonsense : {"", "[]", R"({"machine": [1]})"})
+    CHECK(judge({decode(nonsense)}).exit_code == 1);
+  for (const Outcome& impossible : {Outcome{.ranks = {ended(0, 1, {256}, "")}},
+                                    Outcome{.ranks = {ended(0, 1, {.signal = INT32_MAX}, "")}},
+                                    Outcome{.stop_signal = INT32_MAX}}) {
+    CHECK(judge({decode(encode(impossible, 10))}).exit_code == 1);
+  }
+}
