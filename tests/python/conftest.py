@@ -1,4 +1,4 @@
-"""Runs code as a notebook would: as __main__ of an interpreter of its own."""
+"""The `kernel` fixture, which runs code as a notebook does: as __main__ of its own interpreter."""
 
 import subprocess
 import sys

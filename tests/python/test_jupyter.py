@@ -1,4 +1,4 @@
-"""A real notebook, executed by nbclient in a real kernel."""
+"""Tests notebook_launcher in a real notebook, which nbclient executes in a real kernel."""
 
 import textwrap
 

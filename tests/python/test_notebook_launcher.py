@@ -1,4 +1,4 @@
-"""notebook_launcher, called from a plain interpreter."""
+"""Tests notebook_launcher's arguments, results, failures and interrupts from a plain script."""
 
 import inspect
 import os
@@ -210,7 +210,8 @@ def test_two_notebooks_are_two_machines(kernel):
 
 @pytest.mark.torch
 def test_what_was_on_gpu_0_goes_to_each_ranks_own(kernel):
-    # Stands in for two GPUs: a tensor's "device" is the number written over its bytes.
+    # Fakes two GPUs. A storage of 7 bytes counts as being on a GPU, and loading it onto cuda:N
+    # fills it with N, so that the test can see where it went.
     write(
         "two_gpus/sitecustomize.py",
         """

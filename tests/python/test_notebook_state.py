@@ -1,4 +1,4 @@
-"""What cells have set reaches the ranks of notebook_launcher, as it would through a fork."""
+"""Tests that what cells have set reaches notebook_launcher's ranks, as it would through a fork."""
 
 import nbformat
 import pytest

@@ -1,4 +1,4 @@
-"""The XLA shim, on a stand-in for torch_xla and, among the ecosystem tests, on the real one."""
+"""Tests accel_launch/xla.py on a fake torch_xla and, in the ecosystem tests, on the real one."""
 
 import os
 import shutil
@@ -12,7 +12,9 @@ from support.jobs import write
 
 REAL = [pytest.mark.ecosystem, pytest.mark.torch]
 
-# torch_xla starts one process on the CPU. This has its own spawn start two, each a world of one.
+# On the CPU, torch_xla starts only one process. This prelude makes its real spawn start two
+# processes, each with a world size of one. The fake torch_xla starts two when told that it has a
+# TPU.
 TWO_PROCESSES = """
 import os, sys, time
 import torch_xla

@@ -1,4 +1,4 @@
-"""Finds the accel binary, and runs it with its output in this process's own streams."""
+"""Finds the accel binary, and runs it with its output copied to sys.stdout and sys.stderr."""
 
 from __future__ import annotations
 
@@ -12,12 +12,13 @@ import sys
 import sysconfig
 from collections.abc import Mapping, Sequence
 
-# Where this package and the binary lie in an installed prefix, and in a checkout.
+# Maps this package's folder to the binary's folder, for an installed prefix and for a checkout.
 _LAYOUTS = {"/share/accel/python/accel_launch": "/bin", "/lib/python/accel_launch": "/build/bin"}
 
-# Becomes its arguments, after asking for SIGTERM should the caller die: a kernel that is restarted
-# gets no chance to stop its job. Unlike a preexec_fn, this does not fork a kernel full of threads.
-_TETHER = """
+# A script that asks Linux for SIGTERM when its parent dies, and then executes its arguments. A
+# Jupyter kernel that is restarted gets no chance to stop its job itself. Popen's preexec_fn could
+# do the same, but would have to fork a kernel that is full of threads.
+_EXEC_WITH_PARENT_DEATH_SIGNAL = """
 import ctypes, os, signal, sys
 PR_SET_PDEATHSIG = 1
 ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
@@ -28,16 +29,20 @@ if os.getppid() == int(sys.argv[1]):
 
 
 def find_accel() -> str:
-    """$ACCEL_LAUNCHER, else the binary that came with this package, else any other."""
+    """Returns the path of the accel binary.
+
+    The search order is $ACCEL_LAUNCHER, the binary that came with this package, the interpreter's
+    folder, PATH, and the folder that `pip install --user` puts scripts in.
+    """
     if named := os.environ.get("ACCEL_LAUNCHER"):
         if found := shutil.which(named):
             return found
         raise FileNotFoundError(f"ACCEL_LAUNCHER is {named!r}, which is not a program; unset it")
     package = os.path.dirname(os.path.realpath(__file__))
     folders = [
-        package.removesuffix(place) + programs
-        for place, programs in _LAYOUTS.items()
-        if package.endswith(place)
+        package.removesuffix(package_folder) + bin_folder
+        for package_folder, bin_folder in _LAYOUTS.items()
+        if package.endswith(package_folder)
     ]
     folders += [os.path.dirname(sys.executable), *os.get_exec_path()]
     folders.append(sysconfig.get_path("scripts", "posix_user"))
@@ -50,23 +55,38 @@ def find_accel() -> str:
 
 
 class Launcher:
-    """A running accel. Leaving the `with` block early stops the job, and waits until it is gone."""
+    """A running accel process.
+
+    Leaving the `with` block early stops the job, and waits until the job has ended.
+    """
 
     def __init__(
         self, arguments: Sequence[str], hidden: re.Pattern[str], variables: Mapping[str, str]
     ) -> None:
-        """What `hidden` matches is left out of stderr, but for its one group."""
+        """Starts accel with `arguments`, and with `variables` added to its environment.
+
+        Text on accel's stderr that matches `hidden` is replaced by the pattern's first group.
+        """
         self.hidden = hidden
-        # A session of its own keeps the kernel's SIGINT away, so that only `__exit__` stops it.
+        # In a new session accel does not get the SIGINT that interrupts the notebook's kernel, so
+        # only `__exit__` stops the job.
         self.process = subprocess.Popen(
-            [sys.executable, "-IS", "-c", _TETHER, str(os.getpid()), find_accel(), *arguments],
+            [
+                sys.executable,
+                "-IS",
+                "-c",
+                _EXEC_WITH_PARENT_DEATH_SIGNAL,
+                str(os.getpid()),
+                find_accel(),
+                *arguments,
+            ],
             env={**os.environ, **variables},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=True,
         )
-        self.last_words = ""
+        self.stderr_tail = ""
         self.pipes = selectors.DefaultSelector()
         for name in ("stdout", "stderr"):
             decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -81,7 +101,8 @@ class Launcher:
                 self.process.terminate()
                 self.wait()
             except BaseException:
-                # A second interrupt. The supervisor kills every rank, and then closes the pipes.
+                # The user interrupted again. When accel's parent process is killed, its supervisor
+                # kills every rank and then closes the pipes, which communicate() waits for.
                 self.process.kill()
                 self.process.communicate()
                 raise
@@ -97,6 +118,6 @@ class Launcher:
                 text = decoder.decode(data, final=not data)
                 if name == "stderr":
                     text = self.hidden.sub(r"\1", text)
-                    self.last_words = (self.last_words + text)[-4000:]
+                    self.stderr_tail = (self.stderr_tail + text)[-4000:]
                 print(text, end="", file=getattr(sys, name), flush=True)
         return self.process.wait()

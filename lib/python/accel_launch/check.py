@@ -1,8 +1,11 @@
-"""The worker of `accel test` for this Python's torch, as accel-check is for accel's runtime.
+"""The Python worker of `accel test`, which runs the checks on the user's own torch.
 
-It starts an accel that has the checks, and does what that asks: lib/check/worker.hpp lists the
-requests. With --serve FD, that accel has started it. It runs as a plain script in the user's
-environment, so it needs torch and nothing of its package.
+accel-check is the same worker for accel's C++ runtime. The order and deadlines of the checks live
+in the accel binary: this script starts `accel --check` and answers its requests, which
+lib/check/worker.hpp lists. With --serve FD, accel has started this script instead.
+
+This file runs as a plain script in the user's environment, so it may import torch but nothing from
+accel_launch.
 """
 
 from __future__ import annotations
@@ -28,21 +31,21 @@ from typing import Any
 import torch
 import torch.distributed
 
-# What this module exports depends on how torch was built, which a type checker cannot follow.
+# What torch.distributed exports depends on how torch was built, which mypy cannot follow.
 dist: Any = torch.distributed
 
 Json = dict[str, Any]
 
 
 @functools.cache
-def meet(patience: float) -> tuple[Any, int, int]:
-    """The job's store, this rank and the number of ranks."""
-    store, rank, size = next(dist.rendezvous("env://", timeout=timedelta(seconds=patience)))
+def rendezvous(timeout: float) -> tuple[Any, int, int]:
+    """Connects to the job's store, and returns the store, this rank and the world size."""
+    store, rank, size = next(dist.rendezvous("env://", timeout=timedelta(seconds=timeout)))
     return store, rank, size
 
 
 class Job:
-    """A job of one process, with nobody to talk to. Its subclasses talk."""
+    """The collectives of a job with one process. Subclasses implement them for several ranks."""
 
     rank = 0
     size = 1
@@ -52,7 +55,7 @@ class Job:
         self.device = device
 
     def exchange(self, value: Any) -> list[Any]:
-        """Every rank's value, by a path that does not rest on the collectives under test."""
+        """Returns every rank's value, without using the collectives that are under test."""
         return [value]
 
     def all_reduce(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -74,7 +77,10 @@ class Job:
         optimizer.step()
 
     def device_name(self) -> str:
-        """The same on two ranks only if they share a device. A CPU rank's device is its process."""
+        """Returns a name that two ranks have in common only if they share a device.
+
+        A CPU rank counts its own process as its device.
+        """
         if self.device.type == "cpu":
             return f"process {os.getpid()} of rank {self.rank} on {socket.gethostname()}"
         properties = getattr(torch, self.device.type).get_device_properties(self.device)
@@ -85,12 +91,12 @@ class Job:
 
 
 class C10dJob(Job):
-    """Ranks that talk through torch.distributed."""
+    """A job whose ranks communicate through torch.distributed."""
 
-    def __init__(self, device: torch.device, patience: float) -> None:
+    def __init__(self, device: torch.device, timeout: float) -> None:
         super().__init__(device)
         self.backend = {"cpu": "gloo", "cuda": "nccl", "xpu": "xccl"}[device.type]
-        store, self.rank, self.size = meet(patience)
+        store, self.rank, self.size = rendezvous(timeout)
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
         self.store = dist.PrefixStore(f"accel-check-python/{attempt}", store)
         self.exchanges = 0
@@ -99,7 +105,7 @@ class C10dJob(Job):
             store=self.store,
             rank=self.rank,
             world_size=self.size,
-            timeout=timedelta(seconds=patience),
+            timeout=timedelta(seconds=timeout),
         )
 
     def exchange(self, value: Any) -> list[Any]:
@@ -127,7 +133,7 @@ class C10dJob(Job):
         return torch.nn.parallel.DistributedDataParallel(model)
 
     def close(self) -> None:
-        # Rank 0 hosts the store, so it leaves last.
+        # Rank 0 hosts the store, so it must wait until the other ranks are done with the store.
         self.store.set(f"left/{self.rank}", "")
         if self.rank == 0:
             self.store.wait([f"left/{rank}" for rank in range(self.size)])
@@ -135,7 +141,7 @@ class C10dJob(Job):
 
 
 class XlaJob(Job):
-    """Ranks that torch_xla has spawned."""
+    """A job whose ranks torch_xla has spawned."""
 
     backend = "xla"
 
@@ -172,12 +178,14 @@ class XlaJob(Job):
 
 
 def choose_device() -> torch.device:
+    """Selects and returns the device that accelerate would give this rank."""
     if os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true", "yes"):
         return torch.device("cpu")
     for kind in ("cuda", "xpu"):
         module = getattr(torch, kind, None)
         if module is not None and module.is_available():
-            # As accelerate does. Ranks that then share a device fail the check of devices.
+            # accelerate also wraps around when there are more ranks than devices. Ranks that then
+            # share a device fail the device check.
             index = int(os.environ.get("LOCAL_RANK", "0")) % module.device_count()
             module.set_device(index)
             return torch.device(kind, index)
@@ -194,11 +202,16 @@ def connect(request: Json) -> Job:
 
 
 def compare(found: torch.Tensor, wanted: torch.Tensor) -> Json:
+    """Returns the reply that says how many elements of `found` are wrong."""
     return {"wrong": int((found.cpu() != wanted).sum())}
 
 
 def pattern(rank: int) -> torch.Tensor:
-    """Differs by rank and by place, sums exactly, and is large enough to travel in pieces."""
+    """Returns a rank's test data.
+
+    The values differ by rank and by index, and add up without rounding. The tensor is large enough
+    for a backend to send it in several pieces.
+    """
     return ((torch.arange(100_003) + rank) % 251).float()
 
 
@@ -224,17 +237,20 @@ def probe_all_reduce(job: Job, _: Json) -> Json:
 
 
 def probe_sharding(job: Job, request: Json) -> Json:
+    """Counts the samples in this rank's shard that are repeats, or belong to a lower rank too."""
     samples = request["samples"]
     sampler: torch.utils.data.DistributedSampler[int] = torch.utils.data.DistributedSampler(
         torch.utils.data.TensorDataset(torch.arange(samples)), job.size, job.rank
     )
     share = len(range(job.rank, samples, job.size))
-    shards = job.exchange(list(sampler)[:share])  # The sampler pads the last round with repeats.
+    # DistributedSampler pads short shards with repeated samples; the slice drops that padding.
+    shards = job.exchange(list(sampler)[:share])
     earlier = {index for shard in shards[: job.rank] for index in shard}
     return {"wrong": share - len(set(shards[job.rank]) - earlier)}
 
 
 def probe_random_state(job: Job, _: Json) -> Json:
+    """Takes over rank 0's generator state, and returns draws that all ranks should agree on."""
     generator = torch.Generator().manual_seed(job.rank)
     state = job.broadcast(generator.get_state().int().to(job.device), 0)
     generator.set_state(state.cpu().byte())
@@ -242,30 +258,32 @@ def probe_random_state(job: Job, _: Json) -> Json:
 
 
 def probe_precision(job: Job, _: Json) -> Json:
+    """Reports whether this device can compute in the job's mixed precision."""
     name = os.environ.get("ACCELERATE_MIXED_PRECISION", "no").lower()
-    # Under fp8, what is not a matrix product runs in bf16.
+    # Under fp8, all operations but matrix products run in bf16.
     types = {"no": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
     dtype = types.get("bf16" if name == "fp8" else name)
-    able = dtype is not None and name != "fp8"
+    supported = dtype is not None and name != "fp8"
     if job.device.type == "cuda" and torch.version.hip is None and dtype is not None:
         needed = {"bf16": (8, 0), "fp8": (8, 9)}.get(name, (0, 0))
-        able = torch.cuda.get_device_capability(job.device) >= needed
-    if able:
+        supported = torch.cuda.get_device_capability(job.device) >= needed
+    if supported:
         matrix = torch.eye(16, device=job.device) * 3
         with torch.autocast(job.device.type, dtype) if name != "no" else contextlib.nullcontext():
             product = matrix @ matrix
-        able = product.dtype == dtype and torch.equal(product.float().cpu(), torch.eye(16) * 9)
-    return {"name": "fp32" if name == "no" else name, "able": able}
+        supported = product.dtype == dtype and torch.equal(product.float().cpu(), torch.eye(16) * 9)
+    return {"name": "fp32" if name == "no" else name, "able": supported}
 
 
 def probe_training(job: Job, _: Json) -> Json:
+    """Trains a model on all ranks and in one process, and returns how far the weights differ."""
     steps, rows = 5, 4
     generator = torch.Generator().manual_seed(0)
     data = torch.randn(steps, job.size * rows, 9, generator=generator).to(job.device)
-    alone = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.Tanh(), torch.nn.Linear(16, 1))
-    for parameter in alone.parameters():
+    reference = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.Tanh(), torch.nn.Linear(16, 1))
+    for parameter in reference.parameters():
         torch.nn.init.uniform_(parameter, -0.5, 0.5, generator=generator)
-    shared = copy.deepcopy(alone)
+    replica = copy.deepcopy(reference)
 
     def train(trainer: Job, model: torch.nn.Module) -> torch.Tensor:
         model = trainer.distribute(model.to(job.device))
@@ -277,18 +295,19 @@ def probe_training(job: Job, _: Json) -> Json:
             trainer.step(optimizer)
         return torch.nn.utils.parameters_to_vector(model.parameters()).detach().cpu()
 
-    gap = (train(job, shared) - train(Job(job.device), alone)).abs().max().item()
-    # A TPU multiplies float32 matrices in bf16.
+    gap = (train(job, replica) - train(Job(job.device), reference)).abs().max().item()
+    # A TPU multiplies float32 matrices in bf16, so its results are less exact.
     tolerance = 1e-2 if job.device.type == "xla" else 1e-4
     return {"gap": gap if math.isfinite(gap) else None, "tolerance": tolerance}
 
 
 def probe_time(job: Job, request: Json) -> Json:
+    """Returns the duration of each of several all-reduces of the requested size."""
     tensor = torch.zeros(request["bytes"] // 4, device=job.device)
     times = []
     for _ in range(request["repeats"]):
         start = time.perf_counter()
-        job.all_reduce(tensor)[0].item()  # Reading waits for the device.
+        job.all_reduce(tensor)[0].item()  # item() waits until the device has finished.
         times.append(time.perf_counter() - start)
     return {"seconds": times}
 
@@ -308,13 +327,15 @@ PROBES: dict[str, Callable[[Job, Json], Json]] = {
 
 
 class Worker:
+    """Answers accel's requests, each a line of JSON, until accel closes the connection."""
+
     job: Job
 
     def answer(self, request: Json) -> Json:
         if probe := PROBES.get(request["do"]):
             return probe(self.job, request)
         if request["do"] == "meet":
-            meet(request["patience"])
+            rendezvous(request["patience"])
         elif request["do"] == "close":
             self.job.close()
         elif request["do"] == "connect":
@@ -346,17 +367,25 @@ def main() -> None:
     accel = runpy.run_path(os.path.join(os.path.dirname(__file__), "binary.py"))["find_accel"]()
     ours, theirs = socket.socketpair()
     with theirs:
-        tie = ["--socket", str(theirs.fileno()), "--program", sys.executable, "--script", __file__]
+        worker_flags = [
+            "--socket",
+            str(theirs.fileno()),
+            "--program",
+            sys.executable,
+            "--script",
+            __file__,
+        ]
         checks = subprocess.Popen(
-            [accel, "--check", *tie, *sys.argv[1:]], pass_fds=[theirs.fileno()]
+            [accel, "--check", *worker_flags, *sys.argv[1:]], pass_fds=[theirs.fileno()]
         )
 
-    def watch() -> None:
-        # The main thread may be stuck, and Python's clean-up would wait for other ranks that are.
+    def exit_if_checks_fail() -> None:
+        # Exit without clean-up: the main thread may be stuck in a collective, and Python's shutdown
+        # would wait for other ranks that are stuck.
         if code := checks.wait():
             os._exit(code if code > 0 else 128 - code)
 
-    watcher = threading.Thread(target=watch, daemon=True)
+    watcher = threading.Thread(target=exit_if_checks_fail, daemon=True)
     watcher.start()
     Worker().serve(ours)
     watcher.join()

@@ -1,5 +1,7 @@
 """Prints the kind of accelerator that this Python's torch sees, and then the name of each device.
 
+The list stands between two `<accel>` marks, which set it apart from anything that imports print.
+
 usage: python count.py [KIND]
 """
 
@@ -8,7 +10,8 @@ import importlib
 import sys
 from typing import Any
 
-# In the order in which accelerate tries them, each with the package that adds it to torch.
+# The kinds of accelerator in the order in which accelerate tries them, each with the package that
+# adds the kind to torch.
 KINDS = {
     "mlu": "torch_mlu",
     "sdaa": "torch_sdaa",
@@ -22,6 +25,7 @@ KINDS = {
 
 
 def devices(kind: str) -> list[str]:
+    """Returns the name of each device of this kind, or the kind itself where a name is unknown."""
     with contextlib.suppress(ImportError):
         importlib.import_module(KINDS[kind])
     module: Any = getattr(importlib.import_module("torch"), kind, None)
@@ -35,7 +39,7 @@ def devices(kind: str) -> list[str]:
 
 
 def main(wanted: list[str]) -> None:
-    del sys.path[0]  # This folder's modules are not the job's.
+    del sys.path[0]  # Keep the modules beside this script from shadowing installed ones.
     rocm = getattr(getattr(importlib.import_module("torch"), "version", None), "hip", None)
     lines = []
     for kind in [kind.replace("hip", "cuda") for kind in wanted] or KINDS:

@@ -1,4 +1,4 @@
-"""The device of the rank that this process is."""
+"""Chooses the device of a rank that notebook_launcher has started."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ _HOST_KINDS = ("cpu", "meta")
 
 
 def on_xla() -> bool:
+    """True if this process is a rank of an XLA job."""
     return os.environ.get("ACCEL_XLA") == "1"
 
 
@@ -19,7 +20,7 @@ def _on_cpu() -> bool:
 
 
 def is_accelerator(device: object) -> bool:
-    """Takes a torch.device or its name."""
+    """True unless `device`, a torch.device or its name, is the CPU or the meta device."""
     return str(device).partition(":")[0] not in _HOST_KINDS
 
 
@@ -32,13 +33,16 @@ def select() -> None:
     for kind in ("cuda", "xpu"):
         module = getattr(torch, kind, None)
         if module and module.is_available():
-            # The remainder is for --oversubscribe.
+            # With --oversubscribe there are more ranks than devices, so the index wraps around.
             module.set_device(int(local_rank) % module.device_count())
             return
 
 
-def own(kind: str) -> Any:
-    """This rank's torch.device in place of one of `kind`, or the CPU if it has no such device."""
+def rank_device(kind: str) -> Any:
+    """Returns the torch.device on which this rank puts what the notebook had on a `kind` device.
+
+    That is the XLA device in an XLA job, and the CPU if the rank has no device of that kind.
+    """
     torch = importlib.import_module("torch")
     if on_xla():
         return importlib.import_module("torch_xla").device()

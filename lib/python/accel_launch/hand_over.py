@@ -1,4 +1,4 @@
-"""Runs one of accelerate's own commands, or says what to install.
+"""Runs one of accelerate's own commands, or says what to install if the command is missing.
 
 usage: python hand_over.py COMMAND [ARGUMENTS...]
 """
@@ -10,6 +10,7 @@ import sys
 from typing import NoReturn
 
 EXIT_NOT_FOUND = 127
+# The module in accelerate.commands that implements each command.
 MODULES = {
     "estimate-memory": "estimate",
     "merge-weights": "merge",
@@ -18,21 +19,25 @@ MODULES = {
 }
 
 
-def lack(problem: str, *packages: str) -> NoReturn:
+def exit_with_install_hint(problem: str, *packages: str) -> NoReturn:
     install = shlex.join([sys.executable, "-m", "pip", "install", *packages])
     print(f"accel: {problem}; run: {install}", file=sys.stderr)
     sys.exit(EXIT_NOT_FOUND)
 
 
 def main(command: str) -> None:
-    del sys.path[0]  # This folder's modules are not accelerate's.
+    del sys.path[0]  # Keep the modules beside this script from shadowing installed ones.
     try:
         if not importlib.util.find_spec(f"accelerate.commands.{MODULES[command]}"):
-            lack(f"this accelerate is too old for '{command}'", "--upgrade", "accelerate")
+            exit_with_install_hint(
+                f"this accelerate is too old for '{command}'", "--upgrade", "accelerate"
+            )
         run = importlib.import_module("accelerate.commands.accelerate_cli").main
     except ModuleNotFoundError as error:
         missing = (error.name or "accelerate").partition(".")[0]
-        lack(f"'{command}' is accelerate's own command, and {missing} is missing", "accelerate")
+        exit_with_install_hint(
+            f"'{command}' is accelerate's own command, and {missing} is missing", "accelerate"
+        )
     sys.argv[0] = "accelerate"
     run()
 

@@ -1,4 +1,8 @@
-"""The process-wide settings of torch and other libraries, which a forked rank would inherit."""
+"""Copies the process-wide settings of torch and other libraries from a notebook to its ranks.
+
+accelerate's notebook_launcher forks its ranks, so they inherit these settings. accel's ranks are
+new interpreters, and would otherwise start with the defaults.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,11 @@ from typing import Any, NamedTuple
 
 
 class _Setting(NamedTuple):
-    """`get` and `set` take the object that `owner` names, as pkgutil.resolve_name reads it."""
+    """How to read and write one setting.
+
+    `owner` names an object in the syntax of pkgutil.resolve_name. `get` and `set` are called with
+    that object.
+    """
 
     owner: str
     get: Callable[[Any], Any]
@@ -19,11 +27,19 @@ class _Setting(NamedTuple):
 
 
 def _functions(owner: str, getter: str, setter: str) -> _Setting:
-    return _Setting(owner, lambda it: getattr(it, getter)(), lambda it, v: getattr(it, setter)(v))
+    return _Setting(
+        owner,
+        lambda target: getattr(target, getter)(),
+        lambda target, value: getattr(target, setter)(value),
+    )
 
 
 def _attribute(owner: str, name: str) -> _Setting:
-    return _Setting(owner, lambda it: getattr(it, name), lambda it, v: setattr(it, name, v))
+    return _Setting(
+        owner,
+        lambda target: getattr(target, name),
+        lambda target, value: setattr(target, name, value),
+    )
 
 
 def _autocast_dtype(device: str) -> _Setting:
@@ -45,7 +61,8 @@ _BACKEND_FLAGS = {
     ),
     "torch.utils.deterministic": ("fill_uninitialized_memory",),
 }
-# Each comes before those that inherit its precision.
+# The objects that have an `fp32_precision`. A parent comes before the children that inherit its
+# precision, so that restoring the parent does not overwrite them.
 _PRECISION_OWNERS = (
     "torch.backends",
     *(f"torch.backends.cudnn:{part}" for part in ("", "conv", "rnn")),
@@ -66,6 +83,7 @@ _SETTINGS = [
     ),
     _Setting(
         "torch",
+        # torch has no getter for this setting, so test whether a denormal is flushed to zero.
         lambda _: sys.float_info.min / 2 == 0,
         lambda torch, flush: torch.set_flush_denormal(flush),
     ),
@@ -90,9 +108,9 @@ _SETTINGS = [
 
 
 def _read(setting: _Setting) -> Any:
-    """None if the library is not loaded, or this release of it lacks the setting."""
+    """Returns the setting's value, or None if its library is not loaded or lacks the setting."""
     if setting.owner.partition(":")[0] in sys.modules:
-        # torch also refuses to read an older precision flag once a newer flag contradicts it.
+        # torch raises RuntimeError for an older precision flag that a newer flag contradicts.
         with contextlib.suppress(AttributeError, RuntimeError), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return setting.get(pkgutil.resolve_name(setting.owner))
@@ -100,12 +118,16 @@ def _read(setting: _Setting) -> Any:
 
 
 def capture(cells: list[str]) -> list[Any]:
-    """The value of each setting. accel chooses the ranks' thread count, unless a cell did."""
+    """Returns the value of each setting, or None for a setting that the ranks should not copy.
+
+    accel chooses the ranks' thread count, so the notebook's count is copied only if a cell set it.
+    """
     chose_threads = any("set_num_threads" in cell for cell in cells)
     return [_read(each) if each is not _THREADS or chose_threads else None for each in _SETTINGS]
 
 
 def restore(values: list[Any]) -> None:
+    """Applies, in a rank, the values from `capture` that differ from the rank's own."""
     for setting, value in zip(_SETTINGS, values, strict=True):
         if value is not None and _read(setting) not in (None, value):
             setting.set(pkgutil.resolve_name(setting.owner), value)

@@ -1,8 +1,9 @@
-"""What a notebook has changed in imported modules, which a rank's fresh import would not have.
+"""Copies to the ranks what a notebook has changed in imported modules.
 
-The user's own modules are copied variable by variable, as a fork would copy them. A library's
-variables also describe its process, so from a library come only the attributes that a cell assigns
-and the functions that a cell patches in.
+A rank imports every module anew, and so would miss those changes. The user's own modules are copied
+variable by variable, as a fork would copy them. A library's variables also describe the process
+that it runs in, so only two things are copied from a library: attributes that a cell assigns, and
+functions that a cell patches in.
 """
 
 from __future__ import annotations
@@ -19,76 +20,83 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from . import parcel, source_scan
-from .source_scan import Steps
+from . import serialization, source_scan
+from .source_scan import AccessPath
 
-# The value of each place. A place's first step is the name of a module.
-State = dict[Steps, Any]
+# The values to copy, each under its access path. A path starts with the name of a module.
+State = dict[AccessPath, Any]
 
 _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
-# These belong to the kernel, to accel or to Python, wherever they are installed.
-_MACHINERY = {
+# Packages that are part of Jupyter, Colab, accel or Python. They never count as the user's own,
+# wherever they are installed, and are not searched for patches.
+_INFRASTRUCTURE = {
     *("IPython", "ipykernel", "google", "sitecustomize", "usercustomize"),
     *("accel_launch", "_accel_observer", "_accel_template"),
     *sys.stdlib_module_names,
 }
-# These hold the state of a process, so they are libraries even where they run from a checkout.
+# These packages hold per-process state, so they count as libraries even when run from a checkout.
 _FRAMEWORKS = {"torch", "accelerate"}
 
 
 def capture(cells: list[str]) -> State:
-    _is_own.cache_clear()  # sys.path may have changed since the last launch.
+    """Returns the module state that the ranks need. `cells` is the source of the notebook."""
+    _is_user_package.cache_clear()  # sys.path may have changed since the last launch.
     main = sys.modules["__main__"]
     modules = {
         name: module
         for name, module in list(sys.modules.items())
         if issubclass(type(module), types.ModuleType) and module is not main
     }
-    own = {name: each for name, each in modules.items() if _is_own(_package(name))}
-    libraries = {name: each for name, each in modules.items() if name not in own}
+    user_modules = {
+        name: each for name, each in modules.items() if _is_user_package(_package(name))
+    }
+    libraries = {name: each for name, each in modules.items() if name not in user_modules}
 
-    state = dict(_own_variables(own, libraries))
-    assigned = dict(_assignments(cells, own))
+    state = dict(_user_variables(user_modules, libraries))
+    assigned = dict(_assignments(cells, user_modules))
     for name, module in modules.items():
-        if _package(name) not in _MACHINERY:
+        if _package(name) not in _INFRASTRUCTURE:
             assigned.update(each for each in _members(name, module) if _is_patch(each[1]))
-    for place, value in assigned.items():
-        if parcel.can_send(value):
-            state[place] = value
-        elif place[0] in own:
-            state[place] = parcel.LeftBehind(f"{type(value).__name__}, `{describe(place)}`,")
+    for path, value in assigned.items():
+        if serialization.can_send(value):
+            state[path] = value
+        elif path[0] in user_modules:
+            state[path] = serialization.Placeholder(f"{type(value).__name__}, `{describe(path)}`,")
         else:
             advice = "which cannot be pickled; assign it inside the function"
-            warnings.warn(f"the ranks do not get `{describe(place)}`, {advice}", stacklevel=3)
+            warnings.warn(f"the ranks do not get `{describe(path)}`, {advice}", stacklevel=3)
     return state
 
 
 def restore(state: State) -> None:
+    """Writes the captured values into this rank's modules."""
     replaced = {}
-    for place, value in state.items():
+    for path, value in state.items():
         try:
-            owner = functools.reduce(_step, place[1:-1], importlib.import_module(place[0]))
+            owner = functools.reduce(_step, path[1:-1], importlib.import_module(path[0]))
         except (Exception, SystemExit):
-            continue  # The rank has no such object, so its code cannot read an old value there.
+            continue  # The rank lacks the owner, so its code cannot read a stale value from it.
         with contextlib.suppress(AttributeError, LookupError):
-            old = _step(owner, place[-1])
+            old = _step(owner, path[-1])
             if type(old) not in _SCALARS:
                 replaced[id(old)] = old, value
             elif type(old) is type(value) and old == value:
                 continue
-        if isinstance(place[-1], tuple):
-            owner[place[-1][0]] = value
-        elif _is_record(owner) and place[-1] in vars(owner):
-            vars(owner)[place[-1]] = value  # A frozen dataclass refuses setattr.
+        if isinstance(path[-1], tuple):
+            owner[path[-1][0]] = value
+        elif _is_record(owner) and path[-1] in vars(owner):
+            vars(owner)[path[-1]] = value  # A frozen dataclass refuses setattr.
         else:
-            setattr(owner, place[-1], value)
+            setattr(owner, path[-1], value)
 
-    # `def f(config=CONFIG)` must still refer to the module's variable.
+    # After `def f(config=CONFIG)`, the default argument and the module's variable are one object.
+    # Where the variable was replaced above, replace the default too.
     def current(default: Any) -> Any:
         return replaced[id(default)][1] if id(default) in replaced else default
 
-    for name in {place[0] for place in state if _is_own(_package(place[0]))} & sys.modules.keys():
+    user_modules = {path[0] for path in state if _is_user_package(_package(path[0]))}
+    for name in user_modules & sys.modules.keys():
         for _, member in _members(name, sys.modules[name]):
             function = member.__func__ if type(member) in (classmethod, staticmethod) else member
             if type(function) is types.FunctionType:
@@ -97,12 +105,14 @@ def restore(state: State) -> None:
                 keywords.update({key: current(default) for key, default in keywords.items()})
 
 
-def describe(place: Steps) -> str:
-    steps = (f"[{step[0]!r}]" if isinstance(step, tuple) else f".{step}" for step in place[1:])
-    return str(place[0]) + "".join(steps)
+def describe(path: AccessPath) -> str:
+    """Returns the path as Python source, such as `settings.TABLE['depth']`."""
+    steps = (f"[{step[0]!r}]" if isinstance(step, tuple) else f".{step}" for step in path[1:])
+    return str(path[0]) + "".join(steps)
 
 
 def _step(owner: Any, step: Any) -> Any:
+    """Follows one step of an access path: a dictionary key in a tuple, or an attribute's name."""
     return owner[step[0]] if isinstance(step, tuple) else getattr(owner, step)
 
 
@@ -111,26 +121,26 @@ def _package(module: str) -> str:
 
 
 @functools.cache
-def _is_own(package: str) -> bool:
-    """True for a package that a rank can import, unless it lies in a folder that pip fills."""
-    if package in _MACHINERY or package in _FRAMEWORKS:
+def _is_user_package(package: str) -> bool:
+    """True if a rank can import the package, and pip did not install it."""
+    if package in _INFRASTRUCTURE or package in _FRAMEWORKS:
         return False
     for finder in sys.meta_path:
         if hasattr(finder, "find_spec") and (spec := finder.find_spec(package, None)):
-            places = [*(spec.submodule_search_locations or []), spec.origin or ""]
-            folder = os.path.dirname(places[0])
+            locations = [*(spec.submodule_search_locations or []), spec.origin or ""]
+            folder = os.path.dirname(locations[0])
             installed = folder == _STANDARD_LIBRARY or glob.glob("*.dist-info", root_dir=folder)
             return folder == os.getcwd() or bool(folder and not installed)
     return False
 
 
 def _variables(module: types.ModuleType) -> dict[str, Any]:
-    """Unlike vars(), this does not make a lazy module load."""
+    """Returns the module's variables. Unlike vars(), this does not make a lazy module load."""
     return dict(object.__getattribute__(module, "__dict__"))
 
 
-def _members(name: str, module: types.ModuleType) -> Iterator[tuple[Steps, Any]]:
-    """The module's variables, and the attributes of the classes that it defines."""
+def _members(name: str, module: types.ModuleType) -> Iterator[tuple[AccessPath, Any]]:
+    """Yields the module's variables, and the attributes of the classes that it defines."""
     for variable, value in _variables(module).items():
         yield (name, variable), value
         if issubclass(type(value), type) and vars(value).get("__module__") == name:
@@ -138,38 +148,41 @@ def _members(name: str, module: types.ModuleType) -> Iterator[tuple[Steps, Any]]
 
 
 def _is_patch(value: Any) -> bool:
+    """True for a function, method or property that the notebook defined."""
     if type(value) is property:
         value = value.fget
     elif type(value) in (classmethod, staticmethod):
         value = value.__func__
-    return parcel.is_notebook_function(value)
+    return serialization.is_notebook_function(value)
 
 
 def _is_record(value: Any) -> bool:
-    """True for an instance that keeps the user's own data in its attributes."""
+    """True for a namespace, or an instance of a user's class, that keeps data in its __dict__."""
     kind = type(value)
     plain = kind in (types.SimpleNamespace, argparse.Namespace)
-    return plain or (kind.__dictoffset__ != 0 and _is_own(_package(kind.__module__)))
+    return plain or (kind.__dictoffset__ != 0 and _is_user_package(_package(kind.__module__)))
 
 
-def _own_variables(
-    own: dict[str, types.ModuleType], libraries: dict[str, types.ModuleType]
-) -> Iterator[tuple[Steps, Any]]:
-    files = {name: str(_variables(module).get("__file__")) for name, module in own.items()}
+def _user_variables(
+    user_modules: dict[str, types.ModuleType], libraries: dict[str, types.ModuleType]
+) -> Iterator[tuple[AccessPath, Any]]:
+    """Yields the variables of the user's modules that the ranks should take from the notebook."""
+    files = {name: str(_variables(module).get("__file__")) for name, module in user_modules.items()}
     sources = {name: file for name, file in files.items() if file.endswith(".py")}
     from_rank = source_scan.names_from_rank(sources.values())
-    # After `from os import environ`, the rank's module must have the rank's `environ`.
+    # Objects that came from a library are not copied: after `from os import environ`, the rank's
+    # module must keep the rank's own `environ`.
     imported = {id(value) for each in libraries.values() for value in _variables(each).values()}
     for name in sources:
-        for place, value in _members(name, own[name]):
-            if place[1] in from_rank or place[-1].startswith("__") or _is_code(place, value):
+        for path, value in _members(name, user_modules[name]):
+            if path[1] in from_rank or path[-1].startswith("__") or _is_code(path, value):
                 continue
-            if type(value) in _SCALARS or id(value) not in imported or _is_named(value):
-                yield from _sendable_parts(place, value, set())
+            if type(value) in _SCALARS or id(value) not in imported or _is_pickled_by_name(value):
+                yield from _sendable_parts(path, value, set())
 
 
-def _is_named(value: Any) -> bool:
-    """True for what pickle sends as a name, such as `F.gelu` and `torch.float16`."""
+def _is_pickled_by_name(value: Any) -> bool:
+    """True for an object that pickle stores as a name, such as `F.gelu` or `torch.float16`."""
     kind = type(value)
     is_dtype = (kind.__module__, kind.__name__) == ("torch", "dtype")
     is_builtin = kind is types.BuiltinFunctionType and (
@@ -178,55 +191,65 @@ def _is_named(value: Any) -> bool:
     return is_dtype or is_builtin or issubclass(kind, type | types.FunctionType)
 
 
-def _is_code(place: Steps, value: Any) -> bool:
-    """True for what the rank's own import defines: modules, functions, classes and their parts."""
+def _is_code(path: AccessPath, value: Any) -> bool:
+    """True for modules, functions, classes and their parts, which the rank's import defines."""
     kind = type(value)
-    if len(place) > 2:
-        owner = vars(sys.modules[place[0]])[place[1]]
-        return hasattr(kind, "__get__") or hasattr(type(owner), "__members__")  # An Enum.
+    if len(path) > 2:
+        owner = vars(sys.modules[path[0]])[path[1]]
+        is_enum = hasattr(type(owner), "__members__")
+        return hasattr(kind, "__get__") or is_enum
     if issubclass(kind, type | types.FunctionType):
-        return value.__module__ != "__main__" and value.__name__ in (place[1], "<lambda>")
+        return value.__module__ != "__main__" and value.__name__ in (path[1], "<lambda>")
     return issubclass(kind, types.ModuleType)
 
 
-def _sendable_parts(place: Steps, value: Any, above: set[int]) -> Iterator[tuple[Steps, Any]]:
-    """The value, or else those of its parts that can be sent. The rank keeps its own rest."""
-    if type(value) in _SCALARS or parcel.can_send(value):
-        yield place, value
-    elif id(value) not in above:
+def _sendable_parts(
+    path: AccessPath, value: Any, ancestors: set[int]
+) -> Iterator[tuple[AccessPath, Any]]:
+    """Yields the value if it can be sent, or else those of its attributes and items that can.
+
+    The rank keeps its own values for the other parts. `ancestors` holds the ids of the containers
+    around `value`, to stop at a cycle.
+    """
+    if type(value) in _SCALARS or serialization.can_send(value):
+        yield path, value
+    elif id(value) not in ancestors:
         parts: dict[Any, Any] = dict(vars(value)) if _is_record(value) else {}
         if issubclass(type(value), dict):
             parts |= {(key,): item for key, item in dict.items(value) if type(key) in _SCALARS}
         for step, part in parts.items():
-            yield from _sendable_parts((*place, step), part, above | {id(value)})
+            yield from _sendable_parts((*path, step), part, ancestors | {id(value)})
 
 
-def _assignments(cells: list[str], own: dict[str, types.ModuleType]) -> Iterator[tuple[Steps, Any]]:
-    """The places in modules that the cells assign to, with their present values."""
+def _assignments(
+    cells: list[str], user_modules: dict[str, types.ModuleType]
+) -> Iterator[tuple[AccessPath, Any]]:
+    """Yields the paths into modules that the cells assign to, each with its current value."""
     notebook = vars(sys.modules["__main__"])
-    homes = {
+    defined_at = {
         id(value): (name, variable)
-        for name, module in own.items()
+        for name, module in user_modules.items()
         for variable, value in _variables(module).items()
         if type(value) not in _SCALARS
     }
     for name, *steps in source_scan.assignment_targets(cells):
         root = notebook.get(name)
         if issubclass(type(root), types.ModuleType):
-            place = (getattr(root, "__name__", ""), *steps)
+            path = (getattr(root, "__name__", ""), *steps)
         elif isinstance(root, type) and root.__module__ != "__main__":
-            place = (root.__module__, *root.__qualname__.split("."), *steps)
-        elif id(root) in homes and root is not os.environ:
-            place = (*homes[id(root)], *steps)
+            path = (root.__module__, *root.__qualname__.split("."), *steps)
+        elif id(root) in defined_at and root is not os.environ:
+            path = (*defined_at[id(root)], *steps)
         else:
             continue
-        # A rank has its own variables and streams, and was given sys.path.
-        if place[0] in ("os", "sys", "__main__") and place[:2] != ("sys", "argv"):
+        # Skip os and sys, except for sys.argv. A rank has its own environment and streams, and gets
+        # sys.path from its start script.
+        if path[0] in ("os", "sys", "__main__") and path[:2] != ("sys", "argv"):
             continue
         try:
-            owner = functools.reduce(_step, place[1:-1], sys.modules[place[0]])
-            value = _step(owner, place[-1])
+            owner = functools.reduce(_step, path[1:-1], sys.modules[path[0]])
+            value = _step(owner, path[-1])
         except Exception:
-            continue  # The assignment has not run.
-        # A class gives its methods bound or unwrapped, so they are read from its dictionary.
-        yield place, vars(owner).get(place[-1], value) if isinstance(owner, type) else value
+            continue  # The cell's assignment never ran.
+        # getattr on a class unwraps static and class methods, so read the class's __dict__.
+        yield path, vars(owner).get(path[-1], value) if isinstance(owner, type) else value

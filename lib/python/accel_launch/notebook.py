@@ -1,4 +1,4 @@
-"""accelerate's notebook_launcher, on fresh interpreters that accel starts and supervises."""
+"""accelerate's notebook_launcher, with ranks that accel starts as new interpreters."""
 
 from __future__ import annotations
 
@@ -12,16 +12,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from . import library_settings, module_state, parcel, source_scan
+from . import library_settings, module_state, serialization, source_scan
 from .binary import Launcher
-from .rank import Folder
-from .surroundings import Surroundings
+from .inherited_state import InheritedState
+from .rank import LaunchFolder
 
 Result = TypeVar("Result")
 
 
 class LaunchError(RuntimeError):
-    """A job that failed. `rank` caused it, and is None if no rank did."""
+    """Raised when a job fails. `rank` is the rank that caused it, or None if no rank did."""
 
     def __init__(self, message: str, exit_code: int = 1, rank: int | None = None) -> None:
         super().__init__(message)
@@ -82,44 +82,53 @@ def notebook_launcher(
         **flags,
     }
     with tempfile.TemporaryDirectory(prefix="accel-notebook-") as path:
-        folder = Folder(path)
+        folder = LaunchFolder(path)
         folder.write_script()
         cells = source_scan.cells()
         state = library_settings.capture(cells), module_state.capture(cells)
-        parcel.send_call(function, tuple(args), state, folder.call)
-        Surroundings.capture().save(folder.surroundings)
-        # As in accelerate, a notebook's job does not depend on the default config file.
+        serialization.send_call(function, tuple(args), state, folder.call)
+        InheritedState.capture().save(folder.inherited_state)
+        # Like accelerate's notebook_launcher, ignore the user's default config file.
         if not flags.get("config_file"):
             folder.config.write_text("compute_environment: LOCAL_MACHINE\n")
             flags["config_file"] = folder.config
-        # Every user of the machine can read a command line, and a value may be a token.
+        # The values of `env` go through accel's environment, and only their names through flags. A
+        # value may be a token, and every user of the machine can read a command line.
         given = flags.pop("env") if isinstance(flags.get("env"), Mapping) else {}
         variables = {name: str(value) for name, value in given.items()}
         logs = Path(flags.get("log_dir") or folder.logs)
-        earlier = set(logs.glob("*_*/report.json"))
+        earlier_reports = set(logs.glob("*_*/report.json"))
 
         names = [f"--env={name}" for name in variables]
-        arguments = ["launch", *names, *_words({**flags, "log_dir": logs}), str(folder.script)]
-        # accel need not point the user to files that are about to be removed.
-        own = re.escape(path)
+        arguments = [
+            "launch",
+            *names,
+            *_command_line({**flags, "log_dir": logs}),
+            str(folder.script),
+        ]
+        # Hide accel's mentions of the temporary folder, which is about to be removed.
+        temporary = re.escape(path)
         hidden = re.compile(
-            rf"^accel: [^,\n]*{own}.*\n|(?<=^accel: )(.*), [^,\n]*{own}[^,\n]*", re.M
+            rf"^accel: [^,\n]*{temporary}.*\n|(?<=^accel: )(.*), [^,\n]*{temporary}[^,\n]*",
+            re.M,
         )
         with Launcher(arguments, hidden, variables) as accel:
             code = accel.wait()
         if code == 0:
-            return [parcel.receive_result(file) for file in folder.results()]
-        for report in set(logs.glob("*_*/report.json")) - earlier:
+            return [serialization.receive_result(file) for file in folder.results()]
+        for report in set(logs.glob("*_*/report.json")) - earlier_reports:
             raise _failure(json.loads(report.read_text(errors="replace")), code, folder)
-        raise LaunchError(accel.last_words.strip() or f"accel exited with code {code}", code)
+        raise LaunchError(accel.stderr_tail.strip() or f"accel exited with code {code}", code)
 
 
 def _has_tpu() -> bool:
+    """True if the environment says that this is a TPU machine, and USE_TORCH_XLA allows XLA."""
     allowed = os.environ.get("USE_TORCH_XLA", "").lower() in ("", "1", "true", "yes", "on")
     return allowed and ("TPU_NAME" in os.environ or os.environ.get("PJRT_DEVICE") == "TPU")
 
 
-def _words(flags: Mapping[str, Any]) -> Iterator[str]:
+def _command_line(flags: Mapping[str, Any]) -> Iterator[str]:
+    """Yields the flags of `accel launch` for keyword arguments, leaving out empty values."""
     for name, value in flags.items():
         if isinstance(value, Mapping):
             yield from (f"--{name}={key}={item}" for key, item in value.items())
@@ -130,11 +139,12 @@ def _words(flags: Mapping[str, Any]) -> Iterator[str]:
             yield f"--{name}={value}"
 
 
-def _failure(report: Mapping[str, Any], code: int, folder: Folder) -> LaunchError:
+def _failure(report: Mapping[str, Any], code: int, folder: LaunchFolder) -> LaunchError:
+    """Returns the error to raise for a failed job, given the contents of its report.json."""
     text, cause = report["text"], report.get("cause")
     if not cause:
         return LaunchError(text or f"the job ended with code {code}", code)
-    # The report quotes only the innermost frame.
+    # Prefer the full traceback that the rank saved; the report quotes only the innermost frame.
     if (traceback := folder.traceback(cause["rank"])).exists():
         hint = cause.get("hint") and f"hint: {cause['hint']}"
         parts = [report["headline"], traceback.read_text("utf-8").rstrip(), hint]

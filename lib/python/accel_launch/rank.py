@@ -1,4 +1,4 @@
-"""What each rank of notebook_launcher does, and the folder through which it hears and answers."""
+"""The code that each rank of notebook_launcher runs, and the files it shares with the notebook."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import sys
 import traceback
 from pathlib import Path
 
-from . import devices, library_settings, module_state, parcel
-from .surroundings import Surroundings
+from . import devices, library_settings, module_state, serialization
+from .inherited_state import InheritedState
 
 _SCRIPT = """\
 import sys
@@ -29,21 +29,21 @@ if __name__ == "__main__":
 """
 
 
-class Folder:
-    """The files of one call of notebook_launcher."""
+class LaunchFolder:
+    """The temporary folder that carries one call to the ranks, and their results back."""
 
     def __init__(self, path: str) -> None:
         self.path = Path(path)
         self.script = self.path / "accel_rank.py"
         self.config = self.path / "config.yaml"
-        self.surroundings = self.path / "surroundings"
+        self.inherited_state = self.path / "inherited_state"
         self.call = self.path / "call"
         self.logs = self.path / "logs"
 
     def write_script(self) -> None:
-        """The program that accel runs. It finds modules where this process does."""
+        """Writes the script that accel runs in each rank, with the notebook's sys.path in it."""
         path = [*map(str, sys.path), str(Path(__file__).parents[1])]
-        # Under --preload, the template imports what stands at the top.
+        # With --preload, the fork server imports only what the script's first lines import.
         imports = "import torch" if "torch" in sys.modules else ""
         self.script.write_text(_SCRIPT.format(path=path, imports=imports, folder=str(self.path)))
 
@@ -64,30 +64,35 @@ def _own_rank() -> int:
 
 
 def run(path: str) -> None:
-    folder, rank = Folder(path), _own_rank()
+    """Runs the call stored in the folder `path`, and saves its result or traceback there."""
+    folder, rank = LaunchFolder(path), _own_rank()
     os.environ["ACCEL_NOTEBOOK_RANK"] = str(rank)
-    # A rank that calls exit(0) has no result, but keeps its place in the list.
-    parcel.send_result(None, folder.result(rank))
-    folder.traceback(rank).unlink(missing_ok=True)  # An earlier attempt's.
+    # Save None first, so that a rank that calls exit(0) still has an entry in the result list.
+    serialization.send_result(None, folder.result(rank))
+    folder.traceback(rank).unlink(missing_ok=True)  # An earlier attempt may have left one.
     try:
         devices.select()
-        surroundings = Surroundings.load(folder.surroundings)
-        surroundings.restore_code()
-        function, args, (settings, modules) = parcel.receive_call(folder.call)
+        inherited_state = InheritedState.load(folder.inherited_state)
+        inherited_state.restore_code()
+        function, args, (settings, modules) = serialization.receive_call(folder.call)
         library_settings.restore(settings)
         module_state.restore(modules)
-        surroundings.restore_random_states()
-        parcel.send_result(function(*args), folder.result(rank))
+        inherited_state.restore_random_states()
+        serialization.send_result(function(*args), folder.result(rank))
     except Exception as error:
-        below_here = error.__traceback__ and error.__traceback__.tb_next
-        lines = traceback.format_exception(type(error), error, below_here)
+        user_frames = error.__traceback__ and error.__traceback__.tb_next
+        lines = traceback.format_exception(type(error), error, user_frames)
         folder.traceback(rank).write_text("".join(lines), "utf-8", "backslashreplace")
         raise
-    _leave_process_group()
+    _destroy_process_group()
 
 
-def _leave_process_group() -> None:
-    """Functions written for forked ranks rarely do, and torch warns or aborts at exit."""
+def _destroy_process_group() -> None:
+    """Destroys the default process group, if the user's function left one.
+
+    Functions written for accelerate's forked ranks rarely destroy their group, and torch then warns
+    or aborts at exit.
+    """
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         distributed.destroy_process_group()

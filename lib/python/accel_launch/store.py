@@ -1,4 +1,4 @@
-"""Serves PyTorch's c10d store on a socket that accel hands over, where accel-store is missing.
+"""Serves PyTorch's c10d store on a socket that accel has opened, if accel-store is not installed.
 
 usage: python store.py LISTENING_FD ADDRESS PORT
 """
@@ -10,15 +10,16 @@ from typing import Any
 
 
 def main(descriptor: str, address: str, port: str) -> None:
-    # A scheduler signals every process of a job, whose launchers need the store to stop together.
+    # A scheduler signals every process of a job. The store must survive the signal, because the
+    # launchers need the store to stop together.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
 
     import torch.distributed
 
-    dist: Any = torch.distributed  # What it exports depends on how torch was built.
+    dist: Any = torch.distributed  # mypy cannot follow this module's build-dependent exports.
     _store = dist.TCPStore(
         address, int(port), is_master=True, wait_for_workers=False, master_listen_fd=int(descriptor)
     )

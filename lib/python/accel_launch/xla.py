@@ -1,8 +1,10 @@
-"""Runs a script's training function through torch_xla's spawn, as the one process of an XLA job.
+"""Runs a script's training function through torch_xla's spawn, as the one worker of an XLA job.
 
-spawn turns a child's crash into a bare BrokenProcessPool, and holds back a child's exception until
-its peers end. Here every failure is a child's exit, which is passed on to accel at once.
-accel runs this file as a plain script, so it imports nothing of its package.
+On its own, spawn turns a child's crash into a bare BrokenProcessPool, and holds back a child's
+exception until the other children end. Here every failure makes the child exit, and the parent
+reports that exit to accel at once.
+
+accel runs this file as a plain script, so it must import nothing from accel_launch.
 """
 
 from __future__ import annotations
@@ -29,20 +31,21 @@ from typing import Any, NoReturn
 
 EXIT_USAGE = 2
 
-# The variables by which these devices let a job take fewer than all. A TPU has none.
+# For each kind of device, the variable that limits how many devices a job takes. TPUs have none.
 DEVICE_LIMITS = {"CUDA": "GPU_NUM_DEVICES", "NEURON": "NEURONCORE_NUM_DEVICES"}
 
-# Held for good by the first thread that ends this process.
-ending = threading.Lock()
+# The first thread that decides to end this process takes this lock and never releases it, so that
+# only one failure is reported.
+exit_lock = threading.Lock()
 
 
-class Refusal(Exception):
-    """The job cannot run as it was asked for."""
+class UsageError(Exception):
+    """The job cannot run with the given settings."""
 
 
-def end(code: int, message: str = "", stack: str = "", **child: int) -> NoReturn:
-    """Leaves accel an error record, and exits without waiting for ranks that are stuck."""
-    ending.acquire()
+def exit_with_error(code: int, message: str = "", stack: str = "", **child: int) -> NoReturn:
+    """Writes torchelastic's error file for accel, and exits without waiting for stuck ranks."""
+    exit_lock.acquire()
     record = {"message": {"message": message, "extraInfo": {"py_callstack": stack}}, "child": child}
     try:
         Path(os.environ["TORCHELASTIC_ERROR_FILE"]).write_text(json.dumps(record))
@@ -52,6 +55,7 @@ def end(code: int, message: str = "", stack: str = "", **child: int) -> NoReturn
 
 
 def exit_now(code: int) -> NoReturn:
+    """Flushes the output and exits, without joining threads or running atexit handlers."""
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError):
             stream.flush()
@@ -60,13 +64,18 @@ def exit_now(code: int) -> NoReturn:
 
 @dataclass
 class Job:
+    """The training function to run. `processes` is None for one rank on each device."""
+
     program: str
     is_module: bool
     function: str
     processes: int | None
 
     def load(self) -> Callable[[], object]:
-        """Imports the program under a name other than __main__, as accelerate does."""
+        """Imports the program and returns its training function.
+
+        As under accelerate, the program is imported under a name other than __main__.
+        """
         if self.is_module:
             module = importlib.import_module(self.program)
         else:
@@ -79,23 +88,24 @@ class Job:
             loader.exec_module(module)
         function: Callable[[], object] | None = getattr(module, self.function, None)
         if not callable(function):
-            raise Refusal(
+            raise UsageError(
                 f"{self.program} has no function '{self.function}' for each XLA process to run; "
                 "define it, or name another with --main_training_function"
             )
         return function
 
 
-def call(function: Callable[[], object]) -> None:
+def call_training_function(function: Callable[[], object]) -> None:
     runtime = importlib.import_module("torch_xla.runtime")
-    # Off a TPU, accelerate finds no local main process without this, and so prints nothing.
+    # On other devices than TPUs, accelerate needs LOCAL_RANK to find the local main process.
+    # Without the variable, accelerator.print prints nothing.
     if runtime.device_type() != "TPU" and runtime.addressable_device_count() == 1:
         os.environ["LOCAL_RANK"] = str(runtime.local_ordinal())
     function()
 
 
 class Child(multiprocessing.context.SpawnProcess):
-    """A process of spawn's pool. It has a thread for each of its devices, and each is a rank."""
+    """A process in spawn's pool. It runs one thread for each of its devices, and each is a rank."""
 
     job: Job
     started: list[Child]
@@ -106,7 +116,7 @@ class Child(multiprocessing.context.SpawnProcess):
         self.index = len(Child.started)
         self.inbox, self.outbox = multiprocessing.Pipe()
 
-    # In the parent.
+    # These methods run in the parent process.
 
     def start(self) -> None:
         super().start()
@@ -114,14 +124,18 @@ class Child(multiprocessing.context.SpawnProcess):
         threading.Thread(target=self.watch, daemon=True).start()
 
     def terminate(self) -> None:
-        """Left to accel, so that the first child to die is always the one at fault."""
+        """Does nothing, so that the first child to die is always the one at fault.
+
+        The pool would terminate the other children when one dies. accel stops them instead.
+        """
 
     def watch(self) -> None:
+        """Waits until the child exits. If it failed, reports its rank and ends this process."""
         assert self.pid
-        # Unlike join, this does not wait for the data loader workers that hold the child's pipes.
+        # join would also wait for the DataLoader workers that hold the child's pipes open.
         with contextlib.suppress(ChildProcessError):
             os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
-        while (code := self.exitcode) is None:  # The pool's thread is reaping it.
+        while (code := self.exitcode) is None:  # The pool's own thread is reaping the child.
             os.sched_yield()
         running: list[int] = []
         latest, rank, message, stack = self.index, None, "", ""
@@ -139,75 +153,80 @@ class Child(multiprocessing.context.SpawnProcess):
             code, message = 1, f"the process exited before {self.job.function}() returned"
         rank = min(running, default=latest) if rank is None else rank
         status = {"signal": -code} if code < 0 else {"exit_code": code}
-        end(128 - code if code < 0 else code, message, stack, rank=rank, pid=self.pid, **status)
+        exit_with_error(
+            128 - code if code < 0 else code, message, stack, rank=rank, pid=self.pid, **status
+        )
 
-    # In the child.
+    # These methods run in the child process.
 
     def run(self) -> None:
-        self.sending = threading.Lock()
+        self.send_lock = threading.Lock()
         try:
-            # Here, not in a rank's thread, the script may set signal handlers.
+            # Import the script in the main thread, the only one that may set signal handlers.
             self.function = self.job.load()
         except BaseException as error:
             self.fail(None, error)
         super().run()
 
-    def tell(self, *note: object) -> None:
-        with self.sending:
-            self.outbox.send(note)
+    def send(self, *message: object) -> None:
+        """Sends a message that the parent's `watch` reads after this child has exited."""
+        with self.send_lock:
+            self.outbox.send(message)
 
     def run_rank(self, rank: int) -> None:
-        self.tell("began", rank)
+        self.send("began", rank)
         try:
             devices = importlib.import_module("torch_xla.runtime").local_device_count()
             if self.job.processes not in (None, devices):
-                raise Refusal(
+                raise UsageError(
                     f"{self.job.processes} processes were asked for, but torch_xla runs either 1 "
                     f"or one on each of this machine's {devices} devices; change --num_processes"
                 )
-            call(self.function)
+            call_training_function(self.function)
         except BaseException as error:
             if not (isinstance(error, SystemExit) and error.code in (None, 0)):
                 self.fail(rank, error)
-        self.tell("returned", rank)
+        self.send("returned", rank)
 
     def fail(self, rank: int | None, error: BaseException) -> NoReturn:
-        ending.acquire()
+        """Tells the parent why this child failed, and exits. `rank` is None during the import."""
+        exit_lock.acquire()
         code, message, stack = 1, str(error), ""
-        if isinstance(error, Refusal):
+        if isinstance(error, UsageError):
             code = EXIT_USAGE
         elif isinstance(error, SystemExit) and isinstance(error.code, int):
             code, message = error.code, ""
         elif not isinstance(error, SystemExit):
             message, stack = repr(error), "".join(traceback.format_exception(error))
             sys.stderr.write(stack)
-        # The parent reads only after the exit, so the note must fit the socket's buffer.
-        self.tell("failed", rank, message[:2000], stack if len(stack) < 16000 else "")
+        # The parent reads only after the exit, so the message must fit in the socket's buffer.
+        self.send("failed", rank, message[:2000], stack if len(stack) < 16000 else "")
         exit_now(code)
 
 
-def enter(rank: int) -> None:
-    """What spawn calls in each rank's thread."""
+def run_rank_in_child(rank: int) -> None:
+    """The function that spawn calls in each rank's thread."""
     child: Any = multiprocessing.current_process()
     child.run_rank(rank)
 
 
 def check_installation() -> None:
+    """Raises UsageError if torch_xla is missing, or no longer supports the requested device."""
     if not importlib.util.find_spec("torch_xla"):
-        raise Refusal(
+        raise UsageError(
             f"an XLA job needs torch_xla, which {sys.executable} lacks; install it, or choose "
             "another Python with --python"
         )
     if os.environ.get("PJRT_DEVICE", "").upper() in ("CUDA", "GPU"):
         version = importlib.metadata.version("torch_xla")
         if [int(part) for part in re.findall(r"\d+", version)[:2]] >= [2, 9]:
-            raise Refusal(
+            raise UsageError(
                 f"PJRT_DEVICE asks for GPUs, which torch_xla {version} no longer supports; "
                 "launch without --tpu to train on GPUs natively, or install torch_xla<2.9"
             )
 
 
-def pass_on(number: int, _frame: object) -> None:
+def forward_signal(number: int, _frame: object) -> None:
     for child in Child.started:
         with contextlib.suppress(ProcessLookupError):
             if child.pid:
@@ -219,12 +238,13 @@ def launch(job: Job) -> None:
     function = job.load()
     spawn = importlib.import_module("torch_xla.distributed.xla_multiprocessing").spawn
     if job.processes == 1:
-        spawn(lambda _: call(function), nprocs=1)  # In this process, which accel watches itself.
+        # A single rank runs in this process, which accel watches directly.
+        spawn(lambda _: call_training_function(function), nprocs=1)
         return
 
     device = importlib.import_module("torch_xla.runtime").device_type()
     if job.processes and device == "CPU":
-        raise Refusal(
+        raise UsageError(
             "torch_xla found no accelerator, and its collectives do not work across CPU processes; "
             "set PJRT_DEVICE, or use --num_processes 1, or --cpu for ranks over Gloo"
         )
@@ -233,14 +253,15 @@ def launch(job: Job) -> None:
 
     Child.job, Child.started = job, []
     multiprocessing.get_context("spawn").Process = Child  # type: ignore[misc]
-    # Ctrl-C must not wait for the pool. Once this process is gone, accel stops its children.
+    # Ctrl-C must end this process without waiting for the pool. accel then stops the children.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.signal(signal.SIGUSR1, pass_on)
-    signal.signal(signal.SIGUSR2, pass_on)
+    signal.signal(signal.SIGUSR1, forward_signal)
+    signal.signal(signal.SIGUSR2, forward_signal)
     try:
-        spawn(enter)
+        spawn(run_rank_in_child)
     except importlib.import_module("concurrent.futures").BrokenExecutor:
-        threading.Event().wait(10)  # The dead child's watcher knows more, and ends this process.
+        # Give the dead child's `watch` thread time to report the cause and end this process.
+        threading.Event().wait(10)
         raise
 
 
@@ -251,20 +272,22 @@ def main() -> None:
     parser.add_argument("--function", required=True)
     parser.add_argument("--processes", type=int)
     parser.add_argument("--module", action="store_true")
-    # argparse would drop a second "--", which is the script's.
+    # Split at the first "--" by hand. argparse would also drop a second one, which is the script's.
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     options = parser.parse_args(sys.argv[1:split])
     sys.argv = sys.argv[split + 1 :] or parser.error("no script follows --")
 
-    home = os.getcwd() if options.module else os.path.dirname(os.path.realpath(sys.argv[0]))
-    own = os.path.dirname(os.path.realpath(__file__))
-    sys.path[:] = [home, *sys.path[os.path.realpath(sys.path[0]) == own :]]
-    # accelerate's library expects FORK_LAUNCHED under spawn, whatever the start method.
+    program_folder = (
+        os.getcwd() if options.module else os.path.dirname(os.path.realpath(sys.argv[0]))
+    )
+    script_folder = os.path.dirname(os.path.realpath(__file__))
+    sys.path[:] = [program_folder, *sys.path[os.path.realpath(sys.path[0]) == script_folder :]]
+    # accelerate expects FORK_LAUNCHED in ranks that spawn has started, whatever the start method.
     os.environ.update(ACCEL_XLA="1", FORK_LAUNCHED="1")
     try:
         launch(Job(sys.argv[0], options.module, options.function, options.processes))
-    except Refusal as refusal:
-        end(EXIT_USAGE, str(refusal))
+    except UsageError as error:
+        exit_with_error(EXIT_USAGE, str(error))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""Carries a call to the ranks and their results back, as files.
+"""Pickles a notebook's call for the ranks, and the ranks' results for the notebook.
 
-cloudpickle does the pickling. Where torch is loaded it works inside torch.save, which keeps shared
-storage shared and lets the reader choose each tensor's device.
+cloudpickle does the pickling. If torch is loaded, cloudpickle runs inside torch.save, so that
+tensors that share storage still share it, and the reader can choose each tensor's device.
 """
 
 from __future__ import annotations
@@ -21,26 +21,28 @@ from typing import Any, NoReturn
 
 from . import devices
 
-cloudpickle: Any = importlib.import_module("cloudpickle")  # It has no type information.
+cloudpickle: Any = importlib.import_module("cloudpickle")  # cloudpickle has no type annotations.
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
-# Their state describes the process that made them, which for a notebook is a world of one.
+# Instances of these classes describe the process that made them. In a notebook that process is a
+# world of one rank, so a copy would be wrong in a real rank.
 _PROCESS_STATES = {
     ("accelerate.accelerator", "Accelerator"),
     ("accelerate.state", "AcceleratorState"),
     ("accelerate.state", "PartialState"),
 }
 
-# cloudpickle has names for the types of functions, code and the like, which pickle lacks.
+# The types of functions, code objects and the like. pickle cannot import these by name, but
+# cloudpickle can send them.
 _CORE_TYPES = [each for each in vars(types).values() if isinstance(each, type)]
 
-# In a rank: the notebook's classes and functions that came with the call, by name.
+# In a rank, holds the notebook's classes and functions that came with the call, by name.
 _from_notebook: dict[str, Any] = {}
 
 
-class LeftBehind:
-    """Takes the place of an object that means nothing in a rank, and fails only if it is used."""
+class Placeholder:
+    """Replaces an object that cannot be copied to a rank, and raises only if the rank uses it."""
 
     def __init__(self, kind: str) -> None:
         self._kind = kind
@@ -55,26 +57,31 @@ class LeftBehind:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Extends cloudpickle to torch's modules and operators, and to patches from the notebook."""
+
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        # cloudpickle knows only plain modules, and torch.ops and torch.backends.cudnn are not.
+        # cloudpickle sends only plain modules by name. torch.ops and torch.backends.cudnn are
+        # instances of subclasses of the module type.
         if issubclass(kind, types.ModuleType) and kind is not types.ModuleType:
             names = (name for name, module in list(sys.modules.items()) if module is value)
             return pkgutil.resolve_name, (next(names, value.__name__),)
         if kind.__module__ == "torch._ops" and kind.__name__ in ("OpOverload", "OpOverloadPacket"):
             return pkgutil.resolve_name, (f"torch:ops.{value}",)
-        # functools.wraps gives a patch the name of what it replaces, so the name would not do.
+        # Send a wrapped patch by value. functools.wraps gives it the name of the function that it
+        # replaces, so by name the rank would get the original.
         if is_notebook_function(value) and value.__module__ != "__main__":
             return self._dynamic_function_reduce(value)
         return super().reducer_override(value)
 
 
 def is_notebook_function(value: Any) -> bool:
+    """True for a function that a cell defined, whatever its __module__ says."""
     return type(value) is types.FunctionType and value.__globals__ is vars(sys.modules["__main__"])
 
 
 def can_send(value: Any) -> bool:
-    """True if the value survives pickling, and a copy would mean the same in a rank."""
+    """True if the value survives pickling and unpickling, and a copy would be valid in a rank."""
     tensor = getattr(sys.modules.get("torch"), "Tensor", type)
     kept: list[Any] = []
 
@@ -82,8 +89,9 @@ def can_send(value: Any) -> bool:
         def persistent_id(self, part: Any) -> int | None:
             kind = type(part)
             if issubclass(kind, type) and part.__module__ != "__main__" and part not in _CORE_TYPES:
-                pickle.dumps(part)  # Raises unless a rank can import the class by its name.
-            # Copying a tensor would cost memory, and loading a class would replace its methods.
+                pickle.dumps(part)  # This raises unless a rank can import the class by name.
+            # Keep tensors and classes out of this trial run. Copying a tensor would cost memory,
+            # and unpickling a class would replace the methods of the notebook's own class.
             if issubclass(kind, (type, tensor)):
                 kept.append(part)
                 return len(kept) - 1
@@ -108,44 +116,53 @@ def can_send(value: Any) -> bool:
 
 
 def send_call(function: Callable[..., Any], args: tuple[Any, ...], state: Any, file: Path) -> None:
-    """`state` is in the same pickle, so that an object which it shares with the call stays one."""
+    """Writes the function, its arguments and the notebook's `state` to `file`.
+
+    All three go into one pickle, so an object that they share is still one object in the rank.
+    """
     definitions: dict[str, Any] = {}
     notebook = vars(sys.modules["__main__"])
 
     def reduce(value: Any) -> Any:
         kind = (type(value).__module__, type(value).__name__)
         if kind in _PROCESS_STATES:
-            return LeftBehind, (kind[1],)
+            return Placeholder, (kind[1],)
         if kind == ("torch", "device") and devices.is_accelerator(value):
-            return devices.own, (value.type,)
+            return devices.rank_device, (value.type,)
         if (name := _defined_as(value)) and notebook.get(name) is value:
             definitions[name] = value
         return None
 
-    # `definitions` fills up while what comes before it is pickled.
+    # `definitions` must come last: `reduce` fills it while the items before it are pickled.
     roots = {getattr(function, "__name__", "function"): function, "args": args}
     _dump((function, args, state, definitions), file, reduce, roots, "to the ranks")
 
 
 def receive_call(file: Path) -> tuple[Callable[..., Any], tuple[Any, ...], Any]:
-    def place(storage: Any, origin: str) -> Any:
+    """Reads what send_call wrote, and moves tensors from any accelerator to this rank's device."""
+
+    def map_location(storage: Any, origin: str) -> Any:
         if not devices.is_accelerator(origin):
             return None
-        device = str(devices.own(origin.partition(":")[0]))
+        device = str(devices.rank_device(origin.partition(":")[0]))
         return importlib.import_module("torch").serialization.default_restore_location(
             storage, device
         )
 
-    function, args, state, definitions = _load(file, place)
-    # Plain pickle, which torch.save and all_gather_object use, looks classes up in __main__.
+    function, args, state, definitions = _load(file, map_location)
+    # Put the notebook's definitions into __main__, where plain pickle looks for them. torch.save
+    # and all_gather_object use plain pickle.
     vars(sys.modules["__main__"]).update(definitions)
     _from_notebook.update(definitions)
     return function, args, state
 
 
 def send_result(result: Any, file: Path) -> None:
+    """Writes a rank's return value to `file`."""
+
     def reduce(value: Any) -> Any:
-        # By name. Sent by value, a class would have its methods replaced in the notebook.
+        # NotImplemented makes pickle store the notebook's own definitions by name. A class that
+        # came back by value would replace the methods of the class in the notebook.
         known = _from_notebook.get(_defined_as(value) or "", reduce) is value
         return NotImplemented if known else None
 
@@ -153,18 +170,24 @@ def send_result(result: Any, file: Path) -> None:
 
 
 def receive_result(file: Path) -> Any:
+    """Reads a rank's return value, with its tensors on the CPU."""
     return _load(file, "cpu")
 
 
 def _defined_as(value: Any) -> str | None:
+    """Returns the name of a class or function of __main__, and None for any other object."""
     definition = isinstance(value, type | types.FunctionType) and value.__module__ == "__main__"
     return value.__qualname__ if definition else None
 
 
 def _dump(
-    content: Any, file: Path, reduce: Callable[[Any], Any], roots: dict[str, Any], where: str
+    content: Any, file: Path, reduce: Callable[[Any], Any], roots: dict[str, Any], direction: str
 ) -> None:
-    """`reduce` is asked first about each object, and answers None to leave it to cloudpickle."""
+    """Pickles `content` to `file`, or raises an error that names the object that failed.
+
+    `reduce` sees each object first, and returns None to leave the object to cloudpickle. `roots`
+    and `direction` serve only the error message.
+    """
     latest = None
 
     class Pickler(_Pickler):
@@ -182,28 +205,28 @@ def _dump(
             else:
                 Pickler(stream).dump(content)
     except Exception as error:
-        # torch.save raises an error of its own while it handles the stream's.
-        for fault in (error, error.__context__):
-            if isinstance(fault, OSError) and fault.errno in _NO_ROOM:
+        # When a write fails, torch.save raises its own error, with the OSError as the context.
+        for cause in (error, error.__context__):
+            if isinstance(cause, OSError) and cause.errno in _NO_ROOM:
                 advice = "make room, or set TMPDIR to a larger folder"
-                raise OSError(fault.errno, f"{file}: {fault.strerror}; {advice}") from None
-        name = _find(latest, roots)
+                raise OSError(cause.errno, f"{file}: {cause.strerror}; {advice}") from None
+        name = _path_to(latest, roots)
         raise pickle.PicklingError(
             f"cannot send {f'`{name}`' if name else 'an object'} ({type(latest).__name__}) "
-            f"{where}: {error}; make it inside the function, and leave it out of the result"
+            f"{direction}: {error}; make it inside the function, and leave it out of the result"
         ) from error
 
 
 def _load(file: Path, map_location: Any) -> Any:
     with file.open("rb") as stream:
-        from_torch = stream.peek(2).startswith(b"PK")  # A zip archive.
+        from_torch = stream.peek(2).startswith(b"PK")  # torch.save writes a zip archive.
         if not from_torch:
             return pickle.load(stream)
         return importlib.import_module("torch").load(stream, map_location, weights_only=False)
 
 
-def _find(target: Any, roots: dict[str, Any]) -> str | None:
-    """The shortest expression that leads from one of `roots` to `target`."""
+def _path_to(target: Any, roots: dict[str, Any]) -> str | None:
+    """Returns the shortest expression that leads from one of `roots` to `target`, if any does."""
     queue = collections.deque(roots.items())
     seen = set()
     while queue:
@@ -212,17 +235,18 @@ def _find(target: Any, roots: dict[str, Any]) -> str | None:
             return name
         if id(value) not in seen:
             seen.add(id(value))
-            queue.extend(_parts(name, value))
+            queue.extend(_children(name, value))
     return None
 
 
-def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+def _children(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Yields the objects that pickling `value` would visit next, each with an expression for it."""
     if isinstance(value, types.FunctionType):
-        for used in _names(value.__code__):
+        for used in _names_used(value.__code__):
             if used in value.__globals__ and value.__module__ == "__main__":
                 yield used, value.__globals__[used]
         for used, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # Not assigned yet.
+            with contextlib.suppress(ValueError):  # The closure's variable is still unbound.
                 yield used, cell.cell_contents
         yield f"{name}.__defaults__", value.__defaults__
     elif isinstance(value, dict):
@@ -236,8 +260,9 @@ def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"{name}.{key}", item) for key, item in getattr(value, "__dict__", {}).items())
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
+def _names_used(code: types.CodeType) -> Iterator[str]:
+    """Yields the global and attribute names that `code` and its nested functions use."""
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _names(constant)
+            yield from _names_used(constant)

@@ -1,4 +1,8 @@
-"""What a forked rank would inherit from a notebook, and a function relies on without naming it."""
+"""Copies a notebook's imports, cell sources and random states to its ranks.
+
+A forked rank would inherit all three. A function relies on them without naming them, so pickling
+the function does not bring them along.
+"""
 
 from __future__ import annotations
 
@@ -14,10 +18,10 @@ from typing import Any
 
 from . import source_scan
 
-# The notebook's own machinery, which a rank has no use for.
+# A rank does not repeat the notebook's imports of Jupyter, Colab and the standard library.
 _NOT_IMPORTED = {"__main__", "IPython", "ipykernel", "google", *sys.stdlib_module_names}
 
-# A module's functions that get and set its global random state.
+# For each module with a global random generator, the functions that get and set its state.
 _GENERATORS = {
     "random": ("getstate", "setstate"),
     "numpy.random": ("get_state", "set_state"),
@@ -26,18 +30,21 @@ _GENERATORS = {
 
 
 @dataclasses.dataclass
-class Surroundings:
-    # Importing may change other modules: `Learner.distrib_ctx` comes from `fastai.distributed`.
+class InheritedState:
+    """The part of the notebook's process that each rank recreates before it runs the function."""
+
+    # The modules to import. An import may change other modules: for example, importing
+    # `fastai.distributed` adds `Learner.distrib_ctx`.
     modules: list[str]
-    # The cells' text, for tracebacks and `inspect.getsource`.
+    # linecache's entries for the cells, which tracebacks and `inspect.getsource` need.
     sources: dict[str, Any]
-    # Ranks that split a data set at random must split it alike. Pickled apart, since loading one
-    # imports its module.
+    # Each module's random state, so that all ranks split a data set in the same way. The states
+    # stay pickled until they are needed, because unpickling a state imports its module.
     random_states: dict[str, bytes]
 
     @staticmethod
-    def capture() -> Surroundings:
-        return Surroundings(
+    def capture() -> InheritedState:
+        return InheritedState(
             modules=_imported_modules(),
             sources=source_scan.cached_cells(),
             random_states={
@@ -51,14 +58,16 @@ class Surroundings:
         file.write_bytes(pickle.dumps(self))
 
     @staticmethod
-    def load(file: Path) -> Surroundings:
-        surroundings: Surroundings = pickle.loads(file.read_bytes())
-        return surroundings
+    def load(file: Path) -> InheritedState:
+        state: InheritedState = pickle.loads(file.read_bytes())
+        return state
 
     def restore_code(self) -> None:
+        """Makes the cells' source available in this rank, and repeats the notebook's imports."""
         linecache.cache.update(self.sources)
         for name in self.modules:
-            # If the function needs the module, unpickling it fails next, and says why.
+            # A failed import is ignored. If the function needs the module, unpickling the function
+            # fails next, with the reason.
             with contextlib.suppress(Exception, SystemExit):
                 importlib.import_module(name)
 
@@ -66,7 +75,8 @@ class Surroundings:
         for name, state in self.random_states.items():
             if name in sys.modules:
                 getattr(sys.modules[name], _GENERATORS[name][1])(pickle.loads(state))
-        # torch.manual_seed in a cell also seeds the GPUs. An unseeded torch draws 64 bits.
+        # torch.manual_seed in a cell also seeds the GPUs, so repeat that call. A seed below 2**32
+        # is taken to be the user's, because an unseeded torch draws 64 random bits.
         if "torch" in self.random_states and (torch := sys.modules.get("torch")):
             cpu_state = torch.get_rng_state()
             if torch.initial_seed() < 2**32:
@@ -75,7 +85,7 @@ class Surroundings:
 
 
 def _imported_modules() -> list[str]:
-    """The modules behind the notebook's names, then what else is loaded of their packages."""
+    """Returns the modules that the notebook's globals come from, then their packages' others."""
     named = []
     for value in list(vars(sys.modules["__main__"]).values()):
         if isinstance(value, types.ModuleType):
