@@ -18,4 +18,10 @@ Json protect_bytes(const Json& body);
 /// Undoes `protect_bytes`.
 Json restore_bytes(const Json& body);
 
+/// Like `wrap`, for a message whose texts must arrive byte for byte.
+template <typename Message>
+Envelope wrap_with_bytes(const Message& message) {
+  return {Message::kType, 0, protect_bytes(message)};
+}
+
 }  // namespace accel::protocol

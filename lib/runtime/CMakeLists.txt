@@ -50,7 +50,7 @@ set(without_torch
   process/launch.cpp
   process/observer.cpp
   process/postponed.cpp
-  process/pulse.cpp
+  process/heartbeat_meter.cpp
   process/signals.cpp
   process/snapshot.cpp
   process/stack.cpp

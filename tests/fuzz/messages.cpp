@@ -25,7 +25,7 @@ const protocol::ProcessGroup kGroup{
     "", {0, 1}, 4, {4, "all_reduce", "Float[8]", kStack}, {{3, "broadcast", "Float[2]", kStack}}};
 const protocol::Exception kException{"ValueError", "no shard", kStack};
 const protocol::Snapshot kSnapshot{
-    {{"MainThread", kStack}, {"pin", kStack}}, {kGroup}, false, {kException}};
+    {{"MainThread", kStack}, {"pin", kStack}}, {kGroup}, {kException}};
 
 analysis::Outcome outcome_of(int first_rank, double hung_after = 0) {
   analysis::Outcome outcome{.host = "a",
@@ -58,13 +58,14 @@ void judge_beside_a_sound_one(const std::string& outcome) {
 }
 
 void take_fact(const std::string& bytes) {
-  const auto fact = protocol::parse_fact(bytes);
+  const auto fact = protocol::decode(bytes);
   if (!fact) return;
   analysis::Outcome outcome = outcome_of(2);
   analysis::RankOutcome& rank = outcome.ranks.front();
-  if (const auto* snapshot = std::get_if<protocol::Snapshot>(&*fact))
+  if (const auto snapshot = protocol::from_body<protocol::Snapshot>(fact->body))
     rank.position = analysis::rank_snapshot(*snapshot);
-  if (const auto* ending = std::get_if<protocol::Ending>(&*fact); ending && !ending->chain.empty())
+  if (const auto ending = protocol::unwrap<protocol::Ending>(*fact);
+      ending && !ending->chain.empty())
     rank.words = analysis::rank_error(*ending);
   judge_beside_a_sound_one(encoded(outcome));
 }
@@ -163,10 +164,8 @@ void take_answer(const std::string& bytes) {
 
 const bool kAdded =
     add({"facts",
-         {protocol::to_line(kSnapshot),
-          protocol::to_line(protocol::Ending{1, kStack, {kException}, {kException}, {kGroup}}),
-          protocol::to_line(protocol::Hello{}),
-          protocol::to_line(protocol::Sample{3, "barrier", kStack[0]})},
+         {protocol::encode({"reply", 1, kSnapshot}),
+          encode(wrap(protocol::Ending{1, kStack, {kException}, {kException}, {kGroup}}))},
          take_fact}) &&
     add({"error files",
          {contract::to_json(

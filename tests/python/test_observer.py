@@ -240,13 +240,14 @@ def test_what_a_rank_sends_is_only_data(accel):
         "t.py",
         r"""
         import json, os, socket
-        def connect(*facts):
+        def connect(*messages):
             link = socket.socket(socket.AF_UNIX)
             link.connect("\0" + os.environ["ACCEL_OBSERVER"])
-            link.sendall(b"".join(json.dumps(fact).encode() + b"\n" for fact in facts))
+            lines = [json.dumps({"type": kind, "id": 1, "body": body}) for kind, body in messages]
+            link.sendall("".join(line + "\n" for line in lines).encode())
             return link
-        connect({"hello": {"slot": -1}}, {"hello": 3}, {"ending": {"code": 9}}, [], {"new": {}})
-        connect({"hello": {"slot": 99}}).sendall(b"\xff{\n{" + b"[" * 100000 + b"\n")
+        connect(("hello", {"slot": -1}), ("hello", 3), ("ending", {"code": 9}), ("new", []), (1, 2))
+        connect(("hello", {"slot": 99})).sendall(b"{" + b"[" * 10000 + b"\xff\n")
         try: connect().sendall(b"x" * (64 << 20))
         except OSError: print("refused")
         """,

@@ -45,16 +45,23 @@ class Rank:
         self.hello = self.read("hello")
         return self
 
-    def read(self, fact):
-        return json.loads(self.lines.readline())[fact]
+    def read(self, kind):
+        message = json.loads(self.lines.readline())
+        assert message["type"] == kind
+        return message["body"]
 
-    def pulse(self):
-        self.link.sendall(b"p")
-        return self.read("pulse")
+    def send(self, kind, times=1):
+        self.link.sendall((json.dumps({"type": kind, "id": 1, "body": {}}) + "\n").encode() * times)
+
+    def ask(self, kind):
+        self.send(kind)
+        return self.read("reply")
+
+    def heartbeat(self):
+        return self.ask("heartbeat")
 
     def snapshot(self):
-        self.link.sendall(b"s")
-        return self.read("snapshot")
+        return self.ask("snapshot")
 
     def snapshot_when(self, condition):
         return wait_for(lambda: condition(snapshot := self.snapshot()) and snapshot, "the rank")
@@ -126,7 +133,7 @@ def test_snapshots_show_the_join_and_then_who_has_entered_what(join):
     first = join("late", 0)
     joining = pending(first.snapshot_when(waits_at("joins")))
     assert (joining["number"], joining["kind"]) == (0, "join")
-    assert first.pulse()["waiting"]
+    assert first.heartbeat()["waiting"]
 
     last = join("late", 1)
     snapshot = first.snapshot_when(waits_at("sums"))
@@ -138,12 +145,12 @@ def test_snapshots_show_the_join_and_then_who_has_entered_what(join):
     places = [(frame["function"], frame["file"]) for frame in stack]
     assert ("accel::Accelerator::all_reduce", "libaccel.so") in places
     assert ("sum_up", "observed_worker.cpp") in places
-    before, after = first.pulse(), first.pulse()
-    assert after == {**before, "waiting": True, "still": True}
+    before, after = first.heartbeat(), first.heartbeat()
+    assert after == {**before, "waiting": True, "stalled": True}
 
     snapshot = last.snapshot_when(is_at("waits"))
     assert (snapshot["groups"][0]["entered"], pending(snapshot)["kind"]) == (1, "")
-    assert not last.pulse()["waiting"]
+    assert not last.heartbeat()["waiting"]
     Path("go").touch()
     assert [first.finish(), last.finish()] == ["done\n"] * 2
 
@@ -162,32 +169,32 @@ def test_a_rank_in_its_backward_pass_has_not_entered_the_gradients_sum(join):
     assert ahead["pending"]["number"] == ahead["entered"] == behind["entered"] + 1
 
 
-def test_pulses_tell_progress_and_stillness(start):
+def test_heartbeats_tell_progress_and_stillness(start):
     rank = start("phases").accept().until_ready()
-    idle = wait_for(lambda: (pulse := rank.pulse())["still"] and pulse)
+    idle = wait_for(lambda: (heartbeat := rank.heartbeat())["stalled"] and heartbeat)
     assert not idle["waiting"]
 
-    after_heartbeat = rank.go_on().until_ready().pulse()
+    after_heartbeat = rank.go_on().until_ready().heartbeat()
     assert after_heartbeat["progress"] != idle["progress"]
-    assert not after_heartbeat["still"]
+    assert not after_heartbeat["stalled"]
     # This collective is a second Accelerator's.
-    assert rank.go_on().until_ready().pulse()["progress"] != after_heartbeat["progress"]
+    assert rank.go_on().until_ready().heartbeat()["progress"] != after_heartbeat["progress"]
 
-    before = rank.go_on().until_ready().pulse()
+    before = rank.go_on().until_ready().heartbeat()
     process = psutil.Process(rank.process.pid)
     used = sum(process.cpu_times())
     wait_for(lambda: sum(process.cpu_times()) > used + 0.05)
-    assert rank.pulse() == {**before, "still": False}
+    assert rank.heartbeat() == {**before, "stalled": False}
     assert rank.snapshot()["threads"][0]["stack"]
 
 
 def test_a_snapshot_is_not_taken_for_movement(start):
     rank = start("reads").accept().until_ready()
     rank.snapshot_when(is_at("reads"))
-    rank.until_asleep().pulse()
+    rank.until_asleep().heartbeat()
     rank.snapshot()
     time.sleep(1)
-    assert rank.pulse()["still"]
+    assert rank.heartbeat()["stalled"]
 
 
 def test_sleeps_are_neither_cut_short_nor_drawn_out_for_ever(start):
@@ -250,17 +257,18 @@ def test_a_forked_child_neither_ends_the_connection_nor_keeps_it(start):
 
 def test_a_rank_may_exit_in_the_middle_of_its_first_snapshot(start):
     rank = start("reads").accept().until_ready()
-    rank.link.sendall(b"s" * 1000)
+    rank.send("snapshot", times=1000)
     time.sleep(0.01)
     rank.finish()
 
 
 def test_a_rank_outlives_its_connection(start):
     rank = start("reads").accept().until_ready()
-    rank.link.sendall(b"?g")
-    rank.pulse()
+    rank.link.sendall(b"?\n")
+    assert rank.ask("a request of a later release") is None
+    rank.heartbeat()
     rank.link.shutdown(socket.SHUT_RD)
-    rank.link.sendall(b"p")
+    rank.send("heartbeat")
     threads = Path(f"/proc/{rank.process.pid}/task")
     with contextlib.suppress(OSError):
         wait_for(lambda: all("observer" not in name.read_text() for name in threads.glob("*/comm")))

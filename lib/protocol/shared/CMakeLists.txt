@@ -1,4 +1,4 @@
 # The part of the protocol that the C++ runtime shares with the launcher.
 accel_library(protocol_shared
-  SOURCES envelope.cpp observer.cpp
+  SOURCES envelope.cpp
   PUBLIC accel::contract nlohmann_json::nlohmann_json)

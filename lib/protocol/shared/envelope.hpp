@@ -1,8 +1,8 @@
 // The envelope in which every message between accel's processes travels: one line of JSON.
 //
-//   {"type": "snapshot", "id": 7, "body": {"brief": true}}    a request
-//   {"type": "reply", "id": 7, "body": {"threads": [...]}}    its reply
-//   {"type": "importing", "id": 0, "body": {"active": true}}  an event, which gets no reply
+//   {"type": "snapshot", "id": 7, "body": {"only_threads": true}}  a request
+//   {"type": "reply", "id": 7, "body": {"threads": [...]}}         its reply
+//   {"type": "importing", "id": 0, "body": {"active": true}}       an event, which gets no reply
 //
 // A message is a struct with a `kType`. A request also names the struct of its `Reply`. A receiver
 // ignores an event that it does not know, and answers an unknown request with a null body.

@@ -1,36 +1,30 @@
-// What the observer in a worker tells the supervisor: Python's in lib/python/observer, or the C++
-// runtime's.
+// The messages between the supervisor and the observer in a rank: Python's observer in
+// lib/python/observer, or the C++ runtime's.
 //
-// Each observed process connects to the abstract Unix socket that kObserver names. The supervisor
-// sends a Request of one byte. The process sends lines of JSON, such as {"pulse": {...}}. Workers
-// outlive launcher releases, so a missing field keeps its default and an unknown one is ignored.
+// Each observed process connects to the abstract Unix socket that ACCEL_OBSERVER names, and sends
+// a Hello. It then answers the supervisor's requests, and sends events of its own.
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
-#include <string_view>
-#include <variant>
 #include <vector>
+
+#include "protocol/shared/envelope.hpp"
 
 namespace accel::protocol {
 
-/// A longer line ends the connection.
-inline constexpr std::size_t kLongestFact = 1 << 20;
+/// The supervisor closes the connection of an observer that sends a longer line.
+inline constexpr std::size_t kLongestObserverLine = 1 << 20;
 
-enum class Request : char {
-  pulse = 'p',     ///< About once a second.
-  snapshot = 's',  ///< When the job is stuck.
-  stacks = 't',    ///< When the user asks: a Snapshot that may be `brief`.
-  sample = 'w',    ///< Up to 20 times a second. Not for a rank that posts on the Board.
-  go_on = 'g',     ///< Answers an Ending, once the output from before it has been read.
-};
+// The parts from which the messages are made.
 
 struct Frame {
-  std::string file;  ///< For native code with no source, the name of its library.
+  std::string file;  ///< The library's name, for native code without a source file.
   int line = 0;
   std::string function;
-  std::string code;  ///< The text of that line, if it is known.
+  std::string code;  ///< The text of the source line, if it is known.
+
+  ACCEL_FIELDS(Frame, file, line, function, code)
 };
 
 /// The innermost frame comes first.
@@ -39,90 +33,145 @@ using Stack = std::vector<Frame>;
 struct Thread {
   std::string name;
   Stack stack;
+
+  ACCEL_FIELDS(Thread, name, stack)
 };
 
 struct Collective {
-  std::int64_t number = 0;  ///< Its place in its group, from 1; 0 for a send or a receive.
-  std::string kind;         ///< "all_reduce"
-  std::string shapes;       ///< Of its inputs: "Float[8, 10]"
-  Stack stack;              ///< Where it was called.
+  /// The collective's sequence number in its process group, from 1. It is 0 for a send or receive.
+  std::int64_t number = 0;
+  std::string kind;    ///< The operation, such as "all_reduce".
+  std::string shapes;  ///< The types and shapes of the inputs, such as "Float[8, 10]".
+  Stack stack;         ///< Where the program called the collective.
+
+  ACCEL_FIELDS(Collective, number, kind, shapes, stack)
 };
 
 /// One process group, as one of its ranks sees it.
 struct ProcessGroup {
-  std::string name;          ///< The same on all its ranks; empty for the default group.
-  std::vector<int> members;  ///< Empty for all ranks.
+  std::string name;          ///< The same on all ranks of the group; empty for the default group.
+  std::vector<int> members;  ///< The ranks in the group; empty if it has all ranks.
   std::int64_t entered = 0;  ///< The number of the last collective that this rank has called.
-  Collective pending;        ///< The oldest that has not finished; its kind is empty if all have.
-  /// The last few that have. Some, such as a broadcast, can finish on one rank alone.
+  /// The oldest collective that has not finished. Its `kind` is empty if all have finished.
+  Collective pending;
+  /// The last few collectives that have finished. A broadcast can finish on one rank alone.
   std::vector<Collective> passed;
-};
 
-/// The first line on a connection.
-struct Hello {
-  int slot = 0;
-  /// "program"; "helper" for a data loader's worker and the like; or "store" for the host of the
-  /// workers' store, which ends when its connection closes.
-  std::string role = "program";
-};
-
-/// The process is about to meet the other ranks, and believes this.
-struct Joining {
-  int rank = 0;
-  int world_size = 0;
-};
-
-/// The main thread has begun to load a module, or has finished.
-struct Importing {
-  bool active = false;
-};
-
-struct Pulse {
-  std::uint64_t progress = 0;  ///< Changes with each collective or replay of a CUDA graph.
-  bool waiting = false;        ///< Whether a collective is pending.
-  bool still = false;          ///< Whether the main thread has stood still since the last pulse.
-  bool prompting = false;      ///< Whether it waits for a person, as a debugger does.
-  bool timed_out = false;      ///< Whether NCCL's watchdog has given up on a collective.
-};
-
-/// What the main thread does at one moment.
-struct Sample {
-  std::uint64_t collectives = 0;  ///< Entered so far, in all groups.
-  std::string call;               ///< The collective that it waits for, if any.
-  Frame at;                       ///< The innermost of the user's frames.
+  ACCEL_FIELDS(ProcessGroup, name, members, entered, pending, passed)
 };
 
 struct Exception {
   std::string type;
-  std::string message;  ///< Its start.
+  std::string message;  ///< A long message is cut short.
   Stack stack;
+
+  ACCEL_FIELDS(Exception, type, message, stack)
 };
 
-struct Snapshot {
-  std::vector<Thread> threads;       ///< The main one comes first.
-  std::vector<ProcessGroup> groups;  ///< Empty if collectives are not recorded.
-  bool brief = false;                ///< Whether they were left out, to spare the rank.
-  /// The exception that the main thread is handling or unwinding with, after those that led to it.
-  std::vector<Exception> chain;
-  bool waits_for_gpu = false;  ///< Whether a rank that replays CUDA graphs waits for its GPU.
+// What an observer sends by itself.
+
+/// The first message on a connection.
+struct Hello {
+  static constexpr auto kType = "hello";
+
+  int slot = 0;  ///< The value of ACCEL_SLOT, which says to which rank the process belongs.
+  /// "program"; "helper" for a data loader's worker and the like; or "store" for the process that
+  /// hosts the workers' store, which exits when its connection closes.
+  std::string role = "program";
+
+  ACCEL_FIELDS(Hello, slot, role)
+};
+
+/// The process is calling init_process_group with this rank and world size.
+struct Joining {
+  static constexpr auto kType = "joining";
+
+  int rank = 0;
+  int world_size = 0;
+
+  ACCEL_FIELDS(Joining, rank, world_size)
+};
+
+/// The main thread has begun to import a module, or has finished.
+struct Importing {
+  static constexpr auto kType = "importing";
+
+  bool active = false;
+
+  ACCEL_FIELDS(Importing, active)
 };
 
 /// The program has come to its end, although threads and exit hooks may keep the process alive.
+/// The process waits for the reply, which comes once the supervisor has read its output so far.
 struct Ending {
-  int code = 0;  ///< The exit code that it is bound for; 0 if that is not known to be a failure.
-  Stack exit;    ///< Where it asked to exit; empty if an exception ended it.
-  /// The exception that ended it or that it was handling, after those that led to that.
+  static constexpr auto kType = "ending";
+  struct Reply {};
+
+  int code = 0;  ///< The exit code that the process will have; 0 unless it is known to fail.
+  Stack exit;    ///< Where the program called exit; empty if an exception ended it.
+  /// The exception that ended the program or that it was handling. Its causes come before it.
   std::vector<Exception> chain;
-  std::vector<Exception> members;    ///< Of the exception groups in the chain.
-  std::vector<ProcessGroup> groups;  ///< A collective that raised counts as pending.
-  bool threads = false;  ///< Whether it now waits for threads, and not just for exit hooks.
+  std::vector<Exception> members;    ///< The members of the exception groups in `chain`.
+  std::vector<ProcessGroup> groups;  ///< A collective that raised counts as pending here.
+  bool threads = false;  ///< True if the process now waits for threads, not only for exit hooks.
+
+  ACCEL_FIELDS(Ending, code, exit, chain, members, groups, threads)
 };
 
-using Fact = std::variant<Hello, Joining, Pulse, Snapshot, Ending, Sample, Importing>;
+// What the supervisor asks an observer.
 
-/// With its newline.
-std::string to_line(const Fact& fact);
-/// None if it is no fact that this release knows. Its texts may hold anything.
-std::optional<Fact> parse_fact(std::string_view line);
+/// What the process has done since its last heartbeat.
+struct Heartbeat {
+  std::uint64_t progress = 0;  ///< Changes with each collective and each replay of a CUDA graph.
+  bool waiting = false;        ///< True if a collective is pending.
+  bool stalled = false;        ///< True if the main thread has not moved.
+  bool prompting = false;      ///< True if the process waits for a person, as a debugger does.
+  bool timed_out = false;      ///< True if NCCL's watchdog has given up on a collective.
+
+  ACCEL_FIELDS(Heartbeat, progress, waiting, stalled, prompting, timed_out)
+};
+
+/// The supervisor sends this about once a second.
+struct GetHeartbeat {
+  static constexpr auto kType = "heartbeat";
+  using Reply = Heartbeat;
+};
+
+/// What the main thread is doing at one moment.
+struct Sample {
+  std::uint64_t collectives = 0;  ///< How many collectives the rank has entered, in all groups.
+  std::string call;               ///< The collective that the main thread waits for, if any.
+  Frame at;                       ///< The innermost frame of the user's own code.
+
+  ACCEL_FIELDS(Sample, collectives, call, at)
+};
+
+/// The supervisor sends this up to 20 times a second. A C++ rank posts on the Board instead.
+struct GetSample {
+  static constexpr auto kType = "sample";
+  using Reply = Sample;
+};
+
+/// The stacks of a process and the state of its collectives.
+struct Snapshot {
+  std::vector<Thread> threads;       ///< The main thread comes first.
+  std::vector<ProcessGroup> groups;  ///< Empty if collectives are not recorded.
+  /// The exception that the main thread is handling or unwinding with. Its causes come before it.
+  std::vector<Exception> chain;
+  bool waits_for_gpu = false;  ///< True if a rank that replays CUDA graphs waits for its GPU.
+
+  ACCEL_FIELDS(Snapshot, threads, groups, chain, waits_for_gpu)
+};
+
+struct GetSnapshot {
+  static constexpr auto kType = "snapshot";
+  using Reply = Snapshot;
+
+  /// Lets the observer leave out all but the threads. Reading PyTorch's record of collectives costs
+  /// a rank a tenth of a second.
+  bool only_threads = false;
+
+  ACCEL_FIELDS(GetSnapshot, only_threads)
+};
 
 }  // namespace accel::protocol

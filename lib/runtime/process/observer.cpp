@@ -5,13 +5,14 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <array>
 #include <atomic>
 #include <csignal>
 #include <cstddef>
 
 #include <accel/contract.hpp>
 
-#include "process/pulse.hpp"
+#include "process/heartbeat_meter.hpp"
 #include "process/snapshot.hpp"
 #include "process/system.hpp"
 #include "protocol/shared/observer.hpp"
@@ -37,8 +38,8 @@ Fd connect_to(const std::string& name) {
   return link;
 }
 
-bool tell(const protocol::Fact& fact) {
-  const std::string line = protocol::to_line(fact);
+bool send_message(const protocol::Envelope& message) {
+  const std::string line = protocol::encode(message) + "\n";
   for (std::string_view rest = line; !rest.empty();) {
     const ssize_t sent = send(connection, rest.data(), rest.size(), MSG_NOSIGNAL);
     if (sent < 0) return false;
@@ -47,14 +48,28 @@ bool tell(const protocol::Fact& fact) {
   return true;
 }
 
+/// Returns null for a request that this runtime does not know.
+protocol::Json answer(const protocol::Envelope& request, HeartbeatMeter& meter) {
+  if (request.type == protocol::GetHeartbeat::kType) return meter.take();
+  if (request.type == protocol::GetSnapshot::kType) {
+    meter.excuse_main_thread();
+    return take_snapshot();
+  }
+  return nullptr;
+}
+
 void answer_requests() {
-  PulseMeter meter;
-  auto request = protocol::Request::pulse;
-  while (recv(connection, &request, sizeof request, 0) > 0) {
-    if (request == protocol::Request::pulse && !tell(meter.take())) return;
-    if (request == protocol::Request::snapshot || request == protocol::Request::stacks) {
-      meter.excuse_main_thread();
-      if (!tell(take_snapshot())) return;
+  HeartbeatMeter meter;
+  std::string received;
+  std::array<char, 1024> chunk;
+  for (ssize_t got = 0; (got = recv(connection, chunk.data(), chunk.size(), 0)) > 0;) {
+    received.append(chunk.data(), got);
+    for (std::size_t end = 0; (end = received.find('\n')) != received.npos;) {
+      const auto request = protocol::decode(received.substr(0, end));
+      received.erase(0, end + 1);
+      if (!request || request->id == 0) continue;
+      if (!send_message({std::string(protocol::kReply), request->id, answer(*request, meter)}))
+        return;
     }
   }
 }
@@ -91,8 +106,9 @@ void start_observer(int slot, const std::optional<contract::Identity>& identity)
   if (connection < 0) return;
   prepare_snapshots();
   const bool started =
-      pthread_atfork(nullptr, nullptr, disconnect) == 0 && tell(protocol::Hello{.slot = slot}) &&
-      (!identity || tell(protocol::Joining{identity->rank, identity->world_size})) &&
+      pthread_atfork(nullptr, nullptr, disconnect) == 0 &&
+      send_message(wrap(protocol::Hello{.slot = slot})) &&
+      (!identity || send_message(wrap(protocol::Joining{identity->rank, identity->world_size}))) &&
       fcntl(connection, F_SETFL, 0) == 0 && start_thread();
   if (!started) disconnect();
 } catch (const std::exception&) {

@@ -2,7 +2,7 @@
 
 namespace accel::supervise {
 
-void Inspector::inspect(std::vector<Worker*> workers, protocol::Request request,
+void Inspector::inspect(std::vector<Worker*> workers, protocol::GetSnapshot request,
                         std::function<void()> then) {
   rounds_.push_back({std::move(workers), request, std::move(then)});
   if (rounds_.size() == 1) begin();

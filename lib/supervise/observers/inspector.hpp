@@ -14,17 +14,16 @@ class Inspector {
   explicit Inspector(asio::io_context& io) : timer_(io) {}
 
   /// `then` finds the snapshots in the workers' observations.
-  void inspect(std::vector<Worker*> workers, protocol::Request request, std::function<void()> then);
+  void inspect(std::vector<Worker*> workers, protocol::GetSnapshot request,
+               std::function<void()> then);
   /// Waits for the rounds that have been asked for.
-  void when_idle(std::function<void()> then) {
-    inspect({}, protocol::Request::snapshot, std::move(then));
-  }
+  void when_idle(std::function<void()> then) { inspect({}, {}, std::move(then)); }
   std::size_t backlog() const { return rounds_.size(); }
 
  private:
   struct Round {
     std::vector<Worker*> workers;
-    protocol::Request request;
+    protocol::GetSnapshot request;
     std::function<void()> then;
   };
 

@@ -147,7 +147,7 @@ void Monitor::answer(const Question& question, analysis::MachineStatus status,
   for (Worker& worker : attempt_.workers) {
     if (question.rank < 0 || question.rank == worker.outcome.rank) wanted.push_back(&worker);
   }
-  attempt_.inspector.inspect(wanted, protocol::Request::stacks, [=, this]() mutable {
+  attempt_.inspector.inspect(wanted, {.only_threads = true}, [=, this]() mutable {
     for (std::size_t slot = 0; slot < status.ranks.size(); ++slot) {
       RankStatus& rank = status.ranks[slot];
       const Worker& worker = attempt_.workers[slot];

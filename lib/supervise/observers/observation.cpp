@@ -12,8 +12,6 @@
 namespace accel::supervise {
 namespace {
 
-using protocol::Request;
-
 /// An observer that is silent for this long is kept from running, as by a thread with the GIL.
 constexpr double kLongSilence = 1;
 
@@ -38,10 +36,12 @@ protocol::Snapshot snapshot_from_dump(std::string_view dump) {
   return snapshot;
 }
 
-void Observation::Process::ask_for_pulse() {
-  if (asked_at || !link->connected()) return;
-  asked_at = now();
-  link->ask(Request::pulse);
+void Observation::request_heartbeat(Process& process) {
+  if (process.asked_at || !process.link->connected()) return;
+  process.asked_at = now();
+  process.link->ask(protocol::GetHeartbeat{}, [this, &process](const protocol::Heartbeat& reply) {
+    take_heartbeat(process, reply);
+  });
 }
 
 void Observation::add(const std::shared_ptr<Observed>& link, pid_t root) {
@@ -50,8 +50,11 @@ void Observation::add(const std::shared_ptr<Observed>& link, pid_t root) {
     return !process.link->connected() && &process != program_;
   });
   Process& process = processes_.emplace_back(link);
-  link->on_fact = [this, &process](const protocol::Fact& fact) {
-    std::visit([&](const auto& body) { hear(process, body); }, fact);
+  link->on_message = [this, &process](const protocol::Envelope& message,
+                                      const protocol::OnReply& reply) {
+    const bool known = protocol::visit<protocol::Joining, protocol::Importing, protocol::Ending>(
+        message, [&](const auto& body) { handle(process, body); });
+    reply(known ? protocol::Json::object() : protocol::Json());
   };
   // A wrapper may run one program after another, and a program may execute another in its place.
   const bool vacant = !program_ || program_->link->pid == link->pid ||
@@ -62,7 +65,7 @@ void Observation::add(const std::shared_ptr<Observed>& link, pid_t root) {
   }
 }
 
-void Observation::hear(Process& process, const protocol::Joining& joining) {
+void Observation::handle(Process& process, const protocol::Joining& joining) {
   if (!program_ || !program_->joining || !program_->link->connected()) {
     program_ = &process;
     end_.reset();
@@ -70,32 +73,31 @@ void Observation::hear(Process& process, const protocol::Joining& joining) {
   process.joining = joining;
 }
 
-void Observation::hear(Process& process, const protocol::Importing& importing) {
+void Observation::handle(Process& process, const protocol::Importing& importing) {
   process.importing = importing.active;
 }
 
-void Observation::hear(Process& process, const protocol::Pulse& pulse) {
-  if (pulse.progress != process.pulse.progress) progress_at_ = now();
-  if (!pulse.still && !pulse.timed_out && (&process == program_ || process.joining))
+void Observation::take_heartbeat(Process& process, const protocol::Heartbeat& heartbeat) {
+  if (heartbeat.progress != process.heartbeat.progress) progress_at_ = now();
+  if (!heartbeat.stalled && !heartbeat.timed_out && (&process == program_ || process.joining))
     moved_at_ = now();
-  if (pulse.timed_out && !process.pulse.timed_out) process.link->ask(Request::snapshot);
-  if (!pulse.timed_out) process.at_timeout.reset();
-  process.pulse = pulse;
+  if (heartbeat.timed_out && !process.heartbeat.timed_out) request_snapshot(process, {});
+  if (!heartbeat.timed_out) process.at_timeout.reset();
+  process.heartbeat = heartbeat;
   process.asked_at.reset();
 }
 
-void Observation::hear(Process& process, const protocol::Sample& sample) {
-  process.sample_pending = false;
-  if (&process == program_) sample_ = sample;
+void Observation::request_snapshot(Process& process, const protocol::GetSnapshot& request) {
+  constexpr double kTimeout = 60;
+  const auto take = [this, &process,
+                     whole = !request.only_threads](const protocol::Snapshot& reply) {
+    if (whole || only_threads_wanted_) process.snapshot = reply;
+    if (whole && process.heartbeat.timed_out && !process.at_timeout) process.at_timeout = reply;
+  };
+  process.link->ask(request, take, kTimeout);
 }
 
-void Observation::hear(Process& process, const protocol::Snapshot& snapshot) const {
-  if (!snapshot.brief || brief_will_do_) process.snapshot = snapshot;
-  if (!snapshot.brief && process.pulse.timed_out && !process.at_timeout)
-    process.at_timeout = snapshot;
-}
-
-void Observation::hear(Process& process, const protocol::Ending& ending) {
+void Observation::handle(Process& process, const protocol::Ending& ending) {
   // A Python wrapper's error only says that the program failed, if it has just done so.
   constexpr double kJustNow = 5;
   const bool explained =
@@ -105,20 +107,19 @@ void Observation::hear(Process& process, const protocol::Ending& ending) {
     progress_at_ = now();
     on_end_();
   }
-  process.link->ask(Request::go_on);
 }
 
 void Observation::poll() {
   for (Process& process : processes_) {
-    if (process.link->hello.role == "program" || process.joining) process.ask_for_pulse();
+    if (process.link->hello.role == "program" || process.joining) request_heartbeat(process);
   }
 }
 
 double Observation::moved_at() {
   // What a rank prints between a timeout and its abort is no progress.
-  if (program_ && program_->pulse.timed_out) return moved_at_;
+  if (program_ && program_->heartbeat.timed_out) return moved_at_;
   if (!program_ || !program_->link->connected() || program_->silence() > kLongSilence) return now();
-  if (program_->pulse.still && !program_->pulse.waiting) {
+  if (program_->heartbeat.stalled && !program_->heartbeat.waiting) {
     // The work may be a child's or, unless this is known to be the training, a sibling's.
     const pid_t own = program_->link->pid;
     const std::uint64_t writes = writes_in_tree(program_->joining ? own : root_, own);
@@ -135,7 +136,7 @@ bool Observation::is_importing() const {
 
 bool Observation::is_prompting() const {
   return std::ranges::any_of(processes_, [](const Process& process) {
-    return process.link->connected() && process.pulse.prompting;
+    return process.link->connected() && process.heartbeat.prompting;
   });
 }
 
@@ -153,19 +154,24 @@ std::optional<pid_t> Observation::pid() const {
 void Observation::request_sample() {
   if (!pid()) return sample_.reset();
   // Only a process that meets other ranks can keep them waiting, and needs frequent samples.
-  const bool distributed = program_->joining || program_->pulse.progress > 0;
+  const bool distributed = program_->joining || program_->heartbeat.progress > 0;
   if (program_->sample_pending || (!distributed && now() - sampled_at_ < 0.5)) return;
   program_->sample_pending = true;
   sampled_at_ = now();
-  program_->link->ask(Request::sample);
+  program_->link->ask(protocol::GetSample{},
+                      [this, asked = program_](const protocol::Sample& reply) {
+                        asked->sample_pending = false;
+                        if (asked == program_) sample_ = reply;
+                      });
 }
 
-void Observation::request_snapshots(Request request) {
-  brief_will_do_ = request == Request::stacks;
+void Observation::request_snapshots(const protocol::GetSnapshot& request) {
+  only_threads_wanted_ = request.only_threads;
   for (Process& process : processes_) {
     process.snapshot.reset();
-    process.ask_for_pulse();  // Its answer shows that the observer runs, and the rest takes time.
-    process.link->ask(request);
+    request_heartbeat(
+        process);  // Its answer shows that the observer runs, and the rest takes time.
+    request_snapshot(process, request);
   }
 }
 

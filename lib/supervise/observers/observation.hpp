@@ -47,7 +47,7 @@ class Observation {
   /// The last that has come.
   const std::optional<protocol::Sample>& sample() const { return sample_; }
 
-  void request_snapshots(protocol::Request request);
+  void request_snapshots(const protocol::GetSnapshot& request);
   /// Whether all have come that will.
   bool has_snapshots() const;
   analysis::RankSnapshot position() const;
@@ -59,7 +59,7 @@ class Observation {
   struct Process {
     std::shared_ptr<Observed> link;
     std::optional<protocol::Joining> joining;
-    protocol::Pulse pulse;
+    protocol::Heartbeat heartbeat;
     bool importing = false;
     std::optional<double> asked_at;  ///< For a pulse that has not come.
     std::optional<protocol::Snapshot> snapshot;
@@ -67,16 +67,14 @@ class Observation {
     bool sample_pending = false;
 
     double silence() const { return asked_at ? now() - *asked_at : 0; }
-    void ask_for_pulse();
   };
 
-  void hear(Process& process, const protocol::Joining& joining);
-  static void hear(Process& process, const protocol::Importing& importing);
-  void hear(Process& process, const protocol::Pulse& pulse);
-  void hear(Process& process, const protocol::Sample& sample);
-  void hear(Process& process, const protocol::Snapshot& snapshot) const;
-  void hear(Process& process, const protocol::Ending& ending);
-  void hear(Process& /*process*/, const protocol::Hello& /*again*/) {}
+  void handle(Process& process, const protocol::Joining& joining);
+  static void handle(Process& process, const protocol::Importing& importing);
+  void handle(Process& process, const protocol::Ending& ending);
+  void request_heartbeat(Process& process);
+  void take_heartbeat(Process& process, const protocol::Heartbeat& heartbeat);
+  void request_snapshot(Process& process, const protocol::GetSnapshot& request);
 
   std::function<void()> on_end_;
   pid_t root_ = 0;
@@ -85,7 +83,7 @@ class Observation {
   std::optional<End> end_;
   std::optional<protocol::Sample> sample_;
   double sampled_at_ = 0;
-  bool brief_will_do_ = false;
+  bool only_threads_wanted_ = false;
   double progress_at_ = 0;
   double moved_at_ = 0;
   std::uint64_t others_writes_ = 0;

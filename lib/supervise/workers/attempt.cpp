@@ -94,7 +94,7 @@ void Attempt::inspect(std::function<void()> then) {
   outcome.has_output = std::ranges::any_of(workers, [this](const Worker& worker) {
     return worker.last_output() > now() - outcome.idle / 2;
   });
-  inspector.inspect(std::move(all), protocol::Request::snapshot, [this, then = std::move(then)] {
+  inspector.inspect(std::move(all), {}, [this, then = std::move(then)] {
     for (int slot = 0; Worker& worker : workers) worker.take_position(board.progress(slot++));
     then();
   });

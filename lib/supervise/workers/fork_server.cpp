@@ -8,8 +8,9 @@
 #include <fmt/format.h>
 
 #include "base/log.hpp"
-#include "base/message.hpp"
 #include "base/process_tree.hpp"
+#include "protocol/fork_server.hpp"
+#include "protocol/texts.hpp"
 
 namespace accel::supervise {
 namespace {
@@ -17,15 +18,6 @@ namespace {
 /// Any import makes a process grow, or wait for a disk.
 constexpr int kLongestStandstill = 10;
 constexpr std::size_t kMostPrinted = 16 << 10;
-
-struct TemplateReply {
-  bool forked = false;  ///< Otherwise another template must take over, for the reason given.
-  std::string module;   ///< Which that one must not import, if any.
-  std::string why;
-  std::string effects;  ///< Of that module, in the templates' own words.
-
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(TemplateReply, forked, module, why, effects)
-};
 
 }  // namespace
 
@@ -66,8 +58,7 @@ void ForkServer::start() {
 }
 
 void ForkServer::stop() {
-  link_.reset();
-  received_.clear();
+  channel_.reset();
   if (!process_ || !process_->running()) return;
   process_->signal(SIGKILL, /*group=*/true);
   context_.children.forget(process_->pid());
@@ -77,8 +68,8 @@ void ForkServer::stop() {
 void ForkServer::welcome(Fd socket, pid_t peer) {
   if (given_up_ || requests_.empty()) return;
   if (process_ && peer == process_->pid()) {
-    link_.emplace(context_.io, std::move(socket));
-    await_reply();
+    // The server sends only replies. If it hangs up, its exit says why.
+    channel_.emplace(context_.io, std::move(socket), kMostPrinted, [](auto&&...) {}, [] {});
   } else {
     blanks_.push_back({peer, std::move(socket)});
     ++arrived_;
@@ -86,21 +77,11 @@ void ForkServer::welcome(Fd socket, pid_t peer) {
   advance();
 }
 
-void ForkServer::await_reply() {
-  link_->when_readable([this] {
-    std::array<char, 4096> chunk;
-    const ssize_t got = read(link_->fd(), chunk.data(), chunk.size());
-    if (got == 0 || (got < 0 && errno != EAGAIN)) return link_.reset();  // Its exit will say why.
-    await_reply();
-    if (got > 0) received_.append(chunk.data(), got);
-    if (received_.ends_with('\n') || received_.size() > kMostPrinted)
-      hear(std::exchange(received_, {}));
-  });
-}
-
-void ForkServer::hear(std::string_view line) {
+void ForkServer::take_reply(const protocol::Json& body) {
   constexpr std::size_t kLongestReason = 300;
-  const auto reply = message::decode<TemplateReply>(line, kLongestReason);
+  if (!channel_->is_open()) return;
+  const auto reply =
+      protocol::from_body<protocol::Fork::Reply>(protocol::printable(body, kLongestReason));
   if (!reply || requests_.empty()) return give_up("the template cannot be understood");
   process_->out.drain();
   process_->err.drain();
@@ -133,12 +114,11 @@ void ForkServer::advance() {
   if (requests_.empty()) return watchdog_.cancel();
   if (!watchdog_.running()) watchdog_.start(1, [this] { check_progress(); });
   if (!process_) return start();
-  if (!link_ || std::exchange(requests_.front().sent, true)) return;
-  const nlohmann::json request{{"count", requests_.front().count},
-                               {"modules", plan_.modules},
-                               {"rank_variables", plan_.rank_variables},
-                               {"left_out", left_out_}};
-  send_whole(link_->fd(), message::encode(request) + "\n");
+  if (!channel_ || std::exchange(requests_.front().sent, true)) return;
+  const protocol::Fork request{requests_.front().count, plan_.modules, plan_.rank_variables,
+                               left_out_};
+  channel_->request(protocol::wrap_with_bytes(request), std::nullopt,
+                    std::bind_front(&ForkServer::take_reply, this));
 }
 
 // It counts checks and not seconds, which pass also while the whole job is suspended.
@@ -170,16 +150,17 @@ pid_t ForkServer::spawn(const Command& command) {
     return variable.first == "PYTHONPATH" ||
            (own != plan_.environment.end() && own->second == variable.second);
   });
-  const text::Strings arguments(command.argv.begin() + 1, command.argv.end());
-  const nlohmann::json order{
-      {"parent", getpid()},     {"variables", variables},
-      {"cpus", command.cpus},   {"printed", printed_},
-      {"arguments", arguments}, {"is_rank", command.argv[1] == plan_.argv[1]}};
+  const protocol::RunCommand run{.parent = getpid(),
+                                 .variables = variables,
+                                 .cpus = command.cpus,
+                                 .printed = printed_,
+                                 .arguments = {command.argv.begin() + 1, command.argv.end()},
+                                 .is_rank = command.argv[1] == plan_.argv[1]};
+  const std::string line = encode(protocol::wrap_with_bytes(run)) + "\n";
   const Fd nothing(open("/dev/null", O_RDWR | O_CLOEXEC));
   std::vector<int> descriptors = command.descriptors;
   std::ranges::replace(descriptors, -1, nothing.get());
-  const bool taken = is_child(blank.pid) &&
-                     send_whole(blank.socket.get(), message::encode(order) + "\n", descriptors);
+  const bool taken = is_child(blank.pid) && send_whole(blank.socket.get(), line, descriptors);
   if (taken) log::debug(fmt::format("pid {} was forked from the template", blank.pid));
   return taken ? blank.pid : accel::spawn(command);
 }

@@ -11,6 +11,7 @@
 
 #include "base/unix_socket.hpp"
 #include "plan/job.hpp"
+#include "protocol/channel.hpp"
 #include "supervise/child.hpp"
 
 namespace accel::supervise {
@@ -45,8 +46,7 @@ class ForkServer {
   void start();
   void stop();
   void welcome(Fd socket, pid_t peer);
-  void await_reply();
-  void hear(std::string_view line);
+  void take_reply(const protocol::Json& body);
   void advance();
   void check_progress();
   void give_up(const std::string& why);
@@ -56,8 +56,7 @@ class ForkServer {
   std::string name_;
   UnixListener listener_;
   std::unique_ptr<Child> process_;
-  std::optional<Watch> link_;
-  std::string received_;
+  std::optional<protocol::SocketChannel> channel_;
   std::array<std::string, 2> printed_;           ///< By the imports. Each rank prints it again.
   std::map<std::string, std::string> left_out_;  ///< Modules, with their effects.
   std::deque<Request> requests_;

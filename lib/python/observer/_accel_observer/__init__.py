@@ -1,4 +1,4 @@
-"""Tells accel's supervisor what this process does, in the terms of lib/contract/facts.hpp.
+"""Tells the supervisor what this process does, with the messages of lib/protocol/shared.
 
 It is loaded before the job's own code, into any Python from 3.8 on. So it imports little and never
 torch, prints nothing, and gives less where something is missing.

@@ -106,8 +106,7 @@ def watch() -> None:
         facts = _failed_exit or observer.attempt(_uncaught, None) or {}
         if observer.current and observer.current.role == "program":
             facts["threads"] = sum(not each.daemon for each in threading.enumerate()) > 1
-            observer.current.tell("ending", facts)
-            observer.current.await_supervisor()
+            observer.current.send_and_wait("ending", facts)
         join_threads()
 
     threading._shutdown = shut_down  # type: ignore[attr-defined]

@@ -141,6 +141,6 @@ class MainThread:
         loop = _loop_state(self.ident, stack[:1]) if stack and idle else object()
         polls, self._loop = loop == self._loop and writes is not None, loop
         return {
-            "still": stays and (waiting or (idle and (own == 0 or polls))),
+            "stalled": stays and (waiting or (idle and (own == 0 or polls))),
             "prompting": _prompts(stack),
         }

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 #: The environment as accel set it. The script may change its own.
 given: dict[str, str] = {}
-_LONGEST_FACT = 1 << 20
+_LONGEST_LINE = 1 << 20
 #: How long the program waits for the observer or the supervisor, at most.
 _PATIENCE = 1.0
 
@@ -64,21 +64,31 @@ class Connection:
         self.descriptor = connection.detach()
         self._identity = os.fstat(self.descriptor)
         self._sending = allocate_lock()
+        self._received = b""
 
     def hello(self, role: str) -> None:
         self.send("hello", {"slot": int(given["ACCEL_SLOT"]), "role": role})
 
-    def send(self, kind: str, fact: frames.Json) -> None:
-        line = (json.dumps({kind: fact}, ensure_ascii=False) + "\n").encode(errors="replace")
-        if len(line) > _LONGEST_FACT or not self._sending.acquire(timeout=_PATIENCE):
+    def send(self, kind: str, body: frames.Json | None, request_id: int = 0) -> None:
+        """Sends one envelope, as lib/protocol/shared/envelope.hpp describes it."""
+        envelope = {"type": kind, "id": request_id, "body": body}
+        line = (json.dumps(envelope, ensure_ascii=False) + "\n").encode(errors="replace")
+        if len(line) > _LONGEST_LINE or not self._sending.acquire(timeout=_PATIENCE):
             return
         try:
             self._use(lambda socket: socket.sendall(line, _socket.MSG_NOSIGNAL))
         finally:
             self._sending.release()
 
-    def receive(self) -> bytes:
-        return os.read(self._checked(), 1)
+    def receive(self) -> frames.Json | None:
+        """Returns the next envelope, or None once the connection has closed."""
+        while b"\n" not in self._received:
+            if not (chunk := os.read(self._checked(), 4096)):
+                return None
+            self._received += chunk
+        line, _, self._received = self._received.partition(b"\n")
+        envelope: frames.Json = json.loads(line)
+        return envelope
 
     def hang_up(self) -> None:
         self._use(lambda socket: socket.shutdown(_socket.SHUT_RDWR))
@@ -119,10 +129,12 @@ class Observer:
             _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
         self._heard.acquire(timeout=_PATIENCE)
 
-    def tell(self, kind: str, fact: frames.Json) -> None:
-        attempt(lambda: self.connection.send(kind, fact), None)
+    def send_event(self, kind: str, body: frames.Json) -> None:
+        attempt(lambda: self.connection.send(kind, body), None)
 
-    def await_supervisor(self) -> None:
+    def send_and_wait(self, kind: str, body: frames.Json) -> None:
+        """Sends a request, and waits a short time for the supervisor's reply."""
+        attempt(lambda: self.connection.send(kind, body, request_id=1), None)
         self._heard.acquire(timeout=_PATIENCE)
 
     def stop(self) -> None:
@@ -133,44 +145,51 @@ class Observer:
     def _serve(self) -> None:
         self.connection.hello(self.role)
         self._heard.release()
-        answers = {b"p": self._pulse, b"w": self._sample, b"s": self._snapshot, b"t": self._stacks}
-        while request := self.connection.receive():
-            if request == b"g":
+        while message := self.connection.receive():
+            if message["type"] == "reply":
                 attempt(self._heard.release, None)
-            elif request in answers and self._answering.acquire(blocking=False):
-                attempt(answers[request], None)
+            elif message["id"] and self._answering.acquire(blocking=False):
+                self._answer(message)
                 self._answering.release()
+
+    def _answer(self, request: frames.Json) -> None:
+        """The reply is null if the request is unknown, or if its handler fails."""
+        handlers: dict[str, Callable[[frames.Json], frames.Json]] = {
+            "heartbeat": self._heartbeat,
+            "sample": self._sample,
+            "snapshot": self._snapshot,
+        }
+        body = attempt(lambda: handlers[request["type"]](request["body"]), None)
+        attempt(lambda: self.connection.send("reply", body, request["id"]), None)
 
     def _waits_for_graph(self) -> bool:
         """No counter shows a collective that is pending inside a CUDA graph."""
         return graphs.replays > 0 and attempt(self.main.waits_for_gpu, False)
 
-    def _pulse(self) -> None:
+    def _heartbeat(self, _: frames.Json) -> frames.Json:
         counts = collectives.counts
         progress = counts.progress() + graphs.replays
         waiting = counts.on_cpu or counts.on_gpu or self._waits_for_graph()
-        pulse = {"progress": progress, "waiting": waiting, **self.main.pulse(waiting)}
-        self.tell("pulse", {**pulse, "timed_out": counts.failed})
+        moves = self.main.pulse(waiting)
+        return {"progress": progress, "waiting": waiting, "timed_out": counts.failed, **moves}
 
-    def _sample(self) -> None:
+    def _sample(self, _: frames.Json) -> frames.Json:
         # The stack comes first. Reading the counters gives up the GIL, and a main thread that is
         # busy in Python then keeps it for so long that it would seldom be seen at that work.
         stack = peek.calls(self.main.ident)
         counts = collectives.counts
         attempt(counts.update, None)
         sample = self.main.sample(stack, counts.on_cpu, counts.on_gpu)
-        self.tell("sample", {"collectives": counts.entered, **sample})
+        return {"collectives": counts.entered, **sample}
 
-    def _stacks(self) -> None:
-        self.tell("snapshot", {"threads": frames.threads(self.main.ident), "brief": True})
-
-    def _snapshot(self) -> None:
+    def _snapshot(self, arguments: frames.Json) -> frames.Json:
         threads = frames.threads(self.main.ident)
+        if arguments.get("only_threads"):
+            return {"threads": threads}
         groups: list[frames.Json] = attempt(collectives.groups, [])
         chain = exceptions.describe(exceptions.chain_of(exceptions.in_hand(self.main.ident)))
         on_gpu = bool(collectives.counts.nccl) and self._waits_for_graph()
-        facts = {"threads": threads, "groups": groups, "chain": chain, "waits_for_gpu": on_gpu}
-        self.tell("snapshot", facts)
+        return {"threads": threads, "groups": groups, "chain": chain, "waits_for_gpu": on_gpu}
 
 
 #: None in a forked child that is not observed.
@@ -189,7 +208,7 @@ def start() -> None:
 
 def _tell_importing(active: bool) -> None:
     if current and current.role == "program":
-        current.tell("importing", {"active": active})
+        current.send_event("importing", {"active": active})
 
 
 def _stop() -> None:

@@ -63,7 +63,7 @@ def _wrap(rendezvous: ModuleType) -> None:
         if joining and observer.current:
             collectives.forget()
             observer.current.main.begins_work()
-            observer.current.tell("joining", {"rank": rank, "world_size": world_size})
+            observer.current.send_event("joining", {"rank": rank, "world_size": world_size})
 
         ours = str(port) == given.get(_PORT) and not _has_other_agent()
         first = str(rank) == given.get("RANK") == "0"

@@ -1,20 +1,22 @@
-"""A connection to the supervisor, in the encoding of lib/base/message.hpp."""
+"""The connection to the supervisor, whose messages are in lib/protocol/fork_server.hpp."""
 
 import json
 import os
 import socket
 from typing import Any
-from urllib.parse import quote, unquote_to_bytes
 
 _MOST_DESCRIPTORS = 8
 
 
-def _unescaped(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {_unescaped(key): _unescaped(item) for key, item in value.items()}
+def _as_os_texts(value: Any) -> Any:
+    """Returns `value` with each text as Python would have read it from the operating system."""
     if isinstance(value, list):
-        return [_unescaped(item) for item in value]
-    return os.fsdecode(unquote_to_bytes(value)) if isinstance(value, str) else value
+        return [_as_os_texts(item) for item in value]
+    if not isinstance(value, dict):
+        return os.fsdecode(value.encode()) if isinstance(value, str) else value
+    if isinstance(value.get("bytes"), list):
+        return os.fsdecode(bytes(value["bytes"]))
+    return {_as_os_texts(key): _as_os_texts(item) for key, item in value.items()}
 
 
 class Link(socket.socket):
@@ -22,17 +24,20 @@ class Link(socket.socket):
         super().__init__(socket.AF_UNIX)
         self.settimeout(None)
         self.connect("\0" + name)
+        self._request_id = 0
 
-    def tell(self, **fields: str | bool) -> None:
-        escaped = {
-            key: quote(value, errors="backslashreplace") if isinstance(value, str) else value
-            for key, value in fields.items()
-        }
-        self.sendall(json.dumps(escaped).encode() + b"\n")
-
-    def hear(self) -> tuple[Any, list[int]]:
-        """The next message and the descriptors that came with it. Exits if none will come."""
+    def receive(self) -> tuple[Any, list[int]]:
+        """Returns the next message's body and descriptors. Exits if the supervisor hangs up."""
         line, descriptors, *_ = socket.recv_fds(self, 1, _MOST_DESCRIPTORS)
         while not line.endswith(b"\n"):
             line += self.recv(1 << 16) or os._exit(0)
-        return _unescaped(json.loads(line)), descriptors
+        message = json.loads(line)
+        self._request_id = message["id"]
+        return _as_os_texts(message["body"]), descriptors
+
+    def reply(self, **body: str | bool) -> None:
+        """Answers the last request."""
+        line = json.dumps(
+            {"type": "reply", "id": self._request_id, "body": body}, ensure_ascii=False
+        )
+        self.sendall(line.encode(errors="replace") + b"\n")

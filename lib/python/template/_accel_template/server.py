@@ -30,8 +30,8 @@ def _finish_start_up() -> Exception | None:
 
 
 def _make_way(link: Link, why: str, module: str = "", effects: str = "") -> NoReturn:
-    link.tell(forked=False, module=module, why=why, effects=effects)
-    link.hear()
+    link.reply(forked=False, module=module, why=why, effects=effects)
+    link.receive()
     os._exit(0)
 
 
@@ -51,7 +51,7 @@ def _fork(count: int) -> bool:
 def serve(socket: str, at_start: set[str]) -> Exception | None:
     own_modules = set(sys.modules) - at_start
     link = Link(socket)
-    request, _ = link.hear()
+    request, _ = link.receive()
     # The observer looks for its socket now, and again in each rank.
     watch = audit.Audit(set(request["rank_variables"]) - {"ACCEL_OBSERVER"})
     failure = _finish_start_up()
@@ -77,8 +77,8 @@ def serve(socket: str, at_start: set[str]) -> Exception | None:
     name = _NAME.read_bytes().rstrip(b"\n")
     _NAME.write_bytes(b"accel-template")
     while not _fork(request["count"]):
-        link.tell(forked=True, module="", why="", effects="")
-        request, _ = link.hear()
+        link.reply(forked=True)
+        request, _ = link.receive()
         if changed := imports.change():
             _make_way(link, f"{changed} has changed")
 
@@ -88,7 +88,7 @@ def serve(socket: str, at_start: set[str]) -> Exception | None:
     seeds.renew()
     fresh.renew()
     with Link(socket) as link:
-        order, descriptors = link.hear()
+        order, descriptors = link.receive()
     rank.become(order, descriptors)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return failure

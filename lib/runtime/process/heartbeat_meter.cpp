@@ -1,4 +1,4 @@
-#include "process/pulse.hpp"
+#include "process/heartbeat_meter.hpp"
 
 #include <unistd.h>
 
@@ -13,7 +13,7 @@ namespace {
 
 /// The share of a core that the background threads of an idle process stay under.
 constexpr double kIdleShare = 0.05;
-/// Pulses may follow one another so closely that any noise would exceed that share.
+/// Heartbeats may follow one another so closely that any noise would exceed that share.
 constexpr std::chrono::milliseconds kNoise{1};
 
 std::chrono::nanoseconds read_clock(clockid_t clock) {
@@ -24,7 +24,7 @@ std::chrono::nanoseconds read_clock(clockid_t clock) {
 
 }  // namespace
 
-PulseMeter::Reading PulseMeter::read() {
+HeartbeatMeter::Reading HeartbeatMeter::read() {
   const pid_t main = getpid();
   const Activity activity = current_activity();
   const auto own_cpu = read_clock(CLOCK_THREAD_CPUTIME_ID);
@@ -38,7 +38,7 @@ PulseMeter::Reading PulseMeter::read() {
           .process_cpu = all_cpu - own_cpu};
 }
 
-protocol::Pulse PulseMeter::take() {
+protocol::Heartbeat HeartbeatMeter::take() {
   const Reading now = read();
   const Reading before = std::exchange(last_, now);
   const bool main_slept = std::exchange(excused_, false) || now.main_cpu == before.main_cpu;
@@ -47,7 +47,7 @@ protocol::Pulse PulseMeter::take() {
   const bool same_wait = before.main_waiting && now.main_waiting && before.progress == now.progress;
   return {.progress = now.progress,
           .waiting = now.waiting,
-          .still = now.main_writes == before.main_writes && (same_wait || idle)};
+          .stalled = now.main_writes == before.main_writes && (same_wait || idle)};
 }
 
 }  // namespace accel::detail

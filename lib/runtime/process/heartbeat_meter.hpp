@@ -7,11 +7,11 @@
 
 namespace accel::detail {
 
-/// Tells what the rank has done from one pulse to the next. It belongs to the observer's thread,
-/// whose own work it leaves out.
-class PulseMeter {
+/// Tells what the rank has done from one heartbeat to the next. It belongs to the observer's
+/// thread, whose own work it leaves out.
+class HeartbeatMeter {
  public:
-  protocol::Pulse take();
+  protocol::Heartbeat take();
   /// The main thread has run a signal handler for the observer, which is no move of its own.
   void excuse_main_thread() { excused_ = true; }
 
