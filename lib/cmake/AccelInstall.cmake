@@ -45,7 +45,7 @@ foreach(target IN ITEMS accel accel_menus accel_top)
   endif()
 endforeach()
 
-install(DIRECTORY lib/python/accel_launch lib/python/observer lib/python/template
+install(DIRECTORY lib/python/accel_launch lib/python/observer lib/python/fork_server
         DESTINATION "${top}share/accel/python"
         PATTERN __pycache__ EXCLUDE)
 

@@ -57,7 +57,7 @@ std::string observer_folder(const Host& host) {
 }
 
 std::string fork_server_folder(const Host& host) {
-  return parent(parent(host.accel)) + "/share/accel/python/template";
+  return parent(parent(host.accel)) + "/share/accel/python/fork_server";
 }
 
 std::string python_file(const Host& host, const std::string& name) {

@@ -107,7 +107,7 @@ def occupy() -> None:
 if __name__ == "__main__":
     match sys.argv[1:]:
         case ["count"]:
-            say(count_ranks(), "forked" if "_accel_template" in sys.modules else "executed")
+            say(count_ranks(), "forked" if "_accel_fork_server" in sys.modules else "executed")
         case ["notebook", module, *flags]:
             from_notebook(module, flags)
         case ["accelerate"]:

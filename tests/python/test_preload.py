@@ -310,7 +310,7 @@ def test_an_import_that_spoils_the_template_is_left_to_the_ranks(accel, fake_tor
     ],
 )
 def test_in_doubt_the_ranks_are_executed(accel, fake_torch, top, why):
-    in_template = "import sys\nif '_accel_template' in sys.modules: "
+    in_template = "import sys\nif '_accel_fork_server' in sys.modules: "
     install("killer", in_template + "os.kill(pid, 9)")
     install("sleeper", in_template + "import time; time.sleep(1000)")
     write("own.py", "import os\nos.environ.setdefault('CUDA_VISIBLE_DEVICES', '')")
@@ -430,7 +430,7 @@ def test_notebooks(kernel):
     kernel(
         """
         import torch
-        def work(): return "_accel_template" in sys.modules, torch.ones(2).sum().item()
+        def work(): return "_accel_fork_server" in sys.modules, torch.ones(2).sum().item()
         assert notebook_launcher(work, num_processes=2, preload=True) == [(True, 2)] * 2
         """
     )

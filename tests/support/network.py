@@ -62,7 +62,7 @@ os.write(1, json.dumps({**variables, "host": os.uname().nodename}).encode() + b"
 FORKED = """
 import os, sys, torch, torch.distributed as dist
 dist.init_process_group("gloo")
-dist.all_reduce(count := torch.tensor(int("_accel_template" in sys.modules)))
+dist.all_reduce(count := torch.tensor(int("_accel_fork_server" in sys.modules)))
 os.write(1, b"%d\\n" % count)
 dist.barrier()
 dist.destroy_process_group()

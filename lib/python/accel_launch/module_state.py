@@ -32,7 +32,7 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 # wherever they are installed, and are not searched for patches.
 _INFRASTRUCTURE = {
     *("IPython", "ipykernel", "google", "sitecustomize", "usercustomize"),
-    *("accel_launch", "_accel_observer", "_accel_template"),
+    *("accel_launch", "_accel_observer", "_accel_fork_server"),
     *sys.stdlib_module_names,
 }
 # These packages hold per-process state, so they count as libraries even when run from a checkout.

@@ -1,4 +1,4 @@
-// The supervisor's end of lib/python/template.
+// The supervisor's end of lib/python/fork_server.
 #pragma once
 
 #include <array>

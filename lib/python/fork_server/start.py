@@ -14,7 +14,7 @@ if sys.version_info < (3, 10):  # noqa: UP036
 # pyenv's and asdf's shims only choose a Python. Other wrappers may treat each rank differently.
 if not os.path.samefile(_python, "/proc/self/exe") and "/shims/" not in _python:
     sys.exit(_python + " is a wrapper, which must run for each rank")
-if "_accel_template" not in sys.modules:
+if "_accel_fork_server" not in sys.modules:
     sys.exit(_python + " does not load accel's sitecustomize from PYTHONPATH")
 os.environ["ACCEL_TEMPLATE"] = " ".join([str(os.getpid()), _socket])
 os.execv(sys.executable, [sys.orig_argv[0], *_arguments])

@@ -8,7 +8,7 @@ import os
 import sys
 
 _folder = os.path.dirname(__file__)
-_template = __import__("_accel_template")
+_template = __import__("_accel_fork_server")
 sys.path.remove(_folder)
 _pid, _, _socket = os.environ.pop("ACCEL_TEMPLATE", "").partition(" ")
 
