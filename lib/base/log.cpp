@@ -3,12 +3,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <cstdio>
 #include <cstdlib>
 
+#include <spdlog/details/null_mutex.h>
 #include <spdlog/logger.h>
-#include <spdlog/sinks/ansicolor_sink.h>
+#include <spdlog/pattern_formatter.h>
+#include <spdlog/sinks/base_sink.h>
 
 #include "base/os/fd.hpp"
 #include "base/text.hpp"
@@ -21,51 +21,116 @@ Writer file;
 
 namespace {
 
-Level least_shown = Level::info;
+using spdlog::details::log_msg;
+using spdlog::level::level_enum;
 
-/// spdlog's sinks write to a FILE, so this makes one of `writer`, which need not block.
-spdlog::logger logger_for(Writer& writer, const std::string& pattern, bool colour) {
-  const auto write = [](void* cookie, const char* bytes, std::size_t size) -> ssize_t {
-    (*static_cast<Writer*>(cookie))({bytes, size});
-    return size;
-  };
-  const auto sink =
-      std::make_shared<spdlog::sinks::ansicolor_sink<spdlog::details::console_nullmutex>>(
-          fopencookie(&writer, "w", {.write = write}),
-          colour ? spdlog::color_mode::always : spdlog::color_mode::never);
-  sink->set_color(spdlog::level::info, "\x1b[1;36m");  // Green would pass for success.
-  spdlog::logger logger("accel", sink);
-  logger.set_pattern(pattern);
-  logger.set_level(spdlog::level::debug);
-  return logger;
+static_assert(static_cast<level_enum>(Level::debug) == spdlog::level::debug &&
+              static_cast<level_enum>(Level::error) == spdlog::level::err);
+
+/// The base of both sinks. It takes no lock, because a writer may itself log a message.
+class LineSink : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
+ protected:
+  std::string line_of(const log_msg& message) {
+    spdlog::memory_buf_t line;
+    formatter_->format(message, line);
+    return {line.data(), line.size()};
+  }
+
+  void flush_() override {}
+};
+
+class FileSink final : public LineSink {
+ public:
+  FileSink() { set_pattern("%Y-%m-%d %T.%e %l: %v"); }
+
+ private:
+  void sink_it_(const log_msg& message) override {
+    if (file) file(line_of(message));
+  }
+};
+
+/// The pattern flag %w, which writes "warning: " for a warning and nothing for other levels.
+class WarningFlag final : public spdlog::custom_flag_formatter {
+ public:
+  void format(const log_msg& message, const std::tm& /*time*/,
+              spdlog::memory_buf_t& line) override {
+    if (message.level == spdlog::level::warn) line.append(std::string_view("warning: "));
+  }
+
+  std::unique_ptr<custom_flag_formatter> clone() const override {
+    return std::make_unique<WarningFlag>();
+  }
+};
+
+/// spdlog's own colour sinks write only to a FILE, which may block, so this sink inserts the
+/// colour where the pattern has %^ and %$.
+class ConsoleSink final : public LineSink {
+ public:
+  ConsoleSink() { show_from(spdlog::level::info); }
+
+  void show_from(level_enum lowest) {
+    set_level(lowest);
+    auto formatter = std::make_unique<spdlog::pattern_formatter>();
+    formatter->add_flag<WarningFlag>('w').set_pattern(
+        lowest == spdlog::level::debug ? "%T.%e %^%n:%$ %w%v" : "%^%n:%$ %w%v");
+    set_formatter(std::move(formatter));
+  }
+
+ private:
+  static const char* colour_of(level_enum level) {
+    switch (level) {
+      case spdlog::level::debug: return "\x1b[36m";   // Cyan
+      case spdlog::level::info: return "\x1b[1;36m";  // Bold cyan; green would suggest success.
+      case spdlog::level::warn: return "\x1b[1;33m";  // Bold yellow
+      default: return "\x1b[1;31m";                   // Bold red
+    }
+  }
+
+  void sink_it_(const log_msg& message) override {
+    if (diversion) {
+      return diversion(static_cast<Level>(message.level),
+                       {message.payload.data(), message.payload.size()});
+    }
+    std::string line = line_of(message);
+    static const bool coloured = use_colour(STDERR_FILENO);
+    if (coloured) {
+      line.insert(message.color_range_end, "\x1b[m");
+      line.insert(message.color_range_start, colour_of(message.level));
+    }
+    console(line);
+  }
+};
+
+/// The logger passes on every level, and each sink applies its own.
+struct Logging {
+  std::shared_ptr<ConsoleSink> console_sink = std::make_shared<ConsoleSink>();
+  spdlog::logger logger{"accel", {std::make_shared<FileSink>(), console_sink}};
+
+  Logging() { logger.set_level(spdlog::level::debug); }
+};
+
+Logging& logging() {
+  static Logging instance;
+  return instance;
+}
+
+/// A level that another host has sent may be any number, so it is clamped.
+level_enum to_spdlog(Level level) {
+  return static_cast<level_enum>(std::clamp(level, Level::debug, Level::error));
 }
 
 }  // namespace
 
 void say(Level level, std::string_view message) {
-  const std::string line = text::escaped(message, /*except=*/"\n\t");
-  const auto severity =
-      std::array{spdlog::level::debug, spdlog::level::info, spdlog::level::warn, spdlog::level::err}
-          .at(static_cast<int>(
-              std::clamp(level, Level::debug, Level::error)));  // Another host's may be any.
-  if (file) {
-    static spdlog::logger kept = logger_for(file, "%Y-%m-%d %T.%e %l: %v", false);
-    kept.log(severity, line);
-  }
-  if (level < least_shown) return;
-  if (diversion) return diversion(level, line);
-  static spdlog::logger shown =
-      logger_for(console, least_shown == Level::debug ? "%T.%e %^%n:%$ %v" : "%^%n:%$ %v",
-                 use_colour(STDERR_FILENO));
-  shown.log(severity, (level == Level::warning ? "warning: " : "") + line);
+  logging().logger.log(to_spdlog(level), text::escaped(message, /*except=*/"\n\t"));
 }
 
-void set_level(Level least) { least_shown = least; }
+void set_level(Level lowest) { logging().console_sink->show_from(to_spdlog(lowest)); }
 
 bool use_colour(int fd) {
-  const char* refusal = std::getenv("NO_COLOR");
+  const char* no_color = std::getenv("NO_COLOR");
   const char* terminal = std::getenv("TERM");
-  return isatty(fd) && !(refusal && *refusal) && terminal && std::string_view(terminal) != "dumb";
+  return isatty(fd) && !(no_color && *no_color) && terminal && std::string_view(terminal) != "dumb";
 }
 
 }  // namespace accel::log

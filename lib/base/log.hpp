@@ -1,4 +1,4 @@
-// accel's own messages. They go to stderr behind "accel: ".
+// accel's own messages, which spdlog writes to stderr behind "accel: " and to the job's accel.log.
 #pragma once
 
 #include <functional>
@@ -6,35 +6,64 @@
 #include <type_traits>
 #include <utility>
 
+#include <fmt/format.h>
+
 namespace accel::log {
 
-/// `debug` is the trace of accel's own steps, which --verbose shows.
-enum class Level { debug, info, warning, error };
+/// spdlog's levels, with spdlog's numbers. They are repeated here so that only log.cpp compiles
+/// spdlog's headers. `debug` is the trace of accel's own steps, which --verbose shows.
+enum class Level { debug = 1, info, warning, error };
 
-/// Messages quote users' text, so all control characters but newlines and tabs are shown escaped.
+/// Logs `message` as it is; braces mean nothing. Messages quote users' text, so every control
+/// character except newline and tab is shown escaped.
 void say(Level level, std::string_view message);
 inline void debug(std::string_view message) { say(Level::debug, message); }
 inline void info(std::string_view message) { say(Level::info, message); }
 inline void warn(std::string_view message) { say(Level::warning, message); }
 inline void error(std::string_view message) { say(Level::error, message); }
 
-/// The least level that is shown, at first `info`. Under `debug`, lines start with the time.
-void set_level(Level least);
+// The same functions with a format string, as in log::info("rank {} has started", rank).
+template <typename First, typename... Rest>
+void debug(fmt::format_string<const First&, const Rest&...> format, const First& first,
+           const Rest&... rest) {
+  debug(fmt::format(format, first, rest...));
+}
+template <typename First, typename... Rest>
+void info(fmt::format_string<const First&, const Rest&...> format, const First& first,
+          const Rest&... rest) {
+  info(fmt::format(format, first, rest...));
+}
+template <typename First, typename... Rest>
+void warn(fmt::format_string<const First&, const Rest&...> format, const First& first,
+          const Rest&... rest) {
+  warn(fmt::format(format, first, rest...));
+}
+template <typename First, typename... Rest>
+void error(fmt::format_string<const First&, const Rest&...> format, const First& first,
+           const Rest&... rest) {
+  error(fmt::format(format, first, rest...));
+}
 
-/// Whether `fd` is a terminal on which the user has not turned colours off.
+/// Sets the lowest level that the console shows, which is `info` at first. At `debug`, each line
+/// starts with the time.
+void set_level(Level lowest);
+
+/// True if `fd` is a terminal on which the user has not turned colours off.
 bool use_colour(int fd);
 
 using Writer = std::function<void(std::string_view bytes)>;
 using Diversion = std::function<void(Level level, std::string_view message)>;
 
-/// Writes the bytes of the lines that are shown. At first it writes to stderr.
+/// Receives each finished line of the console. The default writes to stderr and may block, so the
+/// supervisor installs a writer that queues the line.
 extern Writer console;
-/// If set, takes the messages that would be shown, in place of `console`.
+/// If set, receives the console's messages in place of `console`, without prefix or colour. A
+/// launcher behind ssh uses this to send its messages to the accel that started it.
 extern Diversion diversion;
-/// If set, also gets a line with the date and time for every message, whatever its level.
+/// If set, receives a line with the date and time for every message, whatever the console's level.
 extern Writer file;
 
-/// Replaces one of those three for as long as it lives.
+/// Replaces `console`, `diversion` or `file`, and restores the previous value when destroyed.
 template <typename Hook>
 class Override {
  public:
