@@ -1,5 +1,8 @@
-// The worker of `accel test` for accel's own runtime, as check.py is for Python. It starts an accel
-// that has the checks, and does what that asks. With --serve FD, that accel has started it.
+// The C++ worker of `accel test`, which does with accel's runtime what check.py does with Python.
+//
+// The worker starts `accel --check`, which holds the checks, and answers that process's requests.
+// To measure a pair of machines, `accel --check` starts another worker with `--serve FD`, which
+// only answers requests on that descriptor.
 
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -58,7 +61,8 @@ int main(int argc, char** argv) try {
   const std::jthread watcher([checks] {
     int status = 0;
     waitpid(checks, &status, 0);
-    // The main thread may be stuck, and destructors would wait for other ranks that are.
+    // A failed check ends the process from this thread, because the main thread may be stuck in a
+    // collective. _Exit skips the destructors, which would wait for other stuck ranks.
     if (status != 0) std::_Exit(accel::ExitStatus::from_wait(status).shell_code());
   });
   serve(ends[0]);

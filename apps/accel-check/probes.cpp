@@ -20,7 +20,8 @@ namespace {
 
 using nlohmann::json;
 
-/// Differs by rank and by place, sums exactly, and is large enough to travel in pieces.
+/// Returns test data whose values differ by rank and by position. The values are small integers, so
+/// their sums are exact, and the tensor is large enough to be sent in several pieces.
 at::Tensor pattern(int rank) { return ((at::arange(100'003) + rank) % 251).to(at::kFloat); }
 
 at::Tensor own_pattern(const Accelerator& accelerator) {
@@ -32,7 +33,8 @@ json compare(const at::Tensor& found, const at::Tensor& wanted) {
   return {{"wrong", fits ? found.cpu().ne(wanted).sum().item<std::int64_t>() : wanted.numel()}};
 }
 
-/// An index means nothing to another rank, which may see other GPUs. The driver is asked directly,
+/// Returns the GPU's UUID, or its index if the driver cannot tell. Indices cannot be compared
+/// between ranks, which may see different GPUs. The driver's functions are looked up at run time,
 /// so that this program needs no CUDA headers.
 std::string gpu_uuid(int index) {
   void* driver = ::dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
@@ -50,7 +52,8 @@ std::string gpu_uuid(int index) {
   return text.str();
 }
 
-/// The same on two ranks only if they share a device. A CPU rank's device is its process.
+/// Returns a name that is equal on two ranks only if they share a device. For a CPU rank, the
+/// process counts as the device.
 std::string device_name(const Accelerator& accelerator) {
   std::array<char, 256> host{};
   ::gethostname(host.data(), host.size() - 1);
@@ -122,14 +125,14 @@ json probe_precision(const Accelerator& accelerator, const json& /*request*/) {
            product.scalar_type() == type && at::equal(product.to(at::kFloat), at::eye(16) * 9)}};
 }
 
-/// Two layers whose weights are the same wherever and whenever they are made.
+/// A two-layer model with fixed initial weights, so that every copy on every rank starts equal.
 struct Model : torch::nn::Module {
   explicit Model(at::Device device)
       : hidden(
             register_parameter("hidden", at::arange(128.0).sin().view({8, 16}).div(2).to(device))),
         out(register_parameter("out", at::arange(16.0).cos().view({16, 1}).div(2).to(device))) {}
 
-  /// The first column of `rows` is the target.
+  /// The first column of `rows` is the target, and the other columns are the inputs.
   at::Tensor loss(const at::Tensor& rows) const {
     return at::mse_loss(rows.slice(1, 1).mm(hidden).tanh().mm(out), rows.slice(1, 0, 1));
   }
@@ -151,11 +154,12 @@ json probe_training(const Accelerator& accelerator, const json& /*request*/) {
 
   Model shared(accelerator.device()), alone(accelerator.device());
   torch::optim::SGD optimizer(shared.parameters(), kRate), own_optimizer(alone.parameters(), kRate);
-  // A scale that cannot overflow, since one process alone skips no update.
+  // The loss scale is too small to overflow. An overflow would skip an update, which the reference
+  // model `alone` never does.
   auto trainer = accelerator.prepare(shared, optimizer, {.scaler = {.initial_scale = 16}});
   for (const at::Tensor& batch : data.unbind()) {
     trainer.step([&] { return shared.loss(accelerator.split_between_processes(batch)); });
-    trainer.flush();  // Whatever --gradient_accumulation_steps says.
+    trainer.flush();  // Updates after every batch, despite --gradient_accumulation_steps.
 
     own_optimizer.zero_grad();
     alone.loss(batch).backward();
@@ -173,7 +177,7 @@ json probe_time(const Accelerator& accelerator, const json& request) {
   for (double& time : times) {
     const auto start = std::chrono::steady_clock::now();
     accelerator.all_reduce(tensor);
-    if (!tensor.is_cpu()) tensor[0].item();  // Reading waits for the device.
+    if (!tensor.is_cpu()) tensor[0].item();  // Reading a value waits until the GPU has finished.
     time = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
   return {{"seconds", times}};
@@ -188,7 +192,9 @@ json probe_barrier(const Accelerator& accelerator, const json& /*request*/) {
   return json::object();
 }
 
-/// The runtime would open the store only as it connects. It takes this one for a launcher's.
+/// Starts the job's store on rank 0, unless the launcher hosts it. The pairs check needs the store
+/// before the ranks connect, which is when the runtime would start it. kUseAgentStore then makes
+/// the runtime join this store, as it would join a launcher's.
 void host_store() {
   const contract::Variables variables = contract::current_variables();
   const contract::Identity self = contract::read_identity(variables).value();

@@ -1,4 +1,4 @@
-// Serves PyTorch's c10d store, through which launchers meet, on a socket that accel hands over.
+// Serves PyTorch's c10d store for the launchers' rendezvous, on a socket that accel hands over.
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -14,7 +14,8 @@ int main(int argc, char** argv) try {
                stderr);
     return 2;
   }
-  // A scheduler signals every process of a job, whose launchers need the store to stop together.
+  // A scheduler sends its signals to every process of a job. The store ignores them, because the
+  // launchers still need the store to stop the job together.
   for (const int signal : {SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGPIPE}) {
     std::signal(signal, SIG_IGN);
   }

@@ -1,7 +1,9 @@
 accel_program(accel
-  SOURCES accelerate.cpp arguments.cpp checks.cpp command.cpp command_line.cpp completion.cpp
-          config.cpp dry_run.cpp env.cpp help.cpp jobs.cpp launch.cpp main.cpp manual.cpp
-          top/source.cpp unset_variables.cpp watch.cpp
+  SOURCES command.cpp dry_run.cpp jobs.cpp launch.cpp main.cpp top/source.cpp watch.cpp
+          command_line/arguments.cpp command_line/checks.cpp command_line/command_line.cpp
+          command_line/help.cpp command_line/refusals.cpp command_line/unset_variables.cpp
+          commands/accelerate.cpp commands/completion.cpp commands/config.cpp commands/env.cpp
+          commands/manual.cpp
   LINK accel::check accel::supervise accel::wizard CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 accel_launcher_options(accel)
@@ -12,11 +14,12 @@ if(ACCEL_SCREENS)
   add_dependencies(accel accel_top)
 endif()
 
-# A header and not definitions, which would keep the precompiled header from being used.
+# The versions go into a header, because compile definitions would keep the compiler from using the
+# precompiled header.
 file(GENERATE OUTPUT version.hpp CONTENT "#pragma once
 #define ACCEL_VERSION \"${PROJECT_VERSION}\"
 #define ACCEL_BUILD \"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}, ${CMAKE_BUILD_TYPE}\"
 #define ACCEL_TORCH_VERSION \"${ACCEL_TORCH_VERSION}\"
 #define ACCEL_NCCL_VERSION \"${ACCEL_NCCL_VERSION}\"
 ")
-target_include_directories(accel PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+target_include_directories(accel PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}" "${CMAKE_CURRENT_BINARY_DIR}")

@@ -29,7 +29,7 @@ Environment masked_variables(Environment variables) {
   return variables;
 }
 
-/// The settings that would lay out the same launcher by hand.
+/// Returns the settings with which a user could start the same launcher on its host by hand.
 Environment layout_of(const config::Options& options) {
   Environment shown{{"gpu_ids", text::join(options.devices.gpu_ids.value, ",")},
                     {"nproc_per_node", options.ranks.word},
@@ -47,7 +47,7 @@ Environment layout_of(const config::Options& options) {
   return shown;
 }
 
-/// Their values may be secrets.
+/// Returns only the names of `variables`, because their values may be secrets.
 text::Strings names_of(const Environment& variables) {
   const auto names = std::views::keys(variables);
   return {names.begin(), names.end()};
@@ -55,10 +55,12 @@ text::Strings names_of(const Environment& variables) {
 
 }  // namespace
 
-// What all ranks share is printed once, then what is each rank's own.
+// The command and the variables that all ranks share are printed once, and then each rank's own.
 void print_text(const plan::JobSpec& job, const host::Host& host) {
   const auto ranks = plan::assign(job, plan::as_configured(job), host.environment);
-  const auto is_alike = [&](const plan::RankPlan& rank) { return rank.argv == job.argv; };
+  const auto runs_shared_command = [&](const plan::RankPlan& rank) {
+    return rank.argv == job.argv;
+  };
   Environment shared = ranks.front().variables;
   for (const plan::RankPlan& rank : ranks) {
     std::erase_if(shared, [&](const auto& variable) {
@@ -73,7 +75,7 @@ void print_text(const plan::JobSpec& job, const host::Host& host) {
   for (const plan::RankPlan& rank : ranks) {
     fmt::print("rank {} on {}{}\n", rank.rank, text::escaped(rank.device),
                rank.cpus.empty() ? "" : ", pinned to CPU " + text::ranges(rank.cpus));
-    if (!is_alike(rank)) fmt::print("  runs {}\n", quoted(rank.argv));
+    if (!runs_shared_command(rank)) fmt::print("  runs {}\n", quoted(rank.argv));
     for (const auto& [name, value] : rank.variables) {
       if (!shared.contains(name)) print_variable(name, value);
     }

@@ -1,4 +1,4 @@
-// What --dry_run prints: the ranks of this machine, or the launchers of other hosts.
+// Prints the plan for --dry_run: the ranks of this machine, or the launchers of other hosts.
 #pragma once
 
 #include "plan/plan.hpp"

@@ -1,3 +1,4 @@
+// The entry point of accel, which runs a subcommand, a remote launcher or the checks of one rank.
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -5,14 +6,15 @@
 
 #include "base/log.hpp"
 #include "base/os/error.hpp"
-#include "checks.hpp"
-#include "command_line.hpp"
+#include "command_line/checks.hpp"
+#include "command_line/command_line.hpp"
 #include "config/secrets.hpp"
 #include "launch.hpp"
 
 int main(int argc, char** argv) {
   using namespace accel;
-  // Were a standard stream closed, the first file that accel opens would take its place.
+  // A closed stdin, stdout or stderr is reopened on /dev/null. Otherwise the first file that accel
+  // opens would get its descriptor, and be read or written as that stream.
   for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
     if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);
   }

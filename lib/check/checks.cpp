@@ -11,7 +11,7 @@ namespace {
 
 constexpr auto kSameBuild = "install the same torch on every machine";
 
-Finding check_world_size(Rank& rank, const char* /*name*/, bool /*spoiled*/) {
+Finding check_world_size(Rank& rank, const char* /*name*/, bool /*inject_fault*/) {
   const auto answers = std::ssize(rank.exchange(""));
   const std::optional<int>& asked = rank.options.world_size;
   if (asked.value_or(answers) == answers)
@@ -21,9 +21,9 @@ Finding check_world_size(Rank& rank, const char* /*name*/, bool /*spoiled*/) {
                                  *asked, answers)};
 }
 
-Finding check_devices(Rank& rank, const char* /*name*/, bool spoiled) {
+Finding check_devices(Rank& rank, const char* /*name*/, bool inject_fault) {
   const text::Strings names = rank.exchange(rank.connection.at("device_name"));
-  const std::string& own = names.at(spoiled ? 0 : rank.self.rank);
+  const std::string& own = names.at(inject_fault ? 0 : rank.self.rank);
   if (const auto first = std::ranges::find(names, own) - names.begin(); first != rank.self.rank) {
     return {.problem = fmt::format("it shares {} with rank {}; start one process for each GPU, and "
                                    "check --gpu_ids and CUDA_VISIBLE_DEVICES",
@@ -39,31 +39,32 @@ Finding check_devices(Rank& rank, const char* /*name*/, bool spoiled) {
                   : "install a build of torch for this hardware")};
 }
 
-Finding check_barrier(Rank& rank, const char* name, bool /*spoiled*/) {
+Finding check_barrier(Rank& rank, const char* name, bool /*inject_fault*/) {
   rank.ask(name);
   return {"every rank came"};
 }
 
-Finding check_collective(Rank& rank, const char* name, bool spoiled) {
-  if (rank.ask(name).at("wrong") == 0 && !spoiled) return {"exact"};
+Finding check_collective(Rank& rank, const char* name, bool inject_fault) {
+  if (rank.ask(name).at("wrong") == 0 && !inject_fault) return {"exact"};
   return {.problem = "it got a wrong result; " + rank.network_fix()};
 }
 
-Finding check_sharding(Rank& rank, const char* name, bool spoiled) {
+Finding check_sharding(Rank& rank, const char* name, bool inject_fault) {
   constexpr int kSamples = 1009;
-  if (rank.ask(name, {{"samples", kSamples}}).at("wrong") == 0 && !spoiled)
+  if (rank.ask(name, {{"samples", kSamples}}).at("wrong") == 0 && !inject_fault)
     return {fmt::format("each of {} samples once", kSamples)};
   return {.problem = fmt::format("its shard repeats or misses samples; {}", kSameBuild)};
 }
 
-Finding check_random_state(Rank& rank, const char* name, bool spoiled) {
+Finding check_random_state(Rank& rank, const char* name, bool inject_fault) {
   const text::Strings draws = rank.exchange(rank.ask(name).at("draws").dump());
-  if (draws.at(rank.self.rank) == draws.front() && !spoiled) return {"ranks draw the same numbers"};
+  if (draws.at(rank.self.rank) == draws.front() && !inject_fault)
+    return {"ranks draw the same numbers"};
   return {.problem = fmt::format("it draws other numbers than rank 0 from the same state; {}",
                                  kSameBuild)};
 }
 
-Finding check_precision(Rank& rank, const char* name, bool spoiled) {
+Finding check_precision(Rank& rank, const char* name, bool inject_fault) {
   const nlohmann::json seen = rank.ask(name);
   const std::string precision = seen.at("name");
   if (const std::string first = rank.exchange(precision).front(); first != precision) {
@@ -71,21 +72,22 @@ Finding check_precision(Rank& rank, const char* name, bool spoiled) {
                 fmt::format("it has {} and rank 0 has {}; give every machine the same config",
                             precision, first)};
   }
-  if (seen.at("able") == true && !spoiled) return {precision};
+  if (seen.at("able") == true && !inject_fault) return {precision};
   return {.problem = fmt::format("its {} does not compute in {}; choose another --mixed_precision",
                                  rank.connection.value("device", ""), precision)};
 }
 
-Finding check_training(Rank& rank, const char* name, bool spoiled) {
+Finding check_training(Rank& rank, const char* name, bool inject_fault) {
   const nlohmann::json seen = rank.ask(name);
-  // JSON has no NaN.
-  const double gap = seen.at("gap").is_number() ? seen.at("gap").get<double>() + spoiled : NAN;
+  // JSON has no NaN, so a gap that is NaN arrives as null.
+  const double gap = seen.at("gap").is_number() ? seen.at("gap").get<double>() + inject_fault : NAN;
   if (gap < seen.at("tolerance").get<double>())
     return {fmt::format("within {:.0e} of one process", gap)};
   return {.problem = fmt::format("its weights are {:.1e} from those of one process; {}", gap,
                                  rank.network_fix())};
 }
 
+/// Returns the median time of `repeats` all-reduces.
 double seconds_to_all_reduce(Rank& rank, int bytes, int repeats) {
   std::vector<double> times =
       rank.ask("time", {{"bytes", bytes}, {"repeats", repeats}}).at("seconds");
@@ -93,27 +95,27 @@ double seconds_to_all_reduce(Rank& rank, int bytes, int repeats) {
   return times.at(repeats / 2);
 }
 
-Finding check_latency(Rank& rank, const char* /*name*/, bool /*spoiled*/) {
+Finding check_latency(Rank& rank, const char* /*name*/, bool /*inject_fault*/) {
   return {
       fmt::format("{:.1f} us to all-reduce 4 KiB", seconds_to_all_reduce(rank, 4 << 10, 25) * 1e6)};
 }
 
-Finding check_bandwidth(Rank& rank, const char* /*name*/, bool /*spoiled*/) {
+Finding check_bandwidth(Rank& rank, const char* /*name*/, bool /*inject_fault*/) {
   const double rate = (16 << 20) / seconds_to_all_reduce(rank, 16 << 20, 5);
   return {fmt::format("{:.2f} GB/s to all-reduce 16 MiB", rate / 1e9)};
 }
 
 constexpr auto kChecks = std::to_array<Check>({
     {"world size", Check::plain, check_world_size},
-    {"devices", Check::spoilable, check_devices},
+    {"devices", Check::injectable, check_devices},
     {"barrier", Check::plain, check_barrier},
-    {"broadcast", Check::spoilable, check_collective},
-    {"all-gather", Check::spoilable, check_collective},
-    {"all-reduce", Check::spoilable, check_collective},
-    {"sharding", Check::spoilable, check_sharding},
-    {"random state", Check::spoilable, check_random_state},
-    {"precision", Check::spoilable, check_precision},
-    {"training", Check::spoilable, check_training},
+    {"broadcast", Check::injectable, check_collective},
+    {"all-gather", Check::injectable, check_collective},
+    {"all-reduce", Check::injectable, check_collective},
+    {"sharding", Check::injectable, check_sharding},
+    {"random state", Check::injectable, check_random_state},
+    {"precision", Check::injectable, check_precision},
+    {"training", Check::injectable, check_training},
     {"latency", Check::timing, check_latency},
     {"bandwidth", Check::timing, check_bandwidth},
 });

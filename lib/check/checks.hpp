@@ -1,4 +1,4 @@
-// The checks that a job takes once it is connected.
+// The checks of `accel test` that run after all ranks have connected.
 #pragma once
 
 #include <span>
@@ -8,20 +8,26 @@
 
 namespace accel::check {
 
+/// The result of one check on one rank.
 struct Finding {
-  std::string detail;   ///< For the table.
-  std::string problem;  ///< What is wrong on this rank, and the likely fix; empty if nothing is.
+  std::string detail;   ///< The text for the table's last column if the check passes.
+  std::string problem;  ///< What is wrong and the likely fix; empty if the check passed.
 };
 
 struct Check {
-  enum Kind { plain, spoilable, timing };
+  enum Kind {
+    plain,
+    injectable,  ///< --inject can make the check fail, which accel's own tests use.
+    timing,      ///< The check measures the network, and is skipped in a job of one rank.
+  };
 
   const char* name;
   Kind kind;
-  /// With `spoiled`, it falsifies what the worker has seen.
-  Finding (*run)(Rank& rank, const char* name, bool spoiled);
+  /// Runs the check. With `inject_fault`, the check acts as if the worker's result were wrong.
+  Finding (*run)(Rank& rank, const char* name, bool inject_fault);
 };
 
+/// Returns the checks in the order in which they run.
 std::span<const Check> checks();
 
 }  // namespace accel::check

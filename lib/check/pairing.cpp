@@ -7,7 +7,8 @@
 namespace accel::check {
 namespace {
 
-/// Pairs run at the same time and may share a switch, so only a wide gap is a finding.
+/// A rate counts as slow below this fraction of the median. The fraction is small because pairs are
+/// measured at the same time, and may share a switch.
 constexpr double kSlow = 0.2;
 
 std::string rate_text(double rate) {
@@ -15,6 +16,7 @@ std::string rate_text(double rate) {
                     : fmt::format("{:.2f} GB/s", rate / 1e9);
 }
 
+/// Sums up the measurements that one machine took part in.
 struct Record {
   int pairs = 0;
   double best = 0;
@@ -25,7 +27,9 @@ struct Record {
 
 int count_rounds(int machines) { return std::min(3, machines - 1 + machines % 2); }
 
-// A round-robin tournament: the last seat stays, and plays whom the others leave over.
+// This is the circle method for a round-robin tournament. Two machines are partners if their ranks
+// add up to 2 * round, modulo `last`. That would pair machine `round` with itself, so it gets the
+// machine `last`, which does not exist if the number of machines is odd.
 std::optional<int> partner_of(int machine, int round, int machines) {
   const int last = machines - 1 + machines % 2;
   const int partner = machine == last    ? round
@@ -93,11 +97,11 @@ PairVerdict judge_pairs(const std::vector<Measurement>& pairs, const text::Strin
     return verdict;
   }
   const Measurement& slowest = *std::ranges::min_element(pairs, {}, &Measurement::rate);
-  const std::string least = fmt::format("{} between {} and {}", rate_text(slowest.rate),
-                                        hosts[slowest.first], hosts[slowest.second]);
-  verdict.text = pairs.size() == 1 ? least
+  const std::string lowest = fmt::format("{} between {} and {}", rate_text(slowest.rate),
+                                         hosts[slowest.first], hosts[slowest.second]);
+  verdict.text = pairs.size() == 1 ? lowest
                                    : fmt::format("{} pairs, usually {}; at least {}", pairs.size(),
-                                                 rate_text(usual), least);
+                                                 rate_text(usual), lowest);
   return verdict;
 }
 

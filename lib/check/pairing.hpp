@@ -1,4 +1,4 @@
-// Which machines are measured together, and what their figures say. Both are pure.
+// Pure functions that choose which pairs of machines to measure, and judge the measurements.
 #pragma once
 
 #include <optional>
@@ -9,23 +9,28 @@
 
 namespace accel::check {
 
-/// Three partners tell a bad machine from a bad link, and make all the pairs of up to four.
+/// Returns the number of rounds, in each of which a machine has at most one partner. Three rounds
+/// are enough to tell a bad machine from a bad link, and cover every pair of up to four machines.
 int count_rounds(int machines);
-/// None for the machine that sits out a round of an odd number.
+/// Returns the machine's partner in `round`. With an odd number of machines, one machine in each
+/// round has no partner.
 std::optional<int> partner_of(int machine, int round, int machines);
 
+/// The bandwidth between the machines with the ranks `first` and `second`.
 struct Measurement {
   int first = 0;
   int second = 0;
-  double rate = 0;  ///< Bytes a second; 0 if the two could not talk.
+  double rate = 0;  ///< Bytes per second; 0 if the machines could not communicate.
   std::string error;
 };
 
 struct PairVerdict {
-  int culprit = -1;  ///< A machine to blame; -1 if all is well.
+  int culprit = -1;  ///< The rank of the machine to blame; -1 if no fault was found.
   std::string text;
 };
 
+/// Names the machines and links that are slow or unreachable, or else summarises the rates. `hosts`
+/// has the host name of each machine.
 PairVerdict judge_pairs(const std::vector<Measurement>& pairs, const text::Strings& hosts);
 
 }  // namespace accel::check

@@ -23,7 +23,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PairVerdict, culprit, text)
 
 namespace {
 
-/// The rank that stands for a machine.
+/// The rank that takes the measurements for its machine.
 struct Delegate {
   int rank = 0;
   std::string host;
@@ -38,7 +38,8 @@ struct Endpoint {
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(Endpoint, address, port)
 };
 
-/// A worker of its own for one pair, since a process can join only one job.
+/// An extra worker process that measures one pair. The rank's own worker cannot do that, because a
+/// process can join only one job.
 class PairWorker {
  public:
   explicit PairWorker(Rank& rank) : rank_(rank) {
@@ -53,7 +54,7 @@ class PairWorker {
                     .own_group = false};
     std::erase(command.argv, "");
     command.environment.erase(contract::kBoard);
-    command.environment["ACCEL_SHM"] = "0";  // It is the network that is measured.
+    command.environment["ACCEL_SHM"] = "0";  // Shared memory would bypass the network under test.
     pid_ = spawn(command);
   }
   PairWorker(const PairWorker&) = delete;
@@ -63,10 +64,11 @@ class PairWorker {
     waitpid(pid_, nullptr, 0);
   }
 
-  /// Starts the time that the following requests have between them.
-  void allow_timeout() { deadline_ = now() + rank_.options.timeout; }
+  /// Starts a new timeout, which all following requests share.
+  void restart_timeout() { deadline_ = now() + rank_.options.timeout; }
 
-  /// Throws a std::runtime_error, which fails only the pair.
+  /// Sends a request and returns the answer. On an error or a timeout it throws std::runtime_error,
+  /// which the caller records as this pair's failure.
   nlohmann::json ask(const char* what, nlohmann::json request = nlohmann::json::object()) {
     request["do"] = what;
     worker_->request(request);
@@ -77,7 +79,8 @@ class PairWorker {
     return *worker_->answer();
   }
 
-  /// Bytes a second. The tensors grow only while they are quick, so that a slow link is timed too.
+  /// Returns the bandwidth in bytes per second. The tensor grows only while its all-reduce is
+  /// quick, so that a slow link can be measured within the timeout too.
   double measure() {
     constexpr int kLargest = 32 << 20;
     constexpr double kLongEnough = 0.1;
@@ -98,6 +101,7 @@ class PairWorker {
   double deadline_ = 0;
 };
 
+/// One rank's part in the pairs check. The ranks coordinate through the job's store.
 class Tournament {
  public:
   explicit Tournament(Rank& rank) : rank_(rank), self_(rank.self), store_(rank.io, rank.self) {}
@@ -114,13 +118,14 @@ class Tournament {
     if (self_.local_rank == 0 &&
         lookup(rank_.environment, contract::kLocalRank).value_or("0") == "0") {
       put(fmt::format("delegate/{}", self_.machine_rank), Delegate{self_.rank, host_name()});
-      for (int round = 0; round < rounds; ++round) play(round);
+      for (int round = 0; round < rounds; ++round) measure_round(round);
     }
     if (self_.rank == 0) judge(rounds);
     const auto verdict = get<PairVerdict>("verdict");
     if (verdict.culprit < 0) return;
     const int culprit = get<Delegate>(fmt::format("delegate/{}", verdict.culprit)).rank;
-    // The store goes with rank 0, which so must not leave before all have read this.
+    // The culprit's exit ends the job, and with it rank 0's store. So the culprit waits until every
+    // rank has read the verdict.
     arrive("told");
     if (self_.rank == culprit) get<bool>("told");
     rank_.fail_for(culprit, verdict.text + "; check the cables, ports and firewalls there");
@@ -139,15 +144,16 @@ class Tournament {
     return *value;
   }
 
-  /// Says that this rank has come to `place`. The last to do so sets a key of that name.
-  void arrive(const std::string& place) {
+  /// Counts this rank in at the barrier `name`, without waiting for the others. The last rank to
+  /// arrive sets the key `name`, on which ranks can wait.
+  void arrive(const std::string& name) {
     std::int64_t count = 0;
-    store_.add(place + "/count", 1, [&](std::int64_t sum) { count = sum; });
+    store_.add(name + "/count", 1, [&](std::int64_t sum) { count = sum; });
     rank_.await([&] { return count > 0; });
-    if (count == self_.world_size) put(place, true);
+    if (count == self_.world_size) put(name, true);
   }
 
-  void play(int round) {
+  void measure_round(int round) {
     const int own = self_.machine_rank;
     const auto partner = partner_of(own, round, self_.machines);
     if (!partner) return;
@@ -160,27 +166,27 @@ class Tournament {
       }
     };
     PairWorker worker(rank_);
-    worker.allow_timeout();
+    worker.restart_timeout();
     attempt([&] { worker.ask("hello"); });
 
     const ReservedPort port = reserve_port(0).value();
     const Endpoint here{address_towards(store_.address()).value_or(store_.address()), port.number};
     put(fmt::format("ready/{}/{}", round, own), here);
     const auto there = get<Endpoint>(fmt::format("ready/{}/{}", round, *partner));
-    const int place = own == pair.first ? 0 : 1;
-    const Endpoint& main = place == 0 ? here : there;
-    const Environment variables = contract::to_variables({.rank = place,
+    const int rank_in_pair = own == pair.first ? 0 : 1;
+    const Endpoint& main = rank_in_pair == 0 ? here : there;
+    const Environment variables = contract::to_variables({.rank = rank_in_pair,
                                                           .world_size = 2,
-                                                          .machine_rank = place,
+                                                          .machine_rank = rank_in_pair,
                                                           .machines = 2,
                                                           .master_addr = main.address,
                                                           .master_port = main.port});
-    worker.allow_timeout();
+    worker.restart_timeout();
     attempt([&] {
       worker.ask("connect", connect_request(rank_.options, variables));
       pair.rate = worker.measure();
     });
-    // Neither ends its worker while the other's may still need it.
+    // Each machine keeps its worker alive until the partner has finished measuring too.
     put(fmt::format("result/{}/{}", round, own), pair);
     get<Measurement>(fmt::format("result/{}/{}", round, *partner));
   }
@@ -197,10 +203,10 @@ class Tournament {
           return get<Measurement>(fmt::format("result/{}/{}", round, of));
         };
         const Measurement first = result(machine), second = result(partner);
-        // An error of its own says more than having waited for the other.
+        // A machine that timed out was probably waiting for its partner, whose error says more.
         const bool waited = first.error.empty() || first.error.starts_with("no answer");
-        const Measurement& telling = waited && !second.error.empty() ? second : first;
-        pairs.push_back({machine, partner, telling.rate, telling.error});
+        const Measurement& reported = waited && !second.error.empty() ? second : first;
+        pairs.push_back({machine, partner, reported.rate, reported.error});
       }
     }
     const PairVerdict verdict = judge_pairs(pairs, hosts);

@@ -1,11 +1,13 @@
+// The check that measures the network between pairs of machines.
 #pragma once
 
 #include "check/rank.hpp"
 
 namespace accel::check {
 
-/// Has the first rank of each machine run small jobs of two with some of the others. That comes
-/// before the connection of all, which one bad machine would fail for everybody.
+/// Lets the first rank of each machine run two-rank jobs with up to three other machines, and
+/// throws if a machine or a link is bad. This check runs before all ranks connect, because one bad
+/// machine would make that connection fail on every rank, and so could not be named.
 void check_pairs(Rank& rank);
 
 }  // namespace accel::check

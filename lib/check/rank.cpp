@@ -14,11 +14,12 @@
 namespace accel::check {
 namespace {
 
-/// A launcher stops the other ranks long before this.
-constexpr double kTimeToSpeakFirst = 5;
+/// Seconds that a rank delays its own failure, so that the rank with the best message exits first.
+/// The launcher normally stops the delaying ranks long before this time is up.
+constexpr double kFailureDelay = 5;
 
-/// Ranks that wait sign in at the store, so those that do not are the ones to blame. The first to
-/// sign calls the roll.
+/// Finds the ranks that hold up a check. Every rank that is waiting signs in at the store, so the
+/// ranks that have not signed in are to blame. The first rank to sign in tracks who is absent.
 class RollCall {
  public:
   RollCall(asio::io_context& io, const contract::Identity& self, const std::string& check)
@@ -39,6 +40,7 @@ class RollCall {
  private:
   void tick() {
     timer_.start(0.1, [this] { tick(); });
+    // This process's parent is the worker. A stopped worker is to blame, and must stay absent.
     if (!store_.is_open() || is_stopped(process_state(getppid()))) return;
     if (!std::exchange(signed_, true)) sign();
     for (const int rank : absent_) {
@@ -63,7 +65,7 @@ class RollCall {
   Store store_;
   Timer timer_;
   bool signed_ = false;
-  std::int64_t turn_ = 0;
+  std::int64_t turn_ = 0;  ///< 1 if this rank signed in first; 0 until the store has answered.
   std::set<int> absent_;
 };
 
@@ -99,7 +101,7 @@ void Rank::await(const std::function<bool()>& done) {
   if (await_until(began_ + allowed_, done)) return;
   const std::string stuck = fmt::format("rank {} is stuck in it", self.rank);
   if (roll && (roll->is_called_by_another() || is_stopped(process_state(getppid())))) {
-    await_until(now() + kTimeToSpeakFirst, [] { return false; });
+    await_until(now() + kFailureDelay, [] { return false; });
     time_out(stuck);
   }
   time_out(roll ? roll->finding() : stuck);
@@ -135,7 +137,7 @@ void Rank::row(std::string_view result, const std::string& detail, bool on_any_r
 }
 
 void Rank::fail_for(int culprit, const std::string& problem) {
-  if (self.rank != culprit) await_until(now() + kTimeToSpeakFirst, [] { return false; });
+  if (self.rank != culprit) await_until(now() + kFailureDelay, [] { return false; });
   throw Error(fmt::format("check '{}' failed on rank {}: {}", check_, culprit, problem),
               kExitFailure);
 }
@@ -145,8 +147,8 @@ void Rank::fail(const std::string& problem) {
   fail_for(self.rank, problem);
 }
 
-// accel marks several ranks on the CPU as such, unless DeepSpeed chooses their device. Otherwise
-// only the hardware can tell.
+// accel sets kUseCpu for a CPU job of several ranks, so such a job without that variable is meant
+// for GPUs. For a single rank, or when DeepSpeed chooses the device, only the hardware can tell.
 bool Rank::is_set_up_for_gpus() const {
   if (text::lower(lookup(environment, contract::kUseCpu).value_or("")) == "true") return false;
   if (!environment.contains(contract::kLauncher)) return false;

@@ -1,3 +1,4 @@
+// What every check needs on a rank: requests to the worker, deadlines, failures and the table.
 #pragma once
 
 #include <functional>
@@ -15,31 +16,35 @@
 
 namespace accel::check {
 
-/// This rank in the check that is under way. Whatever ends the test is thrown as an Error.
+/// Runs one check at a time on this rank. A failure or a timeout is thrown as an Error, which ends
+/// the test.
 class Rank {
  public:
   explicit Rank(const Options& options);
 
-  /// Starts a check, which may take this many times the timeout.
+  /// Starts a check, whose deadline is `timeouts` times the --timeout from now.
   void begin(std::string_view check, double timeouts = 1);
-  /// Runs the loop until `done`. If the check's deadline comes first, names who is missing.
+  /// Runs the event loop until `done` returns true. If the check's deadline comes first, throws an
+  /// Error that names the ranks which are missing.
   void await(const std::function<bool()>& done);
-  /// False if `deadline` comes first.
+  /// Runs the event loop until `done` returns true. Returns false if `deadline` comes first.
   bool await_until(double deadline, const std::function<bool()>& done);
+  /// Sends the request `what` to the worker, and returns its answer. An error fails the check.
   nlohmann::json ask(const char* what, nlohmann::json request = nlohmann::json::object());
-  /// Every rank's text.
+  /// Sends `text` to all ranks, and returns the text of each rank in the order of the ranks.
   text::Strings exchange(const std::string& text);
 
-  /// Rank 0 prints the check's row of the table.
+  /// Prints the current check's row of the table. Only rank 0 prints, unless `on_any_rank` is set.
   void row(std::string_view result, const std::string& detail, bool on_any_rank = false);
-  /// For a failure that all ranks know of. A launcher blames the first to exit, so the others give
-  /// the culprit time to be that.
+  /// Fails the check for a problem that all ranks know of. A launcher blames the rank that exits
+  /// first, so every rank except `culprit` waits before it throws.
   [[noreturn]] void fail_for(int culprit, const std::string& problem);
-  /// For one that only this rank knows of.
+  /// Fails the check for a problem that only this rank knows of.
   [[noreturn]] void fail(const std::string& problem);
 
+  /// True if the launcher meant this rank to use a GPU, whether or not torch sees one.
   bool is_set_up_for_gpus() const;
-  /// What most often helps when ranks cannot talk.
+  /// Returns the advice that most often helps when ranks cannot communicate.
   std::string network_fix() const;
 
   const Options& options;
@@ -58,14 +63,15 @@ class Rank {
   bool has_heading_ = false;
 };
 
-/// The worker's patience outlasts the deadline, whose message says more than torch's would.
+/// Returns the arguments of a "meet" or "connect" request. torch's timeout, "patience", is longer
+/// than the check's deadline, because accel's message names the missing ranks and torch's does not.
 inline nlohmann::json connect_request(const Options& options, const Environment& variables = {}) {
   return {{"patience", 2 * options.timeout + 10}, {"variables", variables}};
 }
 
 std::string host_name();
 
-/// "rank 3", "ranks 1-2"
+/// Returns a text such as "rank 3" or "ranks 1-2".
 std::string name_ranks(const std::vector<int>& ranks);
 
 }  // namespace accel::check

@@ -17,7 +17,7 @@ namespace {
 
 using nlohmann::json;
 
-/// What NVML says of this rank's GPU, as JSON; null if it says nothing.
+/// Returns NVML's view of this rank's GPU as JSON text, or "null" if NVML does not know the GPU.
 std::string describe_own_gpu(const Rank& rank) {
   const host::Accelerators found = host::find_accelerators(rank.environment);
   const host::Nvml nvml(rank.environment);
@@ -36,8 +36,9 @@ std::string describe_own_gpu(const Rank& rank) {
       .dump();
 }
 
-/// It comes before the connection, which such a GPU would fail with less to say. False if there is
-/// nothing to ask.
+/// Throws if NVML shows that this rank's GPU is damaged or nearly full. This runs before the ranks
+/// connect, because a bad GPU would fail the connection with a vaguer message. Returns true if the
+/// GPU was checked, and false if there is no GPU that NVML knows.
 bool check_gpu_health(Rank& rank) {
   if (!rank.is_set_up_for_gpus()) return false;
   rank.begin("GPU health");
@@ -67,11 +68,12 @@ void connect(Rank& rank) {
                              seen.value("library", "")));
 }
 
-void take(Rank& rank, const Check& check) {
+/// Runs one check, and throws on every rank if the check failed on any rank.
+void run_check(Rank& rank, const Check& check) {
   rank.begin(check.name);
-  const bool spoiled =
+  const bool inject_fault =
       check.name == rank.options.inject && rank.self.rank == rank.self.world_size - 1;
-  const Finding finding = check.run(rank, check.name, spoiled);
+  const Finding finding = check.run(rank, check.name, inject_fault);
   const text::Strings problems = rank.exchange(finding.problem);
   std::vector<int> culprits;
   for (int each = 0; each < std::ssize(problems); ++each) {
@@ -79,21 +81,21 @@ void take(Rank& rank, const Check& check) {
   }
   if (culprits.empty()) return rank.row("ok", finding.detail);
   rank.row("FAILED", "on " + name_ranks(culprits));
-  rank.exchange("");  // Nobody leaves before that row is out.
+  rank.exchange("");  // This barrier keeps all ranks alive until rank 0 has printed the row.
   rank.ask("close");
   rank.fail_for(culprits.front(), problems[culprits.front()]);
 }
 
-void take_all(Rank& rank) {
-  const bool gpus_are_well = check_gpu_health(rank);
+void run_all_checks(Rank& rank) {
+  const bool checked_gpu = check_gpu_health(rank);
   if (rank.self.machines > 1) check_pairs(rank);
   connect(rank);
-  if (gpus_are_well) {
+  if (checked_gpu) {
     rank.begin("GPU health");
     rank.row("ok", "NVML shows no fault");
   }
   for (const Check& check : checks()) {
-    if (check.kind != Check::timing || rank.self.world_size > 1) take(rank, check);
+    if (check.kind != Check::timing || rank.self.world_size > 1) run_check(rank, check);
   }
   rank.begin("shutdown");
   rank.ask("close");
@@ -107,10 +109,10 @@ void take_all(Rank& rank) {
 
 }  // namespace
 
-text::Strings spoilable_checks() {
+text::Strings injectable_checks() {
   text::Strings names;
   for (const Check& check : checks()) {
-    if (check.kind == Check::spoilable) names.emplace_back(check.name);
+    if (check.kind == Check::injectable) names.emplace_back(check.name);
   }
   return names;
 }
@@ -119,7 +121,7 @@ int run(const Options& options) try {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   std::signal(SIGPIPE, SIG_IGN);
   Rank rank(options);
-  take_all(rank);
+  run_all_checks(rank);
   return 0;
 } catch (const std::invalid_argument& error) {
   write_all(STDERR_FILENO, fmt::format("accel-check: {}\n", error.what()));

@@ -10,18 +10,19 @@ Store::Store(asio::io_context& io, const contract::Identity& self)
       prefix_(fmt::format("accel-check/{}/", self.attempt)),
       resolver_(io),
       retry_(io) {
-  dial();
+  connect();
 }
 
-void Store::dial() {
+void Store::connect() {
   const auto again = [this](const std::string& /*cause*/) {
-    if (!open_) retry_.start(0.05, [this] { dial(); });
+    if (!open_) retry_.start(0.05, [this] { connect(); });
   };
   resolver_.resolve(self_.master_addr, [this, again](const text::Strings& found) {
     if (found.empty()) return again("");
     address_ = found[tries_++ % found.size()];
     client_.emplace(io_, address_, self_.master_port, again);
-    add("dialled", 1, [this](std::int64_t) { open_ = true; });
+    // The connection counts as open only when the store has answered a request.
+    add("connected", 1, [this](std::int64_t) { open_ = true; });
   });
 }
 

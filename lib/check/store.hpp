@@ -1,3 +1,4 @@
+// The checks' own connection to the c10d store that the workers use.
 #pragma once
 
 #include <functional>
@@ -12,22 +13,22 @@
 
 namespace accel::check {
 
-/// A connection to the workers' store, which is dialled until it answers.
+/// Keeps trying to connect until the store answers. All keys get a prefix for the current attempt.
 class Store {
  public:
   Store(asio::io_context& io, const contract::Identity& self);
 
   bool is_open() const { return open_; }
-  /// The store's numeric address, once it is open.
+  /// Returns the store's numeric address, which is valid once is_open() is true.
   const std::string& address() const { return address_; }
 
-  // Only while it is open.
+  // These three operations may be called only after is_open() has become true.
   void set(const std::string& key, const std::string& value);
   void add(const std::string& key, int amount, std::function<void(std::int64_t sum)> then);
   void await(const std::string& key, rendezvous::StoreClient::OnValue then);
 
  private:
-  void dial();
+  void connect();
 
   asio::io_context& io_;
   const contract::Identity& self_;

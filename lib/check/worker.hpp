@@ -1,3 +1,4 @@
+// The connection to the worker of `accel test`, and the requests that a worker must answer.
 #pragma once
 
 #include <optional>
@@ -9,27 +10,33 @@
 
 namespace accel::check {
 
-/// The tie to a worker. Each request is a line of JSON with a "do", and so is its answer, which has
-/// an "error" if the worker raised.
+/// Each request is one line of JSON, whose "do" field names the request. Each answer is one line of
+/// JSON too, with an "error" field if the worker threw an exception. Arguments stand in braces:
 ///
-///   hello                              nothing
-///   meet                               opens the job's store, and no more
-///   connect {patience, variables}      rank, size, backend, library, device, device_name
-///   exchange {text}                    texts, from every rank, by a way that is not under test
-///   barrier
-///   broadcast, all-gather, all-reduce  wrong, the number of elements that are
-///   sharding {samples}                 wrong
-///   random state                       draws, after taking rank 0's state
-///   precision                          name, able
-///   training                           gap to one process's weights, tolerance
-///   time {bytes, repeats}              seconds, of each all-reduce
-///   close
+///   hello                          Does nothing. The answer shows that the worker has started.
+///   meet {patience}                Opens the job's store, without connecting the ranks.
+///   connect {patience, variables}  Sets the variables and joins the job, with "patience" seconds
+///                                  as torch's timeout. Answers "rank", "size", "backend",
+///                                  "library", "device" and "device_name".
+///   exchange {text}                Answers every rank's text in "texts", without relying on the
+///                                  collectives under test.
+///   barrier                        Waits for all ranks.
+///   broadcast, all-gather,         Run that collective, and answer the number of wrong elements
+///     all-reduce                   in "wrong".
+///   sharding {samples}             Shards a data set, and answers "wrong" in the same way.
+///   random state                   Takes rank 0's random state, and answers some "draws".
+///   precision                      Answers the mixed precision's "name", and in "able" whether the
+///                                  device computes in that precision.
+///   training                       Trains a small model. Answers the "gap" between its weights and
+///                                  those from a single process, and the "tolerance" for that gap.
+///   time {bytes, repeats}          Answers the "seconds" that each of several all-reduces took.
+///   close                          Leaves the job.
 class Worker {
  public:
   Worker(asio::io_context& io, Fd socket) : socket_(io, std::move(socket)) {}
 
   void request(const nlohmann::json& what);
-  /// Once it has come.
+  /// Returns the answer to the last request, which is empty until the answer has arrived.
   const std::optional<nlohmann::json>& answer() const { return answer_; }
 
  private:

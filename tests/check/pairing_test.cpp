@@ -1,3 +1,4 @@
+// Tests how `accel test` pairs machines, and which machine or link it blames.
 #include "check/pairing.hpp"
 
 #include <functional>
@@ -9,7 +10,7 @@ using namespace accel::check;
 
 namespace {
 
-/// The verdict on that many machines, given the rate between any two.
+/// Returns the verdict for a job of `machines` machines, where `rate` gives each pair's bandwidth.
 PairVerdict verdict_on(int machines, const std::function<double(int, int)>& rate) {
   std::vector<Measurement> pairs;
   std::vector<std::string> hosts;

@@ -1,4 +1,4 @@
-"""The workers of `accel test`: they pass on a sound job, and each check fails on its own fault."""
+"""Tests that `accel test` passes on a sound job, and that each check catches its own fault."""
 
 import re
 import subprocess
@@ -52,7 +52,7 @@ def table(result):
 
 
 def assert_fails_at(result, check, rank):
-    """The checks before it passed, and the launcher blames the rank that the table blames."""
+    """Asserts that the table ends at `check`, and that table and launcher both blame `rank`."""
     rows = table(result)
     assert list(rows) == CHECKS[: CHECKS.index(check) + 1], result.stdout
     assert rows[check] == ("FAILED", f"on rank {rank}")
@@ -100,7 +100,7 @@ def test_a_rank_that_never_comes_is_named(accel, worker):
     assert "check 'connection' is overdue after 6 s: no answer from rank 1; " in result.stderr
 
 
-def test_a_wrong_interface_is_named_with_its_mend(accel, worker):
+def test_a_wrong_interface_is_named_with_its_fix(accel, worker):
     result = launch(accel, 2, "env", "GLOO_SOCKET_IFNAME=nosuch0", *worker, code=1)
     assert re.search(
         r"'connection' failed on rank \d: .*nosuch0.*GLOO_SOCKET_IFNAME", result.stderr
@@ -115,7 +115,7 @@ def test_each_native_check_can_fail(accel, check):
 
 
 def sabotaged(fault):
-    """check.py, with `fault` run first on rank 1."""
+    """Returns a command that runs check.py, after rank 1 has run the statement `fault`."""
     script = f"""
         import os, signal, sys, torch, torch.distributed as dist
         sys.path.insert(0, {str(PYTHON.parent)!r})
@@ -150,7 +150,7 @@ PYTHON_FAULTS = {
 @pytest.mark.parametrize("check", PYTHON_FAULTS)
 def test_each_python_check_can_fail(accel, check):
     result = launch(accel, 2, *sabotaged(PYTHON_FAULTS[check]), "--world_size", 2, code=1)
-    if check == "training":  # Its gradients spoil the other rank's weights too.
+    if check == "training":  # Rank 1's wrong gradients reach rank 0's weights too.
         assert table(result)[check] == ("FAILED", "on ranks 0-1")
     else:
         assert_fails_at(result, check, 1)

@@ -1,4 +1,4 @@
-"""Flags, help, completions and the manual page."""
+"""Tests accel's command line: flags, refusals, help, completions and the manual page."""
 
 import re
 import shutil

@@ -1,4 +1,4 @@
-"""The manual's commands and Python run, its C++ compiles, and its links lead somewhere."""
+"""Tests that the manual's commands and Python run, its C++ compiles, and its links resolve."""
 
 import itertools
 import json
@@ -13,8 +13,8 @@ from support.jobs import ACCEL, BIN, BUILD, MISBEHAVE, ROOT, ranks_ready, write
 from support.live import running
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# Jobs that need other machines or hardware are planned, not started.
-ELSEWHERE = re.compile(r"--(hosts|hostfile|num_machines|nnodes|tpu|\w+_hostfile)\b")
+# A command with one of these flags needs other machines or hardware, so it gets --dry_run.
+NEEDS_CLUSTER = re.compile(r"--(hosts|hostfile|num_machines|nnodes|tpu|\w+_hostfile)\b")
 
 
 def blocks(page, language):
@@ -33,7 +33,7 @@ def test_commands(accel, page):
     write("train.py", "import os; print(os.environ.get('RANK'))")
     for command in commands(page):
         words = shlex.split(command, comments=True)
-        if words[0] in ("launch", "test") and ELSEWHERE.search(command):
+        if words[0] in ("launch", "test") and NEEDS_CLUSTER.search(command):
             words.insert(1, "--dry_run")
         for flag, value in itertools.pairwise(words):
             if flag.endswith("hostfile"):
@@ -57,8 +57,8 @@ def test_python(accel, code):
     subprocess.run([sys.executable, write("example.py", code)], env=env, check=True)
 
 
-# What the manual's C++ fragments take for granted.
-SURROUNDINGS = """
+# The manual's C++ fragments use these names without declaring them.
+PREAMBLE = """
 #include <accel/accel.hpp>
 #include <torch/torch.h>
 extern accel::Accelerator acc;
@@ -78,7 +78,7 @@ void train();
 @pytest.mark.torch
 @pytest.mark.skipif(not (BIN / "train").exists(), reason="the runtime is not built")
 def test_cpp():
-    source = SURROUNDINGS
+    source = PREAMBLE
     for index, code in enumerate(code for page in PAGES for code in blocks(page, ("cpp",))):
         scope = f"namespace example{index}" if "int main(" in code else f"void example{index}()"
         source += f"{scope} {{\n{re.sub(r'^#include.*', '', code, flags=re.M)}}}\n"
@@ -86,7 +86,8 @@ def test_cpp():
     entries = json.loads((BUILD / "compile_commands.json").read_text())
     [entry] = [entry for entry in entries if entry["file"].endswith("apps/train/main.cpp")]
     words = shlex.split(entry["command"])
-    # Both warnings come from the wrapping: a main() inside a namespace is an ordinary function.
+    # Wrapping the examples causes two warnings: their variables shadow the preamble's, and a main()
+    # inside a namespace is an ordinary function, which must return a value.
     flags = ["-fsyntax-only", "-Wno-shadow", "-Wno-return-type", "-xc++", "-"]
     command = [*words[: words.index("-o")], *flags]
     subprocess.run(command, input=source, text=True, cwd=entry["directory"], check=True)

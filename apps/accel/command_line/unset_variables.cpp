@@ -1,4 +1,4 @@
-#include "unset_variables.hpp"
+#include "command_line/unset_variables.hpp"
 
 #include <algorithm>
 #include <filesystem>
@@ -13,15 +13,16 @@
 namespace accel {
 namespace {
 
-/// Whether the program is true, false or yes, and stands where a switch's value would.
+/// True if the program is a word such as true, false or yes that may have been meant as a value: it
+/// directly follows a switch, or a Python script follows it.
 bool may_be_stray_value(const Arguments& line) {
   const bool after_switch = !line.uses.empty() && line.uses.back().flag && !line.uses.back().value;
-  return !line.marked && !line.operands.empty() && config::parse_boolean(line.operands[0]) &&
+  return !line.has_separator && !line.operands.empty() && config::parse_boolean(line.operands[0]) &&
          (after_switch || (line.operands.size() > 1 && line.operands[1].ends_with(".py")));
 }
 
-/// Where a shell variable is unset, its flag takes the next word, and the rest of the line makes
-/// no sense or another one.
+/// Throws if the flag's value is blank, or if the value looks like a program and the rest of the
+/// line suggests that it is one. Looks alone are not enough: `--log_dir logs/train.py` is valid.
 void refuse_swallowed_program(const Arguments& line, const FlagUse& use) {
   const config::Key key = use.flag->setting;
   const std::string& value = *use.value;
@@ -38,10 +39,11 @@ void refuse_swallowed_program(const Arguments& line, const FlagUse& use) {
   const bool runs_python = (!line.operands.empty() && line.operands[0].ends_with(".py")) ||
                            std::ranges::count(line.uses, "m", &FlagUse::name) > 0 ||
                            std::ranges::count(line.uses, "module", &FlagUse::name) > 0;
-  const bool goes_wrong = line.operands.empty() || !line.uses.back().flag ||
-                          may_be_stray_value(line) || !config::parse_value(*key, {value}) ||
-                          (is_script && !runs_python && std::filesystem::exists(value, ignored));
-  if (!is_program || !goes_wrong) return;
+  const bool line_is_suspect =
+      line.operands.empty() || !line.uses.back().flag || may_be_stray_value(line) ||
+      !config::parse_value(*key, {value}) ||
+      (is_script && !runs_python && std::filesystem::exists(value, ignored));
+  if (!is_program || !line_is_suspect) return;
   throw Error(
       fmt::format("{0} is '{1}', which looks like the program; is a shell variable unset? If "
                   "this is its value, write {0}={1}",
@@ -53,7 +55,7 @@ void refuse_swallowed_program(const Arguments& line, const FlagUse& use) {
 void check_program(const Arguments& line) {
   for (const FlagUse& use : line.uses) {
     if (!use.flag) return;
-    if (use.took_next && use.flag->takes_value()) refuse_swallowed_program(line, use);
+    if (use.value_is_next_word && use.flag->takes_value()) refuse_swallowed_program(line, use);
   }
   if (!may_be_stray_value(line)) return;
   const std::string& word = line.operands[0];
@@ -65,7 +67,7 @@ void check_program(const Arguments& line) {
   }
   const FlagUse& last = line.uses.back();
   if (last.flag->setting->in_file() && last.name != "cpu")
-    log::warn(fmt::format("'{}' is the program here, and not the value of {}", word, last.typed));
+    log::warn("'{}' is the program here, and not the value of {}", word, last.typed);
 }
 
 }  // namespace accel

@@ -1,3 +1,4 @@
+// `accel env` describes this machine for a bug report, with a timeout on every probe that may hang.
 #include <fmt/format.h>
 
 #include <accel/contract.hpp>
@@ -21,7 +22,8 @@ std::string facts_from(const Probe& probe) try {
   return render::failure_facts(error.what());
 }
 
-/// `asked` is the `python` setting.
+/// Finds the job's Python and returns its facts, or the reason why they cannot be had. `asked` is
+/// the `python` setting, which may be empty.
 std::string probe_python(const host::Host& host, const std::string& asked, double timeout) {
   std::string path;
   const auto inspect = [&] {
@@ -47,7 +49,8 @@ int report(const Invocation& invocation) {
     host::Host probed = host;
     probed.accelerators = host::find_accelerators(host.environment);
     if (probed.accelerators.vendor && !probed.accelerators.gpus) {
-      // It leaves the time to tell what the kernel shows.
+      // torch gets less than the whole timeout, so that the probe can still report the devices that
+      // the kernel shows if torch hangs.
       host::count_with_torch(probed, load_settings(invocation, host).config.text("python"),
                              0.9 * timeout);
     }

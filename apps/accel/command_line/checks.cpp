@@ -1,4 +1,4 @@
-#include "checks.hpp"
+#include "command_line/checks.hpp"
 
 #include <CLI/CLI.hpp>
 
@@ -14,8 +14,8 @@ int run_checks(int argc, char** argv) {
   app.add_option("--timeout", options.timeout, "Seconds for each check")
       ->check(CLI::Range(0.001, 86400.0));
   app.add_option("--inject", options.inject, "Make this check fail on the last rank")
-      ->check(CLI::IsMember(check::spoilable_checks()));
-  // The worker adds these.
+      ->check(CLI::IsMember(check::injectable_checks()));
+  // The worker adds these options itself, so the empty group hides them from the help.
   app.add_option("--socket", options.socket)->required()->group("");
   app.add_option("--program", options.program)->required()->group("");
   app.add_option("--script", options.script)->group("");

@@ -1,18 +1,18 @@
-#include "command_line.hpp"
+#include "command_line/command_line.hpp"
 
 #include <algorithm>
 
 #include <fmt/format.h>
 
-#include "arguments.hpp"
 #include "base/log.hpp"
 #include "base/os/error.hpp"
+#include "command_line/arguments.hpp"
+#include "command_line/help.hpp"
+#include "command_line/refusals.hpp"
+#include "command_line/unset_variables.hpp"
 #include "config/resolve.hpp"
 #include "config/value.hpp"
-#include "foreign_flags.hpp"
-#include "help.hpp"
 #include "launch.hpp"
-#include "unset_variables.hpp"
 #include "version.hpp"
 
 namespace accel {
@@ -20,45 +20,9 @@ namespace {
 
 using text::Strings;
 
-std::string did_you_mean(std::string_view word, const Strings& candidates, std::string_view help) {
-  auto nearest = text::nearest(word, candidates);
-  const auto goes_on = [&](const std::string& name) {
-    return name.starts_with(fmt::format("{}_", word));
-  };
-  if (!nearest && std::ranges::count_if(candidates, goes_on) == 1)
-    nearest = *std::ranges::find_if(candidates, goes_on);
-  return nearest ? fmt::format("did you mean '{}'?", *nearest) : fmt::format("see '{}'", help);
-}
-
-[[noreturn]] void refuse_command(const std::string& typed, const Subcommand* parent) {
-  Strings names;
-  for (const Subcommand& command : subcommands()) {
-    if (&command != parent) names.emplace_back(command.name);
-  }
-  if (typed == "run") throw Error("unknown command 'run'; did you mean 'launch'?");
-  const bool meant_launch = typed.ends_with(".py") || typed.starts_with("--n");
-  const std::string rest = parent ? typed.substr(parent->name.size() + 1) : typed;
-  throw Error(fmt::format("unknown command '{}'; {}", typed,
-                          meant_launch ? "did you mean 'accel launch " + rest + "'?"
-                                       : did_you_mean(typed, names, "accel --help")) +
-              text::lookalike_in(typed));
-}
-
-[[noreturn]] void refuse_flag(const Subcommand& command, const FlagUse& use) {
-  if (const std::string_view advice = advice_on_foreign_flag(use.name); !advice.empty())
-    throw Error(fmt::format("{} is {}", use.typed, advice));
-  if (const std::string oddity = text::lookalike_in(use.typed); !oddity.empty())
-    throw Error(fmt::format("unknown flag '{}'{}", text::escaped(use.typed), oddity));
-  Strings names;
-  for (const Flag& flag : flags_of(command))
-    std::ranges::transform(flag.names, std::back_inserter(names), dashed);
-  const std::string help =
-      fmt::format("accel {} --help{}", command.name, command.takes_settings ? "-all" : "");
-  throw Error(fmt::format("unknown flag '{}'; {}", text::escaped(use.typed),
-                          did_you_mean("--" + use.name, names, help)));
-}
-
-void record(config::Config& flags, const FlagUse& use) {
+/// Stores one use of a flag in `flags`. Throws if the value is missing or empty, or if the flag
+/// contradicts an earlier flag. Config::problems() checks the value's type later.
+void store_flag(config::Config& flags, const FlagUse& use) {
   const Flag& flag = *use.flag;
   const config::Key key = flag.setting;
   if (flag.takes_value() && !use.value) {
@@ -71,11 +35,13 @@ void record(config::Config& flags, const FlagUse& use) {
     throw Error(use.typed + " has an empty value; is a shell variable unset?");
   if (!flag.takes_value() && value.empty()) value = "true";
   const config::Origin origin{config::Source::flag, dashed(use.name)};
+  // A shorthand such as --cpu sets its fixed value, and --cpu=false sets nothing.
   if (!flag.fixed_value.empty()) {
     if (config::parse_boolean(value) == false) return;
     if (config::parse_boolean(value) == true) value = flag.fixed_value;
   }
   if (is_torchrun_layout_flag(use.name)) flags.dialect = config::Dialect::torchrun;
+  // torchrun's --nnodes MIN:MAX gives two settings.
   if (key == "num_machines" && text::contains(value, ":")) {
     const Strings range = text::split(value, ":");
     if (range.size() != 2 || !config::parse_value(*key, {range[0]}))
@@ -86,7 +52,8 @@ void record(config::Config& flags, const FlagUse& use) {
   }
   if (!flag.fixed_value.empty() && key == "distributed_type" && flags.given(key) &&
       flags.text(key) != value) {
-    if (value == "MULTI_GPU" && flags.text(key) != "XLA") return;  // The engines imply it.
+    // DeepSpeed, FSDP and Megatron-LM imply --multi_gpu, so they win over it in either order.
+    if (value == "MULTI_GPU" && flags.text(key) != "XLA") return;
     if (flags.text(key) != "MULTI_GPU" || value == "XLA") {
       throw Error(fmt::format("{} and {} exclude each other", flags.cite(key), origin.where));
     }
@@ -109,14 +76,15 @@ void check_operands(const Subcommand& command, const Strings& operands) {
   }
 }
 
-/// Records all the flags that it can, and then throws for the first thing that is wrong.
-void understand(const Subcommand& command, const Arguments& line, config::Config& flags) {
-  std::optional<Error> fault;
+/// Stores the line's flags in `flags`, and throws the line's first error. Flags after the error are
+/// stored too, because refuse_job() needs them to find the job's other launchers.
+void store_flags(const Subcommand& command, const Arguments& line, config::Config& flags) {
+  std::optional<Error> first_error;
   const auto attempt = [&](const auto& step) {
     try {
       step();
     } catch (const Error& error) {
-      if (!fault) fault = error;
+      if (!first_error) first_error = error;
     }
   };
   const auto refuse_wrong_values = [&] {
@@ -124,13 +92,14 @@ void understand(const Subcommand& command, const Arguments& line, config::Config
   };
   if (command.name == "launch") attempt([&] { check_program(line); });
   for (const FlagUse& use : line.uses) {
-    // A wrong value before it may be why a word was taken for one of accel's flags.
+    // In `--master_port train.py --lr 3`, --lr is unknown only because --master_port took the
+    // program as its value. So a wrong value is reported before a later unknown flag.
     if (!use.flag) attempt(refuse_wrong_values);
-    attempt([&] { use.flag ? record(flags, use) : refuse_flag(command, use); });
+    attempt([&] { use.flag ? store_flag(flags, use) : refuse_flag(command, use); });
   }
   if (command.name == "launch" && line.operands.empty()) attempt(refuse_wrong_values);
   attempt([&] { check_operands(command, line.operands); });
-  if (fault) throw Error(*fault);
+  if (first_error) throw Error(*first_error);
 }
 
 }  // namespace
@@ -155,6 +124,7 @@ int run_command_line(Strings words) {
     words.emplace(words.begin(), command.name);
     return command.run({.operands = words});
   }
+  // After a subcommand that takes no operands, a word is a mistyped subcommand: `config shwo`.
   if (command.operands.empty() && !words.empty() && !words[0].starts_with('-') &&
       !text::contains(command.name, " ")) {
     refuse_command(fmt::format("{} {}", command.name, words[0]), named);
@@ -162,15 +132,16 @@ int run_command_line(Strings words) {
 
   const std::vector<Flag> flags = flags_of(command);
   const Arguments line = parse_arguments(command, flags, words);
-  const auto other = std::ranges::find(line.uses, nullptr, &FlagUse::flag);
-  if (other != line.uses.end() &&
-      (other->name == "help_all" || other->name == "help" || other->name == "h")) {
-    fmt::print("{}", help_for(command, other->name == "help_all"));
+  // The help flags are not settings, so the parser returns them as unknown flags.
+  const auto unknown = std::ranges::find(line.uses, nullptr, &FlagUse::flag);
+  if (unknown != line.uses.end() &&
+      (unknown->name == "help_all" || unknown->name == "help" || unknown->name == "h")) {
+    fmt::print("{}", help_for(command, unknown->name == "help_all"));
     return 0;
   }
   Invocation invocation{.operands = line.operands};
   try {
-    understand(command, line, invocation.flags);
+    store_flags(command, line, invocation.flags);
   } catch (const Error& error) {
     if (command.name != "launch" && command.name != "test") throw;
     return refuse_job(invocation, error);

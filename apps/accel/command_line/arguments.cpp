@@ -1,4 +1,4 @@
-#include "arguments.hpp"
+#include "command_line/arguments.hpp"
 
 #include <algorithm>
 
@@ -9,7 +9,8 @@
 namespace accel {
 namespace {
 
-/// What `word` means if it stands where a flag may.
+/// Looks `word` up as a flag. Hyphens count as underscores, and the number of leading dashes does
+/// not matter.
 FlagUse identify(const std::vector<Flag>& flags, const std::string& word) {
   // A short flag may have its value attached, as in -t3.
   const bool is_short = word.size() > 2 && word[1] != '-' && word[2] >= '0' && word[2] <= '9';
@@ -22,7 +23,7 @@ FlagUse identify(const std::vector<Flag>& flags, const std::string& word) {
   for (const Flag& flag : flags) {
     for (const std::string& name : flag.names) {
       if (name == use.name) return {use.typed, name, &flag, use.value};
-      // torchrun takes any unique start of a flag, and `--nproc 4` is all over the tutorials.
+      // torchrun accepts any unique prefix of a flag, and many tutorials write `--nproc 4`.
       if (use.name.size() > 3 && name.starts_with(use.name) && is_torchrun_layout_flag(name)) {
         abbreviated.push_back({use.typed, name, &flag, use.value});
       }
@@ -31,14 +32,16 @@ FlagUse identify(const std::vector<Flag>& flags, const std::string& word) {
   return abbreviated.size() == 1 ? abbreviated.front() : use;
 }
 
-/// Whether the word after a switch is meant as its value, as in `--same_network true train.py`.
+/// True if `words[at]`, which follows a switch, is the switch's value, as in `--same_network true
+/// train.py`. With `may_be_program`, the word could also name the program true, false or yes.
 bool is_value_of_switch(const text::Strings& words, std::size_t at, bool may_be_program) {
   if (at >= words.size() || !config::parse_boolean(words[at])) return false;
   const std::string& word = words[at];
   if (word.size() == 1 && word != "0" && word != "1") return false;
   if (!may_be_program) return true;
   if (at + 1 == words.size()) return word != "true" && word != "false" && word != "yes";
-  // Unlike the programs true and false, yes does something with its arguments.
+  // The programs true and false ignore their arguments, but `yes hello` is a real command. So yes
+  // counts as a value only if a flag, a script or a path follows.
   const std::string& next = words[at + 1];
   return word != "yes" || next.starts_with('-') || next.ends_with(".py") ||
          text::contains(next, "/");
@@ -64,20 +67,23 @@ const Subcommand* take_subcommand(text::Strings& words) {
   return nullptr;
 }
 
-// CLI11 knows one spelling of a flag, and rewrites values such as [[aabb]]. So it parses a copy
-// with one stand-in for each word, and how far it has come in that says which typed word it means.
+// CLI11 cannot be given the user's own words. It would read -nproc as -n, take the program as the
+// value of an empty `--flag=`, and rewrite the value [[aabb]] to [ab]. So CLI11 parses a copy with
+// one placeholder for each word, and decides which words are flags, values and operands. The number
+// of placeholders that are still unread tells each callback its position in `words`.
 Arguments parse_arguments(const Subcommand& command, const std::vector<Flag>& flags,
                           const text::Strings& words) {
   Arguments found;
-  text::Strings unread;
+  text::Strings unread;  // The placeholders, which CLI11 removes as it parses.
   std::vector<bool> is_operand(words.size(), true);
   const auto take_flag = [&](bool with_next_word) {
     const std::size_t last = words.size() - unread.size() - 1;
     const std::size_t first = last - with_next_word;
     FlagUse& use = found.uses.emplace_back(identify(flags, words[first]));
     const std::string& next = words[last];
-    use.took_next = with_next_word && !next.starts_with("--");
-    if (use.took_next) use.value = next;
+    // A word that starts with two dashes is never a value: in `--role --cpu`, the value is missing.
+    use.value_is_next_word = with_next_word && !next.starts_with("--");
+    if (use.value_is_next_word) use.value = next;
     is_operand[first] = is_operand[last] = false;
     return true;
   };
@@ -98,8 +104,8 @@ Arguments parse_arguments(const Subcommand& command, const std::vector<Flag>& fl
          is_value_of_switch(words, unread.size() + 1, !command.operands.empty()));
     const std::string& name =
         unread.emplace_back("--" + (use.flag ? use.name : "other") + (takes_next ? ".value" : ""));
-    // Only the flags in use are declared: all two hundred would take longer than starting the
-    // ranks.
+    // Only the flags on this line are declared. CLI11 compares each new option with all earlier
+    // options, so declaring all two hundred would take longer than starting the ranks.
     if (parser.get_option_no_throw(name)) continue;
     parser.add_option(name, [=](const CLI::results_t&) { return take_flag(takes_next); })
         ->expected(takes_next ? 1 : 0)
@@ -109,17 +115,18 @@ Arguments parse_arguments(const Subcommand& command, const std::vector<Flag>& fl
   try {
     parser.parse(unread);
   } catch (const CLI::ArgumentMismatch&) {
-    take_flag(false);  // The line ends where a value should follow.
+    take_flag(false);  // The last word is a flag whose value is missing.
   }
 
   for (std::size_t index = 0; index < words.size(); ++index) {
     if (is_operand[index]) found.operands.push_back(words[index]);
   }
-  const auto mark = std::ranges::find(found.operands, "--");
-  // Among a program's arguments, only a `--` directly after the program is accel's.
-  if (mark != found.operands.end() && (!stops_at_operand || mark - found.operands.begin() <= 1)) {
-    found.marked = !stops_at_operand || mark == found.operands.begin();
-    found.operands.erase(mark);
+  const auto separator = std::ranges::find(found.operands, "--");
+  // accel drops a `--` before or directly after the program. A later `--` is the program's own.
+  if (separator != found.operands.end() &&
+      (!stops_at_operand || separator - found.operands.begin() <= 1)) {
+    found.has_separator = !stops_at_operand || separator == found.operands.begin();
+    found.operands.erase(separator);
   }
   return found;
 }

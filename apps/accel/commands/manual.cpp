@@ -1,11 +1,13 @@
+// `accel man` prints the manual page, from the same tables as --help.
 #include <fmt/format.h>
 
-#include "help.hpp"
+#include "command_line/help.hpp"
 #include "version.hpp"
 
 namespace accel {
 namespace {
 
+/// Escapes text for roff. The leading `\&` keeps a dot at the start from being read as a request.
 std::string roff(std::string_view words) {
   return "\\&" + text::replace_all(text::replace_all(words, "\\", "\\e"), "-", "\\-");
 }

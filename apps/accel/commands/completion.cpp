@@ -1,10 +1,11 @@
-// Shell completion. Each shell's script only asks `accel completion words`, so it never goes stale.
+// `accel completion` prints a shell's completion script. The script asks `accel completion words`
+// for its candidates, so an installed script stays right when accel gains flags.
 #include <map>
 
 #include <fmt/format.h>
 
-#include "arguments.hpp"
 #include "base/os/error.hpp"
+#include "command_line/arguments.hpp"
 
 namespace accel {
 namespace {
@@ -40,6 +41,7 @@ complete -c accel -f -n '__accel_words | string length -q' -a '(__accel_words)'
 )sh"},
 };
 
+/// Maps each word that may be offered to its description.
 using Candidates = std::map<std::string, std::string_view>;
 
 Candidates values_of(const config::Setting& setting) {
@@ -51,7 +53,8 @@ Candidates values_of(const config::Setting& setting) {
   return values;
 }
 
-/// What may follow the words `before`. None leaves the shell to offer files.
+/// Returns the words that may follow `before`, where `current` is the word being typed. If there
+/// are none, the shell offers file names.
 Candidates candidates(Strings before, const std::string& current) {
   Candidates found;
   const std::string typed = text::join(before, " ") + (before.empty() ? "" : " ");
@@ -66,7 +69,7 @@ Candidates candidates(Strings before, const std::string& current) {
 
   std::erase(before, "=");  // bash splits --flag=value into three words.
   const std::vector<Flag> flags = flags_of(*command);
-  const auto [uses, operands, marked] = parse_arguments(*command, flags, before);
+  const auto [uses, operands, has_separator] = parse_arguments(*command, flags, before);
   if (!operands.empty() && command->operands.ends_with("...]")) return {};
   const Flag* last = uses.empty() || uses.back().value ? nullptr : uses.back().flag;
   if (last && last->takes_value()) return values_of(*last->setting);

@@ -1,4 +1,4 @@
-#include "help.hpp"
+#include "command_line/help.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -27,7 +27,7 @@ std::string_view placeholder(config::Type type) {
   }
 }
 
-/// `left`, then `right` wrapped in a column of its own.
+/// Formats one row of a two-column list. `right` starts at `column`, and wraps at kWidth.
 std::string row(const std::string& left, std::string_view right, std::size_t column) {
   std::string lines;
   std::string line = "  " + left;
@@ -42,10 +42,10 @@ std::string row(const std::string& left, std::string_view right, std::size_t col
   return lines + line + "\n";
 }
 
-std::string list_commands(std::string_view start) {
+std::string list_commands(std::string_view prefix) {
   std::string lines;
   for (const Subcommand& command : subcommands()) {
-    if (command.name.starts_with(start))
+    if (command.name.starts_with(prefix))
       lines += row(std::string(command.name), command.summary, 20);
   }
   return lines;

@@ -1,4 +1,5 @@
-// accelerate's commands that launch nothing, so that `alias accelerate=accel` loses none of them.
+// Hands accelerate's other subcommands, such as estimate-memory, over to accelerate itself, so that
+// they keep working under `alias accelerate=accel`.
 #include <unistd.h>
 
 #include <algorithm>

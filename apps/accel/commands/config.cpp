@@ -1,3 +1,4 @@
+// `accel config` and its subcommands, which create, show, edit and validate the config file.
 #include <csignal>
 
 #include <fmt/format.h>
@@ -38,8 +39,8 @@ void refuse(const Strings& errors) {
   if (!errors.empty()) throw Error(text::join(errors, "\n"));
 }
 
-/// Adds what a dry run would say of these settings on this machine.
-void add_contradictions(config::Loaded& loaded, host::Host host) {
+/// Plans a dry run of the settings on this machine, and adds its errors and warnings to `loaded`.
+void add_planning_problems(config::Loaded& loaded, host::Host host) {
   if (!loaded.errors.empty()) return;
   try {
     config::Options options = config::resolve(loaded, host.environment, loaded.warnings);
@@ -50,14 +51,14 @@ void add_contradictions(config::Loaded& loaded, host::Host host) {
   }
 }
 
-/// The file that a command writes, and the one that it starts from. They differ while only
-/// accelerate's default file exists: accel's own then begins as a copy, since it will hide that
-/// one.
+/// A change to a config file, which is read from `source` and saved to `path`. The two differ only
+/// while accelerate's default file exists and accel's does not. accel's file then starts as a copy
+/// of accelerate's, because accel stops reading accelerate's file once it has its own.
 struct Draft {
   host::Host host;
   std::string path;
-  Fd lock;  ///< From before the file is read until it is saved.
-  std::optional<std::string> source;
+  Fd lock;  ///< Held from before the file is read until the file is saved.
+  std::optional<std::string> source;  ///< Empty if the draft starts from a blank file.
 
   Draft(const Invocation& invocation, bool may_create)
       : host(this_host()),
@@ -71,7 +72,8 @@ struct Draft {
 
   Editor blank() const { return {config::parse_document(""), path}; }
 
-  /// A setup may take several commands to complete, so what is still wrong is only a warning.
+  /// Writes the file and returns the exit code. Errors in the saved settings are only warnings,
+  /// because a setup may take several commands to complete.
   int save(Editor& editor) {
     // A file without any setting would draw a warning from every launch.
     if (editor.config().entries().empty()) editor.set("compute_environment", {"LOCAL_MACHINE"});
@@ -82,7 +84,7 @@ struct Draft {
     config::Config flags;
     flags.set("config_file", {path}, {config::Source::flag, "--config_file"});
     config::Loaded saved = config::load(flags, host.environment);
-    add_contradictions(saved, host);
+    add_planning_problems(saved, host);
     for (const std::string& line : saved.warnings) log::warn(line);
     for (const std::string& line : saved.errors) log::warn(line);
     return 0;
@@ -92,7 +94,8 @@ struct Draft {
 int run_wizard(const Invocation& invocation) {
   const host::Host host = this_host_with_gpus();
   Draft draft(invocation, /*may_create=*/false);
-  draft.lock.close();  // The questions may take any time.
+  // The user may take long to answer, so the file is locked and read again after the questions.
+  draft.lock.close();
   if (invocation.flags.is_on("force")) draft.source.reset();
   Editor editor = [&] {
     try {
@@ -123,8 +126,8 @@ int write_default(const Invocation& invocation) {
   refuse(flags.problems());
   Draft draft(invocation, /*may_create=*/true);
   if (draft.source && !flags.is_on("force")) {
-    log::info(fmt::format("{} exists, so nothing was written; --force writes {} anyway",
-                          *draft.source, draft.source == draft.path ? "it" : draft.path));
+    log::info("{} exists, so nothing was written; --force writes {} anyway", *draft.source,
+              draft.source == draft.path ? "it" : draft.path);
     return 0;
   }
   draft.source.reset();
@@ -168,7 +171,7 @@ int set(const Invocation& invocation) {
   return draft.save(editor);
 }
 
-/// For the commands that make sense only where there is a file.
+/// Returns a draft of the config file, and throws if that file does not exist.
 Draft existing_draft(const Invocation& invocation) {
   Draft draft(invocation, /*may_create=*/false);
   if (!draft.source)
@@ -197,7 +200,7 @@ int update(const Invocation& invocation) {
 int validate(const Invocation& invocation) {
   const host::Host host = this_host();
   config::Loaded loaded = load_settings(invocation, host);
-  add_contradictions(loaded, host);
+  add_planning_problems(loaded, host);
   for (const std::string& warning : loaded.warnings) log::warn(warning);
   refuse(loaded.errors);
   log::info(loaded.file ? *loaded.file + " is valid"

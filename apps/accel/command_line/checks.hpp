@@ -1,0 +1,15 @@
+// The command line of `accel --check`, the internal mode that runs the checks of `accel test`.
+#pragma once
+
+#include <string_view>
+
+namespace accel {
+
+/// Each worker of `accel test` starts an accel with this first argument, and then takes its
+/// requests. See check/runner.hpp.
+inline constexpr std::string_view kCheckArgument = "--check";
+
+/// Parses the arguments after --check, runs the checks and returns the exit code.
+int run_checks(int argc, char** argv);
+
+}  // namespace accel
