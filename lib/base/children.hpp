@@ -1,3 +1,4 @@
+// Starts child processes, and reports their exits through the event loop.
 #pragma once
 
 #include <functional>
@@ -9,26 +10,30 @@
 
 namespace accel {
 
-/// Makes a child that runs the command.
+/// A function that starts a child for a command and returns its pid, either with exec or through
+/// the fork server.
 using Spawner = std::function<pid_t(const Command&)>;
 
-/// The one place that starts and reaps the children of a process that runs an event loop.
+/// Starts and reaps all children of a process that runs an event loop. No other code in that
+/// process may reap children.
 class Children {
  public:
   using OnExit = std::function<void(ExitStatus)>;
 
   explicit Children(asio::io_context& io);
 
-  /// Spawns `command`. Its pid stays valid until `on_exit` is called or `forget` is.
+  /// Starts `command` and returns its pid. The pid cannot be reused by another process until
+  /// `on_exit` or `forget` is called.
   pid_t start(const Command& command, OnExit on_exit, const Spawner& spawner = spawn);
 
-  /// Waits for an orphan as if `start` had spawned it.
+  /// Calls `on_exit` when the orphan `pid` exits, as if `start` had started it.
   void adopt(pid_t pid, OnExit on_exit) { awaited_.emplace(pid, std::move(on_exit)); }
 
-  /// Turns a child into a stray.
+  /// Stops waiting for a child. The child then counts among the `orphans`.
   void forget(pid_t pid);
 
-  /// Children that nobody waits for: orphans that this process adopted as their subreaper.
+  /// Returns the children that nobody waits for, such as processes that this process inherited as
+  /// their subreaper.
   std::vector<pid_t> orphans() const;
 
  private:

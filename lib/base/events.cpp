@@ -23,13 +23,16 @@ struct Timer::State {
   explicit State(asio::io_context& io) : timer(io) {}
   asio::steady_timer timer;
   std::function<void()> callback;
-  unsigned generation = 0;  ///< A wait that had completed when it was cancelled still comes in.
+  /// Counts starts and cancels. asio still delivers a wait that completed just before it was
+  /// cancelled, and this number identifies it as stale.
+  unsigned generation = 0;
 };
 
 Timer::Timer(asio::io_context& io) : state_(std::make_shared<State>(io)) {}
 
 void Timer::start(double seconds, std::function<void()> callback) {
-  constexpr double kLongest = 1e9;  // The clock counts nanoseconds in 63 bits.
+  // Longer waits would overflow the clock's 63 bits of nanoseconds.
+  constexpr double kLongest = 1e9;
   state_->callback = std::move(callback);
   state_->timer.expires_after(
       std::chrono::duration_cast<std::chrono::nanoseconds>(Seconds(std::min(seconds, kLongest))));

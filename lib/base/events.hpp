@@ -1,4 +1,5 @@
-// Waiting in the event loop, and beside it. A Timer or a Watch that is destroyed never calls back.
+// Timers and descriptor watches for the event loop, and threads that run beside the loop. A Timer
+// or a Watch never calls back after it is destroyed.
 #pragma once
 
 #include <functional>
@@ -13,14 +14,15 @@ class io_context;
 
 namespace accel {
 
-/// Seconds on a clock that only moves forward.
+/// Returns the time in seconds on a monotonic clock.
 double now();
 
+/// A one-shot timer whose callback runs in the event loop.
 class Timer {
  public:
   explicit Timer(asio::io_context& io);
 
-  /// Replaces any earlier deadline.
+  /// Calls `callback` after `seconds`. Any earlier deadline and callback are dropped.
   void start(double seconds, std::function<void()> callback);
   void cancel();
   bool running() const;
@@ -30,13 +32,14 @@ class Timer {
   std::shared_ptr<State> state_;
 };
 
-/// Owns a descriptor, makes it non-blocking, and tells when it is ready.
+/// Owns a descriptor, makes it non-blocking, and calls back from the event loop when it is ready.
 class Watch {
  public:
   Watch(asio::io_context& io, Fd fd);
 
   int fd() const;
-  // These call back once, and do nothing while an earlier call of either still waits.
+  // Each of these two methods calls back once. A call is ignored while an earlier call of either
+  // method is still waiting.
   void when_readable(std::function<void()> callback) { await(false, std::move(callback)); }
   void when_writable(std::function<void()> callback) { await(true, std::move(callback)); }
 
@@ -47,10 +50,10 @@ class Watch {
   std::shared_ptr<State> state_;
 };
 
-/// A thread that takes no signals. Throws an Error if there can be no more.
+/// Starts a thread with all signals blocked. Throws an Error if the limit on threads is reached.
 std::thread start_thread(std::function<void()> body);
 
-/// Blocks `signal`, and gives a descriptor from which it can be read instead.
+/// Blocks `signal`, and returns a signalfd from which the signal can be read instead.
 Fd signal_descriptor(int signal);
 
 }  // namespace accel

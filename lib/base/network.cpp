@@ -39,7 +39,8 @@ void set_option(const Fd& socket, int level, int option, int value) {
   setsockopt(socket.get(), level, option, &value, sizeof value);
 }
 
-/// Empty, with errno set, if it cannot be bound.
+/// Returns a TCP socket bound to the address and port, or an empty Fd with errno set. `shared` sets
+/// SO_REUSEADDR.
 Fd bound_socket(const std::string& address, int port, bool shared) {
   const bool everywhere = address == kEveryAddress;
   const Endpoint endpoint = parse(everywhere ? "::" : address, port).value();
@@ -81,7 +82,8 @@ bool is_local(const std::string& address) {
 }
 
 std::optional<std::string> address_towards(const std::string& peer) {
-  // Connecting a datagram socket only consults the routing table.
+  // Connecting a UDP socket sends nothing. It only makes the kernel choose a route and a local
+  // address.
   const auto endpoint = parse(peer, 1);
   if (!endpoint) return std::nullopt;
   const Fd socket = open_socket(*endpoint, SOCK_DGRAM);
@@ -124,7 +126,7 @@ std::string endpoint_text(const std::string& host, int port) {
 }
 
 std::optional<ReservedPort> reserve_port(int number) {
-  // Binding before SO_REUSEADDR is set makes another job's reservation count as in use.
+  // Bind before setting SO_REUSEADDR, so that the bind fails if another job has reserved the port.
   Fd socket = bound_socket(kEveryAddress, number, /*shared=*/false);
   if (!socket && number != 0 && (errno == EADDRINUSE || errno == EACCES)) return std::nullopt;
   if (!socket) throw_errno("cannot reserve a port");
@@ -151,11 +153,11 @@ std::optional<bool> is_established(const Connection& connection) {
   struct {
     nlmsghdr header;
     inet_diag_req_v2 body;
-  } question{};
-  question.header = {sizeof question, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST};
-  question.body.sdiag_family = local->protocol().family();
-  question.body.sdiag_protocol = IPPROTO_TCP;
-  inet_diag_sockid& id = question.body.id;
+  } request{};
+  request.header = {sizeof request, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST};
+  request.body.sdiag_family = local->protocol().family();
+  request.body.sdiag_protocol = IPPROTO_TCP;
+  inet_diag_sockid& id = request.body.id;
   id.idiag_sport = htons(connection.local_port);
   id.idiag_dport = htons(connection.peer_port);
   id.idiag_cookie[0] = id.idiag_cookie[1] = INET_DIAG_NOCOOKIE;
@@ -168,14 +170,14 @@ std::optional<bool> is_established(const Connection& connection) {
       inet_diag_msg socket;
       nlmsgerr failure;
     };
-  } answer{};
+  } reply{};
   const Fd kernel(socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_SOCK_DIAG));
-  if (!kernel || send(kernel.get(), &question, sizeof question, 0) < 0 ||
-      recv(kernel.get(), &answer, sizeof answer, 0) <= 0) {
+  if (!kernel || send(kernel.get(), &request, sizeof request, 0) < 0 ||
+      recv(kernel.get(), &reply, sizeof reply, 0) <= 0) {
     return std::nullopt;
   }
-  if (answer.header.nlmsg_type != NLMSG_ERROR) return answer.socket.idiag_state == TCP_ESTABLISHED;
-  return answer.failure.error == -ENOENT ? std::optional(false) : std::nullopt;
+  if (reply.header.nlmsg_type != NLMSG_ERROR) return reply.socket.idiag_state == TCP_ESTABLISHED;
+  return reply.failure.error == -ENOENT ? std::optional(false) : std::nullopt;
 }
 
 struct Resolver::State {
@@ -205,7 +207,8 @@ void Resolver::resolve(const std::string& name, std::function<void(const text::S
           for (const auto& each : results) found.push_back(each.endpoint().address().to_string());
           answer(found);
         });
-  } catch (const std::system_error&) {  // The limit on processes leaves no room for its thread.
+  } catch (const std::system_error&) {
+    // asio could not start its resolver thread, because the limit on processes is reached.
     asio::post(state_->resolver.get_executor(), [answer] { answer({}); });
   }
 }

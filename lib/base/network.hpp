@@ -1,4 +1,5 @@
-// Names, addresses, interfaces and sockets. An address is always numeric.
+// Helpers for IP addresses, interfaces, ports and name lookup. In this file an "address" is always
+// numeric, never a host name.
 #pragma once
 
 #include <functional>
@@ -15,39 +16,42 @@ class io_context;
 
 namespace accel {
 
-/// Stands for every address of this machine, of both families.
+/// The address that stands for all IPv4 and IPv6 addresses of this machine.
 inline constexpr auto kEveryAddress = "*";
 
 bool is_address(const std::string& text);
 bool is_loopback(const std::string& address);
-/// Whether a socket can be bound to `address`.
+/// True if `address` belongs to this machine, so that a socket can be bound to it.
 bool is_local(const std::string& address);
 
-/// The address that this machine sends from to reach `peer`.
+/// Returns the local address from which this machine would send to `peer`; nullopt if there is no
+/// route.
 std::optional<std::string> address_towards(const std::string& peer);
-/// The name of the interface that has `address`.
+/// Returns the name of the network interface that has `address`.
 std::optional<std::string> interface_of(const std::string& address);
-/// Whether an interface whose name starts so is running, and has an address.
+/// True if an interface whose name starts with `prefix` is running and has an IP address.
 bool has_interface(std::string_view prefix);
 
-/// "node-a:29500", "[::1]:29500"
+/// Formats a host and a port: "node-a:29500", "[::1]:29500".
 std::string endpoint_text(const std::string& host, int port);
 
-/// A TCP port that is bound but not listening. The kernel gives it to nobody else, while a store
-/// can still listen on it.
+/// A TCP port that is bound but not listening. The kernel does not hand the port to other programs,
+/// but the job's store can still listen on it.
 struct ReservedPort {
   Fd socket;
   int number = 0;
 };
 
-/// Reserves `number`, or any free port for 0. None if it is in use, or reserved by another job.
+/// Reserves port `number`, or any free port if `number` is 0. Returns nullopt if the port is in use
+/// or reserved by another job.
 std::optional<ReservedPort> reserve_port(int number);
 
-/// A listening socket. Empty, with errno set, if there can be none.
+/// Returns a listening TCP socket, or an empty Fd with errno set on failure.
 Fd listen_on(const std::string& address, int port);
 
-/// Tells this machine's other launchers, while it is open, that accel has that port. Empty if
-/// another holds the claim.
+/// Marks a port as used by an accel store, for other launchers on this machine to see. The claim
+/// lasts while the returned Fd is open. The Fd is empty if another launcher already holds the
+/// claim.
 Fd claim_port(const std::string& address, int port);
 
 /// A TCP connection, as the machine that accepted it sees it.
@@ -58,16 +62,17 @@ struct Connection {
   int peer_port = 0;
 };
 
-/// Whether some process of this machine has that connection, and its peer has not closed it. None
-/// if the kernel does not say.
+/// True if a process on this machine has this connection and its peer has not closed it. Returns
+/// nullopt if the kernel does not say.
 std::optional<bool> is_established(const Connection& connection);
 
-/// Looks names up without blocking. Destroying it drops the answer.
+/// Looks up host names without blocking the event loop. After the Resolver is destroyed, pending
+/// lookups never call back.
 class Resolver {
  public:
   explicit Resolver(asio::io_context& io);
 
-  /// Gives no address for a name that does not resolve.
+  /// Calls `then` with the addresses of `name`. The list is empty if the name does not resolve.
   void resolve(const std::string& name, std::function<void(const text::Strings& addresses)> then);
 
  private:

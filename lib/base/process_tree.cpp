@@ -31,7 +31,8 @@ std::vector<pid_t> numbered_entries(const std::string& folder) {
   return numbers;
 }
 
-/// The fields of /proc/PID/stat after the name, which may itself hold spaces and brackets.
+/// Returns the fields of /proc/PID/stat that follow the process's name. The name is skipped because
+/// it may contain spaces and brackets.
 text::Strings status_fields(pid_t pid) {
   const std::string line = read_file(fmt::format("/proc/{}/stat", pid)).value_or("");
   return text::split(std::string_view(line).substr(line.rfind(')') + 1), " ");
@@ -46,7 +47,8 @@ std::uint64_t number_after(const text::Strings& words, std::string_view label) {
   return words.end() - name > 1 ? text::to_integer(name[1]).value_or(0) : 0;
 }
 
-/// False in a PID namespace that kept its parent's /proc, whose numbers name other processes.
+/// False if this process is in a PID namespace that kept its parent's /proc. The pids in that /proc
+/// name other processes.
 bool proc_is_ours() {
   std::string self(32, '\0');
   const ssize_t size = readlink("/proc/self", self.data(), self.size());
@@ -177,7 +179,7 @@ bool is_in_background(pid_t pid) {
 
 bool waits_for_input(pid_t pid) {
   const std::string call = read_file(fmt::format("/proc/{}/syscall", pid)).value_or("");
-  // readline selects on descriptor 0 alone before it reads.
+  // Python's readline waits in select() on descriptor 0 before it reads, so count that call too.
   const bool reads = call.starts_with(fmt::format("{} 0x0 ", SYS_read)) ||
                      call.starts_with(fmt::format("{} 0x1 ", SYS_pselect6));
   struct stat ours{}, theirs{};
@@ -188,8 +190,8 @@ bool waits_for_input(pid_t pid) {
 }
 
 void kill_descendants(const std::vector<pid_t>& spare) {
-  // Only direct children are signalled: until they are reaped, their pids cannot pass to a
-  // stranger. As each dies, its own children become direct ones.
+  // Signal only direct children: their pids cannot be reused by unrelated processes until they are
+  // reaped here. As each child dies, its own children become direct children.
   using namespace std::chrono_literals;
   const auto deadline = std::chrono::steady_clock::now() + 10s;
   while (std::chrono::steady_clock::now() < deadline) {

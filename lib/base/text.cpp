@@ -9,6 +9,7 @@
 #include <random>
 
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
 namespace accel::text {
 namespace {
@@ -21,7 +22,7 @@ std::optional<Number> parse(std::string_view text) {
   return value;
 }
 
-/// The length of the escape sequence that `text` starts with.
+/// Returns the length of the terminal escape sequence at the start of `text`.
 std::size_t escape_length(std::string_view text) {
   if (text.size() < 2) return text.size();
   if (text[1] == '[') {
@@ -29,13 +30,15 @@ std::size_t escape_length(std::string_view text) {
                                     [](char letter) { return letter < 0x20 || letter > 0x3f; });
     return last - text.begin() + (last != text.end() && *last >= 0x40);
   }
-  if (contains("]P^_X", text.substr(1, 1))) {  // A string, which a bell or another escape ends.
+  // These sequences carry a string, which ends at a bell, another escape or a newline.
+  if (contains("]P^_X", text.substr(1, 1))) {
     return std::min(text.find_first_of("\a\x1b\n", 2), text.size());
   }
   return text[1] >= 0x20 ? 2 : 1;
 }
 
-/// The length of the multi-byte UTF-8 character that `text` starts with, or 0 if it is malformed.
+/// Returns the length of the multi-byte UTF-8 character at the start of `text`, or 0 if it is
+/// malformed.
 std::size_t utf8_length(std::string_view text) {
   const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(text[i]); };
   const std::size_t length = byte(0) >= 0xf0 ? 4 : byte(0) >= 0xe0 ? 3 : 2;
@@ -45,14 +48,15 @@ std::size_t utf8_length(std::string_view text) {
     if ((byte(i) & 0xc0) != 0x80) return 0;
     code = code << 6 | (byte(i) & 0x3f);
   }
-  // Below U+00A0 are the C1 controls, which terminals obey as they do escapes.
+  // Also reject U+0080 to U+009F, the C1 control characters, which terminals obey like escape
+  // sequences.
   constexpr std::array<char32_t, 5> kLeast{0, 0, 0xa0, 0x800, 0x10000};
   const bool surrogate = code >= 0xd800 && code <= 0xdfff;
   return code < kLeast[length] || code > 0x10ffff || surrogate ? 0 : length;
 }
 
-/// U+202A to U+202E and U+2066 to U+2069, the embeddings, overrides and isolates of bidirectional
-/// text.
+/// True for the Unicode controls that reorder the text around them: U+202A to U+202E, and U+2066 to
+/// U+2069.
 bool reorders_text(std::string_view character) {
   if (character.size() != 3) return false;
   const auto last = static_cast<unsigned char>(character.back());
@@ -89,6 +93,17 @@ std::string replace_all(std::string_view text, std::string_view from, std::strin
     text.remove_prefix(at + from.size());
   }
   return result.append(text);
+}
+
+std::string_view without_bom(std::string_view text) {
+  while (text.starts_with(kUtf8Bom)) text.remove_prefix(kUtf8Bom.size());
+  return text;
+}
+
+bool is_utf8(std::string_view text) try {
+  return !nlohmann::json(text).dump().empty();
+} catch (const nlohmann::json::type_error&) {
+  return false;
 }
 
 Strings split(std::string_view text, std::string_view separators) {
@@ -170,7 +185,8 @@ std::string printable(std::string_view text) {
 }
 
 std::size_t columns(std::string_view line) {
-  // fmt pads by columns, of which no character takes more than it has bytes.
+  // fmt pads text to a width in columns. No character has more columns than bytes, so padding to
+  // the byte length reveals the width.
   return 2 * line.size() - fmt::formatted_size("{:{}}", line, line.size());
 }
 
@@ -234,10 +250,10 @@ std::string random_token() {
 }
 
 std::string list(Strings names) {
-  constexpr std::size_t kMostNames = 8;
-  if (names.size() > kMostNames) {
-    names[kMostNames] = fmt::format("{} more", names.size() - kMostNames);
-    names.resize(kMostNames + 1);
+  constexpr std::size_t kMaxNames = 8;
+  if (names.size() > kMaxNames) {
+    names[kMaxNames] = fmt::format("{} more", names.size() - kMaxNames);
+    names.resize(kMaxNames + 1);
   }
   return join(names, ", ");
 }

@@ -1,3 +1,5 @@
+// String helpers: splitting, parsing numbers, making untrusted text safe to print, and formatting
+// values for messages.
 #pragma once
 
 #include <cstdint>
@@ -16,52 +18,59 @@ std::string upper(std::string_view text);
 bool contains(std::string_view text, std::string_view part);
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 
-/// The pieces between any of `separators`, without the empty ones.
+inline constexpr std::string_view kUtf8Bom = "\xEF\xBB\xBF";
+/// Returns a file's text without the byte-order mark that Windows editors put at its start.
+std::string_view without_bom(std::string_view text);
+bool is_utf8(std::string_view text);
+
+/// Splits `text` at every character in `separators`, and drops empty pieces.
 Strings split(std::string_view text, std::string_view separators);
 std::string join(const Strings& pieces, std::string_view separator);
 
-/// The whole of `text` as a decimal number.
+/// These parse all of `text` as a decimal number, and return nullopt if any of it is something
+/// else.
 std::optional<std::int64_t> to_integer(std::string_view text);
 std::optional<double> to_number(std::string_view text);
 
-/// Insertions, deletions, replacements and swaps of neighbours that turn `a` into `b`.
+/// Returns how many insertions, deletions, replacements and swaps of neighbours turn `a` into `b`.
 std::size_t edit_distance(std::string_view a, std::string_view b);
-/// The candidate that `word` is most likely a typo of, if any is close.
+/// Returns the candidate that `word` is most likely a typo of, or nullopt if no candidate is close.
 std::optional<std::string> nearest(std::string_view word, const Strings& candidates);
 
-/// Untrusted text made safe for a terminal: valid UTF-8 with no escape sequences and no control
-/// characters but tabs and newlines.
+/// Makes untrusted text safe for a terminal. The result is valid UTF-8, with no escape sequences
+/// and no control characters except tabs and newlines.
 std::string printable(std::string_view text);
 
-/// Text on one line that shows every byte: what `printable` would drop or replace is written as
-/// \x1b is. The control characters in `except` stay as they are.
+/// Returns `text` on one line with every byte visible. Control characters and bytes that
+/// `printable` would replace are written as escapes such as \x1b. The control characters in
+/// `except` stay unchanged.
 std::string escaped(std::string_view text, std::string_view except = "");
 
-/// Explains a character of a command line's word that cannot be seen, or passes for another: "; it
-/// has a no-break space, ...". Empty if there is none.
+/// If `word` has a character that is invisible or looks like another, returns an explanation to
+/// append to a message: "; it has a no-break space, ...". Otherwise returns an empty string.
 std::string lookalike_in(std::string_view word);
 
-/// How many columns of a terminal a printable line takes.
+/// Returns how many terminal columns a printable line takes.
 std::size_t columns(std::string_view line);
 
-/// The last line that is not empty, made printable.
+/// Returns the last non-empty line of `text`, made printable.
 std::string last_line(std::string_view text);
 
-/// `word` as a POSIX shell must be given it.
+/// Quotes `word` for a POSIX shell, if it needs quotes.
 std::string shell_quote(std::string_view word);
 
-/// Sixteen random hexadecimal digits.
+/// Returns sixteen random hexadecimal digits.
 std::string random_token();
 
-/// "a, b, c", or the first few and "5 more".
+/// Joins names as "a, b, c". A long list is cut short, and ends with a count such as "5 more".
 std::string list(Strings names);
-/// "1 rank", "2 ranks", "3 processes".
+/// Formats a count with its noun: "1 rank", "2 ranks", "3 processes".
 std::string count(std::int64_t number, std::string_view noun);
-/// "0-2, 5"
+/// Formats numbers as sorted ranges, such as "0-2, 5".
 std::string ranges(std::vector<int> numbers);
-/// "0.3 s", "41 s", "3 min 20 s", "2 h 5 min"
+/// Formats a duration: "0.3 s", "41 s", "3 min 20 s", "2 h 5 min".
 std::string duration(double seconds);
-/// "64 MiB", "23.5 GiB"
+/// Formats a size: "64 MiB", "23.5 GiB".
 std::string bytes(std::uint64_t size);
 
 }  // namespace accel::text

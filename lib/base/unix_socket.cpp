@@ -12,7 +12,8 @@
 namespace accel {
 namespace {
 
-/// Opens a socket, and calls `bind` or `connect` on it. Empty if that fails.
+/// Opens a socket and calls `attach`, which is `bind` or `connect`, on it. Returns an empty Fd if
+/// that call fails.
 Fd open_at(const std::string& name, int (*attach)(int, const sockaddr*, socklen_t)) {
   sockaddr_un address{.sun_family = AF_UNIX};
   const std::size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
@@ -23,7 +24,8 @@ Fd open_at(const std::string& name, int (*attach)(int, const sockaddr*, socklen_
                                                                                 : Fd();
 }
 
-/// None if the process at the other end is another user's.
+/// Returns the pid of the process at the other end, or nullopt if that process belongs to another
+/// user.
 std::optional<pid_t> own_peer(const Fd& socket) {
   ucred peer{};
   socklen_t size = sizeof peer;
@@ -79,7 +81,8 @@ UnixListener::UnixListener(asio::io_context& io, const std::string& name, OnPeer
 void UnixListener::await() {
   socket_->when_readable([this] {
     Fd socket(accept4(socket_->fd(), nullptr, nullptr, SOCK_CLOEXEC));
-    // Without a descriptor to spare, the same connection would be offered again at once.
+    // If accept fails for lack of descriptors, the connection stays pending. Retry after a second,
+    // to avoid a busy loop.
     if (!socket && errno != EAGAIN) return retry_.start(1, [this] { await(); });
     await();
     if (const auto peer = socket ? own_peer(socket) : std::nullopt)

@@ -1,4 +1,5 @@
-// Unix sockets with abstract names, which have the scope of a network namespace and leave no file.
+// Unix sockets with abstract names. Such a name creates no file, and is visible throughout one
+// network namespace.
 #pragma once
 
 #include <sys/types.h>
@@ -13,19 +14,22 @@
 
 namespace accel {
 
-/// Empty if the name is taken.
+/// Returns a socket bound to `name`, or an empty Fd if the name is taken.
 Fd bind_abstract(const std::string& name);
 
-/// A non-blocking connection. Empty if nobody listens there, or another user does.
+/// Returns a non-blocking connection to `name`. The Fd is empty if nobody listens there, or if the
+/// listener belongs to another user.
 Fd connect_abstract(const std::string& name);
 
-/// The names that start with `prefix`, of sockets that listen.
+/// Returns the names of all listening sockets that start with `prefix`.
 text::Strings abstract_listeners(const std::string& prefix);
 
-/// Sends the bytes, with copies of the descriptors, without waiting. False unless all were taken.
+/// Sends `bytes`, and copies of `descriptors`, without blocking. Returns true only if the socket
+/// took all the bytes.
 bool send_whole(int socket, std::string_view bytes, std::span<const int> descriptors = {});
 
-/// Accepts this user's connections, and closes those of others. If the name is taken, none come.
+/// Accepts connections from this user's processes, and closes those from other users. If the name
+/// is already taken, the listener never gets a connection.
 class UnixListener {
  public:
   using OnPeer = std::function<void(Fd socket, pid_t peer)>;

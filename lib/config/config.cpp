@@ -4,14 +4,15 @@
 
 #include <fmt/format.h>
 
-#include "config/document.hpp"
 #include "config/value.hpp"
+#include "config/yaml/document.hpp"
 
 namespace accel::config {
 
 std::string Entry::problem() const {
   std::string given = excerpt(text());
-  if (setting->type == Type::variables) {  // Only the wrong name, since values may be secrets.
+  // Quote only the name of the wrong variable, because values may be secrets.
+  if (setting->type == Type::variables) {
     const auto wrong = std::ranges::find_if(
         items, [&](const std::string& item) { return !parse_value(*setting, {item}); });
     if (wrong != items.end()) given = excerpt(wrong->substr(0, wrong->find_first_of("=:")));
@@ -36,11 +37,11 @@ void Config::merge(const Config& other) {
 text::Strings Config::problems() const {
   text::Strings lines;
   for (const Entry& entry : entries_) {
-    // The variables of all sources add up, so none of them is ever replaced.
-    const auto in_force = [&] {
+    // The `env` variables of all sources add up, so a stronger source hides no entry.
+    const auto takes_effect = [&] {
       return entry.setting->type == Type::variables || strongest(entry.setting) == &entry;
     };
-    if (!entry.valid && in_force()) lines.push_back(entry.problem());
+    if (!entry.valid && takes_effect()) lines.push_back(entry.problem());
   }
   return lines;
 }

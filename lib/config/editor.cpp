@@ -8,17 +8,17 @@
 #include "base/os/error.hpp"
 #include "config/keys.hpp"
 #include "config/load.hpp"
-#include "config/splice.hpp"
 #include "config/typos.hpp"
 #include "config/value.hpp"
+#include "config/yaml/splice.hpp"
 
 namespace accel::config {
 namespace {
 
 using text::Strings;
 
-/// A key of the file.
-struct Place {
+/// Where a key stands in the file, and which setting the key names.
+struct KeyLocation {
   const Node* map;
   const Node* node;
   const Setting* setting;  ///< Null if the key is unknown.
@@ -30,9 +30,10 @@ const Node* last_key(const Node& map, std::string_view key) {
   return found == map.children.rend() ? nullptr : &*found;
 }
 
-/// The keys at the top of the file and in the blocks that count, in the file's order.
-std::vector<Place> places(const Node& root) {
-  std::vector<Place> found;
+/// Returns the top-level keys and the keys inside known blocks, in the file's order. Of two blocks
+/// with the same name only the last is searched, because only the last takes effect.
+std::vector<KeyLocation> key_locations(const Node& root) {
+  std::vector<KeyLocation> found;
   for (const Node& node : root.children) {
     const std::string key = fold_key(node.key);
     const std::string_view block = block_named(key);
@@ -47,24 +48,26 @@ std::vector<Place> places(const Node& root) {
   return found;
 }
 
-std::vector<Place> places_of(const Node& root, Key setting) {
-  std::vector<Place> found = places(root);
-  std::erase_if(found, [&](const Place& place) { return place.setting != &*setting; });
+std::vector<KeyLocation> locations_of(const Node& root, Key setting) {
+  std::vector<KeyLocation> found = key_locations(root);
+  std::erase_if(found, [&](const KeyLocation& location) { return location.setting != &*setting; });
   return found;
 }
 
-bool is_written_here(const Place& place) {
-  return !place.node->merged && !place.map->aliased && !place.map->merged;
+/// True if the key's text stands at this location, and did not come in by an alias or `<<`.
+bool is_written_here(const KeyLocation& location) {
+  return !location.node->merged && !location.map->aliased && !location.map->merged;
 }
 
-/// A mistyped key, and the key that it is read as.
+/// A mistyped key, and the correct key that accel reads in its place.
 struct Typo {
   const Node* node;
   std::string meant;
 };
 
-/// The last typo in `map` or in its blocks; with `only`, the last on the way to that setting. Of
-/// two typos of one key the last counts, so it is the one to correct.
+/// Returns the last mistyped key in `map` or in its blocks. If `only` is not null, just typos of
+/// that setting or of its block's name count. When a key is mistyped twice, the last typo takes
+/// effect and must be corrected first.
 std::optional<Typo> last_typo(const Node& map, std::string_view block, const Setting* only) {
   const Strings keys = keys_as_read(map, block);
   for (std::size_t at = keys.size(); at-- > 0;) {
@@ -87,8 +90,9 @@ void flatten(const Node& node, Strings& words) {
 
 std::string variable_name(const std::string& item) { return item.substr(0, item.find('=')); }
 
-/// Whether accelerate wants the canonical text as a number or a boolean, and not as a string.
-bool is_bare(const Setting& setting, const std::string& value) {
+/// True if accelerate expects this value as a number or a boolean, so it must be written without
+/// quotes.
+bool is_unquoted(const Setting& setting, const std::string& value) {
   switch (setting.type) {
     case Type::toggle:
     case Type::boolean: return true;
@@ -99,23 +103,25 @@ bool is_bare(const Setting& setting, const std::string& value) {
   }
 }
 
+/// Returns the value as it must be written in a YAML file, or in a JSON file if `json` is true.
 std::string literal(const Setting& setting, Strings items, bool json) {
   if (setting.type == Type::list || setting.type == Type::variables) {
     for (std::string& item : items) item = string_literal(item, json);
   } else if (setting.type != Type::booleans3) {
     const std::string value = text::join(items, ",");
-    return is_bare(setting, value) ? value : string_literal(value, json);
+    return is_unquoted(setting, value) ? value : string_literal(value, json);
   }
   return "[" + text::join(items, ", ") + "]";
 }
 
-/// Whether accelerate, which takes YAML's guess at each type, would read other than `entry`.
+/// True if accelerate would read a different value from `node` than accel does. accelerate relies
+/// on YAML's guess at each type, so for example it reads an unquoted NO as false.
 bool accelerate_misreads(const Node& node, const Entry& entry) {
   const Setting& setting = *entry.setting;
-  if (!entry.valid || node.aliased || setting.own) return false;
+  if (!entry.valid || node.aliased || setting.accel_only) return false;
   if (!node.is_scalar()) return setting.type != Type::list && setting.type != Type::booleans3;
   if (setting.type == Type::booleans3 || node.value != entry.text()) return true;
-  if (is_bare(setting, node.value)) return !node.plain;
+  if (is_unquoted(setting, node.value)) return !node.plain;
   const bool is_digits = node.value.find_first_not_of("0123456789_") == std::string::npos;
   return node.plain && (is_digits || parse_boolean(node.value) || text::to_number(node.value));
 }
@@ -124,35 +130,40 @@ bool accelerate_misreads(const Node& node, const Entry& entry) {
 
 Editor::Editor(Document document, std::string name)
     : document_(std::move(document)), name_(std::move(name)) {
-  if (!document_.faults.empty())
+  if (!document_.errors.empty())
     throw Error(text::join(read_document(document_, name_).errors, "\n"));
+  if (document_.is_utf16) {
+    throw Error(name_ +
+                ": the file is UTF-16, which accel reads but does not edit; save it as UTF-8");
+  }
 }
 
 Config Editor::config() const { return read_document(document_, name_).config; }
 
 std::string Editor::bytes() const {
-  const auto bytes = encode(document_.text, document_.encoding);
-  if (!bytes) give_up();
-  return *bytes;
+  return std::string(document_.has_bom ? text::kUtf8Bom : "") +
+         text::replace_all(document_.text, "\n", document_.has_crlf ? "\r\n" : "\n");
 }
 
 void Editor::set(Key setting, const Strings& items) {
   const std::string value = text::join(items, ",");
   if (value.empty() ||
-      (setting->own && parse_value(*setting, {std::string(setting->fallback)}) == items)) {
+      (setting->accel_only && parse_value(*setting, {std::string(setting->fallback)}) == items)) {
     return unset(setting);
   }
-  if (!is_utf8(value)) throw Error(fmt::format("the value for {} is not UTF-8", setting->key));
+  if (!text::is_utf8(value))
+    throw Error(fmt::format("the value for {} is not UTF-8", setting->key));
   correct_typos(&*setting);
   Meaning wanted = meaning();
   Strings& all = wanted[std::string(setting->key)];
   if (setting->type != Type::variables) {
-    // accelerate drops all of dynamo_config where the old key stands beside it.
+    // accelerate ignores all of dynamo_config if the file also has the old top-level dynamo_backend
+    // key, so move that key into the block first.
     if (setting->section == Section::dynamo && last_key(document_.root, "dynamo_backend")) {
       while (!migrate_top_key().empty()) continue;
     }
     put(setting, all = items);
-    return expect(wanted);
+    return verify(wanted);
   }
   for (const std::string& item : items) {
     const auto same = std::ranges::find(all, variable_name(item), variable_name);
@@ -164,7 +175,7 @@ void Editor::set(Key setting, const Strings& items) {
   } else {
     for (const std::string& item : items) put_variable(item);
   }
-  expect(wanted);
+  verify(wanted);
 }
 
 void Editor::unset(Key setting) {
@@ -172,9 +183,10 @@ void Editor::unset(Key setting) {
   Meaning wanted = meaning();
   wanted.erase(std::string(setting->key));
   remove(setting);
-  // A typo of the key was ignored beside the key itself, and would now take effect.
+  // A mistyped copy of the key was ignored while the correct key was present. It would now take
+  // effect, so remove it too.
   if (!correct_typos(&*setting).empty()) return unset(setting);
-  expect(wanted);
+  verify(wanted);
 }
 
 Strings Editor::migrate() {
@@ -185,21 +197,21 @@ Strings Editor::migrate() {
     std::string change = migrate_top_key();
     if (change.empty()) change = migrate_setting();
     if (change.empty()) break;
-    if (document_.text == before || changes.size() > kMostItems) give_up();
+    if (document_.text == before || changes.size() > kMaxItems) refuse_edit();
     changes.push_back(std::move(change));
   }
-  expect(wanted);
+  verify(wanted);
   return changes;
 }
 
-/// Corrects the mistyped keys that give the setting `only`, or all for null. Returns a line for
-/// each.
+/// Corrects the mistyped keys of the setting `only`, or of all settings if `only` is null. Returns
+/// a description of each correction.
 Strings Editor::correct_typos(const Setting* only) {
   Strings changes;
   while (const auto typo = last_typo(document_.root, "", only)) {
-    if (changes.size() > settings().size()) give_up();
+    if (changes.size() > settings().size()) refuse_edit();
     changes.push_back(fmt::format("{} is now {}", excerpt(typo->node->key), typo->meant));
-    adopt(with_key(document_, *typo->node, typo->meant));
+    replace_text(with_key(document_, *typo->node, typo->meant));
   }
   return changes;
 }
@@ -209,52 +221,54 @@ Editor::Meaning Editor::meaning() const {
   const Config settings = config();
   for (const Entry& entry : settings.entries())
     meaning[std::string(entry.setting->key)] = entry.items;
-  for (const Place& place : places(document_.root)) {
-    if (!place.setting) flatten(*place.node, meaning["unknown keys"]);
+  for (const KeyLocation& location : key_locations(document_.root)) {
+    if (!location.setting) flatten(*location.node, meaning["unknown keys"]);
   }
   return meaning;
 }
 
-void Editor::expect(const Meaning& wanted) const {
-  if (meaning() != wanted) give_up();
+void Editor::verify(const Meaning& wanted) const {
+  if (meaning() != wanted) refuse_edit();
 }
 
-void Editor::give_up() const {
+void Editor::refuse_edit() const {
   throw Error(name_ +
               ": this change cannot be made without changing more, perhaps because of an "
               "anchor or an alias; the file is as it was, so make the change in an editor");
 }
 
-void Editor::adopt(const std::string& text) {
+void Editor::replace_text(const std::string& text) {
   Document next = parse_document(text);
-  if (!next.faults.empty()) give_up();
-  next.encoding = document_.encoding;
+  if (!next.errors.empty() || next.is_utf16) refuse_edit();
+  next.has_bom = document_.has_bom;
+  next.has_crlf = document_.has_crlf;
   document_ = std::move(next);
 }
 
-/// The block, made ready for `with_entry`.
+/// Returns the named block, after creating it or clearing a placeholder such as `{}`, so that
+/// `with_entry` can add a key to it.
 const Node& Editor::open_block(std::string_view block) {
   if (block.empty()) return document_.root;
   const std::string_view empty = document_.root.flow ? "{}" : "";
   const Node* node = last_key(document_.root, block);
   if (!node) {
-    adopt(with_entry(document_, document_.root, block, empty));
+    replace_text(with_entry(document_, document_.root, block, empty));
   } else if (node->children.empty() && !node->merged) {
-    adopt(with_value(document_, *node, empty));
+    replace_text(with_value(document_, *node, empty));
   }
   node = last_key(document_.root, block);
-  if (!node || node->aliased || node->merged || node->kind == Node::Kind::list) give_up();
+  if (!node || node->aliased || node->merged || node->kind == Node::Kind::list) refuse_edit();
   return *node;
 }
 
 void Editor::put(Key setting, const Strings& items) {
   const std::string value = literal(*setting, items, document_.root.flow);
-  const auto found = places_of(document_.root, setting);
+  const auto found = locations_of(document_.root, setting);
   if (!found.empty() && is_written_here(found.back())) {
-    return adopt(with_value(document_, *found.back().node, value));
+    return replace_text(with_value(document_, *found.back().node, value));
   }
   const Node& block = open_block(setting->block());
-  adopt(with_entry(document_, block, setting->name_in_file(), value));
+  replace_text(with_entry(document_, block, setting->name_in_file(), value));
 }
 
 void Editor::put_variable(const std::string& item) {
@@ -265,24 +279,28 @@ void Editor::put_variable(const std::string& item) {
   const auto last = std::find_if(block.children.rbegin(), block.children.rend(),
                                  [&](const Node& child) { return child.key == name; });
   const bool is_new = last == block.children.rend() || last->merged;
-  adopt(is_new ? with_entry(document_, block, name, value) : with_value(document_, *last, value));
+  replace_text(is_new ? with_entry(document_, block, name, value)
+                      : with_value(document_, *last, value));
 }
 
 void Editor::remove(Key setting) {
-  for (auto left = places_of(document_.root, setting).size(); left > 0; --left) {
-    const auto found = places_of(document_.root, setting);
-    if (found.empty() || !is_written_here(found[0])) give_up();
+  for (auto left = locations_of(document_.root, setting).size(); left > 0; --left) {
+    const auto found = locations_of(document_.root, setting);
+    if (found.empty() || !is_written_here(found[0])) refuse_edit();
     const auto [map, node, ignored] = found[0];
-    // accelerate takes a missing block, but not always an empty one.
+    // Remove a block together with its last key: accelerate accepts a missing block, but not always
+    // an empty block.
     const bool is_alone = map != &document_.root && map->children.size() == 1 &&
                           std::ranges::count(document_.root.children, map->key, &Node::key) == 1;
-    adopt(is_alone ? without(document_, document_.root, *map) : without(document_, *map, *node));
+    replace_text(is_alone ? without(document_, document_.root, *map)
+                          : without(document_, *map, *node));
   }
   const Node* fp16 = setting == "mixed_precision" ? last_key(document_.root, "fp16") : nullptr;
-  if (fp16) adopt(without(document_, document_.root, *fp16));
+  if (fp16) replace_text(without(document_, document_.root, *fp16));
 }
 
-/// Makes one change to a key that is no longer at the top of accelerate's files, and says which.
+/// Removes, moves or renames one top-level key that today's accelerate no longer writes. Returns a
+/// description of the change, or an empty string if nothing is left to change.
 std::string Editor::migrate_top_key() {
   const Config before = config();
   for (const Node& node : document_.root.children) {
@@ -293,7 +311,7 @@ std::string Editor::migrate_top_key() {
                                : key == "dynamo_backend" ? find_setting(key)
                                                          : nullptr;
     if (successor || is_retired(key)) {
-      adopt(without(document_, document_.root, node));
+      replace_text(without(document_, document_.root, node));
       if (!successor || !before.given(*successor)) return "removed " + old;
       put(*successor, before.list(*successor));
       return fmt::format("{} is now {}: {}", old, successor->path(),
@@ -301,40 +319,43 @@ std::string Editor::migrate_top_key() {
     }
     const std::string_view block = block_named(key);
     if (!block.empty() && node.key != block && (key == block || !last_key(document_.root, block))) {
-      adopt(with_key(document_, node, block));
+      replace_text(with_key(document_, node, block));
       return fmt::format("{} is now {}", old, block);
     }
   }
   return {};
 }
 
-/// Likewise for the name or the value of a setting.
+/// Updates the name or the value of one setting to today's spelling, or removes one duplicate or
+/// useless key. Returns a description of the change, or an empty string if nothing is left to
+/// change.
 std::string Editor::migrate_setting() {
   const Config before = config();
-  const std::vector<Place> all = places(document_.root);
-  for (auto place = all.begin(); place != all.end(); ++place) {
-    if (!place->setting || !is_written_here(*place)) continue;
-    const Setting& row = *place->setting;
-    const Node& node = *place->node;
+  const std::vector<KeyLocation> all = key_locations(document_.root);
+  for (auto location = all.begin(); location != all.end(); ++location) {
+    if (!location->setting || !is_written_here(*location)) continue;
+    const Setting& row = *location->setting;
+    const Node& node = *location->node;
     const std::string old = excerpt(node.key);
-    if (std::find_if(place + 1, all.end(), [&](const Place& later) {
-          return later.setting == &row && later.map == place->map;
+    if (std::find_if(location + 1, all.end(), [&](const KeyLocation& later) {
+          return later.setting == &row && later.map == location->map;
         }) != all.end()) {
-      adopt(without(document_, *place->map, node));
+      replace_text(without(document_, *location->map, node));
       return fmt::format("removed the first of two {} keys", old);
     }
     if (node.key != row.name_in_file()) {
-      adopt(with_key(document_, node, row.name_in_file()));
+      replace_text(with_key(document_, node, row.name_in_file()));
       return fmt::format("{} is now {}", old, row.name_in_file());
     }
     if (!before.given(row)) {
       if (Key(row) != "compute_environment" && (node.value != "None" || !node.plain)) continue;
-      adopt(without(document_, *place->map, node));
+      replace_text(without(document_, *location->map, node));
       return fmt::format("removed {}, which had no usable value", old);
     }
-    if (places_of(document_.root, row).size() == 1 && accelerate_misreads(node, before.get(row))) {
+    if (locations_of(document_.root, row).size() == 1 &&
+        accelerate_misreads(node, before.get(row))) {
       const std::string value = literal(row, before.list(row), document_.root.flow);
-      adopt(with_value(document_, node, value));
+      replace_text(with_value(document_, node, value));
       return fmt::format("the value of {} is now {}", old, excerpt(value));
     }
   }

@@ -21,7 +21,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// No shell expands the tilde in `--config_file=~/a.yaml` or in a quoted variable.
+/// Expands a leading `~/`. Shells leave the tilde alone in `--config_file=~/a.yaml` and in a quoted
+/// variable.
 std::string expand_home(const std::string& path, const Environment& environment) {
   if (!path.starts_with("~/")) return path;
   if (const auto home = lookup(environment, "HOME")) return *home + path.substr(1);
@@ -46,17 +47,19 @@ std::string accelerates_default(const Environment& environment) {
   return expand_home(folder + "/accelerate/default_config.yaml", environment);
 }
 
-/// A link that leads nowhere counts too, so that it is reported and not passed over.
+/// True if anything exists at `path`. A dangling symbolic link counts, so that the user gets an
+/// error about the link instead of a silently ignored config.
 bool has_entry(const std::string& path) {
   struct stat file{};
   return lstat(path.c_str(), &file) == 0;
 }
 
-/// Unlike `canonical`, this follows a link to a file that is yet to be made.
+/// Resolves symbolic links. Unlike fs::canonical, this function also follows a link whose target
+/// does not exist yet.
 fs::path follow_links(fs::path path) {
-  constexpr int kMostLinks = 40;
+  constexpr int kMaxLinks = 40;
   std::error_code no_link;
-  for (int links = 0; links < kMostLinks; ++links) {
+  for (int links = 0; links < kMaxLinks; ++links) {
     const fs::path target = fs::read_symlink(path, no_link);
     if (no_link) break;
     path = path.parent_path() / target;
@@ -64,18 +67,18 @@ fs::path follow_links(fs::path path) {
   return path;
 }
 
-/// Holds back the signals that would end accel with a temporary file left behind.
-class Uninterrupted {
+/// While this object lives, signals cannot end accel and leave a temporary file behind.
+class SignalBlocker {
  public:
-  Uninterrupted() : on_size_limit_(std::signal(SIGXFSZ, SIG_IGN)) {
+  SignalBlocker() : on_size_limit_(std::signal(SIGXFSZ, SIG_IGN)) {
     sigset_t held;
     sigemptyset(&held);
     for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT}) sigaddset(&held, signal);
     pthread_sigmask(SIG_BLOCK, &held, &mask_);
   }
-  Uninterrupted(const Uninterrupted&) = delete;
-  Uninterrupted& operator=(const Uninterrupted&) = delete;
-  ~Uninterrupted() {
+  SignalBlocker(const SignalBlocker&) = delete;
+  SignalBlocker& operator=(const SignalBlocker&) = delete;
+  ~SignalBlocker() {
     std::signal(SIGXFSZ, on_size_limit_);
     pthread_sigmask(SIG_SETMASK, &mask_, nullptr);
   }
@@ -105,11 +108,11 @@ bool exists(const std::string& path) {
 }
 
 Document open_document(const std::string& path) {
-  if (const auto bytes = read_file(path, kMostBytes + 1)) return parse_document(*bytes);
+  if (const auto bytes = read_file(path, kMaxBytes + 1)) return parse_document(*bytes);
   std::string cause = "cannot read the config file: " + errno_text();
   if (errno == EISDIR) cause = "this is a folder; name a config file in it";
   if (errno == ENOENT) cause = "there is no such config file; 'accel config' makes one";
-  return {.faults = {{0, cause}}};
+  return {.errors = {{0, cause}}};
 }
 
 Fd lock_for_editing(const std::string& path, bool make_folder) {
@@ -136,12 +139,12 @@ void write_atomically(const std::string& path, std::string_view bytes) {
   if (replaces && !S_ISREG(old.st_mode)) throw failure("it is not a regular file");
   if (replaces && access(target.c_str(), W_OK) != 0) throw failure(errno_text());
 
-  const Uninterrupted uninterrupted;
+  const SignalBlocker blocker;
   std::string temporary = target.parent_path() / ".accel-XXXXXX";
   const Fd file(mkostemp(temporary.data(), O_CLOEXEC));
   if (!file) throw failure(errno_text());
-  // Only root may give a file away, and some file systems have no modes. Neither spoils the
-  // content.
+  // Failures of fchown and fchmod are ignored: only root may give a file to another user, and some
+  // file systems have no modes. The content is still correct in both cases.
   if (replaces && fchown(file.get(), old.st_uid, old.st_gid) != 0) {
     [[maybe_unused]] const int kept_group = fchown(file.get(), -1, old.st_gid);
   }

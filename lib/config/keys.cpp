@@ -5,7 +5,7 @@
 #include <fmt/format.h>
 
 #include "base/os/error.hpp"
-#include "config/document.hpp"
+#include "config/yaml/document.hpp"
 
 namespace accel::config {
 namespace {
@@ -16,7 +16,7 @@ bool is_among(std::string_view word, std::string_view list) {
   return std::ranges::find(words, word) != words.end();
 }
 
-/// `name`, and `name` without its block's prefix: `version` for fsdp_version.
+/// Returns `name`, and also `name` without its block's prefix: `fsdp_version` and `version`.
 std::vector<std::string_view> forms_of(std::string_view name, std::string_view block) {
   std::vector<std::string_view> forms{name};
   if (block.empty()) return forms;
@@ -31,6 +31,7 @@ bool is_short_for(std::string_view key, std::string_view name, std::string_view 
   return name.ends_with(key) && std::ranges::count(forms_of(name, block), key) > 0;
 }
 
+/// True if `key` is the setting's name or one of its old names, with or without the block's prefix.
 bool answers_to(const Setting& row, std::string_view key) {
   return is_short_for(key, row.key, row.block()) ||
          std::ranges::any_of(text::split(row.old_keys, "|"), [&](const std::string& old) {
@@ -45,7 +46,8 @@ const Setting* first_in_file(Test test) {
   return found == settings().end() ? nullptr : &*found;
 }
 
-/// By its key, its name in a block or one of its flags, wherever it belongs.
+/// Finds a setting by its key, its name in a block or one of its flags, whichever block the setting
+/// belongs to.
 const Setting* setting_anywhere(std::string_view key) {
   if (const auto dot = key.find('.'); dot != key.npos) {
     return setting_in(key.substr(0, dot), key.substr(dot + 1));
@@ -84,7 +86,8 @@ std::string_view block_named(std::string_view key) {
 
 const Setting* setting_in(std::string_view block, std::string_view key) {
   if (key.empty()) return nullptr;
-  if (block.empty() && key == "dynamo_backend") return find_setting(key);  // Where 0.15 wrote it.
+  // accelerate 0.15 wrote dynamo_backend at the top of the file.
+  if (block.empty() && key == "dynamo_backend") return find_setting(key);
   return first_in_file(
       [&](const Setting& row) { return row.block() == block && answers_to(row, key); });
 }

@@ -1,4 +1,5 @@
-// What the keys of a file mean, in every spelling that accelerate has written or accepts.
+// Maps the keys of a config file to settings, in every spelling that accelerate has written or
+// accepts.
 #pragma once
 
 #include <string>
@@ -8,26 +9,32 @@
 
 namespace accel::config {
 
-/// Letter case, and hyphens or spaces for underscores, never tell two keys apart.
+/// Returns the form in which keys are compared: lower case, with underscores for hyphens and
+/// spaces. The functions below take keys in this "folded" form.
 std::string fold_key(std::string_view key);
 
-/// Today's name of the nested block that a folded key opens. Empty if it opens none.
+/// Returns the current name of the nested block that `key` opens, such as "fsdp_config". Empty if
+/// the key opens no block.
 std::string_view block_named(std::string_view key);
 
-/// The setting that a folded key gives in `block`, which is empty at the top of the file.
+/// Returns the setting that `key` names inside `block`, or null. An empty `block` means the top
+/// level of the file.
 const Setting* setting_in(std::string_view block, std::string_view key);
 
-/// Every folded key that gives a setting in `block` or, at the top of the file, opens a block.
+/// Returns every key that is valid inside `block`. At the top level, the names of blocks are
+/// included.
 text::Strings spellings_in(std::string_view block);
 
-/// Whether a folded key at the top of the file was once accelerate's and now means nothing.
+/// True for a top-level key that old versions of accelerate wrote and that no longer has any
+/// effect.
 bool is_retired(std::string_view key);
 
-/// "did you mean 'x'?" or "it belongs under 'fsdp_config'", if either is likely. Otherwise empty.
+/// Returns a hint for an unknown key, such as "did you mean 'x'?" or "it belongs under
+/// 'fsdp_config'". Empty if no known key is similar.
 std::string advice_on_unknown(std::string_view block, std::string_view key);
 
-/// The setting that a user names by its key, a flag or its path in the file. Throws an Error if a
-/// file holds no such setting.
+/// Returns the setting that a user names by its key, its flag or its path in the file. Throws an
+/// Error if a config file cannot hold such a setting.
 const Setting& setting_named(std::string_view name);
 
 }  // namespace accel::config

@@ -17,7 +17,8 @@ namespace {
 
 using Kind = Node::Kind;
 
-/// A word processor's quotes are no quotes to YAML.
+/// Returns a scalar's text without surrounding curly quotes. Word processors type those, and YAML
+/// takes them for part of the value.
 std::string scalar_text(const Node& node) {
   for (const auto& [open, close] :
        {std::pair<std::string_view, std::string_view>{"‘", "’"}, {"“", "”"}}) {
@@ -29,34 +30,35 @@ std::string scalar_text(const Node& node) {
   return node.value;
 }
 
-/// Null, empty, or Python's None as `accelerate env` prints it.
+/// True if the node gives no value: it is null, empty, or `None` as `accelerate env` prints it.
 bool is_blank(const Node& node) {
   if (!node.is_scalar()) return node.children.empty();
   return node.value.empty() || (node.plain && node.value == "None");
 }
 
+/// Converts a document's tree into settings, and collects warnings and errors on the way.
 class Reader {
  public:
   Reader(const std::string& name, bool strict) : name_(name), strict_(strict) {}
 
   Loaded read(const Document& document) && {
-    for (const Fault& fault : document.faults) {
-      result_.errors.push_back(where(fault.line) + ": " + fault.cause);
+    for (const ParseError& error : document.errors) {
+      result_.errors.push_back(where(error.line) + ": " + error.cause);
     }
-    if (document.root.children.empty() && document.faults.empty()) {
+    if (document.root.children.empty() && document.errors.empty()) {
       result_.warnings.push_back(name_ + ": the file holds no settings, so the defaults apply");
     }
     read_block(document.root, "");
     if (fp16_) migrate_fp16(*fp16_);
-    if (unknown_keys_ > kMostUnknownKeys) {
+    if (unknown_keys_ > kMaxUnknownKeys) {
       unknown_key_messages().push_back(
-          fmt::format("{}: {} more keys are unknown", name_, unknown_keys_ - kMostUnknownKeys));
+          fmt::format("{}: {} more keys are unknown", name_, unknown_keys_ - kMaxUnknownKeys));
     }
     return std::move(result_);
   }
 
  private:
-  static constexpr int kMostUnknownKeys = 50;
+  static constexpr int kMaxUnknownKeys = 50;
 
   std::string where(int line) const { return line > 0 ? fmt::format("{}:{}", name_, line) : name_; }
   Origin origin(const Node& node) const { return {Source::file, where(node.line)}; }
@@ -66,7 +68,8 @@ class Reader {
     result_.warnings.push_back(where(node.line) + ": " + message);
   }
 
-  /// The children of a map, without those that a later one of the same `identity` replaces.
+  /// Returns the children of `map` without duplicates. Of two children with the same `identity` the
+  /// later child is kept, and the user is warned.
   template <typename Identity>
   std::vector<const Node*> last_of_each(const Node& map, Identity identity) {
     std::vector<const Node*> kept;
@@ -102,7 +105,8 @@ class Reader {
     }
   }
 
-  /// The keys at the top that are no settings. False if `key` is not one of them.
+  /// Reads a top-level key that is not a setting: a block, the old `fp16` switch, or a retired key.
+  /// Returns false if `key` is none of these.
   bool read_top_key(const std::string& key, const Node& node) {
     if (key == "fp16") {
       fp16_ = &node;
@@ -131,7 +135,7 @@ class Reader {
                       where(node.line), excerpt(node.key), text::join(meant, "' or '")));
       return;
     }
-    if (++unknown_keys_ > kMostUnknownKeys) return;
+    if (++unknown_keys_ > kMaxUnknownKeys) return;
     const std::string advice = advice_on_unknown(block, fold_key(node.key));
     unknown_key_messages().push_back(fmt::format("{}: unknown key '{}'{}{}{}", where(node.line),
                                                  excerpt(node.key), strict_ ? "" : " is ignored",
@@ -148,7 +152,8 @@ class Reader {
     }
   }
 
-  /// None if the node's shape fits no value of the setting.
+  /// Returns the node's raw items, or nullopt if the setting cannot take a value of that shape,
+  /// such as a nested list.
   std::optional<text::Strings> items_of(const Setting& row, const Node& node) {
     if (node.is_scalar()) return text::Strings{scalar_text(node)};
     text::Strings items;
@@ -178,15 +183,16 @@ class Reader {
     const bool none_is_a_choice =
         node.value == "None" && text::contains(text::lower(row.choices), "none");
     if (is_blank(node) && !none_is_a_choice) return;
+    // accelerate writes -1 when the number of processes is not set.
     if (Key(row) == "num_processes" && text::trim(node.value) == "-1") return;
     const auto items = items_of(row, node);
     if (!items) {
       result_.config.add({row, {node.is_map() ? "{...}" : "[...]"}, origin(node), false});
       return;
     }
-    if (!std::ranges::all_of(*items, is_utf8)) {
+    if (!std::ranges::all_of(*items, text::is_utf8)) {
       result_.errors.push_back(
-          fmt::format("{}: the value of {} is not UTF-8; save the file as that", where(node.line),
+          fmt::format("{}: the value of {} is not UTF-8; save the file as UTF-8", where(node.line),
                       row.name_in_file()));
       return;
     }

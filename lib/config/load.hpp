@@ -1,4 +1,4 @@
-// From a config file to settings.
+// Loads a config file into settings, and merges them with the command line's flags.
 #pragma once
 
 #include <optional>
@@ -6,24 +6,25 @@
 
 #include "base/os/process.hpp"
 #include "config/config.hpp"
-#include "config/document.hpp"
+#include "config/yaml/document.hpp"
 
 namespace accel::config {
 
-/// The settings of one command.
+/// The merged settings of one accel command, with the messages from loading them.
 struct Loaded {
   Config config;                    ///< The flags, and whatever could be read of the file.
-  std::optional<std::string> file;  ///< The file that was chosen, readable or not.
+  std::optional<std::string> file;  ///< The file that was chosen, even if it is unreadable.
   text::Strings warnings;
-  text::Strings errors;  ///< All that is wrong with the file and with the values in force.
+  text::Strings errors;  ///< Errors in the file, and invalid values that no flag overrides.
 };
 
-/// One file's settings. Wrong values are among them and not yet errors, since a flag may replace
-/// them. `name` is for origins and messages. Under `strict` an unknown or mistyped key is an error.
+/// Returns the settings of one file. Invalid values stay in the result and are not yet errors,
+/// because a flag may override them. `name` is the file's name, for messages. With `strict`, an
+/// unknown or mistyped key is an error instead of a warning.
 Loaded read_document(const Document& document, const std::string& name, bool strict = false);
 
-/// Reads the first of `--config_file`, $ACCEL_CONFIG_FILE, accel's default file and accelerate's.
-/// `flags` may hold a scheduler's layout too. Never throws for a fault of the file.
+/// Reads the file that `file_to_read` chooses, and merges `flags` over it. `flags` may also hold a
+/// scheduler's settings. Problems with the file are returned in `errors`, never thrown.
 Loaded load(const Config& flags, const Environment& environment);
 
 }  // namespace accel::config

@@ -1,5 +1,5 @@
-// A job's settings once precedence is settled: typed, and with all that was overruled left out.
-// The planner reads nothing else of them, and a launcher on another host is sent them as they are.
+// A job's settings as typed values, after precedence between their sources is settled. The planner
+// reads only these options, and launchers on other hosts receive them unchanged.
 #pragma once
 
 #include <map>
@@ -13,22 +13,26 @@
 
 namespace accel::config {
 
-/// A value that a message may have to cite as the user gave it.
+/// A value together with where the user gave it, so that a message can point there.
 template <typename Value>
 struct Cited {
   Value value{};
-  bool given = false;    ///< Otherwise `value` is the default.
-  std::string citation;  ///< "--nnodes 4", "num_machines: 4 (cluster.yaml:3)"
+  bool given = false;    ///< False if no source gave a value, so `value` is the default.
+  std::string citation;  ///< For messages: "--nnodes 4", "num_machines: 4 (cluster.yaml:3)".
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(Cited, value, given, citation)
 };
 
+/// What the ranks run.
 struct ProgramOptions {
+  /// How to run `command`. With `by_name`, a name that ends in .py runs under Python. `check` runs
+  /// the worker of `accel test`.
   enum class Kind { by_name, executable, script, module, check };
+  /// Which worker `accel test` runs.
   enum class Checker { any, native, python };
 
   Kind kind = Kind::by_name;
-  text::Strings command;  ///< Empty for `accel test`, and where only the settings are checked.
+  text::Strings command;  ///< Empty for `accel test`, and for commands that only validate settings.
   std::string python;
   std::string xla_function;
   Checker checker = Checker::any;
@@ -36,26 +40,29 @@ struct ProgramOptions {
   bool preload = false;
   text::Strings preload_modules;
 
-  /// True where only the settings are checked, as by `accel config validate`.
+  /// True if there is no program because only the settings are validated, as by `accel config
+  /// validate`.
   bool is_absent() const { return command.empty() && kind != Kind::check; }
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(ProgramOptions, kind, command, python, xla_function, checker,
                                  check_timeout, preload, preload_modules)
 };
 
-/// What `distributed_type` asks for, once `--cpu` has been taken into account.
+/// The kind of training that `distributed_type` asks for, after `--cpu` is taken into account.
 enum class Engine { unspecified, single, ddp, fsdp, deepspeed, megatron, xla };
 
+/// Which devices and cores the ranks use.
 struct DeviceOptions {
   Cited<Engine> engine;
-  std::string distributed_type;  ///< As spelled in files, where it may name a vendor.
+  /// As a config file spells it. It may name a vendor, as MULTI_XPU does.
+  std::string distributed_type;
   bool cpu = false;
-  std::string cpu_in_file;  ///< The citation of the config file's line that chose the CPU, if any.
-  std::string needs_gpus;   ///< The citation of the setting that cannot do without GPUs, if any.
-  Cited<text::Strings> gpu_ids;  ///< Empty for all of them.
+  std::string cpu_in_file;  ///< Cites the config file's line that chose the CPU; empty if none did.
+  std::string needs_gpus;   ///< Cites the setting that requires GPUs; empty if none does.
+  Cited<text::Strings> gpu_ids;  ///< Empty means all GPUs.
   bool oversubscribe = false;
   bool virtual_local_rank = false;
-  int threads = 0;  ///< Of each rank; 0 leaves it to the planner.
+  int threads = 0;  ///< CPU threads for each rank; 0 lets the planner choose.
   bool pin = false;
   std::string numa_binding;
 
@@ -64,55 +71,63 @@ struct DeviceOptions {
                                  pin, numa_binding)
 };
 
-/// Both counts are given only if they are equally binding.
+/// How many ranks to start. If the user gave both counts, only the count from the stronger source
+/// is kept; both are kept if their sources are equally strong.
 struct RankOptions {
   Cited<int> total;
-  Cited<int> per_machine;  ///< 0 if it is given as a word.
-  std::string word;        ///< "auto", "cpu", "gpu" or "xpu"
-  /// Whether Engine::single means one process despite `total`.
+  Cited<int> per_machine;  ///< The value is 0 if the count was given as a `word`.
+  std::string word;        ///< "auto", "cpu", "gpu" or "xpu" in place of a number; otherwise empty.
+  /// True if `distributed_type: NO` wins over `total`, so that only one process runs.
   bool single_overrules_total = false;
-  bool always_distributed = false;  ///< Whether even a lone process gets a rank's variables.
+  bool always_distributed = false;  ///< True if even a single process gets RANK and the like.
   std::string role;
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(RankOptions, total, per_machine, word, single_overrules_total,
                                  always_distributed, role)
 };
 
-/// Which launcher hosts the store through which they meet.
+/// When a launcher hosts the rendezvous store: if it is launcher 0 (`by_rank`), never, if the
+/// rendezvous endpoint is an address of its machine (`if_local`), or always.
 enum class Hosting { by_rank, never, if_local, always };
 
-/// This launcher's place where a scheduler starts more launchers than there are machines.
+/// This launcher's position when a scheduler starts several launchers on a machine, as `srun
+/// --ntasks-per-node 8` does.
 struct Task {
   int index = 0;
-  int count = 0;        ///< 0 where there is no such scheduler.
-  int local_index = 0;  ///< Among the tasks on this machine.
+  int count = 0;        ///< Tasks in the whole job; 0 if no scheduler starts launchers this way.
+  int local_index = 0;  ///< Index among the tasks on this machine.
   int local_count = 1;
-  int local_cores = 0;  ///< That those tasks have between them; 0 if the scheduler does not say.
+  int local_cores = 0;  ///< Cores of all tasks on this machine together; 0 if unknown.
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(Task, index, count, local_index, local_count, local_cores)
 };
 
-/// What started this launcher, if another accel did.
+/// How this launcher was started: by the user or a scheduler, or by another accel through ssh or
+/// mpirun.
 enum class Via { user, ssh, mpirun };
 
+/// How many machines take part, and how their launchers find one another.
 struct MachineOptions {
-  Cited<int> count{1};      ///< At most.
-  int min_machines = 0;     ///< 0 unless the count is a range.
-  int fixed_launchers = 0;  ///< How many launchers were started, if no other can come later.
+  Cited<int> count{1};   ///< The maximum, if the count is a range.
+  int min_machines = 0;  ///< 0 unless the count is a range.
+  /// How many launchers were started, if no more can join later; otherwise 0.
+  int fixed_launchers = 0;
+  /// Seconds to wait for more machines once `min_machines` have joined.
   double last_call = 30;
   Cited<int> rank;
   Task task;
   Via via = Via::user;
   bool c10d = false;
-  std::string address;  ///< Where the launchers meet; empty if nobody said.
+  std::string address;  ///< Host of the rendezvous endpoint; empty if no setting names one.
   Cited<int> port;
-  std::string endpoint;  ///< `rdzv_endpoint`, which the two above take into account.
+  std::string endpoint;  ///< `rdzv_endpoint` as given. `address` and `port` already reflect it.
   std::string local_address;
   Hosting hosting = Hosting::by_rank;
   std::string run_id;
   Cited<double> join_timeout;
   Cited<double> heartbeat_timeout;
-  /// The settings that make ranks hang, or train differently, when machines differ on them.
+  /// Settings that must be equal on all machines, because ranks would otherwise hang or train
+  /// differently.
   std::map<std::string, std::string> common;
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(MachineOptions, count, min_machines, fixed_launchers, last_call,
@@ -120,21 +135,27 @@ struct MachineOptions {
                                  hosting, run_id, join_timeout, heartbeat_timeout, common)
 };
 
-/// The hosts that the job is to be started on. The launchers there are not sent this.
+/// The hosts on which accel starts the job. These options are not sent to the launchers there.
 struct HostOptions {
   enum class Kind { none, list, hostfile, mpirun_hostfile };
 
   Kind kind = Kind::none;
-  Cited<text::Strings> names;  ///< The hosts, or the one path of their file.
-  bool by_hand = false;        ///< The user starts each machine, and the file only gives its slots.
-  Cited<std::string> filter;   ///< DeepSpeed's
+  /// The host names, or else the path of the hostfile as the only item.
+  Cited<text::Strings> names;
+  /// True if the user starts each machine, and the hostfile only gives its slots.
+  bool by_hand = false;
+  Cited<std::string> filter;  ///< DeepSpeed's inclusion or exclusion filter, such as "a@b:0,2".
   bool filter_excludes = false;
-  bool ranks_limit_slots = false;  ///< Whether the counts of ranks are as binding as the hosts.
-  bool machines_must_fit = false;  ///< The same for the count of machines.
-  text::Strings variables;         ///< Those that travel besides the usual ones.
+  /// True if a rank count comes from a source at least as strong as the hosts', and so limits how
+  /// many slots are used.
+  bool ranks_limit_slots = false;
+  /// True if a flag gave the number of machines, so the hosts must provide that many.
+  bool machines_must_fit = false;
+  text::Strings variables;  ///< Names of extra environment variables to forward to the hosts.
 };
 
-/// Variables by which settings reach accelerate's library in the workers.
+/// Environment variables that pass settings to the accelerate library in the workers, split by
+/// whether the user gave the setting.
 struct Exports {
   Environment given;
   Environment defaults;
@@ -142,15 +163,19 @@ struct Exports {
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(Exports, given, defaults)
 };
 
+/// The environment variables that the settings ask for.
 struct VariableOptions {
   Exports settings;
-  Exports parallelism;  ///< These apply only to a job on several GPUs.
+  Exports parallelism;  ///< Exported only for a job on several GPUs.
+  /// Cites the parallelism settings that the user gave, for the warning that they have no effect.
   text::Strings parallelism_flags;
+  /// The user's own variables, from `env`.
   Environment users;
   Cited<std::string> deepspeed_json;
   std::string precision;
 
-  /// What the ranks inherit: the launcher's environment, with the user's variables over it.
+  /// Returns the environment that the ranks inherit: `inherited`, overridden by the user's `env`
+  /// variables.
   Environment over(const Environment& inherited) const {
     Environment all = users;
     all.insert(inherited.begin(), inherited.end());
@@ -161,17 +186,19 @@ struct VariableOptions {
                                  deepspeed_json, precision)
 };
 
+/// Where the ranks' output goes, and which rank gets standard input.
 struct OutputOptions {
   static constexpr int kStdout = 1, kStderr = 2, kEveryRank = -1, kNoRank = -1;
-  using Streams = std::map<int, int>;  ///< By local rank, the sum of the streams that are chosen.
+  using Streams = std::map<int, int>;  ///< Maps a local rank to a bit mask of kStdout and kStderr.
 
   std::string log_dir;
   std::string prefix_template;
   bool prefix_all = false;
   Streams tee;
   Streams redirects;
-  std::vector<int> shown_ranks;  ///< Empty for all.
-  text::Strings stdout_filters;  ///< Lines with any of these also go to a file of their own.
+  std::vector<int> shown_ranks;  ///< Local ranks whose output is shown; empty means all.
+  /// Lines that contain any of these words are also written to a separate log.
+  text::Strings stdout_filters;
   text::Strings stderr_filters;
   Cited<int> stdin_rank;
 
@@ -179,13 +206,16 @@ struct OutputOptions {
                                  redirects, shown_ranks, stdout_filters, stderr_filters, stdin_rank)
 };
 
+/// When to restart or stop the job, and which hooks to run.
 struct SupervisionOptions {
   int max_restarts = 0;
   double shutdown_timeout = 30;
-  double hang_timeout = 0;        ///< 0 waits for ever.
-  std::vector<int> stop_signals;  ///< Other signals are only passed on.
+  /// Seconds without progress before the job is stopped; 0 never stops it.
+  double hang_timeout = 0;
+  /// Signals that stop the job. Others are only forwarded to the ranks.
+  std::vector<int> stop_signals;
   double failure_grace = 0;
-  double hang_warning = 0;  ///< 0 never warns.
+  double hang_warning = 0;  ///< Seconds without progress before a warning; 0 never warns.
   std::string health_check;
   std::string on_failure;
   double hook_timeout = 0;
@@ -197,7 +227,7 @@ struct SupervisionOptions {
 
 struct Options {
   Dialect dialect = Dialect::accelerate;
-  std::string file;  ///< The config file, if there was one.
+  std::string file;  ///< The config file's path; empty if none was read.
   bool dry_run = false;
   log::Level log_level = log::Level::info;
   ProgramOptions program;

@@ -2,7 +2,7 @@
 #include <utility>
 
 #include "base/os/error.hpp"
-#include "config/resolution.hpp"
+#include "config/resolution/resolution.hpp"
 #include "config/value.hpp"
 
 namespace accel::config {
@@ -16,7 +16,7 @@ void refuse_the_unsupported(const Resolution& job) {
   if (sagemaker) {
     throw Error("accel does not launch jobs on SageMaker; use 'accelerate launch' for this one");
   }
-  const bool pod = job.flagged("tpu_use_cluster") || config.text("distributed_type") == "XLA";
+  const bool pod = job.given_as_flag("tpu_use_cluster") || config.text("distributed_type") == "XLA";
   if (pod && config.is_on("tpu_use_cluster")) {
     throw Error(fmt::format(
         "accel does not start TPU pods, as {} asks; run 'accel launch --tpu --no_tpu_cluster' on "
@@ -40,7 +40,7 @@ void resolve_program(Resolution& job) {
   if (config.is_on("no_python")) program.kind = executable;
   if (config.is_on("run_path")) program.kind = script;
   if (config.is_on("module")) program.kind = module;
-  if (config.is_on("module") && config.is_on("no_python")) job.refuse_both("module", "no_python");
+  if (config.is_on("module") && config.is_on("no_python")) job.reject_both("module", "no_python");
   if (config.given("worker")) {
     program.checker = config.text("worker") == "native" ? native : python;
   }
@@ -56,7 +56,8 @@ Engine engine_of(const std::string& type) {
   return kEngines.contains(type) ? kEngines.at(type) : Engine::ddp;
 }
 
-/// Weighs `use_cpu` against a `distributed_type` that means other devices.
+/// Settles a conflict between `use_cpu` and a `distributed_type` that needs other devices. The
+/// stronger source wins.
 void resolve_cpu(Resolution& job) {
   DeviceOptions& devices = job.options.devices;
   Engine& engine = devices.engine.value;
@@ -69,48 +70,51 @@ void resolve_cpu(Resolution& job) {
   }
   const bool equals = engine != Engine::xla && !job.overrules("distributed_type", "use_cpu");
   devices.cpu = equals && engine == Engine::deepspeed;
-  if (equals && job.flagged("use_cpu")) {
-    job.refuse_both("use_cpu", "distributed_type");
+  if (equals && job.given_as_flag("use_cpu")) {
+    job.reject_both("use_cpu", "distributed_type");
   } else if (equals && !devices.cpu) {
     job.warnings.push_back(fmt::format("{} has no effect beside {}; pass --cpu to run on the CPU",
                                        job.cite("use_cpu"), devices.engine.citation));
   }
 }
 
-/// The variable which says that this is a TPU machine, as a message cites it; empty if none does.
-std::string sign_of_tpu(const Environment& environment) {
+/// Returns the environment variable that marks this as a TPU machine, worded for a message. Empty
+/// if there is none.
+std::string tpu_variable(const Environment& environment) {
   if (!parse_boolean(lookup(environment, "USE_TORCH_XLA").value_or("1")).value_or(false)) return {};
   if (const auto device = lookup(environment, "PJRT_DEVICE"))
     return *device == "TPU" ? "PJRT_DEVICE=TPU" : "";
   return lookup(environment, "TPU_NAME") ? "the variable TPU_NAME" : "";
 }
 
-/// Makes a job on a TPU machine an XLA job, unless a setting chooses another device.
+/// Makes the job an XLA job on a TPU machine, unless a setting chooses another device.
 void detect_tpu(Resolution& job) {
   DeviceOptions& devices = job.options.devices;
-  const std::string sign = sign_of_tpu(job.options.variables.over(job.environment));
-  if (sign.empty()) return;
+  const std::string tpu_evidence = tpu_variable(job.options.variables.over(job.environment));
+  if (tpu_evidence.empty()) return;
   if (!devices.cpu && !devices.engine.given && devices.needs_gpus.empty()) {
-    devices.engine = {Engine::xla, true, sign};
+    devices.engine = {Engine::xla, true, tpu_evidence};
     devices.distributed_type = "XLA";
     return;
   }
-  const bool single_in_file =
-      !devices.cpu && devices.engine.value == Engine::single && !job.flagged("distributed_type");
+  const bool single_in_file = !devices.cpu && devices.engine.value == Engine::single &&
+                              !job.given_as_flag("distributed_type");
   if (!single_in_file && devices.cpu_in_file.empty()) return;
   job.warnings.push_back(fmt::format("{} leaves the TPU unused, despite {}; pass --tpu to use it",
                                      single_in_file ? devices.engine.citation : devices.cpu_in_file,
-                                     sign));
+                                     tpu_evidence));
 }
 
-/// Notes which setting chose the kind of device, for the planner to cite if the hardware differs.
+/// Records which setting chose the CPU or GPUs, so that the planner can cite the setting if the
+/// hardware does not match.
 void cite_choice_of_device(Resolution& job) {
   DeviceOptions& devices = job.options.devices;
   const Engine engine = devices.engine.value;
   if (devices.cpu) {
     const bool by_type = devices.distributed_type == "MULTI_CPU";
     const bool by_switch = job.config.is_on("use_cpu");
-    if ((by_type && job.flagged("distributed_type")) || (by_switch && job.flagged("use_cpu")))
+    if ((by_type && job.given_as_flag("distributed_type")) ||
+        (by_switch && job.given_as_flag("use_cpu")))
       return;
     devices.cpu_in_file = by_type ? devices.engine.citation : job.cite("use_cpu");
   } else if (engine == Engine::ddp || engine == Engine::fsdp || engine == Engine::megatron) {
@@ -142,8 +146,8 @@ void resolve_devices(Resolution& job) {
 void resolve_ranks(Resolution& job) {
   const Config& config = job.config;
   RankOptions& ranks = job.options.ranks;
-  ranks = {.single_overrules_total =
-               !job.flagged("num_processes") && !job.overrules("num_processes", "distributed_type"),
+  ranks = {.single_overrules_total = !job.given_as_flag("num_processes") &&
+                                     !job.overrules("num_processes", "distributed_type"),
            .always_distributed = config.dialect == Dialect::torchrun ||
                                  config.given("nproc_per_node") ||
                                  config.is_on("virtual_local_rank"),
@@ -155,7 +159,7 @@ void resolve_ranks(Resolution& job) {
     ranks.per_machine = job.cited("nproc_per_node", config.integer("nproc_per_node"));
     if (ranks.per_machine.value == 0) ranks.word = config.text("nproc_per_node");
   }
-  // A word counts on each machine, under whichever key it is given.
+  // A word such as "gpu" always means a count per machine, even when it is given as num_processes.
   if (!ranks.total.given || ranks.total.value > 0) return;
   const Cited<int> word = std::exchange(ranks.total, {});
   if (ranks.per_machine.given) return;
@@ -163,7 +167,7 @@ void resolve_ranks(Resolution& job) {
   ranks.word = config.text("num_processes");
 }
 
-/// From "3" or "0:1,1:2".
+/// Parses a value of `tee` or `redirects`: "3" for all ranks, or "0:1,1:2" by local rank.
 OutputOptions::Streams streams_in(const std::string& choice) {
   OutputOptions::Streams streams;
   for (const std::string& item : text::split(choice, ",")) {
@@ -173,7 +177,7 @@ OutputOptions::Streams streams_in(const std::string& choice) {
   return streams;
 }
 
-/// Commas separate the words, and a doubled comma stands for a comma.
+/// Splits a list at its commas. A doubled comma stands for a literal comma.
 text::Strings filter_words(const std::string& list) {
   text::Strings words = text::split(text::replace_all(list, ",,", "\n"), ",");
   for (std::string& word : words) std::ranges::replace(word, '\n', ',');
@@ -215,7 +219,7 @@ void resolve_supervision(Resolution& job) {
                  .on_failure = config.text("on_failure"),
                  .hook_timeout = config.number("hook_timeout")};
   if (supervision.hook_timeout <= 0)
-    job.refusals.push_back(job.cite("hook_timeout") + " must be a number of seconds above 0");
+    job.errors.push_back(job.cite("hook_timeout") + " must be a number of seconds above 0");
   const auto inherited = lookup(job.environment, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
   if (inherited && !config.given("shutdown_timeout")) {
     supervision.shutdown_timeout =
@@ -226,7 +230,7 @@ void resolve_supervision(Resolution& job) {
     if (name == "USR1" || name == "USR2") {
       supervision.stop_signals.push_back(name == "USR1" ? SIGUSR1 : SIGUSR2);
     } else if (name != "INT" && name != "TERM" && name != "HUP" && name != "QUIT") {
-      job.refusals.push_back(fmt::format(
+      job.errors.push_back(fmt::format(
           "{} names {}; accel handles SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1 and SIGUSR2",
           job.cite("signals_to_handle"), word));
     }
@@ -253,9 +257,9 @@ Options resolve(const Loaded& loaded, const Environment& environment, text::Stri
   resolve_machines(job);
   resolve_variables(job);
   for (const Setting& setting : settings()) {
-    if (!setting.ignored.empty()) job.ignore(setting, fmt::format(": {}", setting.ignored));
+    if (!setting.ignored.empty()) job.warn_ignored(setting, fmt::format(": {}", setting.ignored));
   }
-  if (!job.refusals.empty()) throw Error(text::join(job.refusals, "\n"));
+  if (!job.errors.empty()) throw Error(text::join(job.errors, "\n"));
   return job.options;
 }
 

@@ -1,4 +1,5 @@
-// The one place where the strength of a setting's source decides anything.
+// Turns loaded settings into typed Options. This is the only module in which the strength of a
+// setting's source decides anything.
 #pragma once
 
 #include "config/load.hpp"
@@ -6,16 +7,19 @@
 
 namespace accel::config {
 
-/// Settles what valid settings mean together. Throws an Error with every contradiction among them.
+/// Works out what the settings mean together; each value must already be valid. Throws one Error
+/// that lists every contradiction among them.
 Options resolve(const Loaded& loaded, const Environment& environment, text::Strings& warnings);
 
-/// What `--verbose` and `--quiet` ask for.
+/// Returns the log level that `--verbose` or `--quiet` asks for.
 log::Level log_level(const Config& config);
 
-/// Completes the options of a task of the mpirun that accel started, from MPI's layout.
+/// Fills in the machine count, the machine rank and the rendezvous endpoint from MPI's variables.
+/// For a launcher that accel started through mpirun.
 void adopt_mpi_layout(MachineOptions& machines, const Environment& environment);
 
-/// Only what it takes to find the job's other launchers, whatever is wrong with the rest.
+/// Resolves only the options needed to find the job's other launchers, so that errors in other
+/// settings do not matter.
 Options resolve_layout(const Loaded& loaded, const Environment& environment);
 
 }  // namespace accel::config

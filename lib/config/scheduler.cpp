@@ -11,9 +11,9 @@ namespace accel::config {
 namespace {
 
 std::optional<int> to_count(std::string_view word) {
-  constexpr int kMost = 1 << 30;
+  constexpr int kMaxCount = 1 << 30;
   const auto number = text::to_integer(word);
-  if (!number || *number < 0 || *number > kMost) return std::nullopt;
+  if (!number || *number < 0 || *number > kMaxCount) return std::nullopt;
   return static_cast<int>(*number);
 }
 
@@ -21,8 +21,9 @@ std::optional<int> count_in(const Environment& environment, std::string_view nam
   return to_count(lookup(environment, name).value_or(""));
 }
 
-/// Lays out `task.count` launchers on `machines`, to meet at `address` unless the job's script
-/// exported another.
+/// Fills in the settings for `task.count` launchers on `machines` machines, where this launcher
+/// runs on machine number `machine`. The rendezvous is at `address`, unless the job's script
+/// exported MASTER_ADDR.
 void lay_out(Scheduler& scheduler, const Environment& environment, const Task& task, int machines,
              int machine, const std::string& address, const std::string& job) {
   scheduler.decide("num_machines", std::to_string(machines));
@@ -50,7 +51,8 @@ std::optional<Scheduler> find_slurm(const Environment& environment) {
   return slurm;
 }
 
-/// Where Open MPI's mpirun runs. Empty under other MPIs, which do not tell their tasks.
+/// Returns the address of the machine that runs Open MPI's mpirun. Empty under other MPIs, which do
+/// not give their tasks that address.
 std::string mpirun_address(const Environment& environment) {
   // Open MPI 4 lists its addresses, as in "1234.0;tcp://10.0.0.1,172.17.0.1:40123".
   constexpr std::string_view kScheme = "tcp://";
@@ -74,8 +76,9 @@ std::optional<Scheduler> find_mpi(const Environment& environment) {
 
     Scheduler mpi{.name = "MPI", .is_mpi = true, .mpirun_address = mpirun_address(environment)};
     if (task.count == 1) return mpi;
-    // MPI does not number its machines. These are right for an even layout, and the launchers
-    // learn the true ones when they meet.
+    // MPI does not number its machines. The count and the rank computed here are right if all
+    // machines have the same number of tasks; the launchers learn the true values at the
+    // rendezvous.
     const int machines = count_in(environment, names.machines)
                              .value_or((task.count + task.local_count - 1) / task.local_count);
     const auto job = lookup(environment, "PMIX_NAMESPACE");
@@ -86,7 +89,7 @@ std::optional<Scheduler> find_mpi(const Environment& environment) {
   return std::nullopt;
 }
 
-/// Kubeflow gives torchrun's flags as variables.
+/// Reads the PET_* variables, through which Kubeflow passes torchrun's flags.
 std::optional<Scheduler> find_kubeflow(const Environment& environment) {
   struct Flag {
     const char* variable;
@@ -115,7 +118,8 @@ std::optional<Scheduler> find_kubeflow(const Environment& environment) {
     }
     kubeflow.decide(key, *value);
   }
-  // Kubeflow sets this one to the empty string.
+  // Kubeflow turns PET_STANDALONE on by setting it to the empty string, which `lookup` would treat
+  // as unset.
   if (const auto found = environment.find("PET_STANDALONE");
       found != environment.end() && found->second != "0") {
     kubeflow.decide("standalone", "true");
@@ -126,7 +130,8 @@ std::optional<Scheduler> find_kubeflow(const Environment& environment) {
 }  // namespace
 
 std::optional<Scheduler> find_scheduler(const Environment& environment) {
-  // mpirun inside an allocation starts its daemons as a Slurm step, which its tasks inherit.
+  // Try MPI before Slurm: inside an allocation mpirun starts its daemons as a Slurm step, and its
+  // tasks inherit the variables of that step.
   if (auto mpi = find_mpi(environment)) return mpi;
   if (auto kubeflow = find_kubeflow(environment)) return kubeflow;
   return find_slurm(environment);

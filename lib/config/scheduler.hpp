@@ -1,3 +1,4 @@
+// Detects Slurm, MPI or Kubeflow from the environment, and turns their variables into settings.
 #pragma once
 
 #include <optional>
@@ -10,12 +11,14 @@ namespace accel::config {
 
 /// The scheduler or outer launcher that started accel.
 struct Scheduler {
-  std::string name;  ///< "Slurm"
-  Config layout;     ///< The settings that it decides.
+  std::string name;  ///< For messages, such as "Slurm".
+  Config layout;     ///< The settings that the scheduler decides, such as num_machines.
   Task task;
   bool is_mpi = false;
-  bool replaces = false;  ///< Whether it starts another launcher for one that is lost.
-  /// Where to meet if no setting says: the machine that runs mpirun, which need not be machine 0.
+  /// True if the scheduler starts a new launcher in place of a lost launcher.
+  bool replaces = false;
+  /// The rendezvous address if no setting gives one: the machine that runs mpirun, which need not
+  /// be machine 0.
   std::string mpirun_address;
 
   void decide(Key key, const std::string& value) {
@@ -23,8 +26,8 @@ struct Scheduler {
   }
 };
 
-/// A scheduler that started only this one process, as for a batch script or an interactive shell,
-/// has no layout.
+/// Returns the scheduler that started this process, if any. Its `layout` is empty if it started
+/// only this process, as for a batch script or an interactive shell.
 std::optional<Scheduler> find_scheduler(const Environment& environment);
 
 }  // namespace accel::config

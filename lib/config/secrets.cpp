@@ -14,22 +14,23 @@ bool is_name_letter(unsigned char letter) {
   return std::isalnum(letter) || letter == '_' || letter == '-';
 }
 
-/// The length of the start of `text` that has none of `letters`.
+/// Returns the length of `text` up to the first of `letters`, or the whole length if none occurs.
 std::size_t length_before(std::string_view text, std::string_view letters) {
   return std::min(text.find_first_of(letters), text.size());
 }
 
 bool names_a_secret(std::string_view name) {
-  // By the ends of words, so that HFTOKEN is a secret and TOKENIZERS_PARALLELISM is none.
+  // Match the ends of words, so that HFTOKEN is a secret and TOKENIZERS_PARALLELISM is not.
   static constexpr auto kEndings = std::to_array<std::string_view>(
       {"TOKEN", "SECRET", "SECRETS", "PASSWORD", "PASSWORDS", "PASSWD", "PASS", "PASSPHRASE", "KEY",
        "CREDENTIAL", "CREDENTIALS", "CREDS", "AUTH", "AUTHORIZATION", "COOKIE", "JWT", "WEBHOOK",
        "SIGNATURE"});
-  // These are too short for that: COMPAT is no personal access token.
+  // These short words must match whole: COMPAT ends in PAT, but is no personal access token.
   static constexpr auto kWords =
       std::to_array<std::string_view>({"PAT", "SIG", "SAS", "PW", "PWD", "BEARER"});
   if (name == "PWD") return false;
-  // Alone, these two plurals are mostly counts and lists, as in --max_new_tokens.
+  // TOKENS and KEYS alone usually name counts and lists, as in --max_new_tokens, so they mark a
+  // secret only in these combinations.
   static constexpr auto kPlurals = std::to_array<std::string_view>(
       {"APIKEYS", "APITOKENS", "ACCESSKEYS", "ACCESSTOKENS", "HFTOKENS", "HUBTOKENS"});
   const text::Strings words = text::split(text::upper(name), "_-.");
@@ -43,7 +44,7 @@ bool names_a_secret(std::string_view name) {
   });
 }
 
-/// Whether a following word is this one's secret value, as after --hf_token.
+/// True if the word after `word` is a secret, as after --hf_token or Bearer.
 bool precedes_a_secret(std::string_view word) {
   const bool is_flag = word.starts_with('-') && std::ranges::all_of(word, [](char letter) {
                          return is_name_letter(letter) || letter == '.';
@@ -51,14 +52,16 @@ bool precedes_a_secret(std::string_view word) {
   return word == "Bearer" || (is_flag && names_a_secret(word));
 }
 
-/// Whether the word is a key whose value follows it, as in `--opts WANDB.API_KEY VALUE`.
+/// True if `word` is a config key whose secret value is the next word, as in `--opts WANDB.API_KEY
+/// VALUE`.
 bool is_key_of_a_secret(std::string_view word) {
   const std::size_t last = word.find_last_of("._");
   return last != word.npos && word.find_first_of("/= ") == word.npos &&
          names_a_secret(word.substr(last + 1));
 }
 
-/// The length of `password` in `user:password@host`, for text that starts at the colon; or 0.
+/// Returns the length of `password` in `user:password@host`, where `text` starts at the colon.
+/// Returns 0 if the text is not such a login.
 std::size_t password_length(std::string_view text) {
   constexpr std::size_t kLongest = 256;
   if (!text.starts_with(':')) return 0;
@@ -71,7 +74,8 @@ std::size_t password_length(std::string_view text) {
   return is_login ? at - 1 : 0;
 }
 
-/// Switches such as --use_auth_token have the name of a secret, but hold none.
+/// False for empty and boolean values. A switch such as --use_auth_token is named like a secret,
+/// but holds none.
 bool can_be_a_secret(std::string_view value) {
   const std::string word = text::lower(value);
   return !word.empty() && word != "true" && word != "false";
@@ -86,8 +90,10 @@ bool looks_like_a_token(std::string_view word) {
          std::ranges::any_of(kStarts, [&](auto start) { return word.starts_with(start); });
 }
 
-/// The length of `user:password` in a URL that starts after its "://", or 0. People leave slashes
-/// and @ signs in passwords unescaped, and paths have both too.
+/// Returns the length of `user:password` at the start of `url`, which is a URL without its
+/// "scheme://". Returns 0 if there is no login. People leave slashes and @ signs in passwords
+/// unescaped, and paths contain both too, so the login ends at the first @ that a plausible host
+/// follows.
 std::size_t credentials_length(std::string_view url) {
   const auto is_host = [](std::string_view part) {
     const std::size_t colon = part.rfind(':');
@@ -107,7 +113,8 @@ std::size_t credentials_length(std::string_view url) {
   return length;
 }
 
-/// The length of the text before the quote that closes it. A quote inside a word closes nothing.
+/// Returns the length of `text` before its closing `quote`. A quote inside a word, as in "it's",
+/// does not close the text.
 std::size_t quoted_length(std::string_view text, char quote) {
   for (std::size_t at = 0; at < text.size(); ++at) {
     if (text[at] == '\\') {
@@ -119,7 +126,8 @@ std::size_t quoted_length(std::string_view text, char quote) {
   return text.size();
 }
 
-/// The length of the word that `text` starts with, as a shell reads it.
+/// Returns the length of the first word of `text`, with quotes and backslashes read as a shell
+/// reads them.
 std::size_t shell_word_length(std::string_view text) {
   std::size_t at = 0;
   for (; at < text.size() && !text::contains(kBetweenWords, text.substr(at, 1)); ++at) {
@@ -132,8 +140,8 @@ std::size_t shell_word_length(std::string_view text) {
   return std::min(at, text.size());
 }
 
-/// Copies a text from left to right, and masks the secrets that it passes. Where the end of a
-/// secret is in doubt, it masks too much.
+/// Copies a text from left to right, and replaces each secret with "***". Where the end of a secret
+/// is unclear, it masks too much rather than too little.
 class Masker {
  public:
   explicit Masker(std::string_view text) : rest_(text) {}
@@ -156,7 +164,8 @@ class Masker {
         keep(1);
       } else if (looks_like_a_token(word)) {
         mask(word.starts_with("eyJ") ? length_before(rest_, " \t\r\n'\"&") : word.size());
-      } else if (names_a_secret(word) && !rest_.starts_with("key: value")) {  // As messages say.
+        // accel's own error messages contain the words "key: value", which are not a secret.
+      } else if (names_a_secret(word) && !rest_.starts_with("key: value")) {
         take_named_secret(word);
       } else {
         keep(std::max<std::size_t>(word.size(), 1));
@@ -186,12 +195,14 @@ class Masker {
 
   void take_named_secret(std::string_view name) {
     const char before = result_.empty() ? '\0' : result_.back();
-    // The name may be only the end of a word, as in --db.password.
+    // `name` may be only the last part of a flag, as in --db.password, so find where the whole word
+    // starts.
     const std::size_t word_start = result_.find_last_of(" \t\r\n'\"{[,") + 1;
     const bool is_flag = precedes_a_secret(result_.substr(word_start) + std::string(name));
     keep(name.size());
-    if (before == '/' && rest_.starts_with(':')) return;  // A folder in a PATH, or a URL's host.
-    // A name in quotes of its own is a key of JSON, or of a Python dict.
+    // After a slash, "NAME:" is a folder in a PATH or the host of a URL, and no secret follows.
+    if (before == '/' && rest_.starts_with(':')) return;
+    // A name directly followed by a closing quote is a key in JSON or in a Python dict.
     const bool is_quoted_key = rest_.starts_with('"') || rest_.starts_with("\\\"") ||
                                (rest_.starts_with("':") && text::contains(result_, "{"));
     if (is_quoted_key) keep(rest_.starts_with('\\') ? 2 : 1);
@@ -257,9 +268,7 @@ text::Strings masked_items(const Entry& entry) {
 }
 
 bool holds_a_secret(std::string_view file) {
-  // Without its zero bytes, a file in UTF-16 or UTF-32 has the same names as one in UTF-8.
-  const std::string letters = text::replace_all(file, std::string_view("\0", 1), "");
-  return std::ranges::any_of(text::split(letters, "\r\n"), [](const std::string& line) {
+  return std::ranges::any_of(text::split(file, "\r\n"), [](const std::string& line) {
     const std::string_view setting = std::string_view(line).substr(0, line.find(" #"));
     return masked_text(setting) != setting;
   });

@@ -1,4 +1,4 @@
-// Keeping secrets out of text that people paste into bug reports.
+// Masks secrets in text that people may paste into bug reports.
 #pragma once
 
 #include <string>
@@ -8,22 +8,25 @@
 
 namespace accel::config {
 
-/// `value`, or a mask if `name` is that of a secret. Secrets inside the value are masked too.
+/// Returns "***" if `name` is the name of a secret. Otherwise returns `value` with any secrets
+/// inside it masked.
 std::string masked_value(std::string_view name, std::string_view value);
 
-/// The entry's items, likewise.
+/// Returns the entry's items, each masked as by `masked_value`.
 text::Strings masked_items(const Entry& entry);
 
-/// Masks what follows the name of a secret, the user and password of a URL, and well-known tokens.
+/// Returns `text` with its secrets masked: values after names such as HF_TOKEN, logins in URLs, and
+/// tokens with well-known prefixes.
 std::string masked_text(std::string_view text);
 
-/// The words of a command, with the values of flags such as --hf_token masked too.
+/// Returns the words of a command with secrets masked, including the word after a flag such as
+/// --hf_token.
 text::Strings masked_words(const text::Strings& words);
 
-/// Those words as a shell takes them.
+/// Returns the masked words of a command as one line, quoted for a shell.
 std::string masked_command(const text::Strings& words);
 
-/// Whether a setting in these bytes of a config file would be masked.
+/// True if the text of a config file holds a value that `masked_text` would mask.
 bool holds_a_secret(std::string_view file);
 
 }  // namespace accel::config

@@ -1,20 +1,22 @@
-// The settings table. The file reader, the flags, the wizard, the workers' variables, the shell
-// completions and the reference pages are all made from its rows.
+// The settings table, with one row for each setting. The file reader, the flags, the wizard, the
+// workers' variables, the shell completions and the reference page are all generated from its rows.
 #pragma once
 
 #include <span>
 #include <stdexcept>
 #include <string_view>
 
-#include "config/settings_core.hpp"
-#include "config/settings_engines.hpp"
+#include "config/table/core.hpp"
+#include "config/table/engines.hpp"
 
 namespace accel::config {
 
-/// Whose rules a command line follows where accelerate and torchrun differ.
+/// Whose rules the command line follows in the cases where accelerate and torchrun behave
+/// differently.
 enum class Dialect { accelerate, torchrun };
 
-/// A template, so that only the files that name a key spend time on building it.
+/// The table itself. It is a template so that only the source files that name a key spend compile
+/// time on building it.
 template <typename = void>
 inline constexpr Table kTable = [] {
   Table table;
@@ -26,7 +28,8 @@ inline constexpr Table kTable = [] {
 std::span<const Setting> settings();
 const Setting* find_setting(std::string_view key);
 
-/// Names a row of the table. A literal that names none does not compile.
+/// Refers to one row of the settings table. A string literal that names no setting is a compile
+/// error.
 class Key {
  public:
   template <typename Lazy = void>
@@ -46,7 +49,8 @@ class Key {
   std::size_t index_ = 0;
 };
 
-/// A key whose setting, if a literal names it, must have one of these types.
+/// A Key for a setting of one of the types `kTypes`. A string literal that names a setting of
+/// another type is a compile error.
 template <Type... kTypes>
 class KeyOf : public Key {
  public:
@@ -59,7 +63,7 @@ class KeyOf : public Key {
   KeyOf(const Setting& row) : Key(row) {}
 };
 
-/// A flag that stands for one value of a setting, as `--use_fsdp` does.
+/// A flag that stands for one value of a setting: `--use_fsdp` sets distributed_type to FSDP.
 struct Shorthand {
   std::string_view flag;
   Key key;
@@ -73,7 +77,8 @@ std::span<const Shorthand> shorthands();
 struct SectionInfo {
   Section section;
   std::string_view title;
-  std::string_view block;  ///< "fsdp_config"; empty for keys at the top of the file.
+  /// The block in a config file, such as "fsdp_config"; empty for top-level keys.
+  std::string_view block;
 };
 
 std::span<const SectionInfo> sections();

@@ -12,18 +12,19 @@
 namespace accel::config {
 namespace {
 
-/// Whether at most `slips` dropped, added, wrong or swapped letters turn `typed` into `name`.
-bool is_within(std::string_view typed, std::string_view name, int slips) {
-  return std::abs(std::ssize(typed) - std::ssize(name)) <= slips &&
-         std::cmp_less_equal(text::edit_distance(typed, name), slips);
+/// True if at most `edits` dropped, added, wrong or swapped letters turn `typed` into `name`.
+bool is_within(std::string_view typed, std::string_view name, int edits) {
+  return std::abs(std::ssize(typed) - std::ssize(name)) <= edits &&
+         std::cmp_less_equal(text::edit_distance(typed, name), edits);
 }
 
-/// One slip turns a very short name into another word, as `role` into `rule`.
-int slips_allowed_in(std::string_view name) {
+/// Returns how many mistyped letters still count as a typo of `name`. Very short names allow none,
+/// because one edit makes another word: `role` becomes `rule`.
+int edits_allowed_in(std::string_view name) {
   return name.size() < 5 ? 0 : name.size() < 10 ? 1 : 2;
 }
 
-/// Every word of a key or of a choice in the settings table.
+/// Returns every word that occurs in a key or a choice of the settings table.
 const std::set<std::string>& known_words() {
   static const auto words = [] {
     std::set<std::string> all;
@@ -41,25 +42,28 @@ std::string digits_of(std::string word) {
   return word;
 }
 
-/// Whether `typed` says something other than `name` on purpose, as `use_gpu` does beside `use_cpu`:
-/// it has another known word, another short word or another number.
+/// True if `typed` probably differs from `name` on purpose, as `use_gpu` does from `use_cpu`. That
+/// is the case if the keys differ in a known word, a short word or a number.
 bool means_something_else(std::string_view typed, std::string_view name) {
   const text::Strings typed_words = text::split(typed, "_");
   const text::Strings words = text::split(name, "_");
   if (typed_words.size() != words.size()) return false;
-  // A single word with another beginning or end is mostly a word of its own: `host`, `reload`.
+  // A one-word key with a different first or last letter is usually another word: `host` is not a
+  // typo of `hosts`, nor `reload` of `preload`.
   if (words.size() == 1 && !std::ranges::is_permutation(typed, name) &&
       (typed.front() != name.front() || typed.back() != name.back()))
     return true;
   return !std::ranges::equal(
       typed_words, words, [](const std::string& one, const std::string& word) {
-        if (one.starts_with(word) || word.starts_with(one)) return true;  // As a plural does.
+        // A word that only extends the other word, as a plural does, counts as a typo.
+        if (one.starts_with(word) || word.starts_with(one)) return true;
         return !known_words().contains(one) && digits_of(one) == digits_of(word) &&
                (word.size() > 4 || is_within(one, word, 1));
       });
 }
 
-/// The name by which a folded key of `block` is known today. Empty if the key is unknown.
+/// Returns the current name of the setting or block that `key` names inside `block`. Empty if the
+/// key is unknown.
 std::string_view known_as(std::string_view block, std::string_view key) {
   if (const Setting* row = setting_in(block, key)) return row->name_in_file();
   return block.empty() ? block_named(key) : "";
@@ -70,10 +74,10 @@ std::string_view known_as(std::string_view block, std::string_view key) {
 text::Strings keys_meant_by(std::string_view block, std::string_view key) {
   if (!known_as(block, key).empty()) return {};
   const text::Strings spellings = spellings_in(block);
-  for (const int slips : {1, 2}) {
+  for (const int edits : {1, 2}) {
     std::map<std::string_view, bool> is_typo_of;
     for (const std::string& name : spellings) {
-      if (slips <= slips_allowed_in(name) && is_within(key, name, slips))
+      if (edits <= edits_allowed_in(name) && is_within(key, name, edits))
         is_typo_of[known_as(block, name)] |= !means_something_else(key, name);
     }
     if (is_typo_of.empty()) continue;

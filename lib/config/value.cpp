@@ -18,7 +18,7 @@ bool made_of(std::string_view word, std::string_view punctuation) {
   });
 }
 
-/// Letter case, and the choice between hyphens and underscores, never tell two choices apart.
+/// Returns the form in which choices are compared: lower case, with underscores for hyphens.
 std::string fold(std::string_view word) { return text::replace_all(text::lower(word), "-", "_"); }
 
 Word parse_choice(const Setting& setting, std::string_view word) {
@@ -32,19 +32,21 @@ Word parse_choice(const Setting& setting, std::string_view word) {
     const Strings sides = text::split(synonym, "=");
     if (fold(sides[0]) == fold(word)) return sides[1];
   }
-  // A tool that rewrites YAML turns an unquoted `no` into `false`.
+  // Accept booleans for a choice, because tools that rewrite YAML turn an unquoted `no` into
+  // `false`.
   const auto truth = setting.type == Type::choice ? parse_boolean(word) : std::nullopt;
   if (!truth) return std::nullopt;
   if (*truth) return among_choices("true");
   return among_choices("false") ? "false" : among_choices("no");
 }
 
-/// Also takes +4, 1_000, 4.0 and 1e8.
+/// Returns a number in canonical spelling, or nullopt if it is out of range. Forms such as +4,
+/// 1_000, 4.0 and 1e8 are accepted.
 Word parse_number(const Setting& setting, std::string_view word) {
   if (Word special = parse_choice(setting, word)) return special;
   if (word.starts_with('+')) word.remove_prefix(1);
   const auto value = text::to_number(text::replace_all(word, "_", ""));
-  if (!value || *value < setting.least || *value > setting.most) return std::nullopt;
+  if (!value || *value < setting.min || *value > setting.max) return std::nullopt;
   const bool whole = *value == std::floor(*value);
   if (setting.type == Type::integer) return whole ? std::to_string(std::llround(*value)) : Word();
   return whole ? fmt::format("{}.0", std::llround(*value)) : fmt::format("{}", *value);
@@ -88,7 +90,7 @@ Word parse_variable(std::string_view word) {
   return made_of(word.substr(0, word.find('=')), "_.") ? Word(word) : Word();
 }
 
-/// The elements of a list that may be spelled in one piece: `a,b`, `[a, b]`, `('a', 'b')`.
+/// Splits a list that may be written as one string: `a,b`, `[a, b]` or `('a', 'b')`.
 Strings elements(const Strings& raw) { return text::split(text::join(raw, ","), ",[]()'\" \t"); }
 
 std::optional<Strings> parse_each(const Strings& words, Word (*parse)(std::string_view)) {
@@ -138,7 +140,7 @@ std::optional<bool> parse_boolean(std::string_view word) {
 }
 
 std::optional<Strings> parse_value(const Setting& setting, const Strings& raw) {
-  // Neither an argument nor a variable can carry a NUL.
+  // Reject NUL, which neither a program's argument nor an environment variable can hold.
   if (text::join(raw, "").find('\0') != std::string::npos) return std::nullopt;
   switch (setting.type) {
     case Type::list: return raw;
@@ -162,8 +164,8 @@ std::string allowed_values(const Setting& setting) {
     case Type::integer:
     case Type::number:
       return fmt::format("a {}number from {}{}{}", setting.type == Type::integer ? "whole " : "",
-                         setting.least,
-                         setting.most < INT32_MAX ? fmt::format(" to {}", setting.most) : " up",
+                         setting.min,
+                         setting.max < INT32_MAX ? fmt::format(" to {}", setting.max) : " up",
                          choices.empty() ? "" : ", or " + choices);
     case Type::choice: return "one of " + choices;
     case Type::address: return "a host name or an IP address, without a port";

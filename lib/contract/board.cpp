@@ -1,3 +1,4 @@
+// Implements the Board, and defines the layout of its shared memory.
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -13,7 +14,8 @@
 namespace accel::contract {
 namespace {
 
-// Workers outlive launcher releases, so a change of layout takes a new magic number.
+// A worker may be built against an older release than the launcher, so any change of the layout
+// needs a new magic number.
 constexpr std::uint64_t kMagic = 0x6163'6365'6c00'0001;
 constexpr std::size_t kCacheLine = 64;
 constexpr auto kRelaxed = std::memory_order_relaxed;
@@ -53,7 +55,8 @@ Board& Board::operator=(Board&& other) noexcept = default;
 Board::~Board() = default;
 
 std::string Board::path() const {
-  // /proc/self is asked for the pid, because getpid() differs where /proc is another namespace's.
+  // Take the pid from /proc/self, because getpid() gives another number if /proc belongs to another
+  // PID namespace.
   std::array<char, 32> self{};
   const bool known = readlink("/proc/self", self.data(), self.size() - 1) > 0;
   return known

@@ -1,3 +1,4 @@
+// Writes and reads a worker's identity variables and its error file.
 #include <unistd.h>
 
 #include <array>
@@ -39,7 +40,9 @@ Identity identity_in(const SlurmStep& step) {
   return id;
 }
 
-/// `step` fills the gaps if these are only other names for its tasks, as PMI's or a wrapper's are.
+/// Reads a worker's identity from one launcher's variables, `names`. If those variables describe
+/// the same tasks as the Slurm `step`, as PMI's or a wrapper script's do, the step supplies the
+/// missing values.
 std::optional<Identity> identity_in(const Variables& variables, const TaskVariables& names,
                                     const std::optional<SlurmStep>& step) {
   const auto world_size = number(variables, names.size, 1, kMostRanks);
@@ -68,10 +71,12 @@ std::optional<Identity> identity_in(const Variables& variables, const TaskVariab
 }
 
 std::optional<Identity> find_place(const Variables& variables) {
-  // accel gives a rank all its variables, so the step around one that has none is not its own.
+  // accel sets all of a rank's variables itself. If accel started this process without them, a
+  // surrounding Slurm step describes the launcher, not this process.
   const auto step = variables.contains(kSlot) ? std::nullopt : read_slurm_step(variables);
   for (const TaskVariables& names : kLaunchers) {
-    // Slurm's own PMI sets these, and not Hydra's others, even for an interactive shell.
+    // Slurm's own PMI sets PMI_RANK and PMI_SIZE, even for an interactive shell, but not Hydra's
+    // other variables. Do not mistake that for an mpirun job.
     const bool slurms_pmi =
         std::string_view(names.size) == kHydra.size && !variables.contains(kHydra.local_size) &&
         lookup(variables, names.size) == lookup(variables, "SLURM_STEP_NUM_TASKS");

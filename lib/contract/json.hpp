@@ -1,3 +1,4 @@
+// Parses JSON from untrusted sources safely.
 #pragma once
 
 #include <string_view>
@@ -6,8 +7,8 @@
 
 namespace accel::contract {
 
-/// For JSON that may be anybody's: copying or printing a value that is nested deeply overflows the
-/// stack. Throws a json::exception for such text, as for any that is not JSON.
+/// Parses JSON, but rejects very deep nesting, because copying or printing such a value overflows
+/// the stack. Throws a json::exception for deep nesting, as for any invalid JSON.
 inline nlohmann::json parse_json(std::string_view text) {
   constexpr int kDeepest = 64;
   int depth = 0;

@@ -1,3 +1,4 @@
+// Checks whether the user has configured NCCL's network interface.
 #pragma once
 
 #include <accel/contract.hpp>
@@ -6,8 +7,8 @@ namespace accel::contract {
 
 inline constexpr const char* kNcclInterface = "NCCL_SOCKET_IFNAME";
 
-/// Whether a variable or one of NCCL's config files chooses its interface. A variable that accel
-/// sets would overrule those files.
+/// True if the environment or one of NCCL's config files sets NCCL_SOCKET_IFNAME. accel must then
+/// leave that variable alone, because the variable would override the files.
 bool nccl_has_interface(const Variables& variables);
 
 }  // namespace accel::contract

@@ -11,15 +11,15 @@
 namespace accel::contract {
 namespace {
 
-/// The number that `text` starts with.
+/// Returns the number at the start of `text`, if there is one and it is a plausible count.
 std::optional<int> count_at(std::string_view text) {
-  constexpr int kMost = 1 << 24;
+  constexpr int kMaxCount = 1 << 24;
   int count = -1;
   std::from_chars(text.data(), text.data() + text.size(), count);
-  return count >= 0 && count <= kMost ? std::optional(count) : std::nullopt;
+  return count >= 0 && count <= kMaxCount ? std::optional(count) : std::nullopt;
 }
 
-/// "gpu07" from "gpu[07-09,12],cpu3".
+/// Returns the first name of a Slurm node list: "gpu07" for "gpu[07-09,12],cpu3".
 std::string first_node(std::string_view list) {
   std::string name;
   for (std::size_t at = 0; at < list.size() && list[at] != ','; ++at) {
@@ -33,7 +33,8 @@ std::string first_node(std::string_view list) {
   return name;
 }
 
-/// The entry for `node` in a list such as "2(x3),1".
+/// Returns the task count of node number `node` from a Slurm list such as "2(x3),1", which means 2,
+/// 2, 2, 1.
 std::optional<int> tasks_on(int node, std::string_view list) {
   while (!list.empty()) {
     const std::string_view run = list.substr(0, list.find(','));
@@ -51,10 +52,12 @@ std::optional<SlurmStep> read_slurm_step(const Variables& variables) {
   const auto text = [&](const char* name) { return lookup(variables, name).value_or(""); };
   const auto count = [&](const char* name) { return count_at(text(name)); };
 
-  // A batch script has SLURM_PROCID too, and salloc's shell is a step with a huge number.
+  // SLURM_PROCID does not prove that this is a step, because a batch script has it too. salloc's
+  // shell is a step, but has a huge step id.
   const int tasks = count("SLURM_STEP_NUM_TASKS").value_or(0);
   if (tasks < 1 || (!text("SLURM_STEP_ID").empty() && !count("SLURM_STEP_ID"))) return std::nullopt;
-  // Under --pty only the first task has a terminal, so no other starts what is typed there.
+  // Under `srun --pty` only the first task has a terminal, so a command typed there runs once and
+  // is not a task of the step.
   if (!text("SLURM_PTY_PORT").empty() && count("SLURM_TASK_PID") != getpid()) return std::nullopt;
 
   SlurmStep step{.task = count("SLURM_PROCID").value_or(0),

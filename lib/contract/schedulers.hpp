@@ -1,5 +1,5 @@
-// The variables by which other launchers tell a task its place. accel reads them when it is such a
-// task, and so does a worker that was started without accel.
+// Reads the variables through which torchrun, MPI and Slurm tell a task its place in the job. Both
+// accel and a worker that was started without accel use them.
 #pragma once
 
 #include <array>
@@ -10,7 +10,7 @@
 
 namespace accel::contract {
 
-/// A name is empty where the launcher has no such variable.
+/// The names of one launcher's variables. A name is empty if the launcher has no such variable.
 struct TaskVariables {
   const char* rank;
   const char* size;
@@ -26,10 +26,11 @@ inline constexpr TaskVariables kOpenMpi{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD
                                         "OMPI_MCA_orte_num_nodes"};
 inline constexpr TaskVariables kMvapich{"MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE",
                                         "MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_SIZE"};
-/// MPICH and Intel MPI.
+/// The variables of Hydra, the launcher of MPICH and Intel MPI.
 inline constexpr TaskVariables kHydra{"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"};
 
-/// From the innermost launcher out. Slurm lies below all: mpirun starts its daemons as a step.
+/// The launchers in the order in which their variables are tried, from the innermost outwards.
+/// Slurm is tried after all of them, because mpirun starts its daemons as a Slurm step.
 inline constexpr std::array kLaunchers{kTorchrun, kOpenMpi, kMvapich, kHydra};
 
 /// One task's view of a Slurm job step.
@@ -40,15 +41,17 @@ struct SlurmStep {
   int local_tasks = 1;
   int node = 0;
   int nodes = 1;
-  int local_cores = 0;     ///< Of all the step's tasks on this node; 0 if Slurm does not say.
-  std::string first_node;  ///< Empty if Slurm does not say, as the next.
-  std::string name;        ///< "slurm-77.0"
+  int local_cores = 0;     ///< Cores of all the step's tasks on this node; 0 if Slurm does not say.
+  std::string first_node;  ///< The name of the step's first node; empty if Slurm does not say.
+  std::string name;        ///< Job and step id, such as "slurm-77.0"; empty if Slurm does not say.
 };
 
-/// None in a batch script, and for what is typed into the shell of salloc or `srun --pty`.
+/// Returns the Slurm step that started this process. Returns nullopt in a batch script, and for a
+/// command typed into the shell of salloc or `srun --pty`.
 std::optional<SlurmStep> read_slurm_step(const Variables& variables);
 
-/// The same on every machine, seldom the same for two jobs, and below the ephemeral ports.
+/// Derives a port from a job's name. The port is the same on every machine, rarely the same for two
+/// jobs, and below the ephemeral range.
 int port_for(std::string_view job);
 
 }  // namespace accel::contract

@@ -37,7 +37,8 @@ text::Strings files_matching(const std::string& pattern) {
   return paths;
 }
 
-/// Intel's integrated GPUs are all device 2 of the first bus.
+/// True if any of `cards` is a discrete Intel GPU. Integrated GPUs, which are always PCI device 2
+/// on bus 0, are recorded in `found.passed_over`.
 bool has_discrete_intel(const text::Strings& cards, Accelerators& found) {
   bool any = false;
   for (const std::filesystem::path card : cards) {
@@ -50,6 +51,8 @@ bool has_discrete_intel(const text::Strings& cards, Accelerators& found) {
   return any;
 }
 
+/// True if the machine has a discrete AMD GPU, or if that cannot be ruled out. Integrated GPUs are
+/// recorded in `found.passed_over`.
 bool has_discrete_amd(const Environment& environment, const std::string& root,
                       Accelerators& found) {
   const auto gpus = read_amd_gpus(environment, root);
@@ -60,20 +63,20 @@ bool has_discrete_amd(const Environment& environment, const std::string& root,
   return !std::ranges::all_of(*gpus, &Gpu::integrated);
 }
 
-/// A list of devices ends at the first entry that cannot name one: "-1", or Slurm's "NoDevFiles".
-bool names_nothing(const std::string& entry) {
+/// True if `entry` cannot name a device, such as "-1" or Slurm's "NoDevFiles". A list of visible
+/// devices ends at the first such entry.
+bool is_invalid_entry(const std::string& entry) {
   return !(entry[0] >= '0' && entry[0] <= '9') && !entry.starts_with("GPU-") &&
          !entry.starts_with("MIG-");
 }
 
-/// Neuron's lists have ranges, such as "0-7".
+/// Expands ranges such as "0-7", which AWS Neuron allows in its list of visible cores.
 text::Strings with_ranges_expanded(const text::Strings& entries) {
-  constexpr int kMostCores = 4096;
+  constexpr int kMaxCores = 4096;
   text::Strings all;
   for (const std::string& entry : entries) {
     const text::Strings ends = text::split(entry, "-");
-    const auto last =
-        std::min<std::int64_t>(text::to_integer(ends.back()).value_or(-1), kMostCores);
+    const auto last = std::min<std::int64_t>(text::to_integer(ends.back()).value_or(-1), kMaxCores);
     for (auto core = text::to_integer(ends.front()).value_or(0); core <= last; ++core)
       all.push_back(std::to_string(core));
   }
@@ -110,7 +113,7 @@ const Vendor* vendor_of(std::string_view distributed_type) {
 }
 
 const Vendor* vendor_in_torch(std::string_view name) {
-  const auto* found = std::ranges::find(kVendors, name, &Vendor::in_torch);
+  const auto* found = std::ranges::find(kVendors, name, &Vendor::torch_name);
   return found == kVendors.end() ? nullptr : found;
 }
 
@@ -123,11 +126,11 @@ Accelerators find_accelerators(const Environment& environment, const std::string
     return found;
   }
   for (const Vendor& vendor : kVendors) {
-    const text::Strings signs = files_matching(root + std::string(vendor.sign));
-    const bool present = signs.empty()              ? false
-                         : &vendor == &amd()        ? has_discrete_amd(environment, root, found)
-                         : vendor.in_torch == "xpu" ? has_discrete_intel(signs, found)
-                                                    : true;
+    const text::Strings driver_files = files_matching(root + std::string(vendor.driver_file));
+    const bool present = driver_files.empty()         ? false
+                         : &vendor == &amd()          ? has_discrete_amd(environment, root, found)
+                         : vendor.torch_name == "xpu" ? has_discrete_intel(driver_files, found)
+                                                      : true;
     if (!present) continue;
     found.vendor = &vendor;
     if (&vendor != &nvidia())
@@ -139,10 +142,10 @@ Accelerators find_accelerators(const Environment& environment, const std::string
   return found;
 }
 
-std::optional<text::Strings> granted_devices(const Vendor& vendor, const Environment& environment) {
+std::optional<text::Strings> listed_devices(const Vendor& vendor, const Environment& environment) {
   auto variable = environment.find(vendor.visible_devices);
-  // HIP obeys CUDA's variable where its own is not set. Slurm gives that and ROCr's the same list,
-  // which is meant once.
+  // HIP obeys CUDA_VISIBLE_DEVICES if its own variable is not set. Slurm puts the same list in that
+  // variable and in ROCR_VISIBLE_DEVICES, and such a list must be applied only once.
   if (variable == environment.end() && &vendor == &amd()) {
     variable = environment.find(nvidia().visible_devices);
     if (variable != environment.end() && lookup(environment, kRocrDevices) == variable->second)
@@ -150,15 +153,15 @@ std::optional<text::Strings> granted_devices(const Vendor& vendor, const Environ
   }
   if (variable == environment.end()) return std::nullopt;
   text::Strings entries = text::split(variable->second, ", ");
-  entries.erase(std::ranges::find_if(entries, names_nothing), entries.end());
-  return vendor.in_torch == "neuron" ? with_ranges_expanded(entries) : entries;
+  entries.erase(std::ranges::find_if(entries, is_invalid_entry), entries.end());
+  return vendor.torch_name == "neuron" ? with_ranges_expanded(entries) : entries;
 }
 
 std::optional<text::Strings> visible_devices(const Accelerators& found, const Vendor& vendor,
                                              const Environment& environment) {
-  auto entries = granted_devices(vendor, environment);
+  auto entries = listed_devices(vendor, environment);
   if (entries && std::set(entries->begin(), entries->end()).size() < entries->size())
-    return text::Strings{};  // CUDA takes a list with a repeat for an empty one.
+    return text::Strings{};  // CUDA treats a list with a repeated entry as an empty list.
   if (!found.counts(vendor)) return entries;
   if (!entries) {
     entries.emplace();

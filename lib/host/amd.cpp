@@ -13,13 +13,15 @@
 namespace accel::host {
 namespace {
 
-/// The graphics of Ryzen processors, by gfx_target_version. The kernel lists them as it does cards.
+/// The gfx_target_version of each GPU that is integrated in a Ryzen CPU. The kernel lists these
+/// GPUs just like discrete cards.
 constexpr auto kIntegratedTargets = std::to_array<std::uint64_t>(
     {80001, 90002, 90012, 100303, 100305, 100306, 100307, 110003, 110500, 110501, 110502, 110503});
 
 using Properties = std::map<std::string, std::uint64_t>;
 
-/// Empty for a GPU that this process's cgroup denies it.
+/// Reads the "properties" file in `folder`. Empty for a GPU that this process's cgroup may not
+/// access.
 Properties properties_in(const std::filesystem::path& folder) {
   const text::Strings words = text::split(read_file(folder / "properties").value_or(""), " \n");
   Properties properties;
@@ -50,7 +52,8 @@ std::optional<std::vector<Gpu>> read_topology_nodes(const std::filesystem::path&
   for (int number = 0; exists(nodes / std::to_string(number), error); ++number) {
     const std::filesystem::path folder = nodes / std::to_string(number);
     Properties node = properties_in(folder);
-    // A container may have been given only some GPUs' device files.
+    // Skip a GPU whose device file is missing: a container may have been given only some of the
+    // GPUs.
     const auto device = root / fmt::format("dev/dri/renderD{}", node["drm_render_minor"]);
     const bool withheld = exists(device.parent_path(), error) && !exists(device, error);
     if (node["simd_count"] == 0 || withheld) continue;
@@ -65,17 +68,18 @@ std::optional<std::vector<Gpu>> read_topology_nodes(const std::filesystem::path&
 std::optional<std::vector<Gpu>> read_amd_gpus(const Environment& environment,
                                               const std::string& root) {
   const Accelerators all{.gpus = read_topology_nodes(root + "/")};
-  const auto grant = granted_devices({.visible_devices = kRocrDevices}, environment);
-  if (!grant) return all.gpus;
-  std::vector<Gpu> granted;
-  for (const std::string& entry : *grant) {
+  const auto listed = listed_devices({.visible_devices = kRocrDevices}, environment);
+  if (!listed) return all.gpus;
+  std::vector<Gpu> visible;
+  for (const std::string& entry : *listed) {
     const Gpu* gpu = find_gpu(all, entry);
     if (all.gpus && !gpu) break;
-    granted.push_back(gpu ? *gpu : Gpu{.name = "AMD GPU"});
-    granted.back().index = static_cast<int>(granted.size()) - 1;
-    granted.back().integrated = false;  // It was asked for.
+    visible.push_back(gpu ? *gpu : Gpu{.name = "AMD GPU"});
+    visible.back().index = static_cast<int>(visible.size()) - 1;
+    // The user listed this GPU explicitly, so it must not be skipped.
+    visible.back().integrated = false;
   }
-  return granted;
+  return visible;
 }
 
 }  // namespace accel::host

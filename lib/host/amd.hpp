@@ -1,3 +1,4 @@
+// Finds AMD GPUs from the kernel's topology files.
 #pragma once
 
 #include <optional>
@@ -8,11 +9,11 @@
 
 namespace accel::host {
 
-/// The grant of ROCm's runtime, within which HIP numbers the GPUs from 0.
+/// The variable that limits the GPUs of ROCm's runtime. HIP numbers the remaining GPUs from 0.
 inline constexpr auto kRocrDevices = "ROCR_VISIBLE_DEVICES";
 
-/// AMD's GPUs as HIP numbers them, from the kernel's topology files. None if neither those nor a
-/// grant tell.
+/// Returns the AMD GPUs, numbered as HIP numbers them. Returns nullopt if there are no topology
+/// files and ROCR_VISIBLE_DEVICES is not set.
 std::optional<std::vector<Gpu>> read_amd_gpus(const Environment& environment,
                                               const std::string& root);
 

@@ -14,8 +14,8 @@
 namespace accel::host {
 namespace {
 
-/// The UUID of every GPU, as NVML spells it, on a line each and in CUDA's default order.
-/// This initialises CUDA's driver, so it must run in a child process.
+/// Returns the UUID of every GPU in CUDA's default order, one per line and spelled as in NVML. This
+/// function initialises the CUDA driver, so it must run in a child process.
 std::string list_cuda_uuids() {
   unsetenv("CUDA_VISIBLE_DEVICES");
   unsetenv("CUDA_DEVICE_ORDER");

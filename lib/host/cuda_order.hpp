@@ -1,4 +1,5 @@
-// NVML numbers GPUs by their place on the PCI bus, but CUDA by default puts the fastest first.
+// Matches NVML's numbering of GPUs, which follows the PCI bus, to CUDA's, which by default puts the
+// fastest GPU first.
 #pragma once
 
 #include <vector>
@@ -7,8 +8,8 @@
 
 namespace accel::host {
 
-/// Gives each GPU its `cuda_index`, matched by UUID, where the two orders may differ. The GPUs keep
-/// NVML's numbers if CUDA's driver does not list them all.
+/// Sets each GPU's `cuda_index` by matching UUIDs, if the two orders may differ. The GPUs keep
+/// NVML's numbers if the CUDA driver does not list them all.
 void match_cuda_order(std::vector<Gpu>& gpus, const Environment& environment);
 
 }  // namespace accel::host

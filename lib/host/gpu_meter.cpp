@@ -10,18 +10,20 @@
 
 namespace accel::host {
 
+/// The state that the meter shares with its thread, which may outlive the meter.
 struct GpuMeter::Readings {
-  /// False once the meter is gone.
-  bool rest(std::chrono::milliseconds time) {
+  /// Sleeps for `time`, or until a refresh is requested. Returns false once the meter is destroyed.
+  bool sleep(std::chrono::milliseconds time) {
     std::unique_lock lock(mutex);
-    changed.wait_for(lock, time, [this] { return wanted || closed; });
-    wanted = false;
+    changed.wait_for(lock, time, [this] { return refresh_requested || closed; });
+    refresh_requested = false;
     return !closed;
   }
 
-  void take(const Nvml& nvml, int count) {
+  void poll(const Nvml& nvml, int count) {
     using namespace std::chrono_literals;
-    if (!rest(200ms) || nvml.call("nvmlInit_v2") != 0) return;  // A short job does without.
+    // Start after a delay, so that a very short job never pays for initialising NVML.
+    if (!sleep(200ms) || nvml.call("nvmlInit_v2") != 0) return;
     do {
       for (int index = 0; index < count; ++index) {
         current = index;
@@ -30,21 +32,22 @@ struct GpuMeter::Readings {
         by_index[index] = reading;
       }
       current = -1;
-    } while (rest(1500ms));
+    } while (sleep(1500ms));
   }
 
   std::mutex mutex;
   std::condition_variable changed;
-  bool wanted = false;
+  bool refresh_requested = false;
   bool closed = false;
   std::atomic<int> current = -1;
-  std::map<int, std::pair<double, GpuState>> by_index;  ///< With the time.
+  /// For each GPU, the time at which its latest reading began, and the reading.
+  std::map<int, std::pair<double, GpuState>> by_index;
 };
 
 GpuMeter::GpuMeter(Accelerators accelerators, const Environment& environment)
     : accelerators_(std::move(accelerators)), readings_(std::make_shared<Readings>()) {
   const int count = static_cast<int>(accelerators_.gpus.value().size());
-  start_thread(std::bind_front(&Readings::take, readings_, Nvml(environment), count)).detach();
+  start_thread(std::bind_front(&Readings::poll, readings_, Nvml(environment), count)).detach();
 }
 
 GpuMeter::~GpuMeter() {
@@ -55,7 +58,7 @@ GpuMeter::~GpuMeter() {
 
 void GpuMeter::refresh() const {
   const std::lock_guard lock(readings_->mutex);
-  readings_->wanted = true;
+  readings_->refresh_requested = true;
   readings_->changed.notify_one();
 }
 

@@ -1,3 +1,4 @@
+// Polls the load, memory and health of NVIDIA GPUs in the background.
 #pragma once
 
 #include <memory>
@@ -9,8 +10,8 @@
 
 namespace accel::host {
 
-/// Reads the state of NVIDIA's GPUs every second or two, on a thread: a call to a GPU that is
-/// failing may never return.
+/// Reads the state of all NVIDIA GPUs every second or two. It uses a thread of its own, because an
+/// NVML call to a failing GPU may never return.
 class GpuMeter {
  public:
   GpuMeter(Accelerators accelerators, const Environment& environment);
@@ -19,11 +20,12 @@ class GpuMeter {
   ~GpuMeter();
 
   const Accelerators& accelerators() const { return accelerators_; }
-  /// Has all of them read now.
+  /// Asks the thread to read all GPUs now, and returns without waiting.
   void refresh() const;
-  /// For the GPU that `find_gpu` finds. None without a reading that began after `since`.
+  /// Returns the latest state of the GPU that `entry` names, as for `find_gpu`. Returns nullopt if
+  /// no reading began after the time `since`.
   std::optional<GpuState> state_of(std::string_view entry, double since) const;
-  /// The GPU that is being read, or -1.
+  /// Returns the index of the GPU that the thread is reading right now, or -1.
   int reading() const;
 
  private:

@@ -23,7 +23,8 @@ std::string GpuState::crowding(const std::vector<int>& own, std::int64_t before)
     foreign += user.memory;
     pids.push_back(user.pid);
   }
-  // In a container, NVML lists no process from outside.
+  // Inside a container NVML lists no outside processes, so use the memory that was taken before the
+  // job started.
   if (users.empty()) foreign = std::min(memory, before);
   if (capacity <= 0 || foreign < capacity / 4) return "";
   return fmt::format("has {} of its {} taken by {}{}", text::bytes(foreign), text::bytes(capacity),
@@ -55,7 +56,7 @@ GpuState read_gpu_state(const Nvml& nvml, int index) {
   unsigned count = processes.size();
   if (!ask("nvmlDeviceGetComputeRunningProcesses_v3", device, &count, processes.data())) count = 0;
   for (const Nvml::Process& process : std::span(processes).first(count)) {
-    // A size that is not known has all its bits set.
+    // NVML sets all bits of an unknown size, which becomes negative here.
     const auto memory = static_cast<std::int64_t>(process.memory);
     if (memory >= 0) state.users.push_back({static_cast<int>(process.pid), memory});
   }

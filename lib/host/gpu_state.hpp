@@ -1,3 +1,4 @@
+// Reads the state of one NVIDIA GPU, and describes faults that would harm a job.
 #pragma once
 
 #include <cstdint>
@@ -9,28 +10,32 @@
 
 namespace accel::host {
 
-/// One of NVIDIA's GPUs at one moment. What NVML does not tell is -1.
+/// The state of one NVIDIA GPU at one moment. A number that NVML does not report is -1.
 struct GpuState {
+  /// A process that uses the GPU.
   struct User {
-    int pid = 0;  ///< As the host numbers it, which a container does not.
+    int pid = 0;  ///< The pid on the host, which differs from the pid inside a container.
     std::int64_t memory = 0;
   };
 
-  double busy = -1;          ///< As a share of the time.
+  double busy = -1;          ///< The share of time for which the GPU was busy, from 0 to 1.
   std::int64_t memory = -1;  ///< Bytes in use, by any process.
   std::int64_t capacity = -1;
-  std::int64_t ecc_errors = -1;  ///< Uncorrected ones, since the driver was loaded.
+  std::int64_t ecc_errors = -1;  ///< Uncorrected ECC errors since the driver was loaded.
   bool lost = false;
   std::vector<User> users;
 
-  /// "has 3 uncorrected ECC errors"; empty for a GPU that is fit for work.
+  /// Describes a hardware fault, as in "has had 3 uncorrected ECC errors ...". Empty for a healthy
+  /// GPU.
   std::string damage() const;
-  /// "has 71 GiB of its 80 GiB taken by another process (pid 4242)", if a good part is. `own` are
-  /// the job's processes, and `before` is what was in use before they started.
+  /// If other processes use at least a quarter of the GPU's memory, returns a text such as "has 71
+  /// GiB of its 80 GiB taken by another process (pid 4242)"; otherwise an empty string. `own` lists
+  /// the job's pids, and `before` is the memory that was in use before the job started.
   std::string crowding(const std::vector<int>& own, std::int64_t before) const;
 };
 
-/// NVML must be initialised. For a GPU that is failing, this may never return.
+/// Reads the GPU with this NVML index. NVML must be initialised. The call may never return for a
+/// failing GPU.
 GpuState read_gpu_state(const Nvml& nvml, int index);
 
 }  // namespace accel::host

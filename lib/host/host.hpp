@@ -1,3 +1,4 @@
+// Describes this machine to the planner.
 #pragma once
 
 #include <functional>
@@ -12,30 +13,36 @@ namespace accel::host {
 
 enum class FileKind { missing, folder, plain, executable };
 
-/// The facts about this machine that a plan rests on.
+/// Everything about this machine that planning depends on. Tests fill it in by hand.
 struct Host {
   std::string name;
   std::string working_folder;
-  std::string accel;  ///< The path of this binary.
+  std::string accel;  ///< The path of the running accel binary.
   Environment environment;
   int cores = 1;
-  int parents_cores = 1;  ///< More, if what started this process has bound it to some of them.
+  /// The parent process's cores. More than `cores` if the parent bound accel to some of them.
+  int parents_cores = 1;
   std::function<FileKind(const std::string& path)> file_kind;
 
-  // These take milliseconds to learn, so `probe` leaves them to callers that need them.
+  // `probe` leaves the fields below empty, because they take milliseconds or more to find. Callers
+  // fill in the fields that they need.
   Accelerators accelerators;
   std::optional<Topology> topology;
-  bool nccl_chooses_interface = false;  ///< By its config, or because there is InfiniBand.
-  /// Counts a vendor's devices, or any vendor's for null. It takes seconds, and may throw an Error.
+  /// True if NCCL's config names an interface, or the machine has InfiniBand.
+  bool nccl_chooses_interface = false;
+  /// Asks torch for the devices of a vendor, or of any vendor if the argument is null. The call
+  /// takes seconds, and may throw an Error.
   std::function<Accelerators(const Vendor*)> ask_torch;
-  /// Whether the job's torch is certain to be built for no GPU. It starts Python, but not torch.
+  /// Returns true if the job's torch is certainly a CPU-only build. The call starts Python, but
+  /// does not import torch.
   std::function<bool()> has_cpu_torch;
 
-  /// `path` as it must be given to a process that may leave the working folder.
+  /// Returns `path` as an absolute path, for a process that may leave the working folder.
   std::string absolute(const std::string& path) const;
 };
 
-/// The result's TMPDIR is absolute, and so are all the paths that accel derives from it.
+/// Describes this machine. TMPDIR is made absolute in the result, so all paths that accel derives
+/// from it are absolute too.
 Host probe(Environment environment);
 
 }  // namespace accel::host

@@ -21,10 +21,11 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kMark = "<accel>";
-constexpr const char* kQuestion =
+constexpr const char* kPrintVersionAndPath =
     "import sys; print('\\n'.join(['<accel>' + sys.version.split()[0]] + sys.path + ['<accel>']))";
 
-/// The rest of the first line that starts with `start`, without the sign and quotes round it.
+/// Returns the value from the first line of `file` that begins with `start`, without the ':' or '='
+/// and the quotes around the value.
 std::string line_after(const fs::path& file, std::string_view start) {
   constexpr std::size_t kHead = 8192;
   for (const std::string& line : text::split(read_file(file, kHead).value_or(""), "\r\n")) {
@@ -50,7 +51,8 @@ void add_packages(const fs::path& folder, PythonInstall& install) {
     if (!is_wheel && path.extension() != ".egg-info") continue;
     const std::string stem = path.stem();
     const std::string name = text::lower(stem.substr(0, stem.find('-')));
-    if (install.packages.contains(name)) continue;  // The first on the path is the one imported.
+    // Python imports the first copy on its search path, so later copies do not count.
+    if (install.packages.contains(name)) continue;
     const std::string version = line_after(path / (is_wheel ? "METADATA" : "PKG-INFO"), "Version:");
     if (version.empty()) continue;
     install.packages[name] = version;
@@ -92,22 +94,23 @@ std::string marked_answer(const text::Strings& argv, const Environment& environm
                            .descriptors = {-1, output.write.get(), output.write.get()},
                            .own_group = false});
   output.write.close();
-  const std::string said =
+  const std::string printed =
       read_file(fmt::format("/proc/self/fd/{}", output.read.get())).value_or("");
   kill(pid, SIGKILL);
   waitpid(pid, nullptr, 0);
 
-  const std::size_t begin = said.find(kMark);
-  const std::size_t end = said.rfind(kMark);
+  const std::size_t begin = printed.find(kMark);
+  const std::size_t end = printed.rfind(kMark);
   if (begin == end) {
-    const std::string cause = text::last_line(said).substr(0, 200);
+    const std::string cause = text::last_line(printed).substr(0, 200);
     throw Error("it does not run" + (cause.empty() ? "" : ": " + cause));
   }
-  return said.substr(begin + kMark.size(), end - begin - kMark.size());
+  return printed.substr(begin + kMark.size(), end - begin - kMark.size());
 }
 
 PythonInstall inspect_python(const std::string& python, const Environment& environment) {
-  text::Strings lines = text::split(marked_answer({python, "-c", kQuestion}, environment), "\n");
+  text::Strings lines =
+      text::split(marked_answer({python, "-c", kPrintVersionAndPath}, environment), "\n");
   if (lines.empty()) throw Error("it does not tell its version");
   PythonInstall install{.version = lines.front()};
   std::for_each(lines.begin() + 1, lines.end(),

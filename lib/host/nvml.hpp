@@ -1,3 +1,4 @@
+// A small wrapper of NVML, NVIDIA's management library, which is loaded at run time.
 #pragma once
 
 #include <array>
@@ -38,7 +39,8 @@ class Nvml {
 
   explicit operator bool() const { return static_cast<bool>(library_); }
 
-  /// Zero for success. A function that this driver lacks fails like any other.
+  /// Calls the NVML function `name`, and returns its status, which is 0 for success. A function
+  /// that this driver lacks returns an error status too.
   template <typename... Arguments>
   int call(const char* name, Arguments... arguments) const {
     constexpr int kFunctionNotFound = 13;
@@ -46,6 +48,8 @@ class Nvml {
     return function ? function(arguments...) : kFunctionNotFound;
   }
 
+  /// Calls an NVML function that fills a text buffer, and returns the text. Empty if the call
+  /// fails.
   template <typename... Arguments>
   std::string text(const char* name, Arguments... arguments) const {
     std::array<char, 128> buffer{};

@@ -1,3 +1,4 @@
+// Runs a function that may hang or crash in a child process.
 #pragma once
 
 #include <sys/types.h>
@@ -10,14 +11,14 @@
 
 namespace accel::host {
 
-/// Runs a function in a child process, with a deadline. A thread would not do: a broken driver or a
-/// dead network file system can hang a call for good, or crash it.
+/// Runs a function in a child process, with a deadline. A thread would not be enough, because a
+/// broken driver or a dead network file system can hang a call for ever, or crash the process.
 class Probe {
  public:
   Probe(double timeout, const std::function<std::string()>& ask);
 
-  /// What the function returned. Throws if it threw, crashed or was late. Either way the child
-  /// ends, with all that it started.
+  /// Waits for the function and returns its result. Throws an Error if the function threw, crashed
+  /// or missed the deadline. In every case the child's whole process group is killed.
   std::string answer() const;
 
  private:

@@ -1,4 +1,4 @@
-// Where the programs that accel starts are found.
+// Finds the programs and the Python files that accel starts.
 #pragma once
 
 #include <optional>
@@ -8,24 +8,26 @@
 
 namespace accel::host {
 
-/// A path as it is, or a name looked up in the working folder, on PATH, then beside accel. A file
-/// that is not executable is returned only if nothing better is found.
+/// Returns `name` if it is an existing path. A name without a slash is looked up in the working
+/// folder, on PATH, and then beside accel. A file that is not executable is returned only if no
+/// executable is found.
 std::optional<std::string> find_program(const Host& host, const std::string& name);
 
-/// `asked` (the `python` setting), $PYTHON_EXEC, the active venv or conda environment, the venv
-/// that accel is installed in, then python3 on PATH. None if the first of those that is named is
-/// missing.
+/// Returns the Python for the job. The order of preference is `asked` (the `python` setting),
+/// $PYTHON_EXEC, the active venv or conda environment, the venv that accel is installed in, and
+/// python3 on PATH. Returns nullopt if `asked` or $PYTHON_EXEC names a missing program, or if no
+/// Python is found.
 std::optional<std::string> find_python(const Host& host, const std::string& asked);
 
-/// One of accel's LibTorch programs, such as "accel-check", if it is installed.
+/// Returns the path of one of accel's LibTorch programs, such as "accel-check", if it is installed.
 std::optional<std::string> find_helper(const Host& host, const std::string& name);
 
-/// The path of one of accel's Python files, such as "check.py".
+/// Returns the path of one of accel's Python files, such as "check.py".
 std::string python_file(const Host& host, const std::string& name);
 
-/// Holds the sitecustomize module that loads the observer.
+/// Returns the folder of the sitecustomize module that loads the observer into Python ranks.
 std::string observer_folder(const Host& host);
-/// The same for the template of --preload.
+/// Returns the folder of the fork server that --preload uses.
 std::string fork_server_folder(const Host& host);
 
 }  // namespace accel::host

@@ -39,7 +39,8 @@ std::vector<std::string> Cgroup::folders(std::string_view controller) const {
     group = line.substr(second + 1);
     if (version1) break;
   }
-  // Inside a container the mount's top is often the group itself, so all ancestors are tried.
+  // List the group and all its ancestors. Inside a container the mount's root is often the group
+  // itself, so the full path may not exist.
   std::vector<std::string> all;
   if (mount.empty()) return all;
   for (; group.size() > 1 && group.starts_with('/'); group.erase(group.rfind('/'))) {
@@ -64,7 +65,8 @@ std::optional<double> Cgroup::cpu_quota() const {
 }
 
 std::optional<std::uint64_t> Cgroup::memory_limit() const {
-  constexpr std::int64_t kUnlimited = std::int64_t{1} << 60;  // Version 1 has no word for it.
+  // cgroup v1 writes a huge number when there is no limit.
+  constexpr std::int64_t kUnlimited = std::int64_t{1} << 60;
   std::int64_t tightest = kUnlimited;
   for (const std::string& folder : folders("memory")) {
     for (const char* file : {"/memory.max", "/memory.limit_in_bytes"}) {

@@ -1,4 +1,4 @@
-// What this process may use, as the kernel and its control groups limit it.
+// Reads the limits that the kernel and cgroups put on this process's CPUs and memory.
 #pragma once
 
 #include <cstdint>
@@ -8,28 +8,31 @@
 
 namespace accel::host {
 
-/// The control groups of this process, in version 1 or 2. `root` is put before every path.
+/// The cgroups of this process, in cgroup version 1 or 2. Tests pass a `root` to put before every
+/// path.
 class Cgroup {
  public:
   explicit Cgroup(std::string root = "") : root_(std::move(root)) {}
 
-  /// The tightest quota from this group up, in cores.
+  /// Returns the lowest CPU quota of this group and its ancestors, in cores; nullopt if there is no
+  /// quota.
   std::optional<double> cpu_quota() const;
   std::optional<std::uint64_t> memory_limit() const;
-  /// How many of the group's processes the kernel has killed for lack of memory.
+  /// Returns how many of the group's processes the kernel's out-of-memory killer has killed.
   std::optional<std::uint64_t> oom_kills() const;
 
  private:
-  /// The group's folder for `controller`, then those of its ancestors.
+  /// Returns the group's folder for `controller`, followed by the folders of its ancestors.
   std::vector<std::string> folders(std::string_view controller) const;
 
   std::string root_;
 };
 
-/// The logical CPUs of the affinity mask, of this process or another.
+/// Returns the logical CPUs in the affinity mask of process `pid`, where 0 means this process.
 std::vector<int> allowed_cpus(int pid = 0);
 
-/// How many of those the cgroup's quota lets this process keep busy; at least one.
+/// Returns the number of `allowed_cpus(pid)`, capped by this process's cgroup quota. The result is
+/// at least 1.
 int usable_cores(int pid = 0);
 
 struct Space {
@@ -37,7 +40,7 @@ struct Space {
   std::uint64_t free = 0;
 };
 
-/// The size of /dev/shm.
+/// Returns the total and the free size of /dev/shm, in bytes.
 std::optional<Space> shared_memory();
 
 }  // namespace accel::host

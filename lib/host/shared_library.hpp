@@ -1,3 +1,4 @@
+// Loads an optional shared library with dlopen.
 #pragma once
 
 #include <dlfcn.h>
@@ -6,14 +7,15 @@
 
 namespace accel::host {
 
-/// A library that is opened at run time, because machines may lack it. It stays loaded.
+/// A library that is loaded at run time, because some machines lack it. The library is never
+/// unloaded.
 class SharedLibrary {
  public:
   explicit SharedLibrary(const std::string& name) : handle_(dlopen(name.c_str(), RTLD_LAZY)) {}
 
   explicit operator bool() const { return handle_ != nullptr; }
 
-  /// Null if the library has no such function.
+  /// Returns the function `name`, or null if the library has no such function.
   template <typename Function>
   Function* find(const char* name) const {
     return reinterpret_cast<Function*>(dlsym(handle_, name));

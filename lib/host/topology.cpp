@@ -24,7 +24,8 @@ struct Reader {
   }
 
   CpuSet cpus(hwloc_obj_t object) const {
-    while (!object->cpuset) object = object->parent;  // Devices have none of their own.
+    // A PCI device has no CPU set, so use that of its nearest ancestor.
+    while (!object->cpuset) object = object->parent;
     CpuSet found = allowed;
     auto* const is_set = HWLOC(bitmap_isset);
     std::erase_if(found, [&](int cpu) { return !is_set(object->cpuset, cpu); });

@@ -1,3 +1,4 @@
+// Reads, through hwloc, how this machine's CPUs are grouped and which CPUs are near each GPU.
 #pragma once
 
 #include <optional>
@@ -17,11 +18,11 @@ struct Topology {
   std::vector<CpuSet> numa_nodes;
   std::vector<CpuSet> l3_caches;
   std::vector<CpuSet> cores;
-  /// By the GPU's index, the CPUs nearest to it. Empty where that is unknown.
+  /// For each GPU index, the CPUs nearest to that GPU. A set is empty if they are unknown.
   std::vector<CpuSet> near_gpu;
 };
 
-/// Asks hwloc, which is opened only now. None if it is not installed.
+/// Loads hwloc and reads the topology. Returns nullopt if hwloc is not installed or fails.
 std::optional<Topology> read_topology(const Accelerators& accelerators);
 
 }  // namespace accel::host

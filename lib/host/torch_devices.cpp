@@ -12,7 +12,7 @@ Accelerators ask_torch(const Host& host, const std::string& python, const Vendor
   const auto interpreter = find_python(host, python);
   if (!interpreter) throw Error("there is no Python");
   text::Strings argv{*interpreter, python_file(host, "count.py")};
-  if (vendor) argv.emplace_back(vendor->in_torch);
+  if (vendor) argv.emplace_back(vendor->torch_name);
   const Probe probe(timeout, [&] { return marked_answer(argv, environment); });
   const text::Strings lines = text::split(probe.answer(), "\n");
 
@@ -42,8 +42,9 @@ print("<accel>", version["cuda"] or version["hip"] or version.get("xpu"), "<acce
 
 void count_with_torch(Host& host, const std::string& python, double timeout) {
   Accelerators& found = host.accelerators;
-  // Within a grant torch numbers the devices afresh, and the grant itself says how many there are.
-  if (!found.vendor || found.gpus || granted_devices(*found.vendor, host.environment)) return;
+  // Skip torch if the vendor's variable lists devices: the list already gives the count, and torch
+  // would renumber them from 0.
+  if (!found.vendor || found.gpus || listed_devices(*found.vendor, host.environment)) return;
   try {
     found.gpus = ask_torch(host, python, found.vendor, host.environment, timeout).gpus;
   } catch (const Error&) {

@@ -1,3 +1,4 @@
+// Gives each rank of one attempt its arguments, environment variables, device and output routes.
 #include <algorithm>
 #include <cctype>
 
@@ -11,6 +12,7 @@
 namespace accel::plan {
 namespace {
 
+/// Returns the variables that tell a rank its place in the job, such as RANK and WORLD_SIZE.
 Environment identity_of(const JobSpec& job, const Membership& membership, const RankPlan& rank,
                         bool is_virtual) {
   const std::string& run_id = job.options.machines.run_id;
@@ -31,7 +33,8 @@ Environment identity_of(const JobSpec& job, const Membership& membership, const 
   if (is_virtual) variables[contract::kLocalRank] = std::to_string(rank.local_rank);
   if (membership.master_port == 0) variables["MASTER_PORT"] = kAuto;
   if (!job.distributed) {
-    // A plain run has no identity, but one that restarts may want to know its attempt.
+    // A single non-distributed process gets no rank variables. It keeps the restart counters if
+    // restarts are allowed.
     std::erase_if(variables, [&](const auto& variable) {
       return job.options.supervision.max_restarts == 0 ||
              !text::contains(variable.first, "RESTART");
@@ -40,7 +43,8 @@ Environment identity_of(const JobSpec& job, const Membership& membership, const 
   return variables;
 }
 
-/// Replaces $local_rank and ${local_rank}. A doubled sign before either stands for one.
+/// Replaces torchrun's macros $local_rank and ${local_rank} in `word`. A doubled dollar sign
+/// escapes a macro: $$local_rank becomes the text $local_rank.
 std::string with_local_rank(std::string_view word, int local_rank) {
   std::string result;
   while (!word.empty()) {
@@ -95,10 +99,12 @@ Route route_of(const config::OutputOptions& output, int local_rank, int stream) 
           .prefix = teed || output.prefix_all};
 }
 
-/// The devices to show a rank of a scheduler's task, so that the rank's `own` device is at the
-/// number of its local rank. None if the task cannot open enough devices for that.
-std::optional<text::Strings> view_of(const Devices& devices, const Membership& membership,
-                                     const std::string& own, int local_rank) {
+/// Returns the list of visible devices for a rank of a scheduler's task, ordered so that the rank's
+/// `own` device has the index of its local rank. Returns nullopt if the task cannot open enough
+/// devices for that.
+std::optional<text::Strings> visible_devices_for(const Devices& devices,
+                                                 const Membership& membership,
+                                                 const std::string& own, int local_rank) {
   text::Strings view = *devices.visible;
   if (std::ssize(view) < membership.local_world_size) {
     view.clear();
@@ -126,7 +132,7 @@ std::vector<RankPlan> assign(const JobSpec& job, const Membership& membership,
   if (!membership.interface.empty()) {
     if (!lookup(inherited, "GLOO_SOCKET_IFNAME"))
       shared.emplace("GLOO_SOCKET_IFNAME", membership.interface);
-    // Without the sign, NCCL takes eth1 for eth10 too.
+    // The "=" asks NCCL for an exact match. Without it, eth1 would also match eth10.
     if (!job.nccl_chooses_interface)
       shared.emplace(contract::kNcclInterface, "=" + membership.interface);
   }
@@ -153,11 +159,13 @@ std::vector<RankPlan> assign(const JobSpec& job, const Membership& membership,
                            (place != rank.local_rank ||
                             std::ssize(job.devices.identities) < membership.local_world_size);
     const auto view = misplaced && !job.virtual_local_rank
-                          ? view_of(job.devices, membership, device, rank.local_rank)
+                          ? visible_devices_for(job.devices, membership, device, rank.local_rank)
                           : std::nullopt;
     const bool is_virtual = job.virtual_local_rank || (misplaced && !view);
     rank.device = job.devices.label + (on_accelerator ? " " + device : "");
-    // Under torchrun's own --virtual_local_rank, the macro keeps the true number.
+    // When accel itself chose a virtual local rank, $local_rank becomes 0, like LOCAL_RANK. When
+    // the user passed --virtual_local_rank, the macro keeps the true local rank, as it does in
+    // torchrun.
     const bool bound = is_virtual && !job.options.devices.virtual_local_rank;
     rank.argv = arguments_of(job, bound ? 0 : rank.local_rank);
     rank.prefix = prefix_of(job, rank);

@@ -1,4 +1,4 @@
-// Which CPUs each rank is pinned to.
+// Chooses the CPUs that each rank is pinned to.
 #include <algorithm>
 
 #include "plan/planner.hpp"
@@ -9,6 +9,7 @@ namespace {
 using host::CpuSet;
 using CpuSets = std::vector<CpuSet>;
 
+/// Returns the groups that share at least one CPU with `cpus`.
 CpuSets touching(CpuSets groups, const CpuSet& cpus) {
   std::erase_if(groups, [&](const CpuSet& group) {
     return std::ranges::find_first_of(group, cpus) == group.end();
@@ -23,8 +24,9 @@ CpuSet merged(CpuSets::const_iterator first, CpuSets::const_iterator last) {
   return all;
 }
 
-/// The NUMA node of a rank's GPU. Ranks with no known GPU are spread evenly over the nodes.
-CpuSet home_of(const Planner& planner, int local_rank, int local_world_size) {
+/// Returns the CPUs of the NUMA node nearest to a rank's GPU. Ranks with no known GPU are spread
+/// evenly over the nodes.
+CpuSet numa_node_of(const Planner& planner, int local_rank, int local_world_size) {
   const host::Topology& topology = *planner.host.topology;
   const host::Gpu* gpu =
       host::find_gpu(planner.host.accelerators, planner.job.devices.of(local_rank));
@@ -35,9 +37,10 @@ CpuSet home_of(const Planner& planner, int local_rank, int local_world_size) {
   return topology.numa_nodes[local_rank * topology.numa_nodes.size() / local_world_size];
 }
 
-/// The CPUs for one of the `sharers` ranks that have the same `home`.
-CpuSet share(const host::Topology& topology, std::string_view mode, const CpuSet& home,
-             std::size_t place, std::size_t sharers) {
+/// Returns the CPUs of one rank under the `numa_binding` mode. `sharers` ranks have the NUMA node
+/// `home`, and this rank is number `place` among them.
+CpuSet cpus_of_rank(const host::Topology& topology, std::string_view mode, const CpuSet& home,
+                    std::size_t place, std::size_t sharers) {
   if (mode == "socket") {
     const CpuSets sockets = touching(topology.sockets, home);
     if (!sockets.empty()) return merged(sockets.begin(), sockets.end());
@@ -68,13 +71,13 @@ void plan_binding(Planner& planner) {
   CpuSets homes;
   homes.reserve(local_world_size);
   for (int local_rank = 0; local_rank < local_world_size; ++local_rank) {
-    homes.push_back(home_of(planner, local_rank, local_world_size));
+    homes.push_back(numa_node_of(planner, local_rank, local_world_size));
   }
   for (int slot = 0; slot < job.local_ranks; ++slot) {
     const auto home = homes.begin() + (job.cluster.first_local_rank + slot) % local_world_size;
-    job.cpus.push_back(share(*planner.host.topology, mode, *home,
-                             std::count(homes.begin(), home, *home),
-                             std::ranges::count(homes, *home)));
+    job.cpus.push_back(cpus_of_rank(*planner.host.topology, mode, *home,
+                                    std::count(homes.begin(), home, *home),
+                                    std::ranges::count(homes, *home)));
   }
 }
 

@@ -1,4 +1,4 @@
-// This launcher's place among the job's launchers, and where they meet.
+// Plans this launcher's position among the job's launchers, and their rendezvous endpoint.
 #include <fmt/format.h>
 
 #include "plan/planner.hpp"
@@ -53,10 +53,10 @@ void plan_cluster(Planner& planner) {
   if (!cluster.has_peers()) return;
 
   cluster.address = machines.address;
-  // What is left open is learnt from the ssh connections.
+  // A launcher started through ssh learns the address and the port later, from the ssh connections.
   if (machines.via == Via::ssh && machines.endpoint.empty()) return;
   if (cluster.address.empty()) {
-    throw Error(fmt::format("{} needs a place to meet: give every machine {}",
+    throw Error(fmt::format("{} needs a rendezvous endpoint: give every machine {}",
                             machines.count.citation,
                             machines.c10d ? "--rdzv_endpoint HOST:PORT, naming one of them"
                                           : "--main_process_ip, the address of machine 0"));

@@ -1,4 +1,4 @@
-// Which devices the job uses.
+// Chooses the devices that the job uses.
 #include <algorithm>
 
 #include <fmt/format.h>
@@ -11,42 +11,47 @@ namespace {
 
 using text::Strings;
 
-/// `gpu_ids` within the set that the environment grants, which it must never leave.
-Strings narrow(Planner& planner, const Strings& wanted, const Strings& granted) {
-  const auto is_granted = [&](const std::string& id) {
-    return std::ranges::count(granted, id) > 0;
+/// Applies `gpu_ids` (`wanted`) within the devices that CUDA_VISIBLE_DEVICES lists (`allowed`). Ids
+/// that are not all in that list are read as positions in it. The job never uses a device outside
+/// the list.
+Strings select_within(Planner& planner, const Strings& wanted, const Strings& allowed) {
+  const auto is_allowed = [&](const std::string& id) {
+    return std::ranges::count(allowed, id) > 0;
   };
-  if (std::ranges::all_of(wanted, is_granted)) return wanted;
+  if (std::ranges::all_of(wanted, is_allowed)) return wanted;
 
   const std::string asked = planner.options.devices.gpu_ids.citation;
-  const std::string grant = planner.job.devices.variable + "=" + text::join(granted, ",");
+  const std::string limit = planner.job.devices.variable + "=" + text::join(allowed, ",");
   Strings chosen;
   for (const std::string& id : wanted) {
     const auto position = text::to_integer(id);
-    if (!position || *position >= std::ssize(granted)) {
+    if (!position || *position >= std::ssize(allowed)) {
       planner.refuse(
-          fmt::format("{} is outside {}; choose among those, or unset the variable", asked, grant));
-      return granted;
+          fmt::format("{} is outside {}; choose among those, or unset the variable", asked, limit));
+      return allowed;
     }
-    chosen.push_back(granted[*position]);
+    chosen.push_back(allowed[*position]);
   }
-  planner.warn(fmt::format("{} counts within {}, so the job uses {}", asked, grant,
+  planner.warn(fmt::format("{} counts within {}, so the job uses {}", asked, limit,
                            text::join(chosen, ",")));
   return chosen;
 }
 
-/// Whether ranks see just `visible`, if their variable is left as it is.
+/// True if the ranks would see exactly the devices `visible` without accel setting the vendor's
+/// variable.
 bool is_default_view(const Planner& planner, const host::Vendor& vendor, const Strings& visible) {
   const Environment& environment = planner.environment;
-  if (host::granted_devices(vendor, environment)) return true;
+  if (host::listed_devices(vendor, environment)) return true;
   if (&vendor == &host::amd() && environment.contains(host::nvidia().visible_devices)) return false;
   return visible.empty() || visible.back() == std::to_string(visible.size() - 1);
 }
 
-/// Under a cgroup every task's first GPU is number 0, so only the driver's names tell them apart.
+/// Records a machine-wide identity for each device of a scheduler's task. Under a cgroup every
+/// task's first GPU has number 0, so only UUIDs and PCI addresses tell the GPUs apart.
 void identify(Planner& planner, const host::Accelerators& found) {
   Devices& devices = planner.job.devices;
-  // A scheduler may give several tasks one GPU on purpose, as under MPS.
+  // A task with one visible GPU may share it on purpose, as under NVIDIA's MPS, so that GPU is not
+  // exclusive.
   const config::DeviceOptions& options = planner.options.devices;
   devices.exclusive =
       !options.oversubscribe && (devices.visible->size() > 1 || !options.gpu_ids.value.empty());
@@ -72,18 +77,18 @@ void choose_accelerators(Planner& planner, const host::Vendor& vendor,
              .visible = host::visible_devices(found, vendor, environment)};
 
   const Strings& wanted = planner.options.devices.gpu_ids.value;
-  if (!wanted.empty() && host::granted_devices(vendor, environment)) {
-    devices.visible = narrow(planner, wanted, *devices.visible);
+  if (!wanted.empty() && host::listed_devices(vendor, environment)) {
+    devices.visible = select_within(planner, wanted, *devices.visible);
   } else if (!wanted.empty()) {
     devices.visible = wanted;
     for (const std::string& id : wanted) {
       if (!found.counts(vendor) || id.starts_with("MIG-") || host::find_gpu(found, id)) continue;
       const bool within =
           &vendor == &host::amd() && lookup(planner.environment, host::kRocrDevices);
-      planner.lack(fmt::format("{} names GPU {}, but {} {}, numbered from 0",
-                               planner.options.devices.gpu_ids.citation, id,
-                               within ? "ROCR_VISIBLE_DEVICES grants" : "this machine has",
-                               text::count(std::ssize(*found.gpus), "GPU")));
+      planner.report_missing(fmt::format("{} names GPU {}, but {} {}, numbered from 0",
+                                         planner.options.devices.gpu_ids.citation, id,
+                                         within ? "ROCR_VISIBLE_DEVICES lists" : "this machine has",
+                                         text::count(std::ssize(*found.gpus), "GPU")));
     }
   }
   if (!devices.visible) return;
@@ -91,18 +96,19 @@ void choose_accelerators(Planner& planner, const host::Vendor& vendor,
   if (planner.job.cluster.local_world_size) identify(planner, found);
 }
 
-/// Whether it is worth the seconds that importing torch takes: for the number of ranks, or where
-/// the job needs GPUs and the machine shows no sign of one.
+/// True if torch must be asked to count the devices, which costs the seconds of importing torch.
+/// That is needed when the count decides the number of ranks, or when the machine shows no sign of
+/// a GPU but the job needs GPUs or is a Python program that might find some.
 bool needs_torchs_count(const Planner& planner, const host::Vendor& vendor) {
   const host::Accelerators& found = planner.host.accelerators;
   if (found.counts(vendor) && found.vendor) return false;
   const bool listed = !planner.options.devices.gpu_ids.value.empty() ||
-                      host::granted_devices(vendor, planner.environment);
+                      host::listed_devices(vendor, planner.environment);
   const bool may_have_none =
       !found.vendor && found.nvml_fault.empty() && !planner.options.devices.needs_gpus.empty();
-  const bool may_be_copies =
-      !found.vendor && planner.starts_python() && planner.engine() != Engine::deepspeed;
-  return (planner.counts_by_devices() && !listed) || may_have_none || may_be_copies;
+  const bool may_be_copies = !found.vendor && starts_python(planner.options.program) &&
+                             planner.engine() != Engine::deepspeed;
+  return (counts_by_devices(planner) && !listed) || may_have_none || may_be_copies;
 }
 
 std::optional<host::Accelerators> ask_torch(Planner& planner, const host::Vendor* vendor) {
@@ -110,20 +116,21 @@ std::optional<host::Accelerators> ask_torch(Planner& planner, const host::Vendor
   try {
     return planner.host.ask_torch(vendor);
   } catch (const Error& error) {
-    planner.why_uncounted += fmt::format("{}torch was asked, but {}",
-                                         planner.why_uncounted.empty() ? "" : "; ", error.what());
+    planner.count_failure += fmt::format("{}torch was asked, but {}",
+                                         planner.count_failure.empty() ? "" : "; ", error.what());
     return std::nullopt;
   }
 }
 
-/// Refuses a job that needs GPUs and would get none. A dry run goes on with the plan as asked.
-void lack_gpus(Planner& planner, const host::Vendor& vendor, const std::string& cause) {
+/// Reports that the job needs GPUs and would get none. A dry run only warns, and goes on to plan
+/// with the GPUs that were asked for.
+void report_missing_gpus(Planner& planner, const host::Vendor& vendor, const std::string& cause) {
   const config::DeviceOptions& options = planner.options.devices;
-  planner.lack(fmt::format(
+  planner.report_missing(fmt::format(
       "{} needs GPUs, but {}. 'accel env' shows what was found. To run on the CPU, pass --cpu and "
       "no flag that asks for GPUs",
       options.needs_gpus, cause));
-  planner.why_uncounted.clear();
+  planner.count_failure.clear();
   Devices& devices = planner.job.devices;
   if (devices.visible && !devices.visible->empty()) return;
   devices = {.kind = DeviceKind::accelerator,
@@ -133,29 +140,33 @@ void lack_gpus(Planner& planner, const host::Vendor& vendor, const std::string& 
   if (devices.narrowed) devices.visible = options.gpu_ids.value;
 }
 
-/// The driver counts GPUs that the job may be unable to use.
+/// Checks that the job can use the GPUs that the driver reports: they may be hidden by
+/// CUDA_VISIBLE_DEVICES, or torch may be a CPU build.
 void check_gpus_are_usable(Planner& planner, const host::Vendor& vendor) {
   const std::optional<Strings>& visible = planner.job.devices.visible;
   if (visible && visible->empty()) {
     const auto limit = planner.environment.find(vendor.visible_devices);
-    return lack_gpus(planner, vendor,
-                     limit == planner.environment.end()
-                         ? "none is visible"
-                         : fmt::format("none is visible with {}={}", limit->first,
-                                       text::escaped(limit->second)));
+    return report_missing_gpus(planner, vendor,
+                               limit == planner.environment.end()
+                                   ? "none is visible"
+                                   : fmt::format("none is visible with {}={}", limit->first,
+                                                 text::escaped(limit->second)));
   }
   const bool checks_off =
       lookup(planner.options.variables.settings.given, "ACCEL_CHECKS")
           .value_or(lookup(planner.environment, "ACCEL_CHECKS").value_or("")) == "off";
-  if (planner.runs_python() && !checks_off && planner.host.accelerators.counts(vendor) &&
-      planner.host.has_cpu_torch && planner.host.has_cpu_torch()) {
-    lack_gpus(planner, vendor,
-              "the job's torch is a CPU build, which sees none; install a build for GPUs");
+  if (runs_python(planner.options.program) && !checks_off &&
+      planner.host.accelerators.counts(vendor) && planner.host.has_cpu_torch &&
+      planner.host.has_cpu_torch()) {
+    report_missing_gpus(
+        planner, vendor,
+        "the job's torch is a CPU build, which sees none; install a build for GPUs");
   }
 }
 
-/// Says so where a config file, perhaps one from a login node, keeps a job off all of its GPUs.
-void remark_on_unused_gpus(Planner& planner) {
+/// Warns if the config file puts the job on the CPU although this machine has GPUs. Such a file was
+/// often written on a login node.
+void warn_of_unused_gpus(Planner& planner) {
   const host::Accelerators& found = planner.host.accelerators;
   const std::string& cause = planner.options.devices.cpu_in_file;
   if (cause.empty() || !found.vendor || planner.options.program.is_absent()) return;
@@ -169,12 +180,12 @@ void remark_on_unused_gpus(Planner& planner) {
                           : fmt::format("the {}s", found.vendor->label)));
 }
 
-void remark_on_void_grant(Planner& planner, const host::Vendor& vendor) {
-  const Strings grant = host::granted_devices(vendor, planner.environment).value_or(Strings{});
-  if (grant.empty()) return;
+void warn_of_unusable_devices(Planner& planner, const host::Vendor& vendor) {
+  const Strings limit = host::listed_devices(vendor, planner.environment).value_or(Strings{});
+  if (limit.empty()) return;
   planner.warn(
       fmt::format("{}={} names no device that torch would find, so the job runs on the CPU",
-                  vendor.visible_devices, text::escaped(text::join(grant, ","))));
+                  vendor.visible_devices, text::escaped(text::join(limit, ","))));
 }
 
 void find_devices(Planner& planner) {
@@ -186,35 +197,38 @@ void find_devices(Planner& planner) {
     const auto visible =
         vendor ? host::visible_devices(*found, *vendor, planner.environment) : Strings{};
     if (visible && visible->empty())
-      return vendor ? remark_on_void_grant(planner, *vendor) : void();
+      return vendor ? warn_of_unusable_devices(planner, *vendor) : void();
   }
-  if (!found->nvml_fault.empty()) planner.why_uncounted = "NVML says: " + found->nvml_fault;
+  if (!found->nvml_fault.empty()) planner.count_failure = "NVML says: " + found->nvml_fault;
 
   std::optional<host::Accelerators> in_torch;
   if (needs_torchs_count(planner, vendor ? *vendor : host::nvidia()))
     in_torch = ask_torch(planner, vendor);
-  // `accel test` is there to fail on such a setup.
+  // `accel test` keeps its GPU plan even if torch sees no GPU, because its purpose is to diagnose
+  // such a setup.
   const bool tests_gpus = planner.names_an_engine() &&
                           planner.options.program.kind == config::ProgramOptions::Kind::check;
   if (in_torch && in_torch->gpus->empty()) {
     if (!tests_gpus) {
       if (needs_gpus)
-        lack_gpus(planner, vendor ? *vendor : host::nvidia(), "the job's torch sees none");
+        report_missing_gpus(planner, vendor ? *vendor : host::nvidia(),
+                            "the job's torch sees none");
       return;
     }
     in_torch.reset();
   }
   if (in_torch && in_torch->vendor) {
     vendor = in_torch->vendor;
-    // Within a grant torch numbers the devices afresh.
-    if (!host::granted_devices(*vendor, planner.environment)) found = &*in_torch;
+    // If the vendor's variable lists devices, torch renumbers them from 0, so torch's numbers
+    // cannot be used.
+    if (!host::listed_devices(*vendor, planner.environment)) found = &*in_torch;
   }
   if (!vendor) vendor = &host::nvidia();
   choose_accelerators(planner, *vendor, *found);
   if (found->counts(*vendor) || in_torch) {
-    planner.why_uncounted.clear();
-  } else if (planner.why_uncounted.empty()) {
-    planner.why_uncounted = vendor == &host::nvidia() ? "NVML is not there" : "only torch could";
+    planner.count_failure.clear();
+  } else if (planner.count_failure.empty()) {
+    planner.count_failure = vendor == &host::nvidia() ? "NVML is not there" : "only torch could";
   }
   if (needs_gpus) check_gpus_are_usable(planner, *vendor);
 }
@@ -231,7 +245,7 @@ void plan_devices(Planner& planner) {
   if (planner.engine() == Engine::xla) {
     planner.job.devices = {.kind = DeviceKind::xla, .label = "XLA"};
   } else if (options.cpu) {
-    remark_on_unused_gpus(planner);
+    warn_of_unused_gpus(planner);
   } else {
     find_devices(planner);
   }

@@ -15,17 +15,24 @@
 namespace accel::plan {
 namespace {
 
-constexpr int kMostSlots = 4096;
+constexpr int kMaxSlots = 4096;
 constexpr std::size_t kLargestHostfile = 16 << 20;
 
-[[noreturn]] void refuse(const std::string& where, std::string_view word, std::string_view fault) {
-  throw Error(fmt::format("{}: '{}' {}", where, text::printable(word.substr(0, 80)), fault));
+/// Throws an Error about `word`. If an invisible character is the likely cause, such as the NUL
+/// bytes of a UTF-16 file, the message says so.
+[[noreturn]] void refuse(const std::string& where, std::string_view word,
+                         std::string_view problem) {
+  if (text::contains(word, std::string_view("\0", 1))) {
+    throw Error(where + ": the file is not UTF-8 text; save it as UTF-8");
+  }
+  throw Error(fmt::format("{}: '{}' {}{}", where, text::printable(word.substr(0, 80)), problem,
+                          text::lookalike_in(word)));
 }
 
 std::vector<int> parse_slots(std::string_view count, const std::string& where) {
   const auto number = text::to_integer(count);
-  if (!number || *number < 1 || *number > kMostSlots) {
-    refuse(where, count, fmt::format("is not a number of slots from 1 to {}", kMostSlots));
+  if (!number || *number < 1 || *number > kMaxSlots) {
+    refuse(where, count, fmt::format("is not a number of slots from 1 to {}", kMaxSlots));
   }
   std::vector<int> slots(*number);
   std::iota(slots.begin(), slots.end(), 0);
@@ -34,11 +41,13 @@ std::vector<int> parse_slots(std::string_view count, const std::string& where) {
 
 HostEntry parse_target(std::string_view word, const std::string& where) {
   HostEntry target{std::string(word)};
-  if (std::ranges::count(word, ':') == 1) {  // An IPv6 address has more.
+  // More than one colon means an IPv6 address, not HOST:SLOTS.
+  if (std::ranges::count(word, ':') == 1) {
     target.name = word.substr(0, word.find(':'));
     target.slots = parse_slots(word.substr(word.find(':') + 1), where);
   }
-  // ssh hands names to the shell in ProxyCommand and the like, so they are kept plain.
+  // Allow only plain characters, because ssh hands host names to a shell in ProxyCommand and
+  // similar options.
   const bool plain = std::ranges::all_of(target.name, [](unsigned char letter) {
     return std::isalnum(letter) || std::string_view("._-:@").find(letter) != std::string::npos;
   });
@@ -49,7 +58,8 @@ HostEntry parse_target(std::string_view word, const std::string& where) {
   return target;
 }
 
-/// The slots that a filter names on each host, where naming none means all.
+/// Parses a DeepSpeed filter into the slots that it names on each host. A host without a list of
+/// slots stands for all of its slots.
 std::map<std::string, std::set<int>> parse_filter(const HostList& all, std::string_view filter,
                                                   const std::string& where) {
   std::map<std::string, const HostEntry*> by_name;
@@ -103,8 +113,7 @@ HostList parse_hosts(const text::Strings& entries, const std::string& where) {
 }
 
 HostList parse_hostfile(std::string_view text, const std::string& where) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  text = text::without_bom(text);
   HostList targets;
   std::map<std::string, std::size_t> places;
   std::size_t ranks = 0;
@@ -155,7 +164,7 @@ HostList read_hostfile(const config::Cited<text::Strings>& path) {
 
 std::string first_host_in(const std::string& path) {
   const std::string text = read_file(path, kLargestHostfile).value_or("");
-  for (std::string_view rest = text; !rest.empty();) {
+  for (std::string_view rest = text::without_bom(text); !rest.empty();) {
     const text::Strings words = words_of(take_line(rest));
     if (!words.empty()) return parse_target(words.front(), path).host();
   }

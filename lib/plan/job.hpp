@@ -1,4 +1,5 @@
-// What planning produces. All of it is plain data.
+// The plain data that planning produces: the job, its devices and machines, and each rank's
+// command.
 #pragma once
 
 #include <map>
@@ -15,105 +16,122 @@ namespace accel::plan {
 
 enum class DeviceKind { cpu, accelerator, xla };
 
+/// The devices that this launcher's ranks use.
 struct Devices {
   DeviceKind kind = DeviceKind::cpu;
-  std::string label = "CPU";  ///< "GPU", "XPU"
-  std::string variable;       ///< The vendor's CUDA_VISIBLE_DEVICES.
-  /// The devices that the job may use, as entries of that variable. None if that is unknown.
+  std::string label = "CPU";  ///< For messages, such as "GPU" or "XPU".
+  std::string variable;       ///< CUDA_VISIBLE_DEVICES, or another vendor's equivalent.
+  /// The devices that the job may use, spelled as entries of `variable`; nullopt if they are
+  /// unknown.
   std::optional<text::Strings> visible;
-  bool narrowed = false;  ///< Whether the ranks need the variable set, to see just those.
-  /// What tells each of them from those that another task sees. Empty if nothing is known of them.
+  /// True if accel must set `variable` so that the ranks see only `visible`.
+  bool narrowed = false;
+  /// For a scheduler's task, a machine-wide identity of each visible device, such as its UUID.
+  /// Tasks compare these to share out the devices. Empty for other jobs.
   text::Strings identities;
-  bool exclusive = false;  ///< Whether two ranks on one of them are certain to be a mistake.
-  /// For a scheduler's task, the entry of each device that it could open, by the device's identity.
+  bool exclusive = false;  ///< True if two ranks on the same device are certainly a mistake.
+  /// For a scheduler's task, maps the identity of each device that the task could open to its entry
+  /// in `variable`.
   std::map<std::string, std::string> openable;
 
-  /// The entry at this place, going round if there are too few.
+  /// Returns the visible device at index `place`, wrapping round if there are fewer devices.
   std::string of(int place) const;
 };
 
-/// How the job is spread over machines, and where their launchers meet.
+/// How the job is spread over machines, and where their launchers rendezvous.
 struct ClusterSpec {
-  int launchers = 1;  ///< In one attempt, at most.
+  int launchers = 1;  ///< The most launchers that one attempt can have.
   int min_machines = 1;
-  int fixed_launchers = 0;  ///< How many were started, spares included, if no other can come later.
-  int index = 0;            ///< This launcher's place among them. With c10d it is only a wish.
+  /// Launchers started, including spares, if no more can join later; otherwise 0.
+  int fixed_launchers = 0;
+  int index = 0;  ///< This launcher's index. With c10d it is only a preference.
   int machine_rank = 0;
-  /// Set where a scheduler starts one launcher for each rank.
+  /// This field and the next are set when a scheduler starts one launcher for each rank.
   int first_local_rank = 0;
   std::optional<int> local_world_size;
-  /// Whether another launcher, which writes to the same console, says all that this one would.
+  /// True if this launcher leaves its messages out, because another launcher prints the same
+  /// messages to the same console.
   bool silent = false;
 
-  std::string address = "127.0.0.1";  ///< Where the launchers meet: a name or a number.
-  /// The port there. For one launcher, the one wanted for the workers' store, or 0 for any.
+  std::string address = "127.0.0.1";  ///< Host name or IP address of the rendezvous endpoint.
+  /// The rendezvous port. With only one launcher, this is the port wanted for the workers' store,
+  /// and 0 means any free port.
   int port = 0;
   config::Hosting hosting = config::Hosting::always;
-  std::string job_id;  ///< Keeps this job's launchers apart from those of others.
+  std::string job_id;  ///< Keeps this job's launchers from joining another job's rendezvous.
 
-  /// Whether there may be other launchers.
+  /// True if the job may have other launchers.
   bool has_peers() const { return launchers > 1 || fixed_launchers > 1; }
 };
 
-/// A job as this launcher sees it before it meets any other.
+/// The job as this launcher knows it before the rendezvous.
 struct JobSpec {
   config::Options options;
   text::Strings argv;
-  bool can_preload = false;  ///< Whether `argv` has Python run the user's program itself.
+  /// True if `argv` is Python running the user's script or module directly.
+  bool can_preload = false;
   Devices devices;
-  int local_ranks = 1;  ///< The processes that this launcher starts.
-  /// False for a plain run, whose one process gets no rank variables.
+  int local_ranks = 1;  ///< The number of processes that this launcher starts.
+  /// False for a single plain process, which gets no variables such as RANK.
   bool distributed = false;
   bool virtual_local_rank = false;
   std::string host_name;
-  std::string observer_folder;     ///< Goes first on PYTHONPATH. Empty if ranks are not observed.
-  std::string fork_server_folder;  ///< Empty if ranks are executed, and not forked.
-  Environment variables;           ///< What accel sets for every rank.
-  std::vector<std::vector<int>> cpus;  ///< For each local rank, if ranks are pinned.
+  /// Put first on PYTHONPATH to load the observer. Empty if ranks are not observed.
+  std::string observer_folder;
+  /// Holds the fork server of --preload. Empty if ranks are started with exec.
+  std::string fork_server_folder;
+  Environment variables;  ///< The variables that accel sets for every rank.
+  /// The CPUs of each local rank; empty if ranks are not pinned.
+  std::vector<std::vector<int>> cpus;
   ClusterSpec cluster;
-  std::string summary;  ///< "2 machines × 4 ranks, GPU, bf16"
+  std::string summary;  ///< One line for the user, such as "2 machines × 4 ranks, GPU, bf16".
   bool nccl_chooses_interface = false;
-  /// Set if this launcher starts nothing, and meets the others only to tell them why.
+  /// Set if this launcher cannot run its ranks, and joins the rendezvous only to give the other
+  /// launchers this error.
   std::optional<Error> refusal;
 };
 
-/// A host, as a list or a hostfile names it.
+/// One host from `--hosts` or a hostfile.
 struct HostEntry {
-  std::string name;        ///< As ssh takes it, perhaps with a user. Never an option.
-  std::vector<int> slots;  ///< The numbers of the devices to use; none if the list does not say.
+  /// HOST or USER@HOST. It never starts with '-', so ssh cannot take it for an option.
+  std::string name;
+  std::vector<int> slots;  ///< The numbers of the devices to use; empty if the list does not say.
 
-  /// The name without its user.
+  /// Returns the name without "USER@".
   std::string host() const { return name.substr(name.rfind('@') + 1); }
   bool operator==(const HostEntry&) const = default;
 };
 
-/// What a launcher that accel starts is sent. None of it passes through a shell.
+/// What accel sends to a launcher that it starts on another host. None of this data passes through
+/// a shell.
 struct RemoteJob {
   config::Options options;
   std::string folder;
   Environment variables;
-  std::string token;  ///< Drawn for each job.
+  std::string token;  ///< A random string that is new for each job.
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(RemoteJob, options, folder, variables, token)
 };
 
-/// A job whose launchers this one starts: one on each host through ssh, or all through one mpirun.
+/// The plan for starting other launchers: one on each host through ssh, or all through one mpirun.
 struct Placement {
   struct Launcher {
     HostEntry host;
-    text::Strings argv;  ///< The first is a name to look up on PATH, or a path.
+    text::Strings argv;  ///< The first word is a path, or a name to look up on PATH.
   };
 
   RemoteJob shared;
   std::vector<Launcher> launchers;
 
+  /// Returns `shared` with the machine rank and the slots of one launcher filled in.
   RemoteJob job_of(std::size_t launcher) const;
 };
 
-/// Where this launcher's ranks stand in one attempt.
+/// The result of a rendezvous: where this launcher's ranks stand in one attempt.
 struct Membership {
   int attempt = 0;
-  int restarts = 0;  ///< Fewer, since an attempt that only takes machines in costs none.
+  /// May be lower than `attempt`: an attempt that only adds machines is not a restart.
+  int restarts = 0;
   int world_size = 1;
   int first_rank = 0;
   int machines = 1;
@@ -122,42 +140,46 @@ struct Membership {
   int first_local_rank = 0;
   int local_world_size = 1;
   std::string master_addr;
-  int master_port = 0;    ///< Of the workers' store; 0 if only a real run can know it.
-  std::string interface;  ///< The one that routes to the main machine; empty on one machine.
-  /// For each rank of a scheduler's task, the place of its device among the visible ones.
+  int master_port = 0;  ///< Port of the workers' store; 0 if only a real run can know it.
+  /// The network interface that reaches the main machine; empty for a job on one machine.
+  std::string interface;
+  /// For each rank of a scheduler's task, the index of its device in `Devices::visible`.
   std::vector<int> devices;
-  /// For a scheduler's task, the identity of the device of each rank on its machine.
+  /// For a scheduler's task, the identity of the device of every rank on the task's machine.
   text::Strings machine_devices;
 };
 
-/// What becomes of one output stream of one rank.
+/// Whether one output stream of a rank is shown, logged and prefixed.
 struct Route {
   bool show = true;
   bool log = false;
   bool prefix = false;
 };
 
+/// Everything needed to start one rank.
 struct RankPlan {
   int rank = 0;
   int local_rank = 0;
-  std::string device;  ///< "CPU", "GPU 1"
+  std::string device;  ///< For messages, such as "CPU" or "GPU 1".
   text::Strings argv;
-  Environment variables;  ///< What accel sets, over the environment that it inherited.
+  Environment variables;  ///< The variables that accel sets on top of the inherited environment.
   std::vector<int> cpus;
   std::string prefix;
   Route out;
   Route err;
 };
 
-/// The process from which ranks are forked. It starts as the first of them would.
+/// How to start the fork server, from which ranks are forked under --preload. It is set up like the
+/// first local rank.
 struct ForkServerPlan {
-  std::string script;  ///< Starts it.
+  std::string script;  ///< The Python script that starts the fork server.
   text::Strings argv;
-  Environment environment;  ///< All of it.
-  /// Those that it lacks, since they differ between ranks or attempts.
+  Environment environment;  ///< The fork server's complete environment.
+  /// Names of the variables left out of `environment`, because they differ between ranks or
+  /// attempts.
   text::Strings rank_variables;
   std::vector<int> cpus;
-  text::Strings modules;  ///< To import besides those that the program does.
+  text::Strings modules;  ///< Modules to import in addition to the program's own imports.
   Route out;
   Route err;
 };

@@ -1,4 +1,4 @@
-// Which launchers to start on other hosts, by what command, and with which share of the job.
+// Plans which launchers to start on other hosts, with what command and with which share of the job.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -16,27 +16,28 @@ namespace {
 
 using config::HostOptions;
 
-constexpr auto kTravellingNames = std::to_array<std::string_view>(
+constexpr auto kForwardedNames = std::to_array<std::string_view>(
     {"PATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "LANG", "LC_ALL", "CUDA_HOME",
      "CUDA_DEVICE_ORDER", "CUDA_DEVICE_MAX_CONNECTIONS", "CUDA_LAUNCH_BLOCKING",
      "CUBLAS_WORKSPACE_CONFIG", "HF_HOME", "HF_HUB_OFFLINE", "USE_TORCH_XLA", "PJRT_DEVICE",
      "TPU_SKIP_MDS_QUERY"});
-constexpr auto kTravellingPrefixes =
+constexpr auto kForwardedPrefixes =
     std::to_array<std::string_view>({"PYTHON", "TORCH_", "PYTORCH_", "NCCL_", "GLOO_", "UCX_",
                                      "FI_", "OMP_", "MKL_", "ACCEL_", "ACCELERATE_"});
 
-Environment travelling(Environment variables, const text::Strings& asked) {
+/// Returns the variables that are forwarded to other hosts: the well-known names above, and the
+/// names in `asked`.
+Environment forwarded_variables(Environment variables, const text::Strings& asked) {
   std::erase_if(variables, [&](const auto& variable) {
     const std::string& name = variable.first;
-    return std::ranges::count(asked, name) == 0 &&
-           std::ranges::count(kTravellingNames, name) == 0 &&
-           std::ranges::none_of(kTravellingPrefixes,
+    return std::ranges::count(asked, name) == 0 && std::ranges::count(kForwardedNames, name) == 0 &&
+           std::ranges::none_of(kForwardedPrefixes,
                                 [&](std::string_view prefix) { return name.starts_with(prefix); });
   });
   return variables;
 }
 
-/// Takes fewer than all slots where the options ask for fewer ranks.
+/// Drops slots from each host if the options ask for fewer ranks than there are slots.
 void fit_slots(HostList& hosts, const config::RankOptions& ranks) {
   if (std::ranges::any_of(hosts, [](const HostEntry& host) { return host.slots.empty(); })) return;
   const bool total = !ranks.per_machine.given;
@@ -53,7 +54,7 @@ void fit_slots(HostList& hosts, const config::RankOptions& ranks) {
   for (HostEntry& host : hosts) host.slots.resize(each);
 }
 
-void mention_overruled_counts(const HostList& hosts, const config::RankOptions& ranks,
+void warn_of_overruled_counts(const HostList& hosts, const config::RankOptions& ranks,
                               text::Strings& warnings) {
   const auto mention = [&](const config::Cited<int>& count, bool holds) {
     if (count.given && !holds)
@@ -69,8 +70,8 @@ text::Strings ssh_command(const HostEntry& target, const Options& options, const
   if (target.name == "localhost" || target.name == host.name) {
     return {host.accel, std::string(kRemoteArgument)};
   }
-  // Runs the accel at the same path as here, or else the one on the host's PATH. Any login shell
-  // can pass this line on to sh.
+  // The remote command runs accel from the same path as on this machine, or else from the host's
+  // PATH. It is wrapped in `sh -c` so that it works under any login shell.
   const std::string find_accel = fmt::format(
       R"(for a in "$0" accel; do command -v "$a" >/dev/null && exec "$a" {}; done; exit 127)",
       kRemoteArgument);
@@ -94,31 +95,33 @@ void through_ssh(Placement& placement, const host::Host& host, text::Strings& wa
                               ? parse_hosts(named.names.value, named.names.citation)
                               : read_hostfile(named.names);
   HostList hosts = filter(listed, named.filter, named.filter_excludes);
-  // As in accelerate, a filter alone says how many machines and ranks there are.
+  // As in accelerate, a filter decides the number of machines and ranks by itself, and other counts
+  // are ignored.
   const bool filtered = hosts != listed;
   config::MachineOptions& machines = options.machines;
   const int listed_count = static_cast<int>(hosts.size());
   const bool binding = named.machines_must_fit && !filtered;
-  const int most = binding ? std::min(machines.count.value, listed_count) : listed_count;
-  const int least = machines.min_machines > 0 ? machines.min_machines
-                    : binding                 ? machines.count.value
-                                              : most;
-  if (least > listed_count || (named.by_hand && most < listed_count)) {
+  const int max_machines = binding ? std::min(machines.count.value, listed_count) : listed_count;
+  const int min_machines = machines.min_machines > 0 ? machines.min_machines
+                           : binding                 ? machines.count.value
+                                                     : max_machines;
+  if (min_machines > listed_count || (named.by_hand && max_machines < listed_count)) {
     throw Error(fmt::format("{} does not fit the {} of {}; leave it out", machines.count.citation,
                             text::count(listed_count, "host"), named.names.citation));
   }
-  // The hosts beyond the count are spares, and no part of the total.
-  HostList first(hosts.begin(), hosts.begin() + most);
+  // Hosts beyond the requested count are spares, and do not count towards the total number of
+  // ranks.
+  HostList first(hosts.begin(), hosts.begin() + max_machines);
   if (named.ranks_limit_slots && !filtered) fit_slots(first, options.ranks);
-  if (named.ranks_limit_slots) mention_overruled_counts(first, options.ranks, warnings);
-  if (!std::ranges::equal(first, std::span(hosts).first(most))) {
+  if (named.ranks_limit_slots) warn_of_overruled_counts(first, options.ranks, warnings);
+  if (!std::ranges::equal(first, std::span(hosts).first(max_machines))) {
     for (HostEntry& each : hosts)
       each.slots.resize(std::min(each.slots.size(), first[0].slots.size()));
   }
 
-  machines.count = {most, true, named.names.citation};
-  machines.min_machines = least < most ? least : 0;
-  machines.c10d |= least < listed_count;
+  machines.count = {max_machines, true, named.names.citation};
+  machines.min_machines = min_machines < max_machines ? min_machines : 0;
+  machines.c10d |= min_machines < listed_count;
   if (!named.by_hand) machines.fixed_launchers = listed_count;
   if (count_slots(hosts) > 0) options.ranks.total = {};
   if (named.by_hand && options.machines.address.empty()) options.machines.address = hosts[0].host();
@@ -127,7 +130,8 @@ void through_ssh(Placement& placement, const host::Host& host, text::Strings& wa
   }
 }
 
-/// Open MPI, and the Hydra of MPICH, Intel MPI and MVAPICH, spell their options differently.
+/// True if `mpirun` is Open MPI's. The alternative is Hydra (MPICH, Intel MPI and MVAPICH), which
+/// spells its options differently.
 bool is_open_mpi(const std::string& mpirun) {
   std::error_code error;
   const auto path = std::filesystem::canonical(mpirun, error);
@@ -135,7 +139,7 @@ bool is_open_mpi(const std::string& mpirun) {
                    is_executable(path.parent_path() / "ompi_info"));
 }
 
-/// As in accelerate, every rank is one of MPI's tasks.
+/// Plans one mpirun command for the whole job. As in accelerate, each rank is one MPI task.
 void through_mpirun(Placement& placement, const host::Host& host, text::Strings& warnings) {
   Options& options = placement.shared.options;
   config::MachineOptions& machines = options.machines;
@@ -143,9 +147,9 @@ void through_mpirun(Placement& placement, const host::Host& host, text::Strings&
     throw Error("mpirun cannot run a range of machines; use --hostfile");
   const std::string hostfile = options.hosts.names.value.front();
   if (host.file_kind(hostfile) == host::FileKind::missing) {
-    const std::string fault = options.hosts.names.citation + " does not exist";
-    if (!options.dry_run) throw Error(fault);
-    warnings.push_back(fault);
+    const std::string problem = options.hosts.names.citation + " does not exist";
+    if (!options.dry_run) throw Error(problem);
+    warnings.push_back(problem);
   }
   int each = options.ranks.per_machine.value;
   int total = options.ranks.total.value;
@@ -166,14 +170,16 @@ void through_mpirun(Placement& placement, const host::Host& host, text::Strings&
   if (total > 0) argv.insert(argv.end(), {"-n", std::to_string(total)});
   if (each > 0) argv.insert(argv.end(), {open_mpi ? "-N" : "-ppn", std::to_string(each)});
   if (open_mpi) {
-    // Open MPI 5 has dropped --quiet, and still takes the parameter that it stood for.
+    // This parameter is what --quiet used to set. Open MPI 5 dropped that flag, but still accepts
+    // the parameter.
     argv.insert(argv.end(),
                 {"--mca", "orte_execute_quiet", "1", "--bind-to", "none", "-x", kRemoteVariable});
   }
   argv.insert(argv.end(), {host.accel, std::string(kRemoteArgument)});
   placement.launchers.push_back({{"mpirun", {0}}, argv});
 
-  // The tasks take their layout from MPI, but not their meeting place, which MPI does not know.
+  // The tasks learn their layout from MPI. MPI does not know the rendezvous address, so it defaults
+  // to the hostfile's first host.
   machines.count = {1};
   options.ranks.total = {};
   if (machines.address.empty() || is_loopback(machines.address)) {
@@ -185,9 +191,10 @@ void through_mpirun(Placement& placement, const host::Host& host, text::Strings&
 }  // namespace
 
 Placement place(const Options& options, const host::Host& host, text::Strings& warnings) {
-  Placement placement{{.options = options,
-                       .folder = host.working_folder,
-                       .variables = travelling(host.environment, options.hosts.variables)}};
+  Placement placement{
+      {.options = options,
+       .folder = host.working_folder,
+       .variables = forwarded_variables(host.environment, options.hosts.variables)}};
   const bool mpi = options.hosts.kind == HostOptions::Kind::mpirun_hostfile;
   if (!options.hosts.by_hand) {
     Options& shared = placement.shared.options;

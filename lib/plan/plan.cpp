@@ -7,6 +7,7 @@
 namespace accel::plan {
 namespace {
 
+/// Returns the line that tells the user what runs.
 std::string summarise(const JobSpec& job) {
   const Options& options = job.options;
   const Membership layout = as_configured(job);
@@ -18,7 +19,8 @@ std::string summarise(const JobSpec& job) {
   const Engine engine = options.devices.engine.value;
   const bool shards =
       engine == Engine::deepspeed || engine == Engine::fsdp || engine == Engine::megatron;
-  // Other machines may give other counts of their own.
+  // With a count per machine, other machines may use different counts, so the summary names this
+  // host.
   const bool uneven =
       layout.machines > 1 && options.ranks.per_machine.given && !job.cluster.local_world_size;
   return fmt::format(
@@ -33,7 +35,8 @@ std::string summarise(const JobSpec& job) {
 }
 
 JobSpec plan_machine(Options options, const host::Host& host, text::Strings& warnings) {
-  // This is what accelerate's wizard writes on a login machine or a laptop.
+  // On a login node or a laptop, accelerate's wizard writes `distributed_type: NO` with
+  // `num_processes: 1`. That count is not meant for a job on several machines.
   config::RankOptions& ranks = options.ranks;
   if (options.devices.engine.value == Engine::single && ranks.single_overrules_total &&
       ranks.total.value == 1 && options.machines.count.value > 1) {
@@ -49,30 +52,25 @@ JobSpec plan_machine(Options options, const host::Host& host, text::Strings& war
   plan_binding(planner);
   plan_program(planner);
   plan_preload(planner);
-  if (!planner.refusals.empty()) throw Error(text::join(planner.refusals, "\n"), planner.exit_code);
+  if (!planner.errors.empty()) throw Error(text::join(planner.errors, "\n"), planner.exit_code);
   planner.job.summary = summarise(planner.job);
   return planner.job;
 }
 
-/// Refuses, before any host is reached, what the first would refuse whatever its hardware.
-void rehearse(const Placement& placement) {
+/// Plans the first host's share as a dry run, so that errors that do not depend on hardware are
+/// thrown before any host is contacted.
+void validate_first_host(const Placement& placement) {
   RemoteJob first = placement.job_of(0);
   first.options.dry_run = true;
   if (!first.options.ranks.word.empty()) first.options.ranks.total = {};
-  text::Strings guesses;
+  text::Strings ignored_warnings;
   plan_machine(first.options,
                {.environment = first.variables,
                 .file_kind = [](const std::string&) { return host::FileKind::executable; }},
-               guesses);
+               ignored_warnings);
 }
 
 }  // namespace
-
-void Planner::lack(std::string message, int code) {
-  if (options.dry_run) return warn(std::move(message));
-  if (refusals.empty()) exit_code = code;
-  refuse(std::move(message));
-}
 
 std::optional<JobSpec> plan_refusal(const Options& options, const host::Host& host,
                                     const Error& why) try {
@@ -84,14 +82,15 @@ std::optional<JobSpec> plan_refusal(const Options& options, const host::Host& ho
   const ClusterSpec& cluster = planner.job.cluster;
   const bool replaceable = cluster.min_machines < cluster.launchers && cluster.fixed_launchers == 0;
   if (options.hosts.names.given || !cluster.has_peers() || replaceable) return std::nullopt;
-  // A store that is certain to come may still be slow to load from a shared disk.
-  const double patience =
+  // Wait longer if the store is certain to start, because it may be slow to load from a shared
+  // disk.
+  const double max_wait =
       cluster.fixed_launchers > 0 || cluster.hosting == config::Hosting::always ? 30 : 5;
   double& timeout = planner.job.options.machines.join_timeout.value;
-  timeout = std::min(timeout, patience);
+  timeout = std::min(timeout, max_wait);
   return planner.job;
 } catch (const Error&) {
-  return std::nullopt;  // It does not know where they are.
+  return std::nullopt;  // The options do not say where the other launchers are.
 }
 
 bool needs_accelerators(const Options& options) {
@@ -103,7 +102,8 @@ bool needs_accelerators(const Options& options) {
 std::variant<JobSpec, Placement> plan(const Options& options, const host::Host& host,
                                       text::Strings& warnings) {
   if (!options.hosts.names.given) return plan_machine(options, host, warnings);
-  // Settings by themselves may be valid although their hostfile is only on the cluster.
+  // When only the settings are validated, a missing hostfile is just a warning: the file may exist
+  // only on the cluster.
   if (options.program.is_absent() && options.hosts.kind == config::HostOptions::Kind::hostfile &&
       host.file_kind(options.hosts.names.value.front()) == host::FileKind::missing) {
     warnings.push_back(options.hosts.names.citation + " does not exist");
@@ -111,7 +111,7 @@ std::variant<JobSpec, Placement> plan(const Options& options, const host::Host& 
   }
   Placement placement = place(options, host, warnings);
   if (!options.hosts.by_hand) {
-    rehearse(placement);
+    validate_first_host(placement);
     return placement;
   }
   const config::Cited<int>& rank = options.machines.rank;

@@ -1,4 +1,4 @@
-// Deciding what to run. Nothing here has a side effect.
+// Decides what to run from the options and the host's hardware, without starting the job.
 #pragma once
 
 #include <string>
@@ -9,48 +9,55 @@
 
 namespace accel::plan {
 
-/// Stands for a value that only a real run can know.
+/// The placeholder that a dry run shows for a value that only a real run can know.
 inline constexpr std::string_view kAuto = "<auto>";
-/// The only argument of an accel that another one starts.
+/// The only argument of a launcher that another accel starts through ssh or mpirun.
 inline constexpr std::string_view kRemoteArgument = "--placed";
-/// Holds the RemoteJob for mpirun's tasks. Through ssh it arrives on standard input.
+/// The environment variable that carries the RemoteJob to mpirun's tasks. Through ssh, the
+/// RemoteJob arrives on standard input instead.
 inline constexpr auto kRemoteVariable = "ACCEL_PLACED_REQUEST";
 
-/// Whether `plan` reads the host's accelerators under these options.
+/// True if `plan` reads `Host::accelerators` under these options, so the caller must fill that
+/// field in.
 bool needs_accelerators(const config::Options& options);
 
-/// Plans the ranks of this machine, or else the launchers that the options' hosts are to run, each
-/// of which then plans its own. Throws an Error with every reason to refuse; under `dry_run`,
-/// missing hardware and missing files are warnings instead.
+/// Plans this machine's ranks. If the options name hosts, plans the launchers to start there
+/// instead; each of those launchers then plans its own ranks. Throws an Error that lists every
+/// reason why the job cannot run. In a dry run, missing hardware and missing files are only
+/// warnings.
 std::variant<JobSpec, Placement> plan(const config::Options& options, const host::Host& host,
                                       text::Strings& warnings);
 
-/// For a launcher that cannot go on because of `why`: the job of telling those that wait for it.
-/// None if there are none, or if they can do without it.
+/// For a launcher that cannot run because of the error `why`, plans a job that only reports the
+/// error to the launchers that wait for it. Returns nullopt if there are no other launchers, or if
+/// they can run without this launcher.
 std::optional<JobSpec> plan_refusal(const config::Options& options, const host::Host& host,
                                     const Error& why);
 
-/// The membership if every machine is laid out as this one is, which is what a dry run shows.
+/// Returns the membership that results if every machine is laid out like this machine. A dry run
+/// shows this membership.
 Membership as_configured(const JobSpec& job);
 
-/// Where the supervisor hears from the ranks of one attempt. Empty if there is no such place.
+/// The addresses through which the ranks of one attempt report to the supervisor. An empty address
+/// means that the channel is unavailable.
 struct Channels {
   std::string board{kAuto};
   std::string error_folder{kAuto};
   std::string observer{kAuto};
 };
 
-/// Gives each of this launcher's ranks its arguments and variables.
+/// Returns the plan of each of this launcher's ranks for one attempt.
 std::vector<RankPlan> assign(const JobSpec& job, const Membership& membership,
                              const Environment& inherited, const Channels& channels = {});
 
-/// The rank's whole environment: without what an outer launcher said of another job.
+/// Returns the rank's complete environment. Inherited variables such as RANK are dropped, because
+/// an outer launcher set them for another job.
 Environment environment_of(const RankPlan& rank, Environment inherited);
 
-/// For a job that has a `fork_server_folder`.
+/// Plans the fork server of a job that has a `fork_server_folder`.
 ForkServerPlan fork_server_of(const JobSpec& job, const Environment& inherited);
 
-/// Whether any output of this launcher's ranks goes to a file.
+/// True if any output of this launcher's ranks is written to a file.
 bool keeps_logs(const JobSpec& job);
 
 }  // namespace accel::plan

@@ -1,4 +1,5 @@
-// Whether ranks are forked from a template, and how that is started.
+// Decides whether ranks are forked from a fork server (--preload), and plans how to start that
+// server.
 #include <fmt/format.h>
 
 #include "host/programs.hpp"
@@ -7,12 +8,13 @@
 namespace accel::plan {
 namespace {
 
-/// Empty if there is none.
-std::string obstacle_to_preloading(const Planner& planner) {
+/// Returns why this job cannot use --preload, or an empty string if it can.
+std::string why_not_preloadable(const Planner& planner) {
   const JobSpec& job = planner.job;
   if (job.devices.kind == DeviceKind::xla) return "torch_xla starts the ranks";
   if (!job.can_preload) return fmt::format("'{}' is no Python script or module", job.argv.front());
-  // OpenMP reads the CPUs that it may use as it is loaded.
+  // OpenMP reads its CPUs when the fork server loads it, so every forked rank would get the same
+  // CPUs.
   for (const char* name : {"OMP_PLACES", "OMP_PROC_BIND", "GOMP_CPU_AFFINITY"}) {
     if (!job.cpus.empty() && (planner.inherits(name) || job.variables.contains(name)))
       return fmt::format("{} would bind all ranks to the same cores", name);
@@ -25,7 +27,7 @@ std::string obstacle_to_preloading(const Planner& planner) {
 void plan_preload(Planner& planner) {
   const config::ProgramOptions& program = planner.options.program;
   if (!program.preload || program.command.empty()) return;
-  if (const std::string why = obstacle_to_preloading(planner); !why.empty())
+  if (const std::string why = why_not_preloadable(planner); !why.empty())
     return planner.warn("--preload is off: " + why);
   planner.job.fork_server_folder = host::fork_server_folder(planner.host);
 }
@@ -40,7 +42,8 @@ ForkServerPlan fork_server_of(const JobSpec& job, const Environment& inherited) 
                       .modules = job.options.program.preload_modules,
                       .out = first.out,
                       .err = first.err};
-  // A scheduler's tasks learn which devices their ranks see only at the rendezvous.
+  // The tasks of a scheduler learn only at the rendezvous which devices their ranks see, so the
+  // fork server must not fix that variable.
   const bool devices_differ = job.virtual_local_rank || !job.devices.identities.empty();
   Environment variables = first.variables;
   if (!job.devices.identities.empty()) variables.try_emplace(job.devices.variable);

@@ -1,4 +1,4 @@
-// From the user's command to the arguments that each rank is executed with.
+// Turns the user's command into the arguments with which each rank is executed.
 #include <filesystem>
 
 #include <fmt/format.h>
@@ -18,10 +18,11 @@ std::string choose_python(Planner& planner) {
   if (python) return *python;
   const std::string named =
       asked.empty() ? lookup(planner.host.environment, "PYTHON_EXEC").value_or("") : asked;
-  planner.lack(named.empty() ? "found no python3 on PATH; activate an environment or pass --python"
+  planner.report_missing(named.empty()
+                             ? "found no python3 on PATH; activate an environment or pass --python"
                              : fmt::format("cannot find the Python '{}' that {} names", named,
                                            asked.empty() ? "PYTHON_EXEC" : "--python"),
-               kExitNotFound);
+                         kExitNotFound);
   return named.empty() ? "python3" : named;
 }
 
@@ -31,16 +32,18 @@ std::string choose_executable(Planner& planner, const std::string& name) {
     std::string more = name.empty() ? "; is a shell variable unset?" : text::lookalike_in(name);
     if (more.empty() && !text::contains(name, "/"))
       more = " in the working folder, on PATH or beside accel; for a Python module, pass -m";
-    planner.lack(fmt::format("cannot find the program '{}'{}",
-                             text::escaped(config::masked_text(name)), more),
-                 kExitNotFound);
+    planner.report_missing(fmt::format("cannot find the program '{}'{}",
+                                       text::escaped(config::masked_text(name)), more),
+                           kExitNotFound);
   } else if (planner.host.file_kind(*path) == host::FileKind::folder) {
-    planner.lack(fmt::format("'{}' is a folder, not a program", *path), kExitNotExecutable);
+    planner.report_missing(fmt::format("'{}' is a folder, not a program", *path),
+                           kExitNotExecutable);
   } else if (planner.host.file_kind(*path) != host::FileKind::executable) {
-    planner.lack(fmt::format("'{}' is not executable; run chmod +x on it, or pass --run_path if it "
-                             "is a Python script",
-                             *path),
-                 kExitNotExecutable);
+    planner.report_missing(
+        fmt::format("'{}' is not executable; run chmod +x on it, or pass --run_path if it "
+                    "is a Python script",
+                    *path),
+        kExitNotExecutable);
   }
   return path.value_or(name);
 }
@@ -51,7 +54,8 @@ int xla_processes(const Planner& planner) {
                                  : ranks.total.value / planner.job.cluster.launchers;
 }
 
-/// The shim imports the script and hands its training function to torch_xla's spawn.
+/// Returns the command for xla.py, which imports the user's script and passes its training function
+/// to torch_xla's spawn.
 text::Strings xla_shim(const Planner& planner) {
   const config::ProgramOptions& program = planner.options.program;
   text::Strings words{host::python_file(planner.host, "xla.py"), "--function",
@@ -80,8 +84,9 @@ void check_xla_can_run(Planner& planner) {
   }
 }
 
-/// Says so where the command would succeed without being the job that the user had in mind.
-void remark_on_command(Planner& planner) {
+/// Warns about a command that would run but is probably a mistake: another launcher, or Python
+/// without a script.
+void warn_of_suspect_command(Planner& planner) {
   const text::Strings& words = planner.job.argv;
   if (planner.job.local_ranks == 1) return;
   std::string name = std::filesystem::path(words[0]).filename();
@@ -100,7 +105,7 @@ void remark_on_command(Planner& planner) {
   }
 }
 
-/// What the ranks of `accel test` run.
+/// Returns the command that the ranks of `accel test` run.
 text::Strings check_command(Planner& planner) {
   using Checker = config::ProgramOptions::Checker;
   const JobSpec& job = planner.job;
@@ -114,7 +119,8 @@ text::Strings check_command(Planner& planner) {
   text::Strings command{python ? host::python_file(planner.host, "check.py") : *native, "--timeout",
                         fmt::format("{}", planner.options.program.check_timeout)};
 
-  // Where each machine gives its own count, only the rendezvous knows the total.
+  // If each machine gives its own rank count, the total is known only at the rendezvous, and
+  // --world_size is left out.
   int world_size = planner.options.ranks.total.value;
   if (!xla && job.cluster.launchers == 1) world_size = job.local_ranks;
   if (world_size > 0) command.insert(command.end(), {"--world_size", std::to_string(world_size)});
@@ -123,16 +129,15 @@ text::Strings check_command(Planner& planner) {
 
 }  // namespace
 
-bool Planner::runs_python() const {
-  const config::ProgramOptions& program = options.program;
+bool runs_python(const config::ProgramOptions& program) {
   return program.kind == ProgramKind::module || program.kind == ProgramKind::script ||
          (program.kind == ProgramKind::by_name && !program.command.empty() &&
           program.command.front().ends_with(".py"));
 }
 
-bool Planner::starts_python() const {
-  const text::Strings& command = options.program.command;
-  return runs_python() ||
+bool starts_python(const config::ProgramOptions& program) {
+  const text::Strings& command = program.command;
+  return runs_python(program) ||
          (!command.empty() &&
           std::filesystem::path(command.front()).filename().native().starts_with("python"));
 }
@@ -144,11 +149,12 @@ void plan_program(Planner& planner) {
   if (xla) check_xla_can_run(planner);
   job.argv = kind == ProgramKind::check ? check_command(planner) : planner.options.program.command;
   if (job.argv.empty()) return;
-  remark_on_command(planner);
+  warn_of_suspect_command(planner);
 
   const std::string program = job.argv.front();
   const bool module = kind == ProgramKind::module;
-  const bool python = kind == ProgramKind::check ? program.ends_with(".py") : planner.runs_python();
+  const bool python =
+      kind == ProgramKind::check ? program.ends_with(".py") : runs_python(planner.options.program);
   job.can_preload = python && !xla;
   if (!python) {
     if (xla) {
@@ -161,10 +167,11 @@ void plan_program(Planner& planner) {
     return;
   }
   if (!module && planner.host.file_kind(program) == host::FileKind::missing) {
-    planner.lack(fmt::format("cannot find the script '{}'{}{}", text::escaped(program),
-                             program.starts_with('/') ? "" : " in " + planner.host.working_folder,
-                             text::lookalike_in(program)),
-                 kExitNotFound);
+    planner.report_missing(
+        fmt::format("cannot find the script '{}'{}{}", text::escaped(program),
+                    program.starts_with('/') ? "" : " in " + planner.host.working_folder,
+                    text::lookalike_in(program)),
+        kExitNotFound);
   }
   const text::Strings before = xla      ? xla_shim(planner)
                                : module ? text::Strings{"-m"}

@@ -1,4 +1,4 @@
-// How many ranks run on this machine.
+// Decides how many ranks run on this machine, and checks that there are enough devices for them.
 #include <algorithm>
 
 #include <fmt/format.h>
@@ -8,7 +8,7 @@
 namespace accel::plan {
 namespace {
 
-/// torchrun starts one process unless it is told otherwise.
+/// True if torchrun's default applies, which is one process rather than one for each GPU.
 bool defaults_as_torchrun(const Planner& planner) {
   return planner.options.dialect == config::Dialect::torchrun &&
          planner.engine() == Engine::unspecified;
@@ -28,8 +28,9 @@ int count_by_word(Planner& planner, const std::string& word) {
     return planner.host.cores;
   }
   if (devices.kind == DeviceKind::cpu) {
-    planner.lack(fmt::format("{} needs a count of devices, and accel found none; give a number",
-                             planner.options.ranks.per_machine.citation));
+    planner.report_missing(
+        fmt::format("{} needs a count of devices, and accel found none; give a number",
+                    planner.options.ranks.per_machine.citation));
   }
   return one_for_each_device(devices);
 }
@@ -48,7 +49,7 @@ int count_local_ranks(Planner& planner) {
     }
     return count;
   }
-  if (total == 0) return planner.counts_by_devices() ? one_for_each_device(planner.job.devices) : 1;
+  if (total == 0) return counts_by_devices(planner) ? one_for_each_device(planner.job.devices) : 1;
   if (is_single(planner) && total > 1 && ranks.single_overrules_total) {
     planner.warn(fmt::format("{} runs one process, despite {}; pass --num_processes {} to run {}",
                              planner.options.devices.engine.citation, ranks.total.citation, total,
@@ -67,34 +68,35 @@ int count_local_ranks(Planner& planner) {
 void check_devices_suffice(Planner& planner) {
   const JobSpec& job = planner.job;
   if (job.devices.kind != DeviceKind::accelerator) return;
-  if (!planner.why_uncounted.empty()) {
-    const bool by_default = planner.counts_by_devices();
+  if (!planner.count_failure.empty()) {
+    const bool by_default = counts_by_devices(planner);
     if (job.devices.visible && !planner.options.ranks.total.given) return;
     if (!by_default && job.devices.variable != host::nvidia().visible_devices) return;
     return planner.warn(fmt::format("cannot count this machine's {}s ({}); starting {} unchecked{}",
-                                    job.devices.label, planner.why_uncounted,
+                                    job.devices.label, planner.count_failure,
                                     text::count(job.local_ranks, "rank"),
                                     by_default ? ". --nproc_per_node gives the number" : ""));
   }
   if (!job.devices.visible || planner.options.devices.oversubscribe) return;
-  // A scheduler's tasks share out their devices when they meet.
+  // The tasks of a scheduler share out their devices at the rendezvous, so only this launcher's own
+  // ranks are checked here.
   const text::Strings& visible = *job.devices.visible;
   if (job.local_ranks <= std::ssize(visible)) return;
   std::string limit;
-  if (const auto grant = planner.environment.find(job.devices.variable);
-      grant != planner.environment.end()) {
-    limit = fmt::format(" ({}={})", grant->first, text::escaped(grant->second));
+  if (const auto limit_variable = planner.environment.find(job.devices.variable);
+      limit_variable != planner.environment.end()) {
+    limit = fmt::format(" ({}={})", limit_variable->first, text::escaped(limit_variable->second));
   }
   if (!planner.options.devices.gpu_ids.value.empty())
     limit = " (" + planner.options.devices.gpu_ids.citation + ")";
-  planner.lack(fmt::format(
+  planner.report_missing(fmt::format(
       "{} asked for on this machine, but only {} visible{}; lower the count, or pass "
       "--oversubscribe to share GPUs, or --cpu",
       text::count(job.local_ranks, "process"), text::count(std::ssize(visible), "GPU"), limit));
 }
 
-/// Says so where one rank is probably not what the user had in mind.
-void remark_on_one_rank(Planner& planner) {
+/// Warns if the job runs a single rank although the user probably expected several.
+void warn_of_single_rank(Planner& planner) {
   const JobSpec& job = planner.job;
   const config::RankOptions& ranks = planner.options.ranks;
   if (!job.devices.visible || ranks.total.given || ranks.per_machine.given) return;
@@ -110,8 +112,8 @@ void remark_on_one_rank(Planner& planner) {
   }
 }
 
-/// Whether this task can show its rank the GPUs of the machine's other ranks, which a cgroup for
-/// each task forbids.
+/// True if this task can open the GPUs of the machine's other ranks too. A scheduler that puts each
+/// task in its own cgroup prevents that.
 bool can_open_other_tasks_gpus(const Planner& planner, int machines_ranks) {
   const auto allocated =
       text::to_integer(lookup(planner.environment, "SLURM_GPUS_ON_NODE").value_or(""));
@@ -121,8 +123,9 @@ bool can_open_other_tasks_gpus(const Planner& planner, int machines_ranks) {
          allocated.value_or(machines_ranks) >= machines_ranks;
 }
 
-/// A program takes the GPU at the number of its local rank. Where that GPU cannot be shown to it,
-/// every rank gets LOCAL_RANK=0, and a Python script then takes each for the local main process.
+/// Decides whether each rank sees only its own GPU and gets LOCAL_RANK=0. Programs use the GPU
+/// whose index is LOCAL_RANK, so this is necessary when a rank cannot see that many GPUs. The
+/// drawback is that a Python script then treats every rank as the local main process.
 void plan_virtual_local_rank(Planner& planner) {
   JobSpec& job = planner.job;
   job.virtual_local_rank = planner.options.devices.virtual_local_rank;
@@ -138,11 +141,12 @@ void plan_virtual_local_rank(Planner& planner) {
     const std::string cause =
         fmt::format("this task has {} for the {} on its machine",
                     text::count(std::ssize(visible), "GPU"), text::count(machines_ranks, "rank"));
-    if (planner.starts_python()) {
-      planner.lack(cause +
-                   ", so every rank would have LOCAL_RANK=0 and act as the local main process. "
-                   "Give srun --gpus-per-node and --gpu-bind=none, or pass --virtual_local_rank "
-                   "if the script allows that");
+    if (starts_python(planner.options.program)) {
+      planner.report_missing(
+          cause +
+          ", so every rank would have LOCAL_RANK=0 and act as the local main process. "
+          "Give srun --gpus-per-node and --gpu-bind=none, or pass --virtual_local_rank "
+          "if the script allows that");
     } else if (!job.cluster.silent) {
       planner.warn(fmt::format("{}, so {}", cause, kEffect));
     }
@@ -154,6 +158,7 @@ void plan_virtual_local_rank(Planner& planner) {
   }
 }
 
+/// Checks that the ranks named by the input and output options exist.
 void check_named_ranks(Planner& planner) {
   const config::OutputOptions& output = planner.options.output;
   const int ranks = planner.job.local_ranks;
@@ -172,15 +177,15 @@ void check_named_ranks(Planner& planner) {
 
 }  // namespace
 
-bool Planner::counts_by_devices() const {
-  const config::RankOptions& ranks = options.ranks;
+bool counts_by_devices(const Planner& planner) {
+  const config::RankOptions& ranks = planner.options.ranks;
   if (ranks.per_machine.given) return !ranks.word.empty() && ranks.word != "cpu";
-  return ranks.total.value == 0 && !is_single(*this) && !defaults_as_torchrun(*this);
+  return ranks.total.value == 0 && !is_single(planner) && !defaults_as_torchrun(planner);
 }
 
 void plan_ranks(Planner& planner) {
   JobSpec& job = planner.job;
-  // torch_xla starts the ranks itself, below the one process that accel starts.
+  // With XLA, accel starts one process, and torch_xla starts the ranks as its children.
   if (job.devices.kind == DeviceKind::xla) return;
 
   job.local_ranks = count_local_ranks(planner);
@@ -194,7 +199,7 @@ void plan_ranks(Planner& planner) {
                     planner.options.ranks.always_distributed || planner.names_an_engine();
   plan_virtual_local_rank(planner);
   check_devices_suffice(planner);
-  remark_on_one_rank(planner);
+  warn_of_single_rank(planner);
   if (job.cluster.launchers == 1) check_named_ranks(planner);
 }
 

@@ -1,4 +1,4 @@
-// The variables that all ranks share.
+// Chooses the environment variables that all ranks share.
 #include <algorithm>
 
 #include <fmt/format.h>
@@ -11,13 +11,14 @@
 namespace accel::plan {
 namespace {
 
-/// Sets `name` unless the user's environment has.
-void suggest(Planner& planner, const char* name, std::string value) {
+/// Sets the variable `name` for the ranks, unless the user's environment already sets it.
+void set_default(Planner& planner, const char* name, std::string value) {
   if (!planner.inherits(name)) planner.job.variables[name] = std::move(value);
 }
 
 void apply(Planner& planner, const config::Exports& exports) {
-  // torchrun knows none of these, so its users set them themselves.
+  // torchrun does not set accelerate's variables, so its users export them by hand. Defaults must
+  // not overwrite those values.
   const bool torchrun = planner.options.dialect == config::Dialect::torchrun;
   for (const auto& [name, value] : exports.defaults) {
     if (!torchrun || !planner.inherits(name)) planner.job.variables[name] = value;
@@ -25,7 +26,8 @@ void apply(Planner& planner, const config::Exports& exports) {
   for (const auto& [name, value] : exports.given) planner.job.variables[name] = value;
 }
 
-/// A rank may change its directory before it opens a path that a setting names.
+/// Makes the paths in exported settings absolute, because a rank may change its directory before it
+/// opens them.
 void make_paths_absolute(Planner& planner) {
   for (const config::Setting& setting : config::settings()) {
     const auto path = planner.job.variables.find(setting.variable);
@@ -55,12 +57,14 @@ void export_engines(Planner& planner) {
   planner.job.variables["PYTHONPATH"] = (search_path ? *search_path + ":" : "") + folder;
   const config::Cited<std::string>& json = options.deepspeed_json;
   if (json.given && planner.host.file_kind(json.value) == host::FileKind::missing) {
-    planner.lack(json.citation + " does not exist; a relative path starts from " + folder);
+    planner.report_missing(json.citation + " does not exist; a relative path starts from " +
+                           folder);
   }
 }
 
-/// RTX 40 cards hang in peer-to-peer transfers before driver 550.40.07, and accelerate's library
-/// refuses to start on them unless those are off.
+/// True if the machine has RTX 40 cards and a driver older than 550.40.07. Those cards hang in
+/// peer-to-peer transfers, and the accelerate library refuses to start on them unless such
+/// transfers are off.
 bool lacks_peer_to_peer(const host::Accelerators& found) {
   if (!found.gpus || found.gpus->size() < 2) return false;
   std::vector<std::int64_t> driver;
@@ -72,7 +76,8 @@ bool lacks_peer_to_peer(const host::Accelerators& found) {
              *found.gpus, [](const host::Gpu& gpu) { return text::contains(gpu.name, "RTX 40"); });
 }
 
-/// A scheduler may have bound each of its tasks to its share already.
+/// Returns the number of cores for each rank. A scheduler may already have bound this task to its
+/// share of the machine, and that share must not be divided among the tasks again.
 int share_of_cores(const Planner& planner) {
   const host::Host& host = planner.host;
   const config::Task& task = planner.options.machines.task;
@@ -91,31 +96,32 @@ void export_devices(Planner& planner) {
 
   if (on_cpu && planner.engine() != Engine::deepspeed && (job.distributed || options.cpu)) {
     job.variables[contract::kUseCpu] = "true";
-    suggest(planner, "KMP_BLOCKTIME", "1");
-    // With several ranks this would pin all of them to the same cores.
-    if (sharers == 1) suggest(planner, "KMP_AFFINITY", "granularity=fine,compact,1,0");
+    set_default(planner, "KMP_BLOCKTIME", "1");
+    // With several ranks, KMP_AFFINITY would pin all of them to the same cores.
+    if (sharers == 1) set_default(planner, "KMP_AFFINITY", "granularity=fine,compact,1,0");
   } else if (!job.distributed && job.devices.kind != DeviceKind::xla) {
-    suggest(planner, contract::kUseCpu, "False");
+    set_default(planner, contract::kUseCpu, "False");
   }
   if (options.threads > 0) {
     job.variables["OMP_NUM_THREADS"] = std::to_string(options.threads);
   } else if (job.devices.kind != DeviceKind::xla) {
     const bool alone = planner.options.dialect == config::Dialect::torchrun && sharers == 1;
     const int threads = on_cpu || alone ? share_of_cores(planner) : 1;
-    suggest(planner, "OMP_NUM_THREADS", std::to_string(threads));
+    set_default(planner, "OMP_NUM_THREADS", std::to_string(threads));
   }
 
   if (job.devices.kind == DeviceKind::accelerator &&
       lacks_peer_to_peer(planner.host.accelerators) &&
       !(planner.inherits("NCCL_P2P_DISABLE") && planner.inherits("NCCL_IB_DISABLE"))) {
-    suggest(planner, "NCCL_P2P_DISABLE", "1");
-    suggest(planner, "NCCL_IB_DISABLE", "1");
+    set_default(planner, "NCCL_P2P_DISABLE", "1");
+    set_default(planner, "NCCL_IB_DISABLE", "1");
     planner.warn(fmt::format(
         "peer-to-peer and InfiniBand transfers are off: RTX 40 cards need driver 550.40.07 for "
         "them, and this is {}",
         planner.host.accelerators.driver));
   }
-  // Workers that see this bind themselves to their GPU's whole node, which undoes a finer mode.
+  // With ACCELERATE_CPU_AFFINITY, workers bind themselves to their GPU's whole NUMA node. That
+  // would undo a finer `numa_binding`.
   if (options.pin && options.numa_binding.empty()) {
     job.variables["ACCELERATE_CPU_AFFINITY"] = "1";
   }
@@ -127,11 +133,12 @@ void plan_variables(Planner& planner) {
   export_engines(planner);
   export_devices(planner);
   planner.job.nccl_chooses_interface = planner.host.nccl_chooses_interface;
-  if (planner.engine() != Engine::xla) suggest(planner, "USE_TORCH_XLA", "0");
-  // Also for other programs, since a shell script usually ends in Python.
-  suggest(planner, "PYTHONUNBUFFERED", "1");
-  suggest(planner, "PYTHONFAULTHANDLER", "1");
-  if (planner.job.distributed) suggest(planner, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+  if (planner.engine() != Engine::xla) set_default(planner, "USE_TORCH_XLA", "0");
+  // Set Python's variables for every program, because a shell script usually ends up running
+  // Python.
+  set_default(planner, "PYTHONUNBUFFERED", "1");
+  set_default(planner, "PYTHONFAULTHANDLER", "1");
+  if (planner.job.distributed) set_default(planner, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
   planner.job.variables[contract::kLauncher] = planner.host.accel;
   apply(planner, {.given = planner.options.variables.users});
   if (const Devices& devices = planner.job.devices; devices.narrowed)
@@ -140,7 +147,8 @@ void plan_variables(Planner& planner) {
   const auto observe = lookup(planner.job.variables, contract::kObserve);
   if ((observe ? observe : lookup(planner.host.environment, contract::kObserve)) != "0") {
     planner.job.observer_folder = host::observer_folder(planner.host);
-    // torch's own default in 2.14. In 2.9 the recorder is off for Gloo.
+    // Turn on torch's flight recorder, with the size that is the default in torch 2.14. In 2.9 the
+    // recorder is off for Gloo.
     const auto is_set = [&](const char* name) {
       return planner.inherits(name) || planner.job.variables.contains(name);
     };

@@ -16,15 +16,16 @@ namespace {
 
 bool can_show_menus(const Environment& environment) {
   const std::string terminal = lookup(environment, "TERM").value_or("dumb");
-  // A notebook's `!command` runs on a terminal too, but gets its input a line at a time.
+  // A notebook's `!command` also runs on a terminal, but gets its input one line at a time, so
+  // arrow keys do not work.
   const bool in_notebook = lookup(environment, "JPY_PARENT_PID").has_value();
   return isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) && terminal != "dumb" && !in_notebook;
 }
 
 void show(const Prompt& prompt) {
   fmt::print(stderr, "\n");
-  if (!prompt.facts.empty()) fmt::print(stderr, "{}\n", prompt.heading);
-  for (const std::string& fact : prompt.facts) fmt::print(stderr, "  {}\n", fact);
+  if (!prompt.details.empty()) fmt::print(stderr, "{}\n", prompt.heading);
+  for (const std::string& detail : prompt.details) fmt::print(stderr, "  {}\n", detail);
   fmt::print(stderr, "{}\n", prompt.question);
   if (!prompt.hint.empty()) fmt::print(stderr, "  ({})\n", prompt.hint);
   for (std::size_t index = 0; index < prompt.options.size(); ++index) {
@@ -32,8 +33,8 @@ void show(const Prompt& prompt) {
   }
 }
 
-/// "[2]", for what Enter answers.
-std::string invitation(const Prompt& prompt) {
+/// Returns the text in brackets that shows what Enter would answer, such as "[2] ".
+std::string default_label(const Prompt& prompt) {
   for (std::size_t index = 0; index < prompt.options.size(); ++index) {
     if (prompt.options[index].value == prompt.suggestion) return fmt::format("[{}] ", index + 1);
   }
@@ -42,7 +43,9 @@ std::string invitation(const Prompt& prompt) {
                      prompt.optional ? "; - unsets it" : "");
 }
 
-std::string meaning(const Prompt& prompt, std::string_view line) {
+/// Returns the answer that a typed line stands for: the default, no value, a numbered option, or
+/// the line itself.
+std::string answer_for(const Prompt& prompt, std::string_view line) {
   if (line.empty()) return prompt.suggestion;
   if (line == "-" && prompt.optional) return {};
   const auto number = text::to_integer(line).value_or(0);
@@ -58,7 +61,7 @@ Ending ask_in_lines(Dialogue& dialogue) {
   while (!dialogue.finished()) {
     const Prompt prompt = dialogue.prompt();
     if (problem.empty()) show(prompt);
-    fmt::print(stderr, "{}> ", invitation(prompt));
+    fmt::print(stderr, "{}> ", default_label(prompt));
     std::string line;
     const bool ended = !std::getline(std::cin, line);
     if (ended || !isatty(STDIN_FILENO)) fmt::print(stderr, "{}\n", text::printable(line));
@@ -66,7 +69,7 @@ Ending ask_in_lines(Dialogue& dialogue) {
     if (text::trim(line) == "<") {
       dialogue.back();
       problem.clear();
-    } else if (problem = dialogue.answer(meaning(prompt, text::trim(line))); !problem.empty()) {
+    } else if (problem = dialogue.answer(answer_for(prompt, text::trim(line))); !problem.empty()) {
       fmt::print(stderr, "  ! {}\n", problem);
     }
   }

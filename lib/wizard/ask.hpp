@@ -1,4 +1,4 @@
-// The two front ends, and the choice between them.
+// Runs the wizard's dialogue with the front end that suits the terminal.
 #pragma once
 
 #include "host/host.hpp"
@@ -6,7 +6,8 @@
 
 namespace accel::wizard {
 
-/// Arrow-key menus on a terminal that can show them, and numbered line prompts anywhere else.
+/// Asks the dialogue's questions with arrow-key menus if the terminal can show them, and with
+/// numbered line prompts otherwise.
 Ending ask(Dialogue& dialogue, const host::Host& host);
 
 }  // namespace accel::wizard

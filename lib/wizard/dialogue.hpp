@@ -1,5 +1,5 @@
-// All that a front end knows of the wizard. The menus are a module that links none of accel, so
-// everything here is inline or virtual.
+// The interface between the wizard and its front ends. The menus are a loadable module that links
+// none of accel's libraries, so everything here must be inline or virtual.
 #pragma once
 
 #include <string>
@@ -12,36 +12,39 @@ struct Option {
   std::string label;
 };
 
-/// One screen.
+/// One question, with everything that a front end shows for it.
 struct Prompt {
   std::string heading;
-  std::vector<std::string> facts;  ///< "key: value" lines to look over before answering.
+  std::vector<std::string>
+      details;  ///< "key: value" lines for the user to review before answering.
   std::string question;
   std::string hint;
-  std::vector<Option> options;  ///< None if the answer is typed.
-  std::string suggestion;       ///< What Enter answers.
-  bool optional = false;        ///< Whether the answer may be empty.
+  std::vector<Option> options;  ///< Empty if the user types the answer.
+  std::string suggestion;       ///< The default answer, which Enter accepts.
+  bool optional = false;        ///< True if the answer may be empty.
   bool can_go_back = false;
 };
 
+/// A series of prompts that a front end shows and answers one by one.
 class Dialogue {
  public:
   virtual ~Dialogue() = default;
 
-  /// The file and the hardware, a line each.
+  /// Returns the lines shown above all questions: the config file's path, and the hardware.
   virtual std::vector<std::string> banner() const = 0;
   virtual Prompt prompt() const = 0;
-  /// Goes on to the next prompt, or stays and returns what is wrong with `text`.
+  /// Answers the current prompt and moves to the next. If `text` is not acceptable, stays on the
+  /// prompt and returns the reason.
   virtual std::string answer(const std::string& text) = 0;
   virtual void back() = 0;
   virtual bool finished() const = 0;
 };
 
-/// How a front end came to stop.
+/// Why a front end stopped asking.
 enum class Ending { finished, interrupted, input_ended };
 
 }  // namespace accel::wizard
 
-/// The module's entry point: arrow-key menus on the terminal.
+/// The entry point of the menus module. Runs `dialogue` with arrow-key menus on the terminal.
 extern "C" void accel_ask_with_menus(accel::wizard::Dialogue& dialogue, bool colour,
                                      accel::wizard::Ending& ending);

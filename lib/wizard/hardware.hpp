@@ -1,4 +1,4 @@
-// What this machine's hardware means for a setup.
+// Describes this machine's hardware for the wizard, and proposes settings that suit it.
 #pragma once
 
 #include <optional>
@@ -10,17 +10,20 @@
 
 namespace accel::wizard {
 
-/// "2 × NVIDIA A100 (80 GiB, compute 8.0), 64 cores"
+/// Returns a line such as "2 × NVIDIA A100 (80 GiB, compute 8.0), 64 cores".
 std::string describe_hardware(const host::Host& host);
 
-/// The NVIDIA GPUs that a job with these `gpu_ids` would use. Empty if NVML does not show them.
+/// Returns the GPUs that a job with these `gpu_ids` would use. Empty if the driver does not list
+/// them.
 std::vector<host::Gpu> gpus_in_use(const host::Host& host, const text::Strings& gpu_ids);
 
-/// How many accelerators that job would have on this machine, if that is known.
+/// Returns how many accelerators a job with these `gpu_ids` would have on this machine, if that is
+/// known.
 std::optional<int> device_count(const host::Host& host, const text::Strings& gpu_ids);
 
-/// The precision that suits this machine. The device and the number of ranks are left to each
-/// launch, since the file may be written on a login node and read on a GPU node.
+/// Proposes a config that holds only the precision that suits this machine. Each launch chooses the
+/// device and the number of ranks itself, because the file may be written on a login node and read
+/// on a GPU node.
 config::Config propose(const host::Host& host);
 
 }  // namespace accel::wizard

@@ -4,8 +4,8 @@
 
 #include <fmt/format.h>
 
-#include "config/document.hpp"
 #include "config/secrets.hpp"
+#include "config/yaml/document.hpp"
 #include "wizard/hardware.hpp"
 #include "wizard/questions.hpp"
 
@@ -17,7 +17,7 @@ using config::Section;
 
 bool is_default(const config::Entry& entry) { return entry.text() == entry.setting->fallback; }
 
-text::Strings facts(const Config& setup, bool with_defaults) {
+text::Strings details(const Config& setup, bool with_defaults) {
   text::Strings lines;
   for (const config::Entry& entry : setup.entries()) {
     if (!with_defaults && is_default(entry)) continue;
@@ -27,7 +27,8 @@ text::Strings facts(const Config& setup, bool with_defaults) {
   return lines;
 }
 
-/// The option that `text` names by its value or its label, or by saying yes or no.
+/// Returns the option that `text` names by its value, by its label up to the first comma, or by "y"
+/// or "n". Null if no option matches.
 const Option* chosen(const Prompt& prompt, const std::string& text) {
   const std::string wanted = text::lower(text);
   const auto named = std::ranges::find_if(prompt.options, [&](const Option& option) {
@@ -61,7 +62,7 @@ bool Interview::accepted() const { return finished() && steps_.back().stage != S
 Prompt Interview::offer() const {
   Prompt prompt{
       .heading = has_file() ? "Your setup" : "Proposed setup",
-      .facts = has_file() ? facts(existing_, false) : facts(before_, true),
+      .details = has_file() ? details(existing_, false) : details(before_, true),
       .question = "Use this setup?",
       .hint = has_file() ? "" : "Each launch uses every GPU that it finds, or else the CPU",
       .options = {{"yes", has_file() ? "Yes, keep it" : "Yes, save it"},
@@ -82,7 +83,7 @@ Prompt Interview::review() const {
   text::Strings keys;
   for (const config::Setting* setting : dropped()) keys.emplace_back(setting->key);
   return {.heading = "Review",
-          .facts = facts(steps_.back().answers, true),
+          .details = details(steps_.back().answers, true),
           .question = "Save this setup?",
           .hint = keys.empty() ? "" : "It removes " + text::join(keys, ", "),
           .options = {{"yes", "Yes, save it"}, {"no", "No, quit without saving"}},
@@ -130,7 +131,8 @@ std::string Interview::answer(const std::string& text) {
       problem = question.check({host_, before_, step.answers});
     }
     if (!problem.empty()) return problem;
-    // The number of processes follows from the answers before it, so it goes stale with them.
+    // The suggested number of processes depends on earlier answers, so forget a typed number when
+    // an earlier answer changes.
     if (value != asked.suggestion) {
       std::erase_if(typed_, [&](const auto& old) {
         return old.first > step.question && questions()[old.first].key == "num_processes";

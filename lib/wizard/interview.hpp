@@ -1,3 +1,4 @@
+// The wizard's logic: which prompt comes next, and what the answers change in the config file.
 #pragma once
 
 #include <cstddef>
@@ -12,11 +13,11 @@
 
 namespace accel::wizard {
 
-/// The wizard without its input and output: an offer of a whole setup, the questions that apply,
-/// and a review.
+/// The wizard without any input or output. It offers a complete setup first. If the user declines,
+/// it asks the questions that apply, and ends with a review.
 class Interview : public Dialogue {
  public:
-  /// `existing` is what the file holds now, and `path` where the result will be saved.
+  /// `existing` holds the file's current settings, and `path` is where the result will be saved.
   Interview(const host::Host& host, const config::Config& existing, std::string path);
 
   std::vector<std::string> banner() const override;
@@ -25,9 +26,9 @@ class Interview : public Dialogue {
   void back() override;
   bool finished() const override;
 
-  /// Whether the user chose to save.
+  /// True if the user chose to save or keep the setup.
   bool accepted() const;
-  /// Makes the file say what was chosen, and drops its settings that no longer apply.
+  /// Writes the answers into the file, and removes the file's settings that no longer apply.
   void apply(config::Editor& editor) const;
 
  private:
@@ -43,6 +44,7 @@ class Interview : public Dialogue {
   Prompt offer() const;
   Prompt review() const;
   Step first_question_from(std::size_t index, config::Config answers) const;
+  /// Returns the file's settings that saving the answers would remove.
   std::vector<const config::Setting*> dropped() const;
 
   const host::Host& host_;
@@ -50,7 +52,7 @@ class Interview : public Dialogue {
   config::Config before_;
   std::string path_;
   std::vector<Step> steps_{1};
-  /// By question, what was last answered. It is suggested again after going back.
+  /// The last answer to each question, by index. It becomes the default when the user goes back.
   std::map<std::size_t, std::string> typed_;
 };
 

@@ -1,4 +1,4 @@
-// The arrow-key front end.
+// The wizard's full-screen front end, with arrow-key menus drawn by FTXUI.
 #include <unistd.h>
 
 #include <algorithm>
@@ -46,7 +46,7 @@ class Menus {
     Loop loop(&screen_, root | CatchEvent([this](const Event& event) { return handle(event); }));
     while (!loop.HasQuitted()) {
       loop.RunOnceBlocking();
-      // FTXUI does not notice a terminal that hangs up, and under nohup no signal says so.
+      // Check for a closed terminal: FTXUI does not notice one, and under nohup SIGHUP is ignored.
       if (!isatty(STDIN_FILENO)) return Ending::input_ended;
     }
     return ending_.value_or(Ending::interrupted);
@@ -81,7 +81,7 @@ class Menus {
     }
   }
 
-  /// False for the keys that the menu or the input field should get.
+  /// Handles a key press. Returns false for keys that the menu or the input field should handle.
   bool handle(const Event& event) {
     if (ending_) return true;
     if (event == Event::CtrlC || event == Event::CtrlD) {
@@ -101,7 +101,8 @@ class Menus {
     return true;
   }
 
-  /// Typing replaces a suggestion or a refused answer, and the editing keys change it.
+  /// Handles a key in the input field. Typing replaces a default or a rejected answer, while
+  /// Backspace and the cursor keys start editing it.
   bool edit(const Event& event) {
     if (event == Event::CtrlU || (untouched_ && event.is_character())) {
       typed_.clear();
@@ -114,13 +115,15 @@ class Menus {
     return event == Event::CtrlU;
   }
 
-  /// One under another where they fit, and otherwise run together.
-  Element facts() const {
+  /// Lays out the prompt's details one per line if they fit on the screen, and otherwise side by
+  /// side.
+  Element details() const {
     constexpr int kOtherLines = 12;
     Elements items;
-    for (const std::string& fact : prompt_.facts) {
-      const std::size_t colon = fact.find(':') + 1;
-      items.push_back(hbox({text("  " + fact.substr(0, colon)) | dim, text(fact.substr(colon))}));
+    for (const std::string& detail : prompt_.details) {
+      const std::size_t colon = detail.find(':') + 1;
+      items.push_back(
+          hbox({text("  " + detail.substr(0, colon)) | dim, text(detail.substr(colon))}));
     }
     const bool fits =
         std::ssize(items) + std::ssize(labels_) + kOtherLines <= Terminal::Size().dimy;
@@ -132,7 +135,7 @@ class Menus {
     for (const std::string& line : banner_) head.push_back(text(line) | dim);
     head.push_back(separator());
     head.push_back(text(prompt_.heading) | accent_);
-    if (!prompt_.facts.empty()) head.push_back(facts());
+    if (!prompt_.details.empty()) head.push_back(details());
 
     Elements body{text(""), paragraph(prompt_.question) | bold};
     if (!prompt_.hint.empty()) body.push_back(paragraph(prompt_.hint) | dim);
@@ -157,7 +160,7 @@ class Menus {
   std::string problem_;
   std::optional<Ending> ending_;
 
-  // What the components show and change.
+  // The state that the FTXUI components display and modify through pointers.
   std::vector<std::string> labels_;
   int selected_ = 0;
   std::string typed_;

@@ -4,19 +4,20 @@
 
 #include <fmt/format.h>
 
-#include "config/document.hpp"
 #include "config/value.hpp"
+#include "config/yaml/document.hpp"
 #include "wizard/hardware.hpp"
 
 namespace accel::wizard {
 namespace {
 
 using Options = std::vector<Option>;
-using Test = std::function<bool(const Situation&)>;
+using Test = std::function<bool(const QuestionContext&)>;
 
-/// The one kind of job that takes two settings to say: NO, with use_cpu.
+/// The answer for one process on the CPU. It stands for two settings: `distributed_type: NO` and
+/// `use_cpu: true`.
 constexpr std::string_view kOneCpuProcess = "CPU";
-/// The kind of job that takes no setting: each launch decides by the hardware that it finds.
+/// The answer that writes no setting, so that each launch decides from the hardware that it finds.
 constexpr std::string_view kByHardware = "auto";
 
 bool offers(const Options& options, std::string_view value) {
@@ -24,38 +25,47 @@ bool offers(const Options& options, std::string_view value) {
 }
 
 Test when(config::Key key, std::string_view value) {
-  return [=](const Situation& now) {
-    return now.answers.given(key) && now.answers.text(key) == value;
+  return [=](const QuestionContext& context) {
+    return context.answers.given(key) && context.answers.text(key) == value;
   };
 }
 
 auto always(Options options) {
-  return [options = std::move(options)](const Situation&) { return options; };
+  return [options = std::move(options)](const QuestionContext&) { return options; };
 }
 
-std::string type(const Situation& now) { return now.answers.text("distributed_type"); }
-int machines(const Situation& now) { return now.answers.integer("num_machines"); }
-bool on_several_machines(const Situation& now) { return machines(now) > 1; }
-bool on_gpus(const Situation& now) { return !now.answers.is_on("use_cpu") && type(now) != "XLA"; }
-bool is_distributed(const Situation& now) { return type(now) != "NO"; }
-bool may_span_machines(const Situation& now) { return is_distributed(now) && type(now) != "XLA"; }
-
-bool needs_no_count(const Situation& now) { return type(now).empty() || type(now) == "XLA"; }
-
-bool has_inline_deepspeed(const Situation& now) {
-  return type(now) == "DEEPSPEED" && !now.answers.given("deepspeed_config_file");
+std::string type(const QuestionContext& context) {
+  return context.answers.text("distributed_type");
+}
+int machines(const QuestionContext& context) { return context.answers.integer("num_machines"); }
+bool on_several_machines(const QuestionContext& context) { return machines(context) > 1; }
+bool on_gpus(const QuestionContext& context) {
+  return !context.answers.is_on("use_cpu") && type(context) != "XLA";
+}
+bool is_distributed(const QuestionContext& context) { return type(context) != "NO"; }
+bool may_span_machines(const QuestionContext& context) {
+  return is_distributed(context) && type(context) != "XLA";
 }
 
-std::string earlier_kind(const Situation& now) {
-  std::string kind = now.before.text("distributed_type");
+bool needs_no_count(const QuestionContext& context) {
+  return type(context).empty() || type(context) == "XLA";
+}
+
+bool has_inline_deepspeed(const QuestionContext& context) {
+  return type(context) == "DEEPSPEED" && !context.answers.given("deepspeed_config_file");
+}
+
+std::string earlier_kind(const QuestionContext& context) {
+  std::string kind = context.before.text("distributed_type");
   if (!kind.empty() && kind != "NO") return kind;
-  if (!now.before.is_on("use_cpu")) return kind.empty() ? std::string(kByHardware) : kind;
-  const bool several = kind.empty() && now.before.integer("num_processes") > 1;
+  if (!context.before.is_on("use_cpu")) return kind.empty() ? std::string(kByHardware) : kind;
+  const bool several = kind.empty() && context.before.integer("num_processes") > 1;
   return several ? "MULTI_CPU" : std::string(kOneCpuProcess);
 }
 
-/// GPUs are offered where there are none too, since setups are often made on a login node.
-Options kinds(const Situation& now) {
+/// Returns the kinds of job to offer. GPUs are offered even on a machine without any, because
+/// configs are often made on a login node.
+Options kinds(const QuestionContext& context) {
   Options options{{std::string(kOneCpuProcess), "One process on the CPU"},
                   {"MULTI_CPU", "Several processes on the CPU"},
                   {"NO", "One GPU"},
@@ -64,7 +74,7 @@ Options kinds(const Situation& now) {
                   {"DEEPSPEED", "GPUs, with DeepSpeed ZeRO"},
                   {"XLA", "TPU or another XLA device"},
                   {std::string(kByHardware), "Every GPU that each launch finds, or else the CPU"}};
-  const host::Vendor* vendor = now.host.accelerators.vendor;
+  const host::Vendor* vendor = context.host.accelerators.vendor;
   if (vendor && !offers(options, vendor->distributed_type)) {
     options.push_back(
         {std::string(vendor->distributed_type), fmt::format("Several {}s", vendor->label)});
@@ -72,21 +82,21 @@ Options kinds(const Situation& now) {
   return options;
 }
 
-std::string check_machine_rank(const Situation& now) {
-  if (now.answers.integer("machine_rank") < machines(now)) return {};
-  return fmt::format("{} machines are numbered 0 to {}", machines(now), machines(now) - 1);
+std::string check_machine_rank(const QuestionContext& context) {
+  if (context.answers.integer("machine_rank") < machines(context)) return {};
+  return fmt::format("{} machines are numbered 0 to {}", machines(context), machines(context) - 1);
 }
 
-std::string check_port(const Situation& now) {
-  if (now.answers.integer("main_process_port") > 0) return {};
+std::string check_port(const QuestionContext& context) {
+  if (context.answers.integer("main_process_port") > 0) return {};
   return "the other machines must know the port, so it cannot be 0";
 }
 
-std::string check_gpu_ids(const Situation& now) {
-  const auto& gpus = now.host.accelerators.gpus;
+std::string check_gpu_ids(const QuestionContext& context) {
+  const auto& gpus = context.host.accelerators.gpus;
   if (!gpus || gpus->empty()) return {};
-  for (const std::string& id : now.answers.list("gpu_ids")) {
-    if (id == "all" || id.starts_with("MIG-") || host::find_gpu(now.host.accelerators, id))
+  for (const std::string& id : context.answers.list("gpu_ids")) {
+    if (id == "all" || id.starts_with("MIG-") || host::find_gpu(context.host.accelerators, id))
       continue;
     return fmt::format("there is no GPU {}; this machine has {}, numbered from 0", id,
                        text::count(std::ssize(*gpus), "GPU"));
@@ -94,69 +104,73 @@ std::string check_gpu_ids(const Situation& now) {
   return {};
 }
 
-std::string suggest_processes(const Situation& now) {
-  const auto same = [&](config::Key key) { return now.before.text(key) == now.answers.text(key); };
-  if (now.before.given("num_processes") && same("distributed_type") && same("num_machines") &&
+std::string suggest_processes(const QuestionContext& context) {
+  const auto same = [&](config::Key key) {
+    return context.before.text(key) == context.answers.text(key);
+  };
+  if (context.before.given("num_processes") && same("distributed_type") && same("num_machines") &&
       same("gpu_ids")) {
-    return now.before.text("num_processes");
+    return context.before.text("num_processes");
   }
-  if (needs_no_count(now)) return {};
-  const int each =
-      on_gpus(now) ? device_count(now.host, now.answers.list("gpu_ids")).value_or(0) : 2;
-  return each > 0 ? std::to_string(each * machines(now)) : "";
+  if (needs_no_count(context)) return {};
+  const int each = on_gpus(context)
+                       ? device_count(context.host, context.answers.list("gpu_ids")).value_or(0)
+                       : 2;
+  return each > 0 ? std::to_string(each * machines(context)) : "";
 }
 
-std::string check_processes(const Situation& now) {
-  const int total = now.answers.integer("num_processes");
-  if (total % machines(now) != 0) {
+std::string check_processes(const QuestionContext& context) {
+  const int total = context.answers.integer("num_processes");
+  if (total % machines(context) != 0) {
     return fmt::format("{} cannot be divided evenly over {} machines",
-                       text::count(total, "process"), machines(now));
+                       text::count(total, "process"), machines(context));
   }
-  const int devices = device_count(now.host, now.answers.list("gpu_ids")).value_or(0);
-  const int each = total / machines(now);
-  if (!on_gpus(now) || devices == 0 || each <= devices || now.before.is_on("oversubscribe"))
+  const int devices = device_count(context.host, context.answers.list("gpu_ids")).value_or(0);
+  const int each = total / machines(context);
+  if (!on_gpus(context) || devices == 0 || each <= devices || context.before.is_on("oversubscribe"))
     return {};
   return fmt::format("that is {} on this machine, which has {} to use",
                      text::count(each, "process"), text::count(devices, "GPU"));
 }
 
-std::string suggest_strategy(const Situation& now) {
-  // accelerate's own wizard writes FSDP 1's strategy under the key that FSDP 2 has for a boolean.
-  const std::string other = now.before.text("fsdp_reshard_after_forward");
-  return now.before.given("fsdp_sharding_strategy") || config::parse_boolean(other)
-             ? now.before.text("fsdp_sharding_strategy")
+std::string suggest_strategy(const QuestionContext& context) {
+  // accelerate's wizard writes FSDP 1's sharding strategy under fsdp_reshard_after_forward, which
+  // for FSDP 2 is a boolean.
+  const std::string other = context.before.text("fsdp_reshard_after_forward");
+  return context.before.given("fsdp_sharding_strategy") || config::parse_boolean(other)
+             ? context.before.text("fsdp_sharding_strategy")
              : other;
 }
 
-std::string check_file(const Situation& now) {
-  const std::string path = now.answers.text("deepspeed_config_file");
-  const host::FileKind kind = now.host.file_kind(path);
+std::string check_file(const QuestionContext& context) {
+  const std::string path = context.answers.text("deepspeed_config_file");
+  const host::FileKind kind = context.host.file_kind(path);
   if (kind != host::FileKind::missing && kind != host::FileKind::folder) return {};
   return fmt::format("there is no file '{}'", config::excerpt(path));
 }
 
-Options precisions(const Situation& now) {
+Options precisions(const QuestionContext& context) {
   Options options{{"no", "No, all in fp32"}};
-  const auto gpus = gpus_in_use(now.host, now.answers.list("gpu_ids"));
-  // Where NVML shows no GPU, nothing is known against any precision.
+  const auto gpus = gpus_in_use(context.host, context.answers.list("gpu_ids"));
+  // A precision is offered unless a GPU is known to be too old for it.
   const auto all_reach = [&](int capability) {
     return std::ranges::all_of(gpus, [&](const host::Gpu& gpu) {
       return gpu.compute_major == 0 || gpu.compute_major * 10 + gpu.compute_minor >= capability;
     });
   };
-  if (!on_gpus(now) || all_reach(80)) options.push_back({"bf16", "bf16"});
-  if (on_gpus(now)) options.push_back({"fp16", "fp16, with loss scaling"});
-  if (on_gpus(now) && all_reach(89)) {
+  if (!on_gpus(context) || all_reach(80)) options.push_back({"bf16", "bf16"});
+  if (on_gpus(context)) options.push_back({"fp16", "fp16, with loss scaling"});
+  if (on_gpus(context) && all_reach(89)) {
     options.push_back({"fp8", "fp8, with torchao or Transformer Engine"});
   }
   return options;
 }
 
-Options compilers(const Situation& now) {
+Options compilers(const QuestionContext& context) {
   Options options{{"NO", "No"},
                   {"INDUCTOR", "Yes, with Inductor"},
                   {"AOT_EAGER", "Only trace it, to debug (aot_eager)"}};
-  if (on_gpus(now)) options.push_back({"CUDAGRAPHS", "Only capture CUDA graphs"});
+  if (on_gpus(context)) options.push_back({"CUDAGRAPHS", "Only capture CUDA graphs"});
   return options;
 }
 
@@ -187,13 +201,16 @@ std::vector<Question> make_questions() {
        .usual = "29500"},
       {.key = "gpu_ids",
        .applies =
-           [](const Situation& now) {
-             return on_gpus(now) &&
-                    (device_count(now.host, {"all"}) != 1 || now.before.text("gpu_ids") != "all");
+           [](const QuestionContext& context) {
+             return on_gpus(context) && (device_count(context.host, {"all"}) != 1 ||
+                                         context.before.text("gpu_ids") != "all");
            },
        .check = check_gpu_ids},
       {.key = "num_processes",
-       .applies = [](const Situation& now) { return is_distributed(now) && !needs_no_count(now); },
+       .applies =
+           [](const QuestionContext& context) {
+             return is_distributed(context) && !needs_no_count(context);
+           },
        .suggest = suggest_processes,
        .check = check_processes},
       {.key = "num_processes",
@@ -202,14 +219,14 @@ std::vector<Question> make_questions() {
        .check = check_processes,
        .optional = true},
 
-      // Options that are numbers come in the order in which the line prompts number them.
+      // Numeric options are ordered so that each value equals its number in the line prompts.
       {.key = "fsdp_version",
        .applies = fsdp,
        .options = always({{"1", "FSDP 1"}, {"2", "FSDP 2"}}),
        .suggest =
-           [](const Situation& now) {
-             const bool had_fsdp = now.before.text("distributed_type") == "FSDP";
-             return had_fsdp ? now.before.text("fsdp_version") : "2";
+           [](const QuestionContext& context) {
+             const bool had_fsdp = context.before.text("distributed_type") == "FSDP";
+             return had_fsdp ? context.before.text("fsdp_version") : "2";
            }},
       {.key = "fsdp_sharding_strategy",
        .applies = when("fsdp_version", "1"),
@@ -247,11 +264,12 @@ std::vector<Question> make_questions() {
                           {"0", "Stage 0: shard nothing"}}),
        .usual = "2"},
       {.key = "offload_optimizer_device",
-       .applies = [](const Situation& now) { return now.answers.integer("zero_stage") > 0; },
+       .applies =
+           [](const QuestionContext& context) { return context.answers.integer("zero_stage") > 0; },
        .options =
-           [zero3](const Situation& now) {
+           [zero3](const QuestionContext& context) {
              Options options{{"none", "none"}, {"cpu", "cpu"}};
-             if (zero3(now)) options.push_back({"nvme", "nvme"});
+             if (zero3(context)) options.push_back({"nvme", "nvme"});
              return options;
            }},
       {.key = "offload_optimizer_nvme_path", .applies = when("offload_optimizer_device", "nvme")},
@@ -259,29 +277,34 @@ std::vector<Question> make_questions() {
       {.key = "offload_param_nvme_path", .applies = when("offload_param_device", "nvme")},
       {.key = "zero3_init_flag",
        .applies =
-           [zero3](const Situation& now) {
-             return zero3(now) || now.answers.given("deepspeed_config_file");
+           [zero3](const QuestionContext& context) {
+             return zero3(context) || context.answers.given("deepspeed_config_file");
            }},
       {.key = "zero3_save_16bit_model", .applies = zero3},
       {.key = "gradient_accumulation_steps", .applies = has_inline_deepspeed, .optional = true},
       {.key = "gradient_clipping", .applies = has_inline_deepspeed, .optional = true},
 
       {.key = "main_training_function", .applies = when("distributed_type", "XLA")},
-      // DeepSpeed's own file decides the precision, and accelerate refuses a second opinion.
+      // Skip the precision if DeepSpeed's own file is used: that file decides it, and accelerate
+      // rejects a second value.
       {.key = "mixed_precision",
-       .applies = [](const Situation& now) { return !now.answers.given("deepspeed_config_file"); },
+       .applies =
+           [](const QuestionContext& context) {
+             return !context.answers.given("deepspeed_config_file");
+           },
        .options = precisions},
       {.key = "downcast_bf16",
        .applies =
-           [](const Situation& now) {
-             return type(now) == "XLA" && now.answers.text("mixed_precision") == "bf16";
+           [](const QuestionContext& context) {
+             return type(context) == "XLA" && context.answers.text("mixed_precision") == "bf16";
            }},
       {.key = "dynamo_backend",
-       .applies = [](const Situation& now) { return type(now) != "XLA"; },
+       .applies = [](const QuestionContext& context) { return type(context) != "XLA"; },
        .options = compilers,
        .keeps_rare_values = true},
       {.key = "dynamo_mode", .applies = when("dynamo_backend", "INDUCTOR")},
-      {.key = "preload", .applies = [](const Situation& now) { return type(now) != "XLA"; }},
+      {.key = "preload",
+       .applies = [](const QuestionContext& context) { return type(context) != "XLA"; }},
   };
 }
 
@@ -292,18 +315,18 @@ std::span<const Question> questions() {
   return all;
 }
 
-Prompt prompt_for(const Question& question, const Situation& situation) {
+Prompt prompt_for(const Question& question, const QuestionContext& context) {
   const config::Setting& setting = *question.key;
   Prompt prompt{
       .heading = std::string(config::sections()[static_cast<int>(setting.section)].title),
       .question = std::string(setting.question),
-      .options = question.options ? question.options(situation) : options_from_table(setting),
-      .suggestion = situation.before.text(question.key),
+      .options = question.options ? question.options(context) : options_from_table(setting),
+      .suggestion = context.before.text(question.key),
       .optional = question.optional};
-  if (!situation.before.given(question.key) && !question.usual.empty()) {
+  if (!context.before.given(question.key) && !question.usual.empty()) {
     prompt.suggestion = question.usual;
   }
-  if (question.suggest) prompt.suggestion = question.suggest(situation);
+  if (question.suggest) prompt.suggestion = question.suggest(context);
   if (!prompt.options.empty()) {
     if (question.keeps_rare_values && !prompt.suggestion.empty() &&
         !offers(prompt.options, prompt.suggestion)) {
@@ -329,7 +352,7 @@ std::string record(const Question& question, const std::string& text, config::Co
     if (one_on_cpu || text == "NO") answers.set("num_processes", {"1"}, origin);
   } else if (text.empty()) {
     if (!question.optional) return "an answer is needed: " + config::allowed_values(setting);
-  } else if (config::parse_value(setting, {text}) && config::is_utf8(text)) {
+  } else if (config::parse_value(setting, {text}) && text::is_utf8(text)) {
     answers.set(question.key, {text}, origin);
   } else {
     return fmt::format("'{}' is not {}", config::excerpt(text), config::allowed_values(setting));

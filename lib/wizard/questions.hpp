@@ -1,4 +1,5 @@
-// The one list of questions. Their wording and the form of their answers are the settings table's.
+// The list of the wizard's questions. Their wording and allowed answers come from the settings
+// table.
 #pragma once
 
 #include <functional>
@@ -13,32 +14,40 @@
 
 namespace accel::wizard {
 
-/// What a question may depend on.
-struct Situation {
+/// What a question's options, default and checks may depend on.
+struct QuestionContext {
   const host::Host& host;
-  const config::Config& before;   ///< The file's valid settings, or else the proposal.
-  const config::Config& answers;  ///< To the questions before this one.
+  /// The file's valid settings, or the proposed setup if there is no file.
+  const config::Config& before;
+  const config::Config& answers;  ///< The answers given so far.
 };
 
+/// One question, which sets the setting `key`. All of the functions are optional.
 struct Question {
   config::Key key;
-  std::function<bool(const Situation&)> applies;
-  /// Without it: yes and no, the setting's choices, or a typed answer.
-  std::function<std::vector<Option>(const Situation&)> options;
-  /// Without it: the earlier value, `usual`, or the setting's default.
-  std::function<std::string(const Situation&)> suggest;
-  /// What is wrong with a well-formed answer, which `answers` now includes.
-  std::function<std::string(const Situation&)> check;
+  /// Returns false if the question should be skipped.
+  std::function<bool(const QuestionContext&)> applies;
+  /// Returns the options to offer. By default they are yes and no or the setting's choices; for
+  /// other settings the user types the answer.
+  std::function<std::vector<Option>(const QuestionContext&)> options;
+  /// Returns the default answer. Without this function the default is the file's value, else
+  /// `usual`, else the setting's default.
+  std::function<std::string(const QuestionContext&)> suggest;
+  /// Returns what is wrong with a well-formed answer, or an empty string. The context's `answers`
+  /// already include that answer.
+  std::function<std::string(const QuestionContext&)> check;
   std::string_view usual;
   bool optional = false;
-  bool keeps_rare_values = false;  ///< An earlier value that `options` lacks is offered too.
+  /// True to also offer the file's value when `options` does not list it.
+  bool keeps_rare_values = false;
 };
 
 std::span<const Question> questions();
 
-Prompt prompt_for(const Question& question, const Situation& situation);
+Prompt prompt_for(const Question& question, const QuestionContext& context);
 
-/// Adds the settings that an answer stands for. Returns what is wrong with its form, if anything.
+/// Adds the settings that the answer `text` stands for to `answers`. Returns an error message if
+/// the answer is malformed, and otherwise an empty string.
 std::string record(const Question& question, const std::string& text, config::Config& answers);
 
 }  // namespace accel::wizard

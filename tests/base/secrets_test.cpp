@@ -1,3 +1,4 @@
+// Tests that secrets are masked in values, commands and free text.
 #include "config/secrets.hpp"
 
 #include "support/catch.hpp"

@@ -1,3 +1,4 @@
+// Tests the string helpers of base/text.hpp.
 #include "base/text.hpp"
 
 #include "support/catch.hpp"

@@ -1,3 +1,4 @@
+// Tests that the editor changes the requested setting of a config file and nothing else.
 #include "config/editor.hpp"
 
 #include "config/value.hpp"
@@ -58,15 +59,15 @@ TEST_CASE("JSON stays JSON") {
   CHECK(after_unset(file, "debug") == "{\n  \"role\": \"a\"\n}\n");
 }
 
-TEST_CASE("the encoding and the line ends stay") {
-  for (const Encoding& encoding :
-       {Encoding{"\xEF\xBB\xBF", "\r\n"}, Encoding{"\xFF\xFE", "\r\n"}}) {
-    CHECK(after_set(*encode("# é\ndebug: true\n", encoding), "role", "x") ==
-          *encode("# é\ndebug: true\nrole: x\n", encoding));
-  }
+TEST_CASE("a UTF-16 file is not edited") {
   using namespace std::string_literals;
-  CHECK(after_set("\xFE\xFF\0r\0o\0l\0e\0:\0 \0x"s, "role", "😀") ==
-        "\xFE\xFF\0r\0o\0l\0e\0:\0 \0'\xD8\x3D\xDE\x00\0'"s);
+  CHECK_CONTAINS(error_of([] { open("\xFE\xFF\0r\0o\0l\0e\0:\0 \0x"s); }),
+                 "a.yaml: the file is UTF-16");
+}
+
+TEST_CASE("the byte-order mark, the line ends and the bytes of comments stay") {
+  CHECK(after_set("\xEF\xBB\xBF# é\r\ndebug: true\r\n", "role", "x") ==
+        "\xEF\xBB\xBF# é\r\ndebug: true\r\nrole: x\r\n");
   CHECK(after_set("# caf\xE9\nrole: x\n", "role", "z") == "# caf\xE9\nrole: z\n");
 }
 

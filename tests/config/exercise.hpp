@@ -1,4 +1,5 @@
-// What must hold for any bytes at all. The fuzzer and the seeded mutation test share it.
+// Checks what the reader and the editor must guarantee for any input. The fuzzer and the seeded
+// mutation test share these checks.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +13,8 @@
 
 namespace accel::config {
 
-/// Reads and edits `bytes`, and returns the promise that was broken, if any.
+/// Reads and edits `bytes` as a config file. Returns a description of the guarantee that was
+/// broken, or an empty string.
 inline std::string exercise(std::string_view bytes) {
   const Document document = parse_document(bytes);
   const Loaded reading = read_document(document, "f");
@@ -24,7 +26,7 @@ inline std::string exercise(std::string_view bytes) {
       masked_text(line);
     }
   }
-  if (!document.faults.empty()) return {};
+  if (!document.errors.empty()) return {};
 
   const auto attempt = [&](auto change, Key key, const std::string& wanted) {
     Editor editor(document, "f");
@@ -32,11 +34,11 @@ inline std::string exercise(std::string_view bytes) {
       change(editor);
       const Document saved = parse_document(editor.bytes());
       const text::Strings items = read_document(saved, "f").config.list(key);
-      // The variables of a file add up, so the new one may stand among others.
-      return saved.faults.empty() && (key == "env" ? std::ranges::count(items, wanted) > 0
+      // A file's `env` variables add up, so the new variable may be one of several.
+      return saved.errors.empty() && (key == "env" ? std::ranges::count(items, wanted) > 0
                                                    : text::join(items, ",") == wanted);
     } catch (const Error&) {
-      return true;  // An edit may be refused. It may not go wrong.
+      return true;  // Refusing an edit is allowed; writing a wrong value is not.
     }
   };
   const Key version = "fsdp_version";

@@ -1,4 +1,4 @@
-// A libFuzzer target for the reader and the editor. docs/configuration.md says how to run it.
+// A libFuzzer target for the config reader and editor. docs/architecture.md says how to run it.
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>

@@ -1,3 +1,4 @@
+// Tests the config reader and editor with seeded random settings and randomly damaged files.
 #include <algorithm>
 #include <map>
 #include <random>
@@ -13,17 +14,17 @@ namespace {
 
 using text::Strings;
 
-// Under the sanitizers a seed takes many times as long, so that build tries fewer.
+// Each seed takes much longer under the sanitizers, so that build tries fewer seeds.
 #ifdef __SANITIZE_ADDRESS__
 constexpr unsigned kSlowdown = 5;
 #else
 constexpr unsigned kSlowdown = 1;
 #endif
 
-/// Random values that a seed decides, the same with every standard library.
-class Dice {
+/// Generates random values from a seed. The values are the same with every standard library.
+class Random {
  public:
-  explicit Dice(unsigned seed) : engine_(seed) {}
+  explicit Random(unsigned seed) : engine_(seed) {}
 
   std::size_t below(std::size_t limit) { return engine_() % limit; }
   std::string one_of(const Strings& words) { return words[below(words.size())]; }
@@ -54,7 +55,7 @@ class Dice {
     switch (row.type) {
       case Type::toggle:
       case Type::boolean: return {one_of({"true", "false"})};
-      case Type::integer: return {std::to_string(row.least + below(row.most - row.least + 1))};
+      case Type::integer: return {std::to_string(row.min + below(row.max - row.min + 1))};
       case Type::number: return {fmt::format("0.{:06}", below(1'000'000))};
       case Type::address: return {one_of({"node-1", "10.0.0.1", "::1", "1234", "no"})};
       case Type::list: return {awkward_text(), awkward_text()};
@@ -80,20 +81,20 @@ const Strings kStarts{
 
 TEST_CASE("what is written is read back, and the rest of the file survives") {
   for (unsigned seed = 0; seed < 200 / kSlowdown; ++seed) {
-    Dice dice(seed);
+    Random random(seed);
     const std::string& start = kStarts[seed % kStarts.size()];
     Editor editor(parse_document(start), "f");
     std::map<const Setting*, Strings> written;
     for (int change = 0; change < 15; ++change) {
-      const bool again = !written.empty() && dice.below(3) == 0;
-      const Setting& row = again ? *std::next(written.begin(), dice.below(written.size()))->first
-                                 : dice.setting_of_a_file();
+      const bool again = !written.empty() && random.below(3) == 0;
+      const Setting& row = again ? *std::next(written.begin(), random.below(written.size()))->first
+                                 : random.setting_of_a_file();
       INFO("seed " << seed << ", " << row.key << " in\n" << editor.bytes());
-      if (again && dice.below(2) == 0) {
+      if (again && random.below(2) == 0) {
         editor.unset(row);
         written.erase(&row);
       } else {
-        editor.set(row, written[&row] = dice.value_for(row));
+        editor.set(row, written[&row] = random.value_for(row));
       }
     }
     const std::string bytes = editor.bytes();
@@ -112,21 +113,21 @@ TEST_CASE("what is written is read back, and the rest of the file survives") {
 TEST_CASE("the strongest source wins, key by key, in whatever order the sources arrive") {
   for (unsigned seed = 0; seed < 500 / kSlowdown; ++seed) {
     INFO("seed " << seed);
-    Dice dice(seed);
-    const Setting& row = dice.setting_of_a_file();
+    Random random(seed);
+    const Setting& row = random.setting_of_a_file();
     std::vector<Entry> given;
     for (const Source source : {Source::detected, Source::file, Source::scheduler, Source::flag}) {
-      if (dice.below(2) == 0) given.push_back({row, dice.value_for(row), {source, "here"}});
+      if (random.below(2) == 0) given.push_back({row, random.value_for(row), {source, "here"}});
     }
     const Strings expected = given.empty() ? text::split(row.fallback, ",") : given.back().items;
     const Source strongest = given.empty() ? Source::built_in : given.back().origin.source;
     Config config;
     while (!given.empty()) {
-      const auto next = given.begin() + dice.below(given.size());
+      const auto next = given.begin() + random.below(given.size());
       config.set(row, next->items, next->origin);
       given.erase(next);
-      const Setting& other = dice.setting_of_a_file();
-      if (&other != &row) config.set(other, dice.value_for(other), {Source::flag, "there"});
+      const Setting& other = random.setting_of_a_file();
+      if (&other != &row) config.set(other, random.value_for(other), {Source::flag, "there"});
     }
     REQUIRE(config.list(row) == expected);
     REQUIRE(config.source(row) == strongest);
@@ -141,12 +142,12 @@ TEST_CASE("damaged files are read and edited without harm") {
       "{\"A\": 1}}",
   };
   for (unsigned seed = 0; seed < 4000 / kSlowdown; ++seed) {
-    Dice dice(seed);
-    std::string file = dice.one_of(files);
-    for (auto cuts = 1 + dice.below(3); cuts > 0; --cuts) {
-      const std::size_t at = dice.below(file.size());
-      const std::size_t length = dice.below(4);
-      file.replace(at, length, dice.below(2) == 0 ? "" : dice.awkward_text());
+    Random random(seed);
+    std::string file = random.one_of(files);
+    for (auto cuts = 1 + random.below(3); cuts > 0; --cuts) {
+      const std::size_t at = random.below(file.size());
+      const std::size_t length = random.below(4);
+      file.replace(at, length, random.below(2) == 0 ? "" : random.awkward_text());
     }
     INFO(file);
     REQUIRE(exercise(file).empty());

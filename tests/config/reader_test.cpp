@@ -1,3 +1,4 @@
+// Tests how config files are read: values, old spellings, typos, syntax errors and limits.
 #include <array>
 #include <map>
 #include <set>
@@ -28,7 +29,7 @@ Strings errors(std::string_view bytes) {
   return all;
 }
 
-/// What a file sets, which must draw no complaint.
+/// Returns the settings of a file, and checks that reading it gives no warning or error.
 Values values(std::string_view bytes) {
   const Loaded reading = read(bytes);
   CAPTURE(errors(bytes), reading.warnings);
@@ -51,6 +52,11 @@ std::string repeated(std::string_view piece, int times) {
   std::string whole;
   while (times-- > 0) whole += piece;
   return whole;
+}
+
+/// Returns the bytes of `units` in this machine's byte order.
+std::string utf16(std::u16string_view units) {
+  return {reinterpret_cast<const char*>(units.data()), 2 * units.size()};
 }
 
 TEST_CASE("the table's keys are unique, reachable from a file, and have valid defaults") {
@@ -150,19 +156,18 @@ TEST_CASE("a file as people save it gives the clean file's result") {
   for (const std::string& file : {
            "\xEF\xBB\xBF" + clean,
            text::replace_all(clean, "\n", "\r\n"),
-           text::replace_all(clean, "\n", "\r"),
-           text::replace_all(clean, " ", "\u00A0"),
            text::replace_all(clean, ": ", " :\t"),
            "    " + text::replace_all(clean, "\n", " \n    "),
            "# caf\xE9 in Latin-1\n---\n" + clean + "...\n",
-           *encode(clean, {"\xFF\xFE", "\r\n"}),
-           *encode(clean, {"\xFE\xFF"}),
+           utf16(u"\uFEFFlog_dir: café\r\nfsdp_config:\r\n  fsdp_version: 2\r\n"),
            "{\n\t\"log_dir\":\"caf\\u00e9\",\n\t\"fsdp_config\": {\"fsdp_version\": 2},\n}"s,
        }) {
     INFO(file);
     CHECK(values(file) == expected);
   }
   CHECK(values("\xFF\xFEr\0o\0l\0e\0:\0 \0\xE9\0"s) == Values{{"role", "é"}});
+  CHECK(values("\xFE\xFF\0r\0o\0l\0e\0:\0 \0\xE9"s) == Values{{"role", "é"}});
+  CHECK(values("role: 'a\u00A0b'  # c\u00A0d\n") == Values{{"role", "a\u00A0b"}});
 }
 
 TEST_CASE("anchors, aliases and merges are expanded") {
@@ -284,7 +289,11 @@ TEST_CASE("what is wrong is one error, with its line and its cause") {
       {"- debug: true\n", "without '-'"},
       {"{\n  // note\n  \"debug\": true\n}", "a.yaml:2: JSON has no comments"},
       {"debug: true\nrole: a\0b"s, "a.yaml:2: the control character 0x00"},
-      {"\xFF\xFEx", "encoding is broken"},
+      {"debug: true\rrole: a\r", "save the file as UTF-8, with LF or CRLF line ends"},
+      {"debug: true\nrole:\u00A0a\n", "a.yaml:2: the line has a no-break space"},
+      {"fsdp_config:\n\u00A0\u00A0fsdp_version: 2\n", "a.yaml:2: the line has a no-break space"},
+      {"{\n\"role\":\u00A0\"a\"\n}", "a.yaml:2: the line has a no-break space"},
+      {utf16(u"\uFEFFdebug: true\n  role: x\n"), "a.yaml:2: "},
       {",", "a.yaml:1: "},
   };
   for (const auto& [file, error] : cases) {
@@ -314,8 +323,8 @@ TEST_CASE("the limits hold") {
   CHECK_CONTAINS(only(errors("a: &a [*a]")), "refers to the block that holds it");
   CHECK_CONTAINS(only(errors("a: " + repeated("[", 40) + repeated("]", 40))), "limit of 32");
   CHECK_CONTAINS(only(errors(repeated("[", 1 << 20))), "limit of 10000");
-  CHECK_CONTAINS(only(errors(repeated("#", kMostBytes + 1))), "larger than the limit of 1 MiB");
-  CHECK(values("role: x\n" + repeated("#", kMostBytes - 8)).size() == 1);
+  CHECK_CONTAINS(only(errors(repeated("#", kMaxBytes + 1))), "larger than the limit of 1 MiB");
+  CHECK(values("role: x\n" + repeated("#", kMaxBytes - 8)).size() == 1);
 
   std::string unknown;
   for (int key = 0; key < 4000; ++key) unknown += fmt::format("key{}: 1\n", key);

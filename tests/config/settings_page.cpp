@@ -1,4 +1,4 @@
-// Prints docs/settings.md.
+// Generates docs/settings.md from the settings table, on standard output.
 #include <fmt/format.h>
 
 #include "config/settings.hpp"
@@ -41,7 +41,8 @@ void print_group(const SectionInfo& section) {
   fmt::print("{}| --- | --- | --- | --- |\n", in_file ? "| --- " : "");
   for (const Setting& setting : settings()) {
     if (setting.section != section.section) continue;
-    if (in_file) fmt::print("| {}{} ", code(setting.name_in_file()), setting.own ? " †" : "");
+    if (in_file)
+      fmt::print("| {}{} ", code(setting.name_in_file()), setting.accel_only ? " †" : "");
     fmt::print("| {} | {} | {} | {} |\n", flags_of(setting), allowed_values(setting),
                code(setting.fallback), meaning_of(setting));
   }

@@ -130,6 +130,15 @@ def test_set_fixes_a_wrong_value_but_leaves_a_broken_file_alone(accel):
     assert OWN.read_text() == "gpu_ids: [\n"
 
 
+def test_a_utf16_file_is_read_but_never_written(accel):
+    saved = "role: café\r\n".encode("utf-16")
+    Path("a.yaml").write_bytes(saved)
+    assert get(accel, "role", "--config_file", "a.yaml") == "café"
+    refused = accel("config", "set", "debug", "true", "--config_file", "a.yaml", code=2)
+    assert "save it as UTF-8" in refused.stderr
+    assert Path("a.yaml").read_bytes() == saved
+
+
 @pytest.mark.parametrize("command", [("set", "debug", "true"), ("update",)])
 def test_accelerates_file_is_copied_and_never_written(accel, command):
     text = "# mine\ndistributed_type: MULTI_CPU\nfp16: false\nmystery: 1\n"

@@ -1,3 +1,4 @@
+// Tests what launchers and workers exchange: identity variables, error records and the board.
 #include <unistd.h>
 
 #include <accel/board.hpp>

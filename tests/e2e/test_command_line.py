@@ -93,7 +93,7 @@ def test_false_means_false(accel):
         ("launch --mixed_precision fp64 true", "one of no, fp16, bf16, fp8"),
         ("launch --cpu --multi_gpu true", "exclude each other"),
         ("launch --use_fsdp --use_deepspeed true", "exclude each other"),
-        ("launch --nnodes 1:4 true", "needs a place to meet"),
+        ("launch --nnodes 1:4 true", "needs a rendezvous endpoint"),
         ("launch --nnodes 4:1 true", "write MIN:MAX"),
         ("launch --nnodes 0:4 true", "or MIN:MAX"),
         ("launch --nnodes 1:4 --rdzv_backend static true", "needs the c10d backend"),

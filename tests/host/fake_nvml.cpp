@@ -37,14 +37,14 @@ std::optional<unsigned long long> state_of(std::uintptr_t device, const char* fa
   return number;
 }
 
-/// Laid out as nvmlProcessInfo_t.
+/// Has the same layout as NVML's nvmlProcessInfo_t.
 struct ProcessInfo {
   unsigned pid;
   unsigned long long memory;
   unsigned gpu_instance, compute_instance;
 };
 
-/// Laid out as nvmlPciInfo_t.
+/// Has the same layout as NVML's nvmlPciInfo_t.
 struct PciInfo {
   char legacy_bus_id[16];
   unsigned domain, bus, device, device_id, subsystem_id;
@@ -62,7 +62,7 @@ int nvmlInit_v2() {
   return std::stoi(setting("FAKE_NVML_FAIL", "0"));
 }
 
-/// torch calls this older name.
+/// torch calls nvmlInit_v2 by this older name.
 int nvmlInit() { return nvmlInit_v2(); }
 
 int nvmlShutdown() { return 0; }

@@ -1,3 +1,5 @@
+// Tests how accel finds a machine's GPUs, limits and programs, using a fake NVML and fake kernel
+// files.
 #include <unistd.h>
 
 #include <filesystem>
@@ -12,7 +14,7 @@ namespace fs = std::filesystem;
 
 namespace {
 
-/// A folder that stands for the root of a machine.
+/// A temporary folder that stands in for a machine's root directory.
 struct FakeRoot {
   explicit FakeRoot(const Environment& files) {
     for (const auto& [name, content] : files) {
@@ -27,7 +29,8 @@ struct FakeRoot {
 
 using Strings = std::vector<std::string>;
 
-/// A processor, and then a GPU of each of these gfx_target_versions.
+/// Returns the kernel's topology files for one CPU and for one AMD GPU of each gfx_target_version
+/// in `targets`.
 Environment amd_files(const std::vector<int>& targets) {
   const std::string nodes = "sys/class/kfd/kfd/topology/nodes/";
   Environment files{{"dev/kfd", ""},
@@ -71,12 +74,12 @@ TEST_CASE("without NVML the count is unknown, not zero") {
 
 TEST_CASE("granted devices are opaque, and end at the first that names nothing") {
   const auto granted = [](const char* value) {
-    return host::granted_devices(host::nvidia(), {{"CUDA_VISIBLE_DEVICES", value}});
+    return host::listed_devices(host::nvidia(), {{"CUDA_VISIBLE_DEVICES", value}});
   };
   CHECK(granted("4, GPU-ab,MIG-cd") == std::vector<std::string>{"4", "GPU-ab", "MIG-cd"});
   CHECK(granted("0,-1,1") == std::vector<std::string>{"0"});
   CHECK(granted("NoDevFiles")->empty());
-  CHECK(!host::granted_devices(host::nvidia(), {}));
+  CHECK(!host::listed_devices(host::nvidia(), {}));
 }
 
 TEST_CASE("cgroup version 2: the tightest ancestor decides") {

@@ -1,4 +1,4 @@
-// From flags and a scheduler's variables to the place where launchers meet.
+// Tests how flags and a scheduler's variables decide the machines and the rendezvous endpoint.
 #include "plan/setup.hpp"
 
 namespace accel {

@@ -1,3 +1,4 @@
+// Tests hostfiles, host filters, and the plans for starting launchers through ssh or mpirun.
 #include <unistd.h>
 
 #include <filesystem>
@@ -39,6 +40,11 @@ TEST_CASE("hostfiles of DeepSpeed, Open MPI, MPICH and PBS") {
     CHECK(error_of([&] { parse_hostfile(std::string("b\n\n") + line, "f"); }).starts_with("f:3: "));
   }
   CHECK_THROWS_AS(parse_hostfile("# nothing\n", "f"), Error);
+  using namespace std::string_literals;
+  CHECK_CONTAINS(error_of([] { parse_hostfile("\xFF\xFEh\0\n\0"s, "f"); }), "save it as UTF-8");
+  CHECK_CONTAINS(error_of([] { parse_hostfile("a\u00A0slots=2", "f"); }), "no-break space");
+  const Hostfile from_windows("\xEF\xBB\xBFnode slots=2\r\n");
+  CHECK(first_host_in(from_windows.path) == "node");
 }
 
 TEST_CASE("a host's name can never be an option or a command") {

@@ -1,3 +1,4 @@
+// Tests the plan for one machine: its ranks, devices, variables and CPU binding.
 #include "plan/setup.hpp"
 
 using namespace accel;
@@ -111,8 +112,8 @@ TEST_CASE("XLA") {
 }
 
 TEST_CASE("binding") {
-  // One socket of two nodes, each of two caches and four cores. GPUs 0 and 1 are on the second
-  // node.
+  // The machine has one socket with two NUMA nodes. Each node has two caches and four cores. GPUs 0
+  // and 1 are on the second node.
   const auto pinned = [](const char* mode) {
     Setup setup(3);
     setup.host.topology = {.sockets = {{0, 1, 2, 3, 4, 5, 6, 7}},

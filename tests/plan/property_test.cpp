@@ -1,4 +1,5 @@
-// Through --hosts, each host plans what it would if its launcher were started by hand.
+// Tests, with random settings, that a host started through --hosts plans the same ranks as a
+// launcher started there by hand.
 #include <random>
 
 #include "plan/setup.hpp"
@@ -36,10 +37,11 @@ const std::map<std::string, text::Strings> kChoices{
     {"parallelism_config_tp_size", {"2"}},
     {"use_parallelism_config", {"true"}}};
 
-/// All that a launcher's ranks get, or that it refuses.
+/// Returns everything that a launcher's ranks get, or a note that the launcher refused the job.
 text::Strings describe(const std::function<plan::JobSpec()>& plan, const Setup& setup) try {
   plan::JobSpec job = plan();
-  if (job.cluster.address.empty()) job.cluster.address = "h0";  // As ssh would find.
+  // In a real run, the ssh connection supplies this address.
+  if (job.cluster.address.empty()) job.cluster.address = "h0";
   text::Strings lines;
   for (const auto& rank : plan::assign(job, plan::as_configured(job), setup.host.environment)) {
     lines.push_back(message::encode({rank.rank, rank.device, rank.argv, rank.variables, rank.prefix,

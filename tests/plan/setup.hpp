@@ -1,3 +1,4 @@
+// A fake machine with settings, on which the planner's tests run.
 #pragma once
 
 #include "base/os/error.hpp"
@@ -10,7 +11,8 @@ namespace accel {
 
 using Settings = std::map<std::string, std::string>;
 
-/// A machine of 16 cores on which every file but "absent" exists, and settings for it.
+/// A fake machine with 16 cores, and the settings of a job on it. Every file exists there, except
+/// the file named "absent".
 struct Setup {
   explicit Setup(int gpus = 0, const char* name = "A100", const char* driver = "570.86") {
     if (gpus == 0) return;
@@ -62,14 +64,14 @@ struct Setup {
   std::vector<plan::RankPlan> ranks() const {
     return plan::assign(job(), plan::as_configured(job()), host.environment);
   }
-  /// The variable's value on each rank, with "-" where accel does not set it.
+  /// Returns the variable's value on each rank, with "-" where accel does not set it.
   std::string each(const char* name) const {
     text::Strings values;
     for (const auto& rank : ranks()) values.push_back(lookup(rank.variables, name).value_or("-"));
     return text::join(values, " ");
   }
 
-  mutable text::Strings warned;  ///< By the last plan.
+  mutable text::Strings warned;  ///< The warnings of the most recent plan.
   config::Config config;
   host::Host host{
       .accel = "/opt/it's/accel", .cores = 16, .file_kind = [](const std::string& path) {

@@ -28,7 +28,8 @@ bool write_all(int fd, std::string_view bytes) {
     const ssize_t written = write(fd, bytes.data(), bytes.size());
     if (written >= 0) {
       bytes.remove_prefix(written);
-    } else if (errno == EAGAIN) {  // Whoever shares the descriptor may have made it non-blocking.
+    } else if (errno == EAGAIN) {
+      // Another process that shares the descriptor may have made it non-blocking.
       pollfd writable{.fd = fd, .events = POLLOUT};
       poll(&writable, 1, -1);
     } else if (errno != EINTR) {

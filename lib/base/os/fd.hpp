@@ -1,3 +1,4 @@
+// An owning file descriptor, and helpers to make pipes and to read and write whole buffers.
 #pragma once
 
 #include <cstddef>
@@ -34,13 +35,13 @@ struct Pipe {
   Fd write;
 };
 
-/// Both ends close on exec.
+/// Returns a new pipe. Both of its ends are closed on exec.
 Pipe make_pipe();
 
-/// Writes everything, waiting as long as it takes. False, with errno set, if it cannot.
+/// Writes all of `bytes`, blocking as long as necessary. Returns false, with errno set, on failure.
 bool write_all(int fd, std::string_view bytes);
 
-/// The first `limit` bytes of a file. None, with errno set, if it cannot be read.
+/// Returns the first `limit` bytes of a file, or nullopt with errno set if the file cannot be read.
 std::optional<std::string> read_file(const std::string& path, std::size_t limit = 1 << 20);
 
 }  // namespace accel

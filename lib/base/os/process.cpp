@@ -17,9 +17,9 @@
 namespace accel {
 namespace {
 
-/// What accel was started with, taken before main() can change any of it.
-const struct Inheritance {
-  Inheritance() {
+/// The limits and ignored signals that accel started with, recorded before main() can change them.
+const struct InheritedState {
+  InheritedState() {
     getrlimit(RLIMIT_NOFILE, &descriptor_limit);
     for (int signal = 1; signal < NSIG; ++signal) {
       struct sigaction action{};
@@ -30,7 +30,8 @@ const struct Inheritance {
   std::bitset<NSIG> ignored;
 } inherited;
 
-/// A Command in the form that system calls take, since the child of vfork may not allocate.
+/// A Command converted to the form that system calls take, because the child of vfork must not
+/// allocate memory.
 struct Prepared {
   const Command& command;
   std::vector<char*> argv;
@@ -59,7 +60,8 @@ std::vector<unsigned long> cpu_mask(const std::vector<int>& cpus) {
   return mask;
 }
 
-[[noreturn]] void become(Prepared& child) {
+/// Runs in the child of vfork: sets the process up, and executes the program.
+[[noreturn]] void exec_child(Prepared& child) {
   for (int signal = 1; signal < NSIG; ++signal) {
     struct sigaction action{};
     action.sa_handler = inherited.ignored[signal] && signal != SIGCHLD ? SIG_IGN : SIG_DFL;
@@ -86,11 +88,11 @@ std::vector<unsigned long> cpu_mask(const std::vector<int>& cpus) {
   _exit(kExitNotFound);
 }
 
-/// Unlike posix_spawn, vfork can set limits, affinity and a parent-death signal; unlike fork, its
-/// cost does not grow with accel's memory.
+/// Starts the child with vfork. Unlike posix_spawn, vfork lets the child set limits, CPU affinity
+/// and a parent-death signal. Unlike fork, its cost does not grow with accel's memory.
 [[gnu::noinline]] pid_t start(Prepared& child) {
   const pid_t pid = vfork();  // NOLINT(bugprone-unsafe-functions)
-  if (pid == 0) become(child);
+  if (pid == 0) exec_child(child);
   return pid;
 }
 
@@ -146,7 +148,8 @@ pid_t spawn(const Command& command) {
   Prepared child{command, pointers(command.argv), pointers(variables), command.descriptors,
                  cpu_mask(command.cpus)};
 
-  // A source among the target numbers could be overwritten before its turn, so it is moved above.
+  // A source descriptor below `count` could be overwritten by an earlier dup2 in the child, so copy
+  // it to a higher number first.
   std::vector<Fd> copies;
   const int count = static_cast<int>(child.descriptors.size());
   for (int target = 0; target < count; ++target) {
@@ -158,7 +161,8 @@ pid_t spawn(const Command& command) {
     if (source < 0) throw_errno("cannot start " + command.argv[0]);
   }
 
-  // No handler may run in the child while it shares this process's memory.
+  // Block all signals, because no handler may run in the child while it shares this process's
+  // memory.
   sigset_t all, before;
   sigfillset(&all);
   sigprocmask(SIG_SETMASK, &all, &before);

@@ -12,7 +12,7 @@ namespace accel {
 namespace {
 
 Fd allocate(std::size_t size, const char* label) {
-  // Growing a file past this limit would raise SIGXFSZ.
+  // Check `ulimit -f` first, because growing a file past that limit would raise SIGXFSZ.
   rlimit limit{};
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size) {
     throw_errno("the limit on file sizes (ulimit -f) is under " + std::to_string(size) + " bytes",

@@ -1,3 +1,4 @@
+// Anonymous memory that several processes can map.
 #pragma once
 
 #include <cstddef>
@@ -6,13 +7,14 @@
 
 namespace accel {
 
-/// A mapping of memory that has no name. Only a process that is handed its descriptor can reach it,
-/// it takes no room in /dev/shm, and the kernel frees it with its last user, however that one ends.
+/// A mapping of anonymous shared memory. Only a process that is given its descriptor can reach it.
+/// It takes no room in /dev/shm, and the kernel frees it when its last user exits or is killed.
 class SharedMemory {
  public:
-  /// New, zeroed memory. Its pages are claimed now, so a shortage throws instead of being a SIGBUS.
+  /// Creates zeroed memory. All pages are allocated now, so a shortage throws here instead of
+  /// causing a SIGBUS later.
   explicit SharedMemory(std::size_t size, const char* label = "accel-shm");
-  /// All of the memory behind another process's `descriptor()`.
+  /// Maps all of the memory behind a `descriptor()` that came from another process.
   explicit SharedMemory(Fd file);
 
   SharedMemory(const SharedMemory&) = delete;

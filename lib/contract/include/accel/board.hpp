@@ -1,4 +1,4 @@
-// Shared memory between the supervisor and the workers of one machine.
+// Shared memory through which the workers of one machine report progress to the supervisor.
 #pragma once
 
 #include <cstdint>
@@ -13,41 +13,45 @@ class SharedMemory;
 
 namespace accel::contract {
 
-/// Why workers are being stopped. It is posted before the signal is sent.
+/// Why the workers are being stopped. The supervisor stores the reason before it sends the signal.
 enum class StopReason : std::uint32_t {
   none,
-  requested,    ///< By a user or a scheduler: ranks may save first.
-  peer_failed,  ///< The group is broken: ranks leave at once.
+  requested,    ///< A user or a scheduler asked for the stop, so ranks may save first.
+  peer_failed,  ///< Another rank failed and collectives cannot finish, so ranks exit at once.
 };
 
 /// A worker's last heartbeat.
 struct Progress {
-  std::uint64_t beats = 0;        ///< Grows with every event below; 0 if the worker posts none.
+  /// Counts the worker's steps and collective entries and exits; 0 if it has posted none.
+  std::uint64_t beats = 0;
   std::uint64_t step = 0;         ///< Optimizer updates so far.
   std::uint64_t collectives = 0;  ///< Collectives entered so far.
-  std::string collective;         ///< The one that it is in now, if any.
+  std::string collective;  ///< The name of the collective that the worker is in now; empty if none.
 };
 
-/// Workers post their progress here and read why they are stopped. Posting is a few stores to
-/// memory, so it wakes nobody. The memory is anonymous and vanishes with its last user.
+/// Workers post their progress on the board, and read from it why they are being stopped. Posting
+/// only writes to memory, so it wakes no other process. The memory is anonymous, and is freed when
+/// its last user exits.
 class Board {
  public:
-  /// For the supervisor. Throws std::system_error.
+  /// Creates a board with one slot for each local worker. For the supervisor. Throws
+  /// std::system_error.
   static Board create(int slots);
-  /// For a worker, with the value of kBoard. None if that is out of reach, as from a container.
+  /// Opens the supervisor's board from a worker; `path` is the value of the variable kBoard.
+  /// Returns nullopt if the board cannot be reached, for example from a container.
   static std::optional<Board> open(const std::string& path);
 
   Board(Board&& other) noexcept;
   Board& operator=(Board&& other) noexcept;
   ~Board();
 
-  /// What `open` takes.
+  /// Returns the path that workers pass to `open`.
   std::string path() const;
 
   void set_stop_reason(StopReason reason);
-  StopReason stop_reason() const;  ///< Safe in a signal handler.
+  StopReason stop_reason() const;  ///< Safe to call in a signal handler.
 
-  // A slot that the board does not have is ignored.
+  // The methods below ignore a slot that the board does not have.
   void post_step(int slot, std::uint64_t step);
   void enter_collective(int slot, std::string_view name);
   void leave_collective(int slot);

@@ -1,4 +1,5 @@
-// What a launcher tells a worker, and what a worker leaves behind when it fails.
+// The environment variables that a launcher gives a worker, and the error file that a failing
+// worker leaves behind.
 #pragma once
 
 #include <functional>
@@ -23,19 +24,22 @@ inline constexpr const char* kUseAgentStore = "TORCHELASTIC_USE_AGENT_STORE";
 inline constexpr const char* kBoard = "ACCEL_BOARD";
 /// The path of the launcher that started this worker.
 inline constexpr const char* kLauncher = "ACCEL_LAUNCHER";
-/// The worker's place on its machine, also where LOCAL_RANK is virtual or absent.
+/// The worker's index among its launcher's workers. It is set even if LOCAL_RANK is virtual or
+/// absent.
 inline constexpr const char* kSlot = "ACCEL_SLOT";
 /// The name of the abstract Unix socket to which the worker's observer connects.
 inline constexpr const char* kObserver = "ACCEL_OBSERVER";
-/// The user sets it to 0 to do without the observer.
+/// Users set this variable to 0 to run without the observer.
 inline constexpr const char* kObserve = "ACCEL_OBSERVE";
-/// MASTER_PORT as the launcher set it, on which the observer may host the workers' store.
+/// A copy of MASTER_PORT as the launcher set it. The observer may host the workers' store on this
+/// port.
 inline constexpr const char* kStorePort = "ACCEL_STORE_PORT";
-/// The rank's place on its machine, where LOCAL_RANK is 0 because it sees only its own device.
+/// The true local rank, set when LOCAL_RANK is 0 because the rank sees only its own device.
 inline constexpr const char* kLocalRank = "ACCEL_LOCAL_RANK";
 
-/// A line on stderr that starts with this opens a crash dump, which runs to the end of the stream.
-/// The launcher shows one dump of each kind, so that those of many ranks do not interleave.
+/// A line on stderr that starts with this marker begins a crash dump, which runs to the end of the
+/// stream. The launcher shows only one dump of each kind, so that the dumps of many ranks do not
+/// interleave.
 inline constexpr std::string_view kCrashMarker = "Fatal signal: ";
 
 /// One worker's place in the job.
@@ -56,24 +60,26 @@ struct Identity {
   bool operator==(const Identity&) const = default;
 };
 
-/// The variables that torchrun would set for this worker.
+/// Returns the environment variables that torchrun would set for this worker.
 Variables to_variables(const Identity& identity);
 
-/// The identity that accel, torchrun, mpirun or srun gave a worker; none if there is no launcher.
-/// Throws std::invalid_argument, naming the variable, if the values make no sense.
+/// Returns the identity that accel, torchrun, mpirun or srun gave a worker, or nullopt if no
+/// launcher started it. Throws std::invalid_argument, naming the variable, if a value is invalid.
 std::optional<Identity> read_identity(const Variables& variables);
 
-/// The names that `to_variables` sets.
+/// Returns the names of the variables that `to_variables` sets.
 std::span<const std::string_view> identity_variables();
 
-/// This process's environment.
+/// Returns this process's environment.
 Variables current_variables();
 
-/// The content of kErrorFile, in the format of torch.distributed.elastic's `record`.
+/// The content of the file that kErrorFile names, in the format of torch.distributed.elastic's
+/// `record`.
 struct ErrorRecord {
   std::string message;
   std::string stack;
-  /// Set by a worker that runs several ranks as its own children, to name the one that failed.
+  /// A worker that runs several ranks as its own children sets the fields below, to say which child
+  /// failed and how.
   std::optional<int> rank;
   std::optional<int> pid;
   std::optional<int> signal;

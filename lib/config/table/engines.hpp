@@ -1,10 +1,10 @@
+// The rows of the settings table that accel passes on to the training engines in Python workers.
 #pragma once
 
 #include "config/row.hpp"
 
 namespace accel::config {
 
-/// What accel passes on to the training engines inside Python workers.
 constexpr void add_engine_settings(Table& table) {
   using enum Type;
   using enum Spelling;

@@ -1,8 +1,8 @@
-// Where the job runs, and where its launchers meet.
+// Resolves which machines run the job, and the rendezvous endpoint of their launchers.
 #include <algorithm>
 
 #include "base/os/error.hpp"
-#include "config/resolution.hpp"
+#include "config/resolution/resolution.hpp"
 #include "config/value.hpp"
 
 namespace accel::config {
@@ -10,12 +10,14 @@ namespace {
 
 bool uses_deepspeed_hostfile(const Resolution& job) {
   const Config& config = job.config;
-  const bool several = config.integer("num_machines") > 1 || job.flagged("deepspeed_hostfile");
+  const bool several =
+      config.integer("num_machines") > 1 || job.given_as_flag("deepspeed_hostfile");
   return config.text("distributed_type") == "DEEPSPEED" && several &&
          config.text("deepspeed_multinode_launcher") != "standard";
 }
 
-/// The setting that names the job's hosts: the one from the strongest source.
+/// Returns the setting that names the job's hosts, if one applies. Of several such settings, the
+/// strongest source wins.
 std::optional<Key> key_of_hosts(const Resolution& job) {
   const Config& config = job.config;
   std::vector<Key> keys{"hosts", "hostfile"};
@@ -32,14 +34,15 @@ std::optional<Key> key_of_hosts(const Resolution& job) {
   };
   if (keys.size() > 1 && !job.overrules(key, keys[1])) throw clash(job.cite(keys[1]));
 
-  // A scheduler's layout, or a flag for one machine, overrules the hosts of a file.
+  // Hosts from a config file are ignored under a scheduler, and when a setting asks for one
+  // machine. Hosts from a flag conflict with a scheduler and with --standalone.
   const bool scheduled = job.scheduler && !job.scheduler->layout.entries().empty();
-  if (job.flagged(key)) {
+  if (job.given_as_flag(key)) {
     if (scheduled) throw clash(job.scheduler->name + ", which started this launcher,");
-    if (config.is_on("standalone") && job.flagged("standalone")) throw clash("--standalone");
+    if (config.is_on("standalone") && job.given_as_flag("standalone")) throw clash("--standalone");
     return key;
   }
-  const bool one_machine = job.flagged("num_machines") && config.integer("num_machines") == 1;
+  const bool one_machine = job.given_as_flag("num_machines") && config.integer("num_machines") == 1;
   if (scheduled || one_machine || config.is_on("standalone")) return std::nullopt;
   return key;
 }
@@ -48,20 +51,21 @@ void resolve_filter(Resolution& job) {
   const Key include = "deepspeed_inclusion_filter", exclude = "deepspeed_exclusion_filter";
   HostOptions& hosts = job.options.hosts;
   if (hosts.kind == HostOptions::Kind::none || hosts.kind == HostOptions::Kind::mpirun_hostfile) {
-    for (const Key key : {include, exclude}) job.ignore(key, " without a hostfile for ssh");
+    for (const Key key : {include, exclude}) job.warn_ignored(key, " without a hostfile for ssh");
     return;
   }
   const bool includes = !job.config.text(include).empty();
   const bool excludes = !job.config.text(exclude).empty();
   if (includes && excludes && job.config.source(include) == job.config.source(exclude)) {
-    job.refuse_both(include, exclude);
+    job.reject_both(include, exclude);
   }
   hosts.filter_excludes = excludes && (!includes || job.overrules(exclude, include));
   const Key key = hosts.filter_excludes ? exclude : include;
   hosts.filter = job.cited(key, job.config.text(key));
 }
 
-/// Takes "host", "host:1", "::1" or "[::1]:1", where no stronger source gave that part by itself.
+/// Splits `rdzv_endpoint` ("host", "host:1", "::1" or "[::1]:1") into the address and the port.
+/// Each part is skipped if a stronger source set it separately.
 void apply_endpoint(Resolution& job) {
   MachineOptions& machines = job.options.machines;
   const std::string& whole = machines.endpoint;
@@ -81,10 +85,11 @@ void apply_endpoint(Resolution& job) {
   }
 }
 
-void resolve_meeting_place(Resolution& job) {
+void resolve_endpoint(Resolution& job) {
   const Config& config = job.config;
   MachineOptions& machines = job.options.machines;
-  // A meeting place from a weaker source than the hosts for ssh is that of other machines.
+  // Ignore an endpoint that comes from a weaker source than the ssh hosts: it was written for other
+  // machines.
   const auto hosts = key_of_hosts(job);
   const auto applies = [&](Key key) {
     return !hosts || *hosts == "mpirun_hostfile" || !job.overrules(*hosts, key);
@@ -97,7 +102,8 @@ void resolve_meeting_place(Resolution& job) {
   if (!machines.endpoint.empty()) apply_endpoint(job);
 }
 
-/// Takes from torchrun's `rdzv_conf` what no setting of accel's own has said.
+/// Applies torchrun's `rdzv_conf` list. A timeout in the list counts only if `rdzv_conf` comes from
+/// a stronger source than accel's own setting for that timeout.
 void apply_rdzv_conf(Resolution& job) {
   MachineOptions& machines = job.options.machines;
   std::optional<double> interval;
@@ -142,8 +148,9 @@ void apply_rdzv_conf(Resolution& job) {
   }
 }
 
-/// Whether `--standalone` overrules the rest of the layout.
-bool stands_alone(Resolution& job) {
+/// True if `--standalone` applies, so that the job runs on one machine and the other machine
+/// settings are ignored.
+bool is_standalone(Resolution& job) {
   if (!job.config.is_on("standalone") || job.options.hosts.names.given) return false;
   if (job.config.integer("num_machines") > 1 && !job.overrules("standalone", "num_machines")) {
     if (job.overrules("num_machines", "standalone")) return false;
@@ -152,35 +159,37 @@ bool stands_alone(Resolution& job) {
   }
   for (const Key key :
        std::to_array<Key>({"main_process_ip", "main_process_port", "rdzv_endpoint"})) {
-    job.ignore(key, " with " + job.cite("standalone"));
+    job.warn_ignored(key, " with " + job.cite("standalone"));
   }
   return true;
 }
 
+/// Resolves an elastic range of machines, as in `--nnodes 2:4`.
 void resolve_range(Resolution& job) {
   const Config& config = job.config;
   MachineOptions& machines = job.options.machines;
   if (!config.given("min_machines") || job.overrules("num_machines", "min_machines")) return;
-  const int least = config.integer("min_machines");
-  // The hosts say how many there are at most.
+  const int min_machines = config.integer("min_machines");
+  // With a list of hosts and no flag for the count, the length of the list is the maximum.
   const bool open_ended = job.options.hosts.names.given && !job.options.hosts.machines_must_fit;
-  if (least > machines.count.value && !open_ended) {
+  if (min_machines > machines.count.value && !open_ended) {
     throw Error(fmt::format("at least {} machines are asked for, but at most {}; write MIN:MAX",
-                            least, machines.count.value));
+                            min_machines, machines.count.value));
   }
-  if (least == machines.count.value && !open_ended) return;
+  if (min_machines == machines.count.value && !open_ended) return;
   if (!machines.c10d && config.given("rdzv_backend") &&
       !job.overrules("min_machines", "rdzv_backend")) {
     throw Error(fmt::format("a range of machines needs the c10d backend, not {}",
                             job.cite("rdzv_backend")));
   }
-  machines.min_machines = least;
-  machines.count.citation = fmt::format("the range {}:{} of machines", least, machines.count.value);
+  machines.min_machines = min_machines;
+  machines.count.citation =
+      fmt::format("the range {}:{} of machines", min_machines, machines.count.value);
   machines.c10d = true;
 }
 
 void adopt_task(MachineOptions& machines, const Scheduler& scheduler) {
-  // A flag that asks for other machines than the scheduler's takes the layout out of its hands.
+  // Use the scheduler's task layout only if no flag asks for a different number of machines.
   if (scheduler.layout.integer("num_machines") == machines.count.value &&
       machines.min_machines == 0) {
     machines.task = scheduler.task;
@@ -198,7 +207,7 @@ void resolve_hosts(Resolution& job) {
   using enum HostOptions::Kind;
   HostOptions& hosts = job.options.hosts;
   if (!uses_deepspeed_hostfile(job)) {
-    job.ignore("deepspeed_hostfile", " without DeepSpeed, or with its standard launcher");
+    job.warn_ignored("deepspeed_hostfile", " without DeepSpeed, or with its standard launcher");
   }
   if (const auto key = key_of_hosts(job)) {
     hosts = {.kind = *key == "hosts"             ? list
@@ -209,13 +218,13 @@ void resolve_hosts(Resolution& job) {
                         job.config.text("deepspeed_multinode_launcher") == "nossh",
              .ranks_limit_slots =
                  !job.overrules(*key, "num_processes") || !job.overrules(*key, "nproc_per_node"),
-             .machines_must_fit = job.flagged("num_machines"),
+             .machines_must_fit = job.given_as_flag("num_machines"),
              .variables = hosts.variables};
   }
   resolve_filter(job);
   if (hosts.kind == none || hosts.by_hand) return;
   for (const Key key : std::to_array<Key>({"machine_rank", "local_addr", "stdin_rank"})) {
-    job.ignore(key, " when accel starts the job on its hosts");
+    job.warn_ignored(key, " when accel starts the job on its hosts");
   }
 }
 
@@ -228,7 +237,7 @@ void resolve_machines(Resolution& job) {
       .join_timeout = job.cited("rdzv_timeout", config.number("rdzv_timeout")),
       .heartbeat_timeout = job.cited("heartbeat_timeout", config.number("heartbeat_timeout"))};
   apply_rdzv_conf(job);
-  if (stands_alone(job)) return;
+  if (is_standalone(job)) return;
 
   machines.count = job.cited("num_machines", config.integer("num_machines"));
   if (machines.count.value > 1 || job.options.hosts.by_hand ||
@@ -237,7 +246,7 @@ void resolve_machines(Resolution& job) {
   }
   machines.c10d = config.text("rdzv_backend") == "c10d";
   resolve_range(job);
-  resolve_meeting_place(job);
+  resolve_endpoint(job);
   if (!job.scheduler || job.options.hosts.names.given) return;
   adopt_task(machines, *job.scheduler);
   if (job.scheduler->is_mpi && config.given("mpirun_hostfile")) machines.via = Via::mpirun;

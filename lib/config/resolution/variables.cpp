@@ -1,10 +1,11 @@
-// The settings that accel only passes on, as the variables that accelerate's library reads.
+// Turns the settings that accel only passes on into the environment variables that the accelerate
+// library reads.
 #include <algorithm>
 #include <array>
 
 #include <accel/contract.hpp>
 
-#include "config/resolution.hpp"
+#include "config/resolution/resolution.hpp"
 
 namespace accel::config {
 namespace {
@@ -17,7 +18,8 @@ void export_setting(const Config& config, Key key, Exports& exports) {
   (config.given(key) ? exports.given : exports.defaults)[std::string(key->variable)] = value;
 }
 
-/// The first value of a section that the file has, and that nothing overrules. Null if it has none.
+/// Returns the first exported setting of `section` that comes from the config file and is not
+/// overridden. Null if there is none.
 const Entry* first_in_file(const Config& config, Section section) {
   const auto found = std::ranges::find_if(config.entries(), [&](const Entry& entry) {
     return entry.setting->section == section && !entry.setting->variable.empty() &&
@@ -31,36 +33,42 @@ std::string cite_block(const Entry& entry) {
                      entry.origin.where);
 }
 
+/// Warns that a block of the config file, such as fsdp_config, has no effect in this job.
 void warn_of_dropped_block(Resolution& job, Section section, const std::string& needs) {
   const Entry* entry = first_in_file(job.config, section);
-  // --cpu has had its warning. Dynamo's block without a backend asks for nothing.
-  const bool said = job.options.devices.cpu && job.overrules("use_cpu", "distributed_type") &&
-                    job.config.given("distributed_type");
-  if (!entry || said || section == Section::dynamo || section == Section::parallelism) return;
+  // Do not warn twice when --cpu has already been reported to override the engine. A dynamo block
+  // without a backend asks for nothing, so it needs no warning either.
+  const bool already_warned = job.options.devices.cpu &&
+                              job.overrules("use_cpu", "distributed_type") &&
+                              job.config.given("distributed_type");
+  if (!entry || already_warned || section == Section::dynamo || section == Section::parallelism)
+    return;
   job.warnings.push_back(fmt::format("{} has no effect without {}", cite_block(*entry), needs));
 }
 
-/// Exports a section if it is `active`; otherwise tells whoever gave its settings what it `needs`.
+/// Exports the settings of `section` if it is `active`. Otherwise warns that they have no effect
+/// without `needs`. Returns `active`.
 bool export_section(Resolution& job, Section section, bool active, const std::string& needs) {
   VariableOptions& variables = job.options.variables;
   for (const Setting& setting : settings()) {
     if (setting.section != section) continue;
-    // These two are how a user turns their section off, so giving them is never in vain.
+    // Users turn a section off with these two settings, so never warn that they have no effect.
     if (!active && (Key(setting) == "dynamo_backend" || Key(setting) == "use_parallelism_config"))
       continue;
-    // Accelerator reads this one under every engine.
-    if (active || (Key(setting) == "gradient_accumulation_steps" && job.flagged(setting))) {
+    // accelerate's Accelerator reads gradient_accumulation_steps under every engine.
+    if (active || (Key(setting) == "gradient_accumulation_steps" && job.given_as_flag(setting))) {
       export_setting(job.config, setting,
                      section == Section::parallelism ? variables.parallelism : variables.settings);
     } else if (!setting.variable.empty() || section != Section::deepspeed) {
-      job.ignore(setting, " without " + needs);
+      job.warn_ignored(setting, " without " + needs);
     }
   }
   if (!active) warn_of_dropped_block(job, section, needs);
   return active;
 }
 
-/// Workers check the keys that the file gave against DeepSpeed's own, and would raise on a clash.
+/// Exports DeepSpeed's variables. Workers raise an error if accel's config file sets a key that
+/// belongs in DeepSpeed's JSON file, so that conflict is reported here, before the launch.
 void export_deepspeed(Resolution& job) {
   constexpr auto kOwnedByJson = std::to_array<Key>(
       {"gradient_accumulation_steps", "gradient_clipping", "zero_stage", "offload_optimizer_device",
@@ -88,9 +96,9 @@ void export_deepspeed(Resolution& job) {
   variables.settings.given["ACCELERATE_USE_DEEPSPEED"] = "true";
   variables.settings.given["ACCELERATE_CONFIG_DS_FIELDS"] = text::join(fields, ",");
   if (clashes.empty()) return;
-  job.refusals.push_back(fmt::format("{} conflicts with {}; set {} in DeepSpeed's file only",
-                                     variables.deepspeed_json.citation, text::join(clashes, ", "),
-                                     clashes.size() == 1 ? "it" : "them"));
+  job.errors.push_back(fmt::format("{} conflicts with {}; set {} in DeepSpeed's file only",
+                                   variables.deepspeed_json.citation, text::join(clashes, ", "),
+                                   clashes.size() == 1 ? "it" : "them"));
 }
 
 void export_parallelism(Resolution& job) {
@@ -158,13 +166,14 @@ void export_engines(Resolution& job) {
     }
   }
   if (engine != Engine::xla) {
-    job.ignore("downcast_bf16", " without --tpu");
-    job.ignore("main_training_function", " without --tpu");
+    job.warn_ignored("downcast_bf16", " without --tpu");
+    job.warn_ignored("main_training_function", " without --tpu");
   } else if (precision == "bf16") {
     given[config.is_on("downcast_bf16") ? "XLA_DOWNCAST_BF16" : "XLA_USE_BF16"] = "1";
   }
 }
 
+/// Records the settings on which all machines must agree, for comparison at the rendezvous.
 void list_common_settings(Resolution& job) {
   static const std::map<Engine, Section> kSections{{Engine::fsdp, Section::fsdp},
                                                    {Engine::deepspeed, Section::deepspeed},
@@ -174,7 +183,7 @@ void list_common_settings(Resolution& job) {
   };
   for (const Key key : std::to_array<Key>({"mixed_precision", "max_restarts", "debug"})) list(key);
   const Key accumulation = "gradient_accumulation_steps";
-  if (job.flagged(accumulation) && job.config.text(accumulation) != "1") list(accumulation);
+  if (job.given_as_flag(accumulation) && job.config.text(accumulation) != "1") list(accumulation);
   const auto engine = kSections.find(job.options.devices.engine.value);
   if (engine == kSections.end()) return;
 
@@ -190,7 +199,6 @@ void list_common_settings(Resolution& job) {
 
 }  // namespace
 
-/// The variables of all sources add up, and the file's come first.
 void collect_users_variables(Resolution& job) {
   for (const Entry& entry : job.config.entries()) {
     if (entry.setting != "env") continue;
@@ -198,7 +206,8 @@ void collect_users_variables(Resolution& job) {
       const auto equals = item.find('=');
       if (equals == item.npos) {
         job.options.hosts.variables.push_back(item);
-        job.options.variables.users.erase(item);  // The inherited value replaces an earlier one.
+        // A name without a value asks for the inherited value, in place of any earlier entry.
+        job.options.variables.users.erase(item);
       } else {
         job.options.variables.users[item.substr(0, equals)] = item.substr(equals + 1);
       }

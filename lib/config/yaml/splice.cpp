@@ -1,4 +1,4 @@
-#include "config/splice.hpp"
+#include "config/yaml/splice.hpp"
 
 #include <algorithm>
 #include <cctype>
@@ -14,7 +14,8 @@ namespace {
 constexpr std::string_view kSpaces = " \t\n";
 constexpr std::string_view kWordEnds = " \t\n,]}";
 
-/// Finds where things end, since the parser says only where they begin. No offset is past the text.
+/// Finds where keys and values end in a text, because the parser reports only where they begin. No
+/// method returns an offset past the end of the text.
 class Spans {
  public:
   explicit Spans(std::string_view text) : text_(text) {}
@@ -36,7 +37,7 @@ class Spans {
   }
   bool starts_line(std::size_t offset) const { return skip(" \t", line_begin(offset)) == offset; }
 
-  /// Past white space and comments.
+  /// Returns the first offset at or after `from` that is neither white space nor in a comment.
   std::size_t next_token(std::size_t from) const {
     while (at(from = skip(kSpaces, from)) == '#') from = line_end(from);
     return from;
@@ -55,13 +56,14 @@ class Spans {
     return after(at(next) == ',' ? next_token(next + 1) : next);
   }
 
+  /// Returns the last child that is written inside `parent` itself, and not brought in by `<<`.
   static const Node* last_written(const Node& parent) {
     const auto last = std::find_if(parent.children.rbegin(), parent.children.rend(),
                                    [](const Node& child) { return !child.merged; });
     return last == parent.children.rend() ? nullptr : &*last;
   }
 
-  /// The comments between two offsets, a line each.
+  /// Returns the comments between two offsets, each on its own line and indented by `margin`.
   std::string comments(std::size_t from, std::size_t to, const std::string& margin) const {
     std::string lines;
     for (std::size_t hash = find("#", from); hash < to; hash = find("#", line_end(hash))) {
@@ -90,7 +92,8 @@ class Spans {
       return after(std::min(closing_quote(text_, end), text_.size()));
     }
     if (at(end) == '|' || at(end) == '>') end = line_end(end);
-    // Unquoted text differs from its value only in white space.
+    // Unquoted text differs from its parsed value only in white space, so step over one character
+    // of the text for each other character of the value.
     for (const char letter : value) {
       if (kSpaces.find(letter) == kSpaces.npos) end = after(skip(kSpaces, end));
     }
@@ -118,7 +121,8 @@ std::string with_value(const Document& document, const Node& node, std::string_v
   const Spans spans(document.text);
   const std::size_t begin = spans.after_colon(node);
   const std::size_t end = spans.value_end(node);
-  // A value of several lines may have comments among them, which move up to stand before the key.
+  // A value of several lines may have comments among its lines. Keep them by moving them above the
+  // key.
   const std::string kept = node.is_scalar() || !spans.starts_line(node.key_begin)
                                ? ""
                                : spans.comments(begin, end, spans.indent(node.key_begin));

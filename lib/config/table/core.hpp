@@ -1,10 +1,11 @@
+// The rows of the settings table that describe the job, its machines, its supervision and its
+// output.
 #pragma once
 
 #include "config/row.hpp"
 
 namespace accel::config {
 
-/// What accel itself acts on.
 constexpr void add_core_settings(Table& table) {
   using enum Type;
   // clang-format off
@@ -37,86 +38,86 @@ constexpr void add_core_settings(Table& table) {
     Row("num_processes", integer, "Ranks in total, over all machines; or on each, one for each GPU or core")
         .from(1).to(kMostRanks).choices("auto|cpu|gpu|xpu").common().ask("How many processes, over all machines?"),
     Row("nproc_per_node", integer, "Ranks on this machine, or one for each GPU or core")
-        .from(1).to(kMostRanks).choices("auto|cpu|gpu|xpu").common().own(),
+        .from(1).to(kMostRanks).choices("auto|cpu|gpu|xpu").common().accel_only(),
     Row("gpu_ids", devices, "The GPUs to use, such as 0,1").fallback("all").common().ask("Which GPUs?"),
     Row("mixed_precision", choice, "The precision to train in").choices("no|fp16|bf16|fp8")
         .fallback("no").variable("ACCELERATE_MIXED_PRECISION").common().ask("Mixed precision?"),
-    Row("num_cpu_threads_per_process", integer, "OMP_NUM_THREADS of each rank").from(1).own(),
-    Row("oversubscribe", toggle, "Allow more ranks than GPUs").fallback("false").own(),
-    Row("virtual_local_rank", toggle, "Show each rank only its own GPU, as device 0").fallback("false").own(),
+    Row("num_cpu_threads_per_process", integer, "OMP_NUM_THREADS of each rank").from(1).accel_only(),
+    Row("oversubscribe", toggle, "Allow more ranks than GPUs").fallback("false").accel_only(),
+    Row("virtual_local_rank", toggle, "Show each rank only its own GPU, as device 0").fallback("false").accel_only(),
     Row("enable_cpu_affinity", toggle, "Pin each rank to the cores near its GPU").fallback("false"),
     Row("numa_binding", choice, "Which of the cores near its GPU each rank is pinned to")
-        .choices("node|socket|exclusive|core-complex").own(),
-    Row("python", path, "The Python that runs scripts and modules").own(),
+        .choices("node|socket|exclusive|core-complex").accel_only(),
+    Row("python", path, "The Python that runs scripts and modules").accel_only(),
     Row("preload", toggle, "Import torch and the script's packages once, and fork the ranks from that")
-        .fallback("false").common().own().ask("Preload Python's imports, to start and restart sooner?"),
-    Row("preload_modules", names, "More modules to import once; implies preload").own(),
-    Row("env", variables, "Set NAME=VALUE for the ranks, or let NAME travel to other hosts").common().own(),
+        .fallback("false").common().accel_only().ask("Preload Python's imports, to start and restart sooner?"),
+    Row("preload_modules", names, "More modules to import once; implies preload").accel_only(),
+    Row("env", variables, "Set NAME=VALUE for the ranks, or forward NAME to other hosts").common().accel_only(),
     Row("debug", toggle, "Have accelerate and the C++ runtime check that ranks agree on each collective")
         .fallback("false").common(),
-    Row("role", text, "The ranks' ROLE_NAME").fallback("default").own(),
+    Row("role", text, "The ranks' ROLE_NAME").fallback("default").accel_only(),
   });
 
   table.add(Section::machines, {
     Row("num_machines", integer, "How many machines take part; the flag also takes MIN:MAX")
         .from(1).to(kMostRanks).fallback("1").aliases("nnodes").common().ask("How many machines?"),
     Row("min_machines", integer, "Run on as few as this many, and let machines come and go")
-        .from(1).to(kMostRanks).own(),
+        .from(1).to(kMostRanks).accel_only(),
     Row("machine_rank", integer, "This machine's number, from 0")
         .to(kMostRanks).fallback("0").aliases("node_rank").common().ask("Which machine is this, from 0?"),
     Row("main_process_ip", address, "The address of machine 0")
         .aliases("master_addr").common().ask("The address of machine 0?"),
     Row("main_process_port", integer, "The port on machine 0, by default 29500; 0 takes a free one")
         .to(65535).aliases("master_port").common().ask("The port on machine 0?"),
-    Row("hosts", names, "Start the job on these hosts through ssh").common().own(),
-    Row("hostfile", path, "The same from a file of 'host slots=N' lines").common().own(),
+    Row("hosts", names, "Start the job on these hosts through ssh").common().accel_only(),
+    Row("hostfile", path, "The same from a file of 'host slots=N' lines").common().accel_only(),
     Row("rdzv_backend", choice, "static takes each machine's rank from its settings; c10d hands ranks out")
         .choices("static|c10d").fallback("static"),
-    Row("rdzv_endpoint", text, "HOST[:PORT] where the machines meet").own(),
-    Row("rdzv_id", text, "A name that keeps this job apart from others, and lets its spares have their own arguments").own(),
-    Row("rdzv_timeout", number, "Seconds to wait for the other machines").fallback("900").own(),
-    Row("rdzv_conf", text, "torchrun's KEY=VALUE,... list of rendezvous options").own(),
+    Row("rdzv_endpoint", text, "HOST[:PORT] of the rendezvous endpoint").accel_only(),
+    Row("rdzv_id", text, "A name that keeps this job apart from others, and lets its spares have their own arguments").accel_only(),
+    Row("rdzv_timeout", number, "Seconds to wait for the other machines").fallback("900").accel_only(),
+    Row("rdzv_conf", text, "torchrun's KEY=VALUE,... list of rendezvous options").accel_only(),
     Row("heartbeat_timeout", number, "Seconds of silence after which a machine counts as lost")
-        .fallback("30").own(),
-    Row("local_addr", address, "The address at which other machines reach this one").own(),
-    Row("standalone", toggle, "One machine on a free port, whatever else is configured").fallback("false").own(),
+        .fallback("30").accel_only(),
+    Row("local_addr", address, "The address at which other machines reach this one").accel_only(),
+    Row("standalone", toggle, "One machine on a free port, whatever else is configured").fallback("false").accel_only(),
     Row("same_network", toggle, "Accepted for accelerate").fallback("false")
-        .ignored("machines meet the same way on any network"),
+        .ignored("the rendezvous works the same way on any network"),
   });
 
   table.add(Section::supervision, {
-    Row("max_restarts", integer, "How often to start a failed job again").fallback("0").common().own(),
-    Row("hang_timeout", number, "Stop the job after this many seconds without progress").common().own(),
+    Row("max_restarts", integer, "How often to start a failed job again").fallback("0").common().accel_only(),
+    Row("hang_timeout", number, "Stop the job after this many seconds without progress").common().accel_only(),
     Row("hang_warning", number, "Explain where the ranks stand after this many seconds without progress; 0 never does")
-        .fallback("120").own(),
+        .fallback("120").accel_only(),
     Row("checks", choice, "Fail a job whose framework takes each rank for the whole job; warn and stop both do, and off allows it")
-        .choices("warn|stop|off").synonyms("false=off|no=off").fallback("warn").variable("ACCEL_CHECKS").own(),
-    Row("shutdown_timeout", number, "Seconds that a process gets to finish a save and exit").fallback("30").common().own(),
+        .choices("warn|stop|off").synonyms("false=off|no=off").fallback("warn").variable("ACCEL_CHECKS").accel_only(),
+    Row("shutdown_timeout", number, "Seconds that a process gets to finish a save and exit").fallback("30").common().accel_only(),
     Row("failure_grace", number, "Seconds for which the other ranks run on after a failure, to begin a save")
-        .fallback("0").own(),
-    Row("health_check", text, "A shell command that must succeed before a machine joins an attempt").own(),
-    Row("on_failure", text, "A shell command to run once after each failed attempt; it gets ACCEL_REPORT").own(),
-    Row("hook_timeout", number, "Seconds that health_check and on_failure may take").fallback("60").own(),
-    Row("signals_to_handle", names, "Signals that stop the job; add SIGUSR1 or SIGUSR2 to stop on them").own(),
-    Row("monitor_interval", number, "Accepted for torchrun").own().ignored("accel learns of exits at once"),
-    Row("start_method", choice, "Accepted for torchrun").choices("spawn|fork|forkserver").own()
+        .fallback("0").accel_only(),
+    Row("health_check", text, "A shell command that must succeed before a machine joins an attempt").accel_only(),
+    Row("on_failure", text, "A shell command to run once after each failed attempt; it gets ACCEL_REPORT").accel_only(),
+    Row("hook_timeout", number, "Seconds that health_check and on_failure may take").fallback("60").accel_only(),
+    Row("signals_to_handle", names, "Signals that stop the job; add SIGUSR1 or SIGUSR2 to stop on them").accel_only(),
+    Row("monitor_interval", number, "Accepted for torchrun").accel_only().ignored("accel learns of exits at once"),
+    Row("start_method", choice, "Accepted for torchrun").choices("spawn|fork|forkserver").accel_only()
         .ignored("ranks are executed afresh, or forked under --preload"),
-    Row("event_log_handler", text, "Accepted for torchrun").own()
+    Row("event_log_handler", text, "Accepted for torchrun").accel_only()
         .ignored("--log_dir keeps the report as JSON"),
   });
 
   table.add(Section::output, {
-    Row("log_dir", path, "Keep each rank's output, and the report, under this folder").common().own(),
-    Row("prefix", toggle, "Put [RANK] before each line").fallback("false").common().own(),
+    Row("log_dir", path, "Keep each rank's output, and the report, under this folder").common().accel_only(),
+    Row("prefix", toggle, "Put [RANK] before each line").fallback("false").common().accel_only(),
     Row("tee", streams, "Log these streams and show them with a prefix: 1 stdout, 2 stderr, 3 both")
-        .aliases("t").own(),
-    Row("redirects", streams, "Log these streams and do not show them").aliases("r").own(),
-    Row("local_ranks_filter", indices, "Show the output of these local ranks only").own(),
-    Row("log_line_prefix_template", text, "The prefix, from ${rank}, ${local_rank}, ${role_name} and ${hostname}").own(),
-    Row("duplicate_stdout_filters", text, "Also log the stdout lines that hold any of these comma-separated words").own(),
-    Row("duplicate_stderr_filters", text, "The same for stderr").own(),
-    Row("stdin_rank", integer, "The rank that gets accel's standard input").choices("none").fallback("0").own(),
-    Row("logs_specs", text, "Accepted for torchrun").own().ignored("accel loads no Python plug-ins"),
+        .aliases("t").accel_only(),
+    Row("redirects", streams, "Log these streams and do not show them").aliases("r").accel_only(),
+    Row("local_ranks_filter", indices, "Show the output of these local ranks only").accel_only(),
+    Row("log_line_prefix_template", text, "The prefix, from ${rank}, ${local_rank}, ${role_name} and ${hostname}").accel_only(),
+    Row("duplicate_stdout_filters", text, "Also log the stdout lines that hold any of these comma-separated words").accel_only(),
+    Row("duplicate_stderr_filters", text, "The same for stderr").accel_only(),
+    Row("stdin_rank", integer, "The rank that gets accel's standard input").choices("none").fallback("0").accel_only(),
+    Row("logs_specs", text, "Accepted for torchrun").accel_only().ignored("accel loads no Python plug-ins"),
   });
 
   table.add(Section::mpi, {
@@ -150,8 +151,8 @@ constexpr void add_core_settings(Table& table) {
   table.add(Section::sagemaker, {
     Row("pytorch_version", text, kSageMaker).old_keys("pytroch_version").no_flag(),
     Row("additional_args", list, kSageMaker).no_flag(),
-    Row("aws_access_key_id", text, kSageMaker).own(),
-    Row("aws_secret_access_key", text, kSageMaker).own(),
+    Row("aws_access_key_id", text, kSageMaker).accel_only(),
+    Row("aws_secret_access_key", text, kSageMaker).accel_only(),
   });
   // clang-format on
 }

@@ -1,4 +1,5 @@
-// The one place that calls yaml-cpp.
+#include "config/yaml/tree.hpp"
+
 #include <algorithm>
 #include <map>
 #include <optional>
@@ -11,7 +12,7 @@
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
-#include "config/document.hpp"
+#include "base/text.hpp"
 
 namespace accel::config {
 namespace {
@@ -26,16 +27,18 @@ std::string too_many_items() {
   return fmt::format(
       "the file has more than the limit of {} keys and values, counting what its "
       "aliases expand to",
-      kMostItems);
+      kMaxItems);
 }
 
-/// YAML takes such a value for a tag, an anchor or an alias. It is not quoted here, since passwords
-/// often begin so.
+/// Returns the error for a value that YAML takes for a tag, an anchor or an alias because of its
+/// `first` character. The message leaves the value out, because passwords often begin with such
+/// characters.
 std::string needs_quotes(char first) {
   return fmt::format("a value that starts with '{}' needs quotes round it", first);
 }
 
-/// Replaces each `<<` of a map by the keys that it brings and that the map lacks.
+/// Replaces each `<<` merge key of `map` with the keys that it brings in, except keys that the map
+/// already has.
 void expand_merges(Node& map) {
   const auto is_merge = [](const Node& child) {
     return child.key == "<<" && (child.is_map() || child.kind == Kind::list);
@@ -61,8 +64,9 @@ void expand_merges(Node& map) {
   map.children = std::move(children);
 }
 
-/// Builds nodes from the parser's events, and stops it at the limits. yaml-cpp's own nodes would
-/// hide where an alias stands, and can hold cycles.
+/// Builds Nodes from yaml-cpp's events, and stops the parser when a size limit is exceeded.
+/// yaml-cpp's own node type is not used because it hides where an alias stands, and can contain
+/// cycles.
 class Builder : public YAML::EventHandler {
  public:
   Node take_root() { return std::exchange(root_, {}); }
@@ -81,13 +85,16 @@ class Builder : public YAML::EventHandler {
     Node node = start(Kind::scalar, mark);
     node.value = value;
     node.plain = tag == "?";
+    if (const std::string error = no_break_space_error(value); node.plain && !error.empty()) {
+      refuse(mark, error);
+    }
     finish(std::move(node), anchor, mark);
   }
 
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     const auto found = anchors_.find(anchor);
     if (found == anchors_.end()) refuse(mark, "an alias refers to the block that holds it");
-    charge_copy(found->second, open_.size(), mark);
+    count_alias(found->second, open_.size(), mark);
     Node node = found->second;
     node.aliased = true;
     node.line = mark.line + 1;
@@ -108,6 +115,7 @@ class Builder : public YAML::EventHandler {
   void OnMapEnd() override { close(); }
 
  private:
+  /// A list or a map whose end the parser has not reached yet.
   struct Open {
     Node node;
     YAML::anchor_t anchor;
@@ -115,22 +123,23 @@ class Builder : public YAML::EventHandler {
     std::optional<Node> key;
   };
 
-  void charge(std::size_t depth, const YAML::Mark& mark) {
-    if (++items_ > kMostItems) refuse(mark, too_many_items());
-    if (depth > kMostDepth) {
-      refuse(mark, fmt::format("blocks and lists nest deeper than the limit of {}", kMostDepth));
+  /// Counts one more key or value, and throws if the count or the nesting depth is over its limit.
+  void count_node(std::size_t depth, const YAML::Mark& mark) {
+    if (++items_ > kMaxItems) refuse(mark, too_many_items());
+    if (depth > kMaxDepth) {
+      refuse(mark, fmt::format("blocks and lists nest deeper than the limit of {}", kMaxDepth));
     }
   }
 
-  void charge_copy(const Node& node, std::size_t depth, const YAML::Mark& mark) {
-    charge(depth, mark);
+  void count_alias(const Node& node, std::size_t depth, const YAML::Mark& mark) {
+    count_node(depth, mark);
     copied_ += node.key.size() + node.value.size();
-    if (copied_ > kMostBytes) refuse(mark, "the file's aliases expand past the limit of 1 MiB");
-    for (const Node& child : node.children) charge_copy(child, depth + 1, mark);
+    if (copied_ > kMaxBytes) refuse(mark, "the file's aliases expand past the limit of 1 MiB");
+    for (const Node& child : node.children) count_alias(child, depth + 1, mark);
   }
 
   Node start(Kind kind, const YAML::Mark& mark) {
-    charge(open_.size(), mark);
+    count_node(open_.size(), mark);
     return {.kind = kind, .line = mark.line + 1, .begin = static_cast<std::size_t>(mark.pos)};
   }
 
@@ -179,37 +188,46 @@ class Builder : public YAML::EventHandler {
 
 }  // namespace
 
-std::variant<Node, Fault> build_tree(const std::string& text) {
-  // yaml-cpp scans a whole line of brackets before its first event, which for a megabyte is slow.
+std::string no_break_space_error(std::string_view unquoted) {
+  if (!text::contains(unquoted, "\u00A0")) return {};
+  return "the line has a no-break space (U+00A0), as text from a web page often does; "
+         "type a plain space there";
+}
+
+std::variant<Node, ParseError> build_tree(const std::string& text) {
+  // Reject huge inputs early: yaml-cpp scans a whole line of brackets before its first event, which
+  // is slow for a megabyte.
   const auto is_separator = [](char letter) {
     return letter == '[' || letter == '{' || letter == ',';
   };
-  if (static_cast<std::size_t>(std::ranges::count_if(text, is_separator)) > 5 * kMostItems) {
-    return Fault{0, too_many_items()};
+  if (static_cast<std::size_t>(std::ranges::count_if(text, is_separator)) > 5 * kMaxItems) {
+    return ParseError{0, too_many_items()};
   }
   try {
-    std::istringstream stream("\xEF\xBB\xBF" + text);  // With a mark, it guesses no encoding.
+    std::istringstream stream(text);
     YAML::Parser parser(stream);
     Builder builder;
     Node root;
-    // Some stray punctuation yields empty documents without end.
+    // Some stray punctuation makes yaml-cpp return empty documents for ever, so their number is
+    // limited.
     for (int documents = 1; parser.HandleNextDocument(builder); ++documents) {
       Node next = builder.take_root();
-      constexpr int kMostEmptyDocuments = 8;
-      if (documents > kMostEmptyDocuments) return Fault{next.line, "expected 'key: value' here"};
+      constexpr int kMaxEmptyDocuments = 8;
+      if (documents > kMaxEmptyDocuments)
+        return ParseError{next.line, "expected 'key: value' here"};
       if (next.kind == Kind::null) continue;
       if (root.kind != Kind::null) {
-        return Fault{next.line,
-                     "a second document starts here, after '---', a closing bracket or "
-                     "a deeper indent; a config file holds one"};
+        return ParseError{next.line,
+                          "a second document starts here, after '---', a closing bracket or "
+                          "a deeper indent; a config file holds one"};
       }
       root = std::move(next);
     }
     return root;
   } catch (const YAML::Exception& error) {
     const bool no_anchor = error.msg.starts_with("the referenced anchor is not defined");
-    return Fault{error.mark.line + 1,
-                 no_anchor ? "no anchor has this name; " + needs_quotes('*') : error.msg};
+    return ParseError{error.mark.line + 1,
+                      no_anchor ? "no anchor has this name; " + needs_quotes('*') : error.msg};
   }
 }
 
