@@ -77,7 +77,7 @@ struct Gpt2 : nn::Module {
         ->register_parameter("weight", wte->weight);
   }
 
-  /// The mean cross-entropy of each token, given those before it in its row.
+  /// Returns the mean cross-entropy of predicting each token from the tokens before it in its row.
   Tensor loss(const Tensor& tokens) {
     const Tensor inputs = tokens.slice(1, 0, -1);
     Tensor x = wte(inputs) + wpe->weight.slice(0, 0, inputs.size(1));

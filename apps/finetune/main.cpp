@@ -1,5 +1,5 @@
-// Fine-tunes a GPT-2 with a sharded optimizer: accel launch --num_processes 2 finetune JOB
-// prepare.py makes the folder JOB. Run again after any interruption, this goes on where it was.
+// Fine-tunes a GPT-2 with a sharded optimizer: accel launch --num_processes 2 finetune JOB.
+// prepare.py makes the folder JOB. After an interruption, the same command resumes the run.
 #include <filesystem>
 #include <fstream>
 #include <iomanip>
@@ -42,21 +42,22 @@ Config read_config(const fs::path& path, double dropout) {
           dropout};
 }
 
-/// Some published files lack the prefix, and some hold the attention's constant masks.
+/// Maps a published tensor's name to the model's name. Some published files lack the prefix
+/// "transformer.", and some hold constant attention masks, which are left out.
 std::string own_name(const std::string& name) {
   if (name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias")) return "";
   const bool whole = name.starts_with("transformer.") || name.starts_with("lm_head.");
   return whole ? name : "transformer." + name;
 }
 
-/// The text, cut into rows of `length` tokens.
+/// Returns the text's tokens, cut into rows of `length` tokens.
 Tensor read_rows(const fs::path& path, std::int64_t length) {
   const Tensor tokens = accel::load_safetensors(path).at("tokens");
   TORCH_CHECK(tokens.numel() >= length, "the text has ", tokens.numel(), " tokens; lower --length");
   return tokens.unfold(0, length, length);
 }
 
-/// Writes a folder that transformers' from_pretrained takes.
+/// Writes the model to a folder that transformers' from_pretrained can load.
 void export_model(Gpt2& model, const fs::path& original, const fs::path& folder) {
   fs::create_directories(folder);
   for (const fs::path& file : fs::directory_iterator(original)) {
@@ -70,7 +71,7 @@ void export_model(Gpt2& model, const fs::path& original, const fs::path& folder)
 
 void run(const Options& options) {
   const accel::Accelerator acc;
-  acc.set_seed(0, /*per_rank=*/true);  // Each rank drops out other units.
+  acc.set_seed(0, /*per_rank=*/true);  // Each rank gets its own dropout masks.
 
   const fs::path original = options.job / "original";
   Gpt2 model(read_config(original / "config.json", options.dropout));

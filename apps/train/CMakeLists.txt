@@ -1,9 +1,9 @@
-# A project that includes accel may well have a 'train' of its own.
+# Skip the example inside another project, which may have its own target named 'train'.
 if(NOT PROJECT_IS_TOP_LEVEL)
   return()
 endif()
 
-# The digits are built into the program, from the copy that scikit-learn carries.
+# The digits dataset is compiled into the program, from the copy that scikit-learn ships.
 if(NOT EXISTS "${ACCEL_DIGITS}")
   find_package(Python3 QUIET COMPONENTS Interpreter)
   execute_process(

@@ -19,7 +19,7 @@ constexpr char kDigitsCsvGz[] =
 #include "digits.inc"
     ;
 
-/// Bytes that are not gzipped come back as they are.
+/// Decompresses gzip data. Bytes that are not gzipped are returned unchanged.
 std::string gunzip(std::string bytes) {
   if (!bytes.starts_with("\x1f\x8b")) return bytes;
   z_stream stream{.next_in = reinterpret_cast<Bytef*>(bytes.data())};
@@ -32,7 +32,8 @@ std::string gunzip(std::string bytes) {
     return bytes.data() + bytes.size() - reinterpret_cast<char*>(stream.next_in);
   };
   for (int status = Z_OK; status != Z_STREAM_END || left() > 0;) {
-    if (status == Z_STREAM_END) inflateReset(&stream);  // pigz and cat make files of many members.
+    // pigz and cat make files of several gzip members, so continue with the next member.
+    if (status == Z_STREAM_END) inflateReset(&stream);
     stream.avail_in = std::min<std::ptrdiff_t>(left(), piece.size());
     stream.next_out = reinterpret_cast<Bytef*>(piece.data());
     stream.avail_out = piece.size();
@@ -45,7 +46,7 @@ std::string gunzip(std::string bytes) {
   return plain;
 }
 
-/// An IDX file of bytes: the first dimension counts its items.
+/// The contents of an IDX file, MNIST's format. Its first dimension counts the images or labels.
 struct Idx {
   fs::path path;
   std::int64_t items = 0;

@@ -1,3 +1,4 @@
+// Loads the example's images: the built-in digits, or a folder of files in MNIST's format.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +10,7 @@ namespace train {
 
 struct Images {
   std::int64_t pixels_each = 0;
-  std::vector<float> pixels;  ///< From 0 to 1, image after image.
+  std::vector<float> pixels;  ///< Values from 0 to 1, one image after another.
   std::vector<std::int64_t> labels;
 };
 
@@ -20,8 +21,9 @@ struct Data {
   std::int64_t classes = 0;
 };
 
-/// "Optical Recognition of Handwritten Digits" by E. Alpaydin and C. Kaynak (UCI Machine Learning
-/// Repository, 1998), from scikit-learn's copy. Every fifth of the 1,797 images is held out.
+/// Returns "Optical Recognition of Handwritten Digits" by E. Alpaydin and C. Kaynak (UCI Machine
+/// Learning Repository, 1998), from scikit-learn's copy. Every fifth of the 1,797 images is a test
+/// image.
 Data digits();
 
 /// Reads the four files of MNIST's layout. Throws std::runtime_error, naming the file at fault.

@@ -32,7 +32,7 @@ std::vector<torch::Tensor> to_tensors(const Images& images) {
           torch::tensor(images.labels)};
 }
 
-/// The share of right answers, over all ranks' parts of the data.
+/// Returns the accuracy over all ranks' parts of the data.
 double evaluate(const accel::Accelerator& acc, torch::nn::Sequential& model,
                 accel::Loader& loader) {
   const torch::NoGradGuard no_grad;
@@ -45,7 +45,7 @@ double evaluate(const accel::Accelerator& acc, torch::nn::Sequential& model,
   return torch::cat(hits).to(torch::kDouble).mean().item<double>();
 }
 
-/// A hash of the weights, which must be the same on every rank.
+/// Returns a hash of the weights, and throws unless the hash is the same on every rank.
 std::string fingerprint(const accel::Accelerator& acc, const torch::nn::Sequential& model) {
   std::string bytes;
   for (const auto& parameter : model->parameters()) {

@@ -1,3 +1,4 @@
+// The command-line options of the example `train`.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +14,7 @@ struct Options {
   std::uint64_t seed = 0;
 };
 
-/// Ends the program after --help or a mistake.
+/// Parses the command line. Exits after --help, or with code 2 after a usage error.
 Options parse_options(int argc, char** argv);
 
 }  // namespace train

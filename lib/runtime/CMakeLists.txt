@@ -6,7 +6,7 @@ find_package(cpptrace 1.0 QUIET)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
-# The way to a Gloo backend. It is a target of its own for the tests that compare backends.
+# The code that creates a Gloo backend is a target of its own, for the tests that compare backends.
 add_library(accel_connect STATIC comm/connect.cpp comm/sockets.cpp)
 target_include_directories(accel_connect PUBLIC . PRIVATE comm/gloo_headers)
 target_link_libraries(accel_connect PUBLIC accel::torch accel::contract accel_shm)
@@ -60,7 +60,7 @@ add_library(accel_runtime SHARED ${with_torch} ${without_torch})
 add_library(accel::runtime ALIAS accel_runtime)
 set_target_properties(accel_runtime PROPERTIES EXPORT_NAME runtime)
 target_include_directories(accel_runtime PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-# LibTorch goes first: the folder of another dependency may hold the headers of another LibTorch.
+# LibTorch goes first, because another dependency's folder may hold the headers of another LibTorch.
 target_link_libraries(accel_runtime PUBLIC accel::torch
                       PRIVATE accel_connect accel::protocol_shared ZLIB::ZLIB Threads::Threads
                               ${CMAKE_DL_LIBS} rt)

@@ -1,3 +1,4 @@
+// Implements the public Accelerator class, mostly by forwarding to its Context and Group.
 #include <algorithm>
 #include <cstdio>
 #include <stdexcept>
@@ -79,7 +80,7 @@ void Accelerator::all_reduce(const at::Tensor& tensor, Reduction reduction) cons
 
 at::Tensor Accelerator::reduce(const at::Tensor& tensor, Reduction reduction) const {
   auto type = tensor.scalar_type();
-  // Like Tensor::sum, this counts booleans and small integers in 64 bits.
+  // Like Tensor::sum, reduce booleans and small integers in 64 bits, so that they do not overflow.
   if (is_integer(tensor)) type = reduction == Reduction::mean ? at::kDouble : at::kLong;
   at::Tensor result = tensor.detach().to(type, /*non_blocking=*/false, /*copy=*/true);
   all_reduce(result, reduction);

@@ -1,4 +1,4 @@
-// Tensors as plain bytes, which every backend can move and every file can hold.
+// Converts tensors to and from plain bytes, which every backend can send and every file can hold.
 #pragma once
 
 #include <cstdint>
@@ -10,10 +10,10 @@
 
 namespace accel::detail {
 
-/// A flat view of a contiguous tensor's bytes, or else a copy of them.
+/// Returns the tensor's bytes as a flat tensor: a view if it is contiguous, and otherwise a copy.
 inline at::Tensor bytes_of(const at::Tensor& tensor) {
   const at::Tensor dense = tensor.detach().resolve_conj().resolve_neg().contiguous();
-  // view() alone would keep the odd stride that a tensor of one element may have.
+  // A tensor of one element may have any stride, which view() alone would keep.
   return dense.as_strided({dense.numel()}, {1}).view(at::kByte);
 }
 
@@ -22,12 +22,12 @@ inline at::Tensor from_bytes(const at::Tensor& bytes, at::ScalarType type, at::I
   return bytes.view(type).view(shape);
 }
 
-/// A tensor that uses the memory of `text`.
+/// Returns a byte tensor that uses the memory of `text`, without copying or owning it.
 inline at::Tensor borrow_bytes(std::string_view text) {
   return at::from_blob(const_cast<char*>(text.data()), {std::ssize(text)}, at::kByte);
 }
 
-/// The memory of a contiguous CPU tensor.
+/// Returns the memory of a contiguous CPU tensor, without copying it.
 inline std::string_view view_of(const at::Tensor& tensor) {
   return {static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes()};
 }

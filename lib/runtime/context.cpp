@@ -32,11 +32,11 @@ bool is_on(const char* name) { return is_any_of(variable(name), {"true", "1", "y
 
 int number_in(const char* name) { return std::strtol(variable(name).c_str(), nullptr, 10); }
 
-/// Makes the process a good worker, and returns its place on its machine.
-int enlist(const std::optional<Identity>& identity) {
+/// Prepares the process for running under a launcher, on the first call. Returns the local rank.
+int set_up_process(const std::optional<Identity>& identity) {
   static std::once_flag once;
   std::call_once(once, [&] {
-    // A launcher reads stdout through a pipe, where whole blocks would be held back.
+    // A launcher reads stdout through a pipe, which is block-buffered by default and delays lines.
     std::fflush(stdout);
     std::setvbuf(stdout, nullptr, _IOLBF, BUFSIZ);
     open_board(number_in(contract::kSlot));
@@ -44,14 +44,16 @@ int enlist(const std::optional<Identity>& identity) {
     note_save_requests();
   });
   if (!identity) return 0;
-  // With a virtual local rank, LOCAL_RANK is 0 for all.
+  // With a virtual local rank, LOCAL_RANK is 0 on every rank, and accel's variable has the real
+  // one.
   const int place = number_in(contract::kLocalRank);
   const bool fits = identity->local_rank == 0 && place < identity->local_world_size;
   return fits ? place : identity->local_rank;
 }
 
-/// A scheduler may give several tasks the same few GPUs, in any pattern. Without accel's launcher
-/// to share them out, each task takes the first that no other has.
+/// Returns the first GPU, from `preferred` on, that no other rank has claimed in the store. A
+/// scheduler may give several tasks the same few GPUs in any pattern, and without accel's launcher
+/// nothing else assigns them.
 int free_gpu(const Identity& identity, int preferred, int gpus, std::chrono::milliseconds timeout) {
   c10d::Store& store = *connect_once(identity, timeout).store;
   for (int step = 0; step < gpus; ++step) {
@@ -67,7 +69,7 @@ at::Device claim_device(const std::optional<Identity>& identity, int local_rank,
   const int gpus = cuda::device_count();
   if (gpus == 0) {
     if (local_rank == 0 && access("/dev/nvidiactl", F_OK) == 0) {
-      notice("running on the CPU, because " + cuda::absence());
+      notice("running on the CPU, because " + cuda::why_no_devices());
     }
     return at::kCPU;
   }
@@ -108,7 +110,7 @@ std::map<std::string, at::Generator> generators_of(at::Device device) {
 }  // namespace
 
 Context::Context(const std::optional<Identity>& identity, const AcceleratorOptions& options)
-    : local_rank(enlist(identity)),
+    : local_rank(set_up_process(identity)),
       debug(options.debug || is_on(contract::kDebugMode)),
       device(claim_device(identity, local_rank, options)),
       precision(choose_precision(options.precision, device)),

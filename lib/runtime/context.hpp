@@ -1,3 +1,4 @@
+// The per-process state that an Accelerator shares with its trainers, loaders and checkpoints.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +14,7 @@
 
 namespace accel::detail {
 
-/// What an Accelerator shares with the parts made from it.
+/// The rank's device, precision, process group and seed.
 struct Context {
   Context(const std::optional<contract::Identity>& identity, const AcceleratorOptions& options);
 
@@ -21,8 +22,9 @@ struct Context {
     return accelerator.context_;
   }
 
-  /// Sums `values` over the ranks, inside a Call. The signals that they have had ride along into
-  /// `requests`, so all ranks learn of one at the same step and at no extra cost.
+  /// Sums `values` over the ranks; call it within a Group::Call. The same all-reduce carries the
+  /// signals that each rank has received, and updates `requests`. So all ranks learn of a signal at
+  /// the same step, at no extra cost.
   void sum_and_vote(std::vector<double>& values);
 
   StateDict random_state() const;
@@ -34,10 +36,10 @@ struct Context {
   const Precision precision;
   Group group;
   std::uint64_t seed = 0;
-  Requests requests;  ///< The same on every rank.
+  Requests requests;  ///< The signals that the ranks have agreed on; the same on every rank.
 };
 
-/// Share number `part` of `count` items in `parts` shares, as [first, second).
+/// Divides `count` items evenly into `parts` ranges, and returns range `part` as [first, second).
 inline std::pair<std::int64_t, std::int64_t> share_of(std::int64_t count, std::int64_t parts,
                                                       std::int64_t part) {
   const auto start = [&](std::int64_t i) { return count / parts * i + std::min(i, count % parts); };

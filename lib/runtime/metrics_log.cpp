@@ -1,3 +1,4 @@
+// Implements MetricsLog.
 #include <chrono>
 
 #include <nlohmann/json.hpp>

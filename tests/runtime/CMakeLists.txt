@@ -1,6 +1,6 @@
 add_subdirectory(shm)
 
-# CTest runs this as a world of one, and test_suite.py on several ranks.
+# CTest runs this suite as a single process, and test_suite.py runs it on several ranks.
 accel_test(runtime SOURCES checkpoints_test.cpp collectives_test.cpp habits_test.cpp loader_test.cpp
                            resuming_test.cpp sharding_test.cpp training_test.cpp weights_test.cpp
            LINK accel::runtime)

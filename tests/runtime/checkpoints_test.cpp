@@ -1,3 +1,4 @@
+// Tests saving, resuming and pruning checkpoints, including damaged ones and failed writes.
 #include <sys/resource.h>
 #include <sys/stat.h>
 
@@ -218,7 +219,7 @@ TEST_CASE_METHOD(CleanFolder, "a save that fails in the background is reported b
   Run run(1, /*background=*/true);
   run.advance(1);
   run.checkpoints.wait();
-  // A file in the checkpoint's place fails only the last step, the renaming.
+  // A file with the checkpoint's name makes only the last step of the save fail, the rename.
   meanwhile([] { std::ofstream(kFolder / "checkpoint-000002") << "in the way"; });
   run.advance(1);
   CHECK_CONTAINS(error_of([&] { run.advance(1); }), "in the background was not saved");

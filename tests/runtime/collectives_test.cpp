@@ -1,3 +1,4 @@
+// Tests the Accelerator's collectives and helpers.
 #include <filesystem>
 #include <fstream>
 #include <numeric>

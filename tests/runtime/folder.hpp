@@ -10,14 +10,14 @@ using Names = std::vector<std::string>;
 
 inline const fs::path kFolder = "checkpoints_test";
 
-/// Does something to the folder while no rank is using it.
+/// Runs `action` on the folder while no rank is using the folder.
 inline void meanwhile(const std::function<void()>& action) {
   acc().barrier();
   if (acc().is_main()) action();
   acc().barrier();
 }
 
-/// Gives each test an empty folder, and leaves none.
+/// A fixture that gives each test an empty folder, and removes the folder afterwards.
 struct CleanFolder {
   CleanFolder() {
     meanwhile([] { fs::remove_all(kFolder); });

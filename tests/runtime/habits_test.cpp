@@ -1,4 +1,4 @@
-// What LibTorch's users do around the training step. Each habit gives the right result or an error.
+// Tests that common patterns in users' training loops give the right result or a clear error.
 #include <cmath>
 
 #include <torch/csrc/autograd/custom_function.h>
@@ -14,7 +14,7 @@ using torch::autograd::variable_list;
 
 namespace {
 
-/// Keeps no activations, and runs the layer again in the backward pass.
+/// Activation checkpointing: keeps no activations, and runs the layer again in the backward pass.
 struct Recompute : torch::autograd::Function<Recompute> {
   static Tensor forward(AutogradContext* context, const Tensor& x, std::int64_t layer) {
     context->save_for_backward({x});
@@ -37,14 +37,14 @@ Tensor recomputed(const Linear& layer, const Tensor& x) {
   return Recompute::apply(x, std::ssize(Recompute::layers) - 1);
 }
 
-/// A loss whose backward pass throws, after the last layer has had its gradient.
+/// Returns a loss whose backward pass throws if `fails`, after the last layer has its gradient.
 Tensor failing_loss(Net& net, const Tensor& x, bool fails) {
   const Tensor hidden = net.shared(x);
   hidden.register_hook([=](const Tensor&) { TORCH_CHECK(!fails, "out of memory"); });
   return net.rare(hidden).square().mean();
 }
 
-/// A model under a Trainer, and its twin under plain LibTorch with all ranks' data.
+/// Two equal models: one under a Trainer, and one that plain LibTorch trains on all ranks' data.
 struct Twins {
   explicit Twins(const accel::TrainerOptions& options = {},
                  const accel::Accelerator& accelerator = acc())
@@ -90,7 +90,8 @@ TEST_CASE("tied weights are updated once, and refused in two groups") {
 }
 
 TEST_CASE("recomputed layers get the gradients of plain LibTorch") {
-  // Above a frozen layer; and used three times, so that gradients come after their bucket has left.
+  // The recomputed layer follows a frozen layer. It is used three times, so that some of its
+  // gradients arrive after their bucket has been sent.
   const auto loss = [](Net& net, const Tensor& x) {
     const Tensor features = net.frozen(x).detach().requires_grad_();
     const Tensor twice = recomputed(net.shared, recomputed(net.shared, features));
@@ -139,7 +140,7 @@ TEST_CASE("a step that throws on one rank discards the window on all, and traini
       CHECK_CONTAINS(error_of([&] { step(is_last_rank()); }),
                      is_last_rank() ? "out of memory" : "every rank has discarded");
 
-      // Alone, a loss that throws has done no harm.
+      // With a single rank, a loss that throws before the backward pass keeps the window.
       const bool kept = acc().world_size() == 1 && !in_backward;
       CHECK(twins.trainer.accumulating() == (kept && failing_step > 0));
       for (int i = kept ? failing_step : 0; i < accumulate; ++i) {

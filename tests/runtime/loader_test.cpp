@@ -1,3 +1,4 @@
+// Tests how a Loader divides a Source or a Stream between the ranks.
 #include <algorithm>
 #include <atomic>
 #include <thread>
@@ -11,7 +12,7 @@
 
 namespace {
 
-/// The `data` of an epoch's real rows, from all ranks.
+/// Returns the `data` of an epoch's real rows, gathered from all ranks.
 std::vector<std::int64_t> seen_in(accel::Loader::Epoch epoch) {
   std::vector<std::int64_t> seen;
   for (const auto& batch : epoch) {
@@ -214,7 +215,7 @@ TEST_CASE("a sampler's batches go to the ranks in turn, may be packed, and resum
 }
 
 TEST_CASE("streams of unequal length end together, lose nothing, and resume") {
-  // Rank 1 has nothing, and the others 3 + rank batches.
+  // Rank 1's stream is empty, and every other rank's stream has 3 + rank batches.
   const auto length = [](int rank) { return rank == 1 ? 0 : 3 + rank; };
   const accel::Stream stream{[&](std::int64_t, const torch::Generator&) {
     return [&, given = 0]() mutable {

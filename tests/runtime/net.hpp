@@ -1,4 +1,4 @@
-// A small model for the tests of training, and what plain LibTorch does with it.
+// A small model for the training tests, and a reference training step in plain LibTorch.
 #pragma once
 
 #include <torch/nn/modules/linear.h>
@@ -12,8 +12,8 @@ using torch::nn::Linear;
 
 inline constexpr int kWidth = 4;
 
-/// Has a layer that is used twice, one that is frozen, one that only some samples reach, and one
-/// that nothing reaches.
+/// A model with four kinds of layer: one used twice, one frozen, one that only some samples reach,
+/// and one that is never used.
 struct Net : torch::nn::Module {
   explicit Net(std::uint64_t seed, torch::ScalarType type = torch::kDouble) {
     torch::manual_seed(seed);
@@ -43,13 +43,14 @@ struct Net : torch::nn::Module {
   Linear frozen{nullptr}, shared{nullptr}, rare{nullptr}, unused{nullptr};
 };
 
-/// Momentum and weight decay move a parameter that has a gradient of zero, but not one with none.
+/// Returns an SGD that shows the difference between a zero gradient and no gradient: momentum and
+/// weight decay move the parameter only in the first case.
 inline torch::optim::SGD sgd(const Net& net) {
   return torch::optim::SGD(net.distinct(),
                            torch::optim::SGDOptions(0.1).momentum(0.9).weight_decay(0.01));
 }
 
-/// The same numbers on every rank.
+/// Returns random samples that are the same on every rank.
 inline Tensor samples(std::int64_t count, std::uint64_t seed,
                       torch::ScalarType type = torch::kDouble) {
   torch::manual_seed(seed);
@@ -65,7 +66,7 @@ inline double distance(Net& one, Net& other) {
   return (flat(one) - flat(other)).abs().max().item<double>();
 }
 
-/// What one process does with a large batch, in plain LibTorch.
+/// Takes the reference step: one process, one large batch, and plain LibTorch.
 inline void plain_step(Net& net, torch::optim::Optimizer& optimizer, const Tensor& x,
                        const Tensor& y, double clip_norm = 0) {
   optimizer.zero_grad();

@@ -1,4 +1,4 @@
-// Programs that stand still in known places, for the tests of the observer: observed_worker NAME
+// Programs that wait at known lines, for the tests of the observer: observed_worker NAME
 #include <poll.h>
 #include <semaphore.h>
 #include <sys/epoll.h>
@@ -69,7 +69,7 @@ void diverges(const Accelerator& acc) {
   acc.is_main() ? sum_up(acc) : share(acc);
 }
 
-/// Takes one step for each line of its input.
+/// Moves to its next kind of activity each time that it reads a line.
 void phases(const Accelerator& acc) {
   read_a_line();
   acc.heartbeat();
@@ -80,7 +80,7 @@ void phases(const Accelerator& acc) {
   while (!may_go_on()) continue;
 }
 
-/// Says of each way to sleep whether it ran its whole time and had its usual result.
+/// Prints, for each way to sleep, whether the call lasted its full time and had its usual result.
 void sleeps(const Accelerator&) {
   const auto check = [](const std::string& name, std::chrono::milliseconds time, auto sleep) {
     const auto start = std::chrono::steady_clock::now();
@@ -108,8 +108,7 @@ void sleeps(const Accelerator&) {
   });
 }
 
-/// Runs and sleeps in turn, so that requests also come just as a sleep begins. The registers that
-/// the call does not take differ each time.
+/// Alternates between running and sleeping, so that some requests come just as a sleep begins.
 void naps(const Accelerator&) {
   say("ready");
   const timespec nap{.tv_nsec = 200'000};
@@ -121,7 +120,7 @@ void naps(const Accelerator&) {
   }
 }
 
-/// One call writes more than a pipe holds.
+/// Blocks in a single write of more bytes than a pipe holds.
 void writes(const Accelerator&) {
   say("ready");
   const std::string bytes(1 << 20, 'x');
@@ -151,7 +150,7 @@ void blocks_signals(const Accelerator&) {
   if (!sigisemptyset(&signals)) std::_Exit(3);
 }
 
-/// The child outlives its parent, until its input ends.
+/// Forks a child that outlives its parent, until the child's input ends.
 void forks(const Accelerator& acc) {
   if (fork() == 0) std::exit(0);
   wait(nullptr);

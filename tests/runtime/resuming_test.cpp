@@ -1,10 +1,11 @@
-// What programs do around a resume. Each is like the run that never stopped, or gets an error.
+// Tests that a resumed program either matches the uninterrupted run or gets a clear error.
 #include "runtime/folder.hpp"
 #include "runtime/net.hpp"
 
 namespace {
 
-/// Twelve batches an epoch. It notes the samples that it trains on, which tell any two runs apart.
+/// A run with twelve batches in each epoch. It records the samples that it trains on, so that two
+/// runs can be compared.
 struct Run {
   explicit Run(std::int64_t max_batches = 0, const accel::TrainerOptions& options = {})
       : trainer(acc().prepare(net, optimizer, options)),
@@ -33,7 +34,8 @@ struct Run {
 
 using Program = std::function<void(Run&)>;
 
-/// Runs the program to its end, and again from its checkpoint: "same", "differs" or the error.
+/// Runs the program to its end, and again from its checkpoint. Returns "same" or "differs" for the
+/// two runs, or the error that the resumed run threw.
 std::string after_resume(const Program& program, std::int64_t save_at, std::int64_t cap = 0) {
   const CleanFolder fresh;
   std::string unbroken;
@@ -60,7 +62,8 @@ void look_at(accel::Loader::Epoch epoch) {
   for (const auto& batch : epoch) CHECK(batch.data.defined());
 }
 
-/// Leaves each epoch after five batches, and saves after epoch `saved_epoch`.
+/// Returns a program that breaks out of each epoch after five batches, and saves after the epoch
+/// `saved_epoch`.
 Program capped(std::int64_t saved_epoch) {
   return [=](Run& run) {
     for (auto epoch = run.loader.current_epoch(); epoch < 4; ++epoch) {
@@ -122,9 +125,9 @@ TEST_CASE("a second pass over the loader does not move the saved position") {
 
 TEST_CASE("epochs that are capped with a break resume alike, or name max_batches") {
   CHECK(after_resume(capped(1), 0) == "same");
-  // The first break could as well have been the end of the run.
+  // After the first break, the loader cannot yet tell a cap on each epoch from the end of the run.
   CHECK_CONTAINS(after_resume(capped(0), 0), "max_batches");
-  // The program's own count of batches starts again.
+  // The program's own batch counter restarts at 0 after the resume, so it breaks too late.
   CHECK_CONTAINS(after_resume(capped(-1), 2), "max_batches");
   CHECK_CONTAINS(after_resume(capped(-1), 7), "max_batches");
   for (const int save_at : {2, 5, 7}) {

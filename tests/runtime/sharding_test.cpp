@@ -1,4 +1,4 @@
-// The optimizer's state, sharded over the ranks and in checkpoints.
+// Tests the sharded optimizer, and its state in checkpoints.
 #include <sstream>
 
 #include <torch/optim.h>
@@ -26,7 +26,8 @@ const std::vector<MakeOptimizer> kOptimizers{
     with<optim::Adagrad>(optim::AdagradOptions(0.01).initial_accumulator_value(0.1).lr_decay(0.1)),
 };
 
-/// Parameters of awkward sizes, types and layouts. One is tied, and one is used only now and then.
+/// A model with parameters of awkward sizes, types and layouts. One parameter is tied, and one is
+/// used only in some steps.
 struct Odd : torch::nn::Module {
   explicit Odd(std::int64_t rows) {
     torch::manual_seed(0);
@@ -60,7 +61,8 @@ struct Run {
     }
   }
 
-  /// Threads cut a large tensor where they like, which moves the last bit of a few elements.
+  /// True if both runs have the same weights. LibTorch's threads divide a large tensor at varying
+  /// places, which changes the last bit of a few elements.
   bool matches(Run& other) {
     const accel::StateDict theirs = accel::state_dict(other.model);
     return std::ranges::all_of(accel::state_dict(model), [&](const auto& each) {
@@ -118,7 +120,7 @@ TEST_CASE_METHOD(CleanFolder, "a run resumes sharded or not, however it was save
     check(make, true, false, 101);
     check(make, false, true, 101);
   }
-  // Larger than the pieces in which files are written and slices are exchanged.
+  // This tensor is larger than the pieces in which files are written and slices are exchanged.
   check(kOptimizers[2], true, true, 200'003);
 }
 

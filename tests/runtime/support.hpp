@@ -1,5 +1,5 @@
-// For the tests that every rank of a job runs together; test_suite.py starts them on 1 to 4 ranks.
-// Include this last: LibTorch has a CHECK of its own.
+// Helpers for the tests that all ranks of a job run together; test_suite.py starts 1 to 4 ranks.
+// Include this header last, because LibTorch defines a CHECK macro too.
 #pragma once
 
 #include <cstdlib>

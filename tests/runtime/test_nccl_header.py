@@ -1,3 +1,5 @@
+"""Tests that configuring the build fails with an nccl.h that differs from LibTorch's NCCL."""
+
 import re
 import subprocess
 from pathlib import Path

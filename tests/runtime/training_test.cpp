@@ -1,3 +1,4 @@
+// Tests that Trainer and DataParallel compute the same updates as one process of plain LibTorch.
 #include <cmath>
 #include <random>
 
@@ -248,7 +249,7 @@ TEST_CASE("mistakes in training are named") {
 TEST_CASE("state that an optimizer has before prepare moves with the model") {
   torch::nn::Linear model(3, 2);
   torch::optim::Adagrad optimizer(model->parameters(), torch::optim::AdagradOptions(0.1));
-  model->to(torch::kDouble);  // On the CPU, this stands in for the move to a GPU.
+  model->to(torch::kDouble);  // On the CPU, a change of type stands in for the move to a GPU.
   auto trainer = acc().prepare(model, optimizer);
   trainer.step([&] { return model(torch::ones({4, 3}, model->weight.options())).sum(); });
   const auto& state = dynamic_cast<torch::optim::AdagradParamState&>(

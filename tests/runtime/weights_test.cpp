@@ -1,4 +1,4 @@
-// Loading weights as Python publishes them.
+// Tests loading weights from safetensors files as Python publishes them.
 #include <fstream>
 
 #include "runtime/folder.hpp"

@@ -52,7 +52,7 @@ void identify(const Accelerator& acc) {
                to_string(acc.precision())));
 }
 
-/// The last rank misbehaves while the others wait for it.
+/// Returns a program in which the last rank misbehaves while the other ranks wait for it.
 auto on_last_rank(const std::function<void()>& misbehave) {
   return [=](const Accelerator& acc) {
     acc.barrier();
@@ -91,8 +91,8 @@ void loss_curve(const Accelerator& acc) {
   if (acc.is_main()) accel::save_safetensors("trained.safetensors", accel::state_dict(model));
 }
 
-/// A run with every kind of state, which resumes from ./checkpoints. The last rank sends itself
-/// SIGNAL after step SIGNAL_AT, or at FAIL_AT it throws.
+/// A run with every kind of state, which resumes from ./checkpoints. The last rank sends itself the
+/// signal in $SIGNAL after step $SIGNAL_AT, or throws at step $FAIL_AT.
 void resumable(const Accelerator& acc) {
   acc.set_seed(1);
   const auto x = torch::randn({203, 8});
@@ -198,9 +198,9 @@ int main(int argc, char** argv) {
   }
   if (names.at(0) != "launch") return run(names[0]), 0;
 
-  // Threads in the parent are what a launch by fork() would trip over.
+  // Start a thread in the parent, which would break a launch that used fork().
   std::thread(pause).detach();
-  // So is a GPU in use.
+  // A GPU that is in use would break such a launch too.
   const bool on_gpu = std::getenv("ACCEL_TEST_GPU") != nullptr;
   if (on_gpu) torch::ones({1}, at::kCUDA).item();
   const std::vector<std::string> flags{on_gpu ? "--oversubscribe" : "--cpu"};

@@ -30,7 +30,7 @@ constexpr const char* kNotCompleted =
     "the checkpoint that was being written in the background was not saved, and earlier ones are "
     "kept";
 
-/// The message of what `work` throws; empty if it throws nothing.
+/// Runs `work`, and returns the message of the exception that it throws, or "" if it throws none.
 std::string error_of(const std::function<void()>& work) {
   try {
     work();
@@ -42,7 +42,8 @@ std::string error_of(const std::function<void()>& work) {
   }
 }
 
-/// Keeps the first error of many steps, so that rank 0 can see an exchange through to its end.
+/// Remembers the first error in a series of steps, and skips the steps after it. Rank 0 uses this
+/// to finish a transfer when its disk fails, since the other ranks would otherwise wait forever.
 class FirstError {
  public:
   void attempt(const std::function<void()>& work) {
@@ -89,22 +90,22 @@ void Checkpoints::Impl::add(Part part) {
   parts_.push_back(std::move(part));
 }
 
-void Checkpoints::Impl::together(const std::string& failure, const std::function<void()>& work) {
+void Checkpoints::Impl::run_on_all(const std::string& failure, const std::function<void()>& work) {
   for (const std::string& error : group().gather(error_of(work))) {
     if (!error.empty()) throw CheckpointError(failure + ": " + error);
   }
 }
 
-std::string Checkpoints::Impl::from_main(const std::string& failure,
-                                         const std::function<std::string()>& work) {
+std::string Checkpoints::Impl::run_on_main(const std::string& failure,
+                                           const std::function<std::string()>& work) {
   std::string result;
-  together(failure, [&] {
+  run_on_all(failure, [&] {
     if (is_main()) result = work();
   });
   return group().broadcast(std::move(result));
 }
 
-void Checkpoints::Impl::tell(const std::string& text) const {
+void Checkpoints::Impl::notice_on_main(const std::string& text) const {
   if (is_main()) detail::notice(text);
 }
 
@@ -113,13 +114,13 @@ void Checkpoints::Impl::tell(const std::string& text) const {
 fs::path Checkpoints::Impl::save(std::optional<double> loss) {
   wait();
   const Group::Call call(group(), "save_checkpoint");
-  // This save also serves a SIGUSR1 that has come by now.
+  // This save also satisfies any SIGUSR1 that has arrived so far.
   detail::clear_save_request();
   context->requests.save = false;
 
-  std::shared_ptr<detail::Draft> draft;
+  std::shared_ptr<detail::PartialCheckpoint> draft;
   detail::Manifest manifest{.world_size = group().size()};
-  fs::path path = from_main(kNotSaved, [&] {
+  fs::path path = run_on_main(kNotSaved, [&] {
     if (half_resumed_) throw std::logic_error("resume() failed, and left the state half loaded");
     manifest.finite = std::ranges::all_of(
         parts_, [](const Part& part) { return !part.is_finite || part.is_finite(); });
@@ -129,16 +130,18 @@ fs::path Checkpoints::Impl::save(std::optional<double> loss) {
   if (loss && std::isfinite(*loss)) manifest.loss = loss;
   for (const Part& part : parts_) write(part, draft.get());
   if (!manifest.finite) {
-    tell("the weights in " + path.string() + " are not finite; the last checkpoint whose weights " +
-         "are will be kept, and resume() will prefer it");
+    notice_on_main("the weights in " + path.string() +
+                   " are not finite; the last checkpoint whose weights " +
+                   "are will be kept, and resume() will prefer it");
   }
 
-  // The system's cache now holds the state, so the rest needs no copy of it and no other rank.
+  // The state is now in the page cache. Completing the checkpoint needs neither a copy of the state
+  // nor the other ranks, so it can run in the background.
   auto complete = [this, draft = std::move(draft), manifest]() mutable {
     std::exchange(draft, nullptr)->complete(manifest);
     folder_.prune();
   };
-  together(kNotSaved, [&] {
+  run_on_all(kNotSaved, [&] {
     if (!is_main()) return;
     background_ ? void(completion_ = std::async(std::launch::async, std::move(complete)))
                 : complete();
@@ -147,15 +150,16 @@ fs::path Checkpoints::Impl::save(std::optional<double> loss) {
   return path;
 }
 
-/// `draft` is null except on rank 0.
-void Checkpoints::Impl::write(const Part& part, detail::Draft* draft) {
+/// Writes the file of one part. All ranks call this, and `draft` is null except on rank 0.
+void Checkpoints::Impl::write(const Part& part, detail::PartialCheckpoint* draft) {
   StateDict state;
   detail::Splits splits;
   detail::File* file = nullptr;
-  together(kNotSaved, [&] {
+  run_on_all(kNotSaved, [&] {
     if (is_main() || part.scope == Scope::per_rank || part.splits) state = part.save();
     if (part.splits) splits = part.splits();
-    Header::of(state).text();  // Throws for what no file can hold.
+    // Throws now, on all ranks, for a tensor that safetensors cannot hold.
+    Header::of(state).text();
     if (draft) file = &draft->add_file(part.file());
   });
 
@@ -169,13 +173,13 @@ void Checkpoints::Impl::write(const Part& part, detail::Draft* draft) {
   } else {
     detail::write_shared(group(), state, splits, append);
   }
-  together(kNotSaved, [&] { error.raise(); });
+  run_on_all(kNotSaved, [&] { error.raise(); });
 }
 
 void Checkpoints::Impl::wait() {
   if (!std::exchange(writing_, false)) return;
   const Group::Call call(group(), "wait_for_checkpoint");
-  together(kNotCompleted, [&] {
+  run_on_all(kNotCompleted, [&] {
     if (is_main()) completion_.get();
   });
 }
@@ -184,7 +188,7 @@ std::optional<fs::path> Checkpoints::Impl::best() {
   wait();
   const Group::Call call(group(), "best_checkpoint");
   fs::path path =
-      from_main("cannot find the best checkpoint", [&] { return folder_.best().value_or(""); });
+      run_on_main("cannot find the best checkpoint", [&] { return folder_.best().value_or(""); });
   return path.empty() ? std::nullopt : std::optional(std::move(path));
 }
 
@@ -195,14 +199,14 @@ std::optional<fs::path> Checkpoints::Impl::resume(const ResumeOptions& options) 
   const Group::Call call(group(), "resume");
   resumed_ = true;
   std::optional<detail::CheckpointFolder::Saved> found;
-  fs::path path = from_main("cannot resume", [&] {
+  fs::path path = run_on_main("cannot resume", [&] {
     found = options.from.empty() ? folder_.open_newest() : folder_.open(options.from);
     return found ? found->path : fs::path();
   });
   if (path.empty()) return std::nullopt;
 
   half_resumed_ = true;
-  std::istringstream facts(from_main("cannot resume from " + path.string(), [&] {
+  std::istringstream summary(run_on_main("cannot resume from " + path.string(), [&] {
     std::string absent;
     for (const Part& part : parts_) {
       if (!found->manifest.files.contains(part.file())) absent += " '" + part.name + "'";
@@ -211,28 +215,30 @@ std::optional<fs::path> Checkpoints::Impl::resume(const ResumeOptions& options) 
       throw std::runtime_error("the run that saved it did not track" + absent +
                                "; resume({.allow_new = true}) goes on without");
     }
-    if (!absent.empty()) tell(path.string() + " lacks" + absent + ", whose present state is kept");
+    if (!absent.empty())
+      notice_on_main(path.string() + " lacks" + absent + ", whose present state is kept");
     for (const auto& file : found->manifest.files) {
       if (std::ranges::count(parts_, file.first, &Part::file) > 0) continue;
-      tell(path.string() + " has " + file.first +
-           ", which is no longer tracked, so later checkpoints will lack it");
+      notice_on_main(path.string() + " has " + file.first +
+                     ", which is no longer tracked, so later checkpoints will lack it");
     }
     return c10::str(found->manifest.format, " ", found->manifest.world_size, absent);
   }));
   int saved_ranks = 0;
-  facts >> resumed_format >> saved_ranks;
+  summary >> resumed_format >> saved_ranks;
 
   const StateDict random = context->random_state();
   for (const Part& part : parts_) {
-    if (facts.view().find("'" + part.name + "'") == std::string::npos)
+    if (summary.view().find("'" + part.name + "'") == std::string::npos)
       load(part, path, saved_ranks);
   }
   half_resumed_ = false;
-  if (saved_ranks < group().size()) give_new_ranks_streams(random, saved_ranks);
+  if (saved_ranks < group().size()) reseed_new_ranks(random, saved_ranks);
   if (saved_ranks != group().size()) {
-    tell(c10::str("the world size has changed from ", saved_ranks, " to ", group().size(),
-                  ". The model, the optimizer and the place in the data are exact; the size of "
-                  "the global batch, the random numbers and other per-rank state are not"));
+    notice_on_main(
+        c10::str("the world size has changed from ", saved_ranks, " to ", group().size(),
+                 ". The model, the optimizer and the place in the data are exact; the size of "
+                 "the global batch, the random numbers and other per-rank state are not"));
   }
   return path;
 }
@@ -241,7 +247,7 @@ void Checkpoints::Impl::load(const Part& part, const fs::path& checkpoint, int s
   const std::string failure = "cannot resume from " + checkpoint.string() + ": " + part.file();
   std::optional<detail::File> file;
   std::int64_t data_start = 0;
-  const Header header = Header::parse(from_main(failure, [&] {
+  const Header header = Header::parse(run_on_main(failure, [&] {
     const Header found = Header::read(file.emplace(detail::File::open(checkpoint / part.file())));
     data_start = found.data_start;
     return found.text();
@@ -251,7 +257,7 @@ void Checkpoints::Impl::load(const Part& part, const fs::path& checkpoint, int s
   StateDict state;
   StateDict targets;
   detail::Splits splits;
-  together(failure, [&] {
+  run_on_all(failure, [&] {
     StateDict shapes = header.shapes();
     if (part.scope == Scope::per_rank) {
       if (!shapes.empty() && !shapes.begin()->first.starts_with("rank")) {
@@ -271,14 +277,17 @@ void Checkpoints::Impl::load(const Part& part, const fs::path& checkpoint, int s
   detail::read_into(group(), header, targets, splits, [&](std::int64_t at, const at::Tensor& to) {
     error.attempt([&] { file->read(data_start + at, to.mutable_data_ptr(), to.numel()); });
   });
-  together(failure, [&] { error.raise(); });
-  together(failure, [&] { part.load(state); });
+  run_on_all(failure, [&] { error.raise(); });
+  run_on_all(failure, [&] { part.load(state); });
 }
 
-/// A new rank has loaded an old one's random state. That is right only where all ranks drew alike.
-void Checkpoints::Impl::give_new_ranks_streams(const StateDict& before, int saved_ranks) {
+/// Reseeds the ranks that the saved run did not have. Each has loaded an old rank's random state,
+/// which is right only if all ranks are meant to draw the same numbers. `before` is this rank's
+/// random state from before the resume.
+void Checkpoints::Impl::reseed_new_ranks(const StateDict& before, int saved_ranks) {
   const at::Tensor loaded = context->random_state().at("cpu");
-  // One rank's checkpoint cannot show it, but the way in which this run was seeded does.
+  // A checkpoint of one rank cannot show whether ranks are meant to differ. In that case, compare
+  // how the ranks of this run were seeded.
   const auto streams = group().gather(detail::view_of(saved_ranks > 1 ? loaded : before.at("cpu")));
   if (group().rank() < saved_ranks || std::ranges::count(streams, streams[0]) == group().size()) {
     return;
@@ -290,10 +299,10 @@ void Checkpoints::Impl::give_new_ranks_streams(const StateDict& before, int save
 
 void Checkpoints::Impl::watch(Loader loader) {
   loader.between_batches([this] {
-    // Where a model is trained, the votes ride on its updates.
-    const auto learns = [](const Part& part) { return part.accumulating != nullptr; };
-    if (std::ranges::none_of(parts_, learns)) vote();
-    serve_requests();
+    // If a model is tracked, its updates already tell all ranks about signals.
+    const auto is_model = [](const Part& part) { return part.accumulating != nullptr; };
+    if (std::ranges::none_of(parts_, is_model)) share_signals();
+    handle_requests();
   });
   loaders_.push_back(std::move(loader));
   defer_stops();
@@ -305,18 +314,20 @@ void Checkpoints::Impl::defer_stops() {
 
 void Checkpoints::Impl::save_if_signalled() {
   defer_stops();
-  vote();
-  serve_requests();
+  share_signals();
+  handle_requests();
 }
 
-void Checkpoints::Impl::vote() const {
+/// Tells all ranks about the signals that any of them has received.
+void Checkpoints::Impl::share_signals() const {
   const Group::Call call(group(), "save_if_signalled");
   std::vector<double> nothing;
   context->sum_and_vote(nothing);
 }
 
-/// Acts on the signals that the ranks have agreed on, as soon as no window is open.
-void Checkpoints::Impl::serve_requests() {
+/// Saves, and perhaps stops, if the ranks have agreed on a signal. During gradient accumulation it
+/// does nothing, and the request waits for a later call.
+void Checkpoints::Impl::handle_requests() {
   const detail::Requests requests = context->requests;
   const auto is_open = [](const Part& part) { return part.accumulating && part.accumulating(); };
   if (!requests || std::ranges::any_of(parts_, is_open)) return;
@@ -324,18 +335,19 @@ void Checkpoints::Impl::serve_requests() {
     try {
       work();
     } catch (const CheckpointError& failure) {
-      tell(failure.what());
+      notice_on_main(failure.what());
     }
   };
   attempt([&] { wait(); });
   attempt([&] {
     const fs::path path = save({});
     wait();
-    tell("saved " + path.string() + (requests.stop_signal ? " before stopping" : ""));
+    notice_on_main("saved " + path.string() + (requests.stop_signal ? " before stopping" : ""));
   });
   if (requests.stop_signal == 0) return;
   std::fflush(nullptr);
-  // A rank that ended earlier could get the others killed with their output unwritten.
+  // Wait for all ranks. If one exited early, the launcher could kill the others before they have
+  // flushed their output.
   const Group::Call call(group(), "stop");
   group().barrier();
   detail::die_by(requests.stop_signal);

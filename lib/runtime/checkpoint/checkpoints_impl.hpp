@@ -1,3 +1,4 @@
+// Saves and resumes the tracked state on all ranks together, behind the public Checkpoints class.
 #pragma once
 
 #include <functional>
@@ -15,7 +16,7 @@
 namespace accel {
 namespace detail {
 
-/// One piece of state, and one file of each checkpoint.
+/// One tracked piece of state, which becomes one file in each checkpoint.
 struct Part {
   std::string file() const { return name + ".safetensors"; }
 
@@ -24,13 +25,16 @@ struct Part {
   std::function<void(const StateDict&)> load;
   Scope scope;
 
-  // The rest is optional.
+  // The fields below are optional.
 
-  /// Memory to read large tensors into, given the saved shapes. Others get new memory on the CPU.
+  /// Given the saved shapes, returns existing tensors into which a resume reads directly. Saved
+  /// tensors without such a target get new memory on the CPU.
   std::function<StateDict(const StateDict& shapes)> targets;
-  /// For shared state that every rank takes part in saving.
+  /// Returns the tensors that are sharded over the ranks. If set, all ranks take part in the save.
   std::function<Splits()> splits;
+  /// Returns false if the weights have NaN or infinity.
   std::function<bool()> is_finite;
+  /// Returns true in the middle of gradient accumulation, when the state cannot be saved.
   std::function<bool()> accumulating;
 };
 
@@ -45,6 +49,7 @@ class Checkpoints::Impl {
   ~Impl();
 
   void add(detail::Part part);
+  /// Checks for signals between the batches of `loader`, and saves if there was one.
   void watch(Loader loader);
 
   std::filesystem::path save(std::optional<double> loss);
@@ -54,24 +59,26 @@ class Checkpoints::Impl {
   void save_if_signalled();
 
   const std::shared_ptr<detail::Context> context;
-  int resumed_format = 0;  ///< Of the checkpoint that is being loaded.
+  int resumed_format = 0;  ///< The format version of the checkpoint that is being loaded.
 
  private:
   detail::Group& group() const { return context->group; }
   bool is_main() const { return group().rank() == 0; }
 
-  void write(const detail::Part& part, detail::Draft* draft);
+  void write(const detail::Part& part, detail::PartialCheckpoint* draft);
   void load(const detail::Part& part, const std::filesystem::path& checkpoint, int saved_ranks);
-  void give_new_ranks_streams(const StateDict& before, int saved_ranks);
-  void vote() const;
-  void serve_requests();
+  void reseed_new_ranks(const StateDict& before, int saved_ranks);
+  void share_signals() const;
+  void handle_requests();
   void defer_stops();
 
-  /// Runs `work` here. If it throws on any rank, all throw its error after `failure`.
-  void together(const std::string& failure, const std::function<void()>& work);
-  /// The same for work on rank 0, whose result all get.
-  std::string from_main(const std::string& failure, const std::function<std::string()>& work);
-  void tell(const std::string& text) const;
+  /// Runs `work` on this rank; all ranks must call it. If `work` throws on any rank, every rank
+  /// throws a CheckpointError with that message, prefixed by `failure`.
+  void run_on_all(const std::string& failure, const std::function<void()>& work);
+  /// Runs `work` on rank 0 only, and returns its result on every rank. Errors are shared as above.
+  std::string run_on_main(const std::string& failure, const std::function<std::string()>& work);
+  /// Prints a notice on rank 0 only.
+  void notice_on_main(const std::string& text) const;
 
   detail::CheckpointFolder folder_;
   const bool background_;
@@ -80,8 +87,8 @@ class Checkpoints::Impl {
   std::optional<detail::DeferredStop> deferred_stop_;
   bool resumed_ = false;
   bool half_resumed_ = false;
-  bool writing_ = false;          ///< A save in the background has not been waited for.
-  std::future<void> completion_;  ///< That save, on rank 0.
+  bool writing_ = false;          ///< True if a background save has not been waited for yet.
+  std::future<void> completion_;  ///< The result of the background save, on rank 0.
 };
 
 }  // namespace accel

@@ -21,7 +21,7 @@ File::File(fs::path path, int flags)
 }
 
 File File::open(const fs::path& path) {
-  // Opening a FIFO would wait for a writer.
+  // Without O_NONBLOCK, opening a FIFO would block until it has a writer.
   File file(path, O_RDONLY | O_NONBLOCK);
   struct stat status{};
   if (fstat(file.fd_.get(), &status) != 0) file.fail("read");
@@ -91,7 +91,7 @@ void rename_durably(const fs::path& from, const fs::path& to) {
 
 void sync_folder(const fs::path& folder) {
   const Fd handle(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  // Some file systems cannot sync a folder.
+  // EINVAL means that the file system cannot sync a folder, which is not an error here.
   if (!handle || (fsync(handle.get()) != 0 && errno != EINVAL)) {
     throw_errno("cannot sync " + folder.string());
   }

@@ -1,4 +1,4 @@
-// Files of any size, written so that they survive a crash. Failures throw std::system_error.
+// Reads and writes files of any size, so that what was written survives a crash.
 #pragma once
 
 #include <cerrno>
@@ -11,12 +11,13 @@
 
 namespace accel::detail {
 
-/// Tensors go to and from files in pieces of this size, which bounds the memory that it takes.
+/// Tensors are read and written in pieces of this size, which bounds the extra memory needed.
 inline constexpr std::int64_t kPieceBytes = 4 << 20;
 
+/// An open file. Its methods throw std::system_error when they fail.
 class File {
  public:
-  /// For reading. Anything but a regular file is refused.
+  /// Opens a file for reading. Throws for anything but a regular file.
   static File open(const std::filesystem::path& path);
   static File create(const std::filesystem::path& path);
 
@@ -26,7 +27,7 @@ class File {
   std::uint32_t crc32() const;
 
   void append(std::string_view bytes);
-  /// Has the disk start on what was appended, and does not wait for it.
+  /// Starts to write the appended bytes to disk, and returns without waiting.
   void start_sync() const;
   /// Returns once the bytes are on disk.
   void sync() const;
@@ -41,7 +42,7 @@ class File {
 
 std::uint32_t crc32_of(std::string_view bytes, std::uint32_t so_far = 0);
 
-/// Returns once the new name is on disk.
+/// Renames a file or folder, and returns once the new name is on disk.
 void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to);
 void sync_folder(const std::filesystem::path& folder);
 

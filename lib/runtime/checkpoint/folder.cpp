@@ -16,11 +16,11 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = "checkpoint-";
 constexpr std::size_t kDigits = 6;
-/// Being written or being removed; whatever has this suffix may be deleted.
+/// The suffix of a checkpoint that is being written or removed. Such a folder may be deleted.
 constexpr const char* kPartial = ".partial";
 constexpr const char* kDamaged = ".damaged";
 
-std::optional<Manifest> manifest_if_whole(const fs::path& checkpoint) {
+std::optional<Manifest> manifest_if_intact(const fs::path& checkpoint) {
   try {
     return Manifest::read(checkpoint);
   } catch (const std::runtime_error&) {
@@ -35,18 +35,19 @@ void remove_quietly(const fs::path& path) {
 
 }  // namespace
 
-Draft::Draft(fs::path path) : path_(std::move(path)), partial_(path_.string() + kPartial) {
+PartialCheckpoint::PartialCheckpoint(fs::path path)
+    : path_(std::move(path)), partial_(path_.string() + kPartial) {
   fs::create_directory(partial_);
 }
 
-Draft::~Draft() { remove_quietly(partial_); }
+PartialCheckpoint::~PartialCheckpoint() { remove_quietly(partial_); }
 
-File& Draft::add_file(const std::string& name) {
+File& PartialCheckpoint::add_file(const std::string& name) {
   return files_.emplace(name, File::create(partial_ / name)).first->second;
 }
 
-void Draft::complete(Manifest manifest) {
-  // The disk works while the sums are made.
+void PartialCheckpoint::complete(Manifest manifest) {
+  // Start the disk writes first, so that they overlap with computing the checksums.
   for (const auto& entry : files_) entry.second.start_sync();
   for (const auto& [name, file] : files_) manifest.files[name] = {file.size(), file.crc32()};
   for (const auto& entry : files_) entry.second.sync();
@@ -64,7 +65,8 @@ std::vector<CheckpointFolder::Entry> CheckpointFolder::entries() const {
     long number = 0;
     const char* digits = &name[kPrefix.size()];
     const auto [suffix, error] = std::from_chars(digits, name.data() + name.size(), number);
-    // Others' folders, such as the checkpoint-500 of transformers, are not ours to prune.
+    // Ignore other programs' folders, such as transformers' checkpoint-500, so they are never
+    // pruned.
     if (error != std::errc() || std::cmp_less(suffix - digits, kDigits)) continue;
     found.push_back({number, suffix, entry.path()});
   }
@@ -76,7 +78,7 @@ CheckpointFolder::Contents CheckpointFolder::contents() const {
   Contents found;
   for (const Entry& entry : entries()) {
     if (!entry.suffix.empty()) continue;
-    found.emplace(entry.number, manifest_if_whole(entry.path).value_or(Manifest()).crc32);
+    found.emplace(entry.number, manifest_if_intact(entry.path).value_or(Manifest()).crc32);
   }
   return found;
 }
@@ -97,7 +99,7 @@ std::optional<CheckpointFolder::Saved> CheckpointFolder::open_newest() {
       }
       chosen = {entry.path, manifest};
       if (manifest.finite) break;
-    } catch (const Damage& damage) {
+    } catch (const DamagedCheckpoint& damage) {
       notice(entry.path.string() + " is damaged: " + damage.what());
       damaged.push_back(entry.path);
     }
@@ -109,7 +111,8 @@ std::optional<CheckpointFolder::Saved> CheckpointFolder::open_newest() {
   if (chosen && !chosen->manifest.finite) {
     notice("the weights in " + chosen->path.string() + " are not finite, and no checkpoint's are");
   }
-  // Under their old names they would count among those to keep, and push out whole ones.
+  // Rename the damaged checkpoints. Otherwise they would count towards `keep`, and intact ones
+  // would be pruned in their place.
   std::error_code read_only;
   for (const auto& path : damaged) fs::rename(path, path.string() + kDamaged, read_only);
   resumed_with_ = std::move(before);
@@ -125,11 +128,12 @@ CheckpointFolder::Saved CheckpointFolder::open(const fs::path& checkpoint) {
   try {
     saved.manifest = Manifest::read(checkpoint);
     saved.manifest.verify(checkpoint);
-  } catch (const Damage& damage) {
+  } catch (const DamagedCheckpoint& damage) {
     throw std::runtime_error(checkpoint.string() + " is not a whole checkpoint: " + damage.what() +
                              "; name another folder checkpoint-N");
   }
-  // Starting from another run's checkpoint gives no right to what this folder holds.
+  // Only a resume from this folder allows saving to it. Starting from another run's checkpoint must
+  // not lead to pruning what this folder holds.
   std::error_code absent;
   if (fs::equivalent(checkpoint / "..", path_, absent)) resumed_with_ = std::move(before);
   return saved;
@@ -138,7 +142,7 @@ CheckpointFolder::Saved CheckpointFolder::open(const fs::path& checkpoint) {
 std::multimap<double, CheckpointFolder::Saved> CheckpointFolder::by_loss() const {
   std::multimap<double, Saved> ranked;
   for (const Entry& entry : entries()) {
-    const auto manifest = entry.suffix.empty() ? manifest_if_whole(entry.path) : std::nullopt;
+    const auto manifest = entry.suffix.empty() ? manifest_if_intact(entry.path) : std::nullopt;
     if (manifest && manifest->finite && manifest->loss) {
       ranked.emplace(*manifest->loss, Saved{entry.path, *manifest});
     }
@@ -151,20 +155,21 @@ std::optional<fs::path> CheckpointFolder::best() const {
     try {
       saved.manifest.verify(saved.path);
       return saved.path;
-    } catch (const Damage& damage) {
+    } catch (const DamagedCheckpoint& damage) {
       notice(saved.path.string() + " is damaged: " + damage.what());
     }
   }
   return std::nullopt;
 }
 
-/// Two runs in one folder would prune each other's work.
+/// Locks the folder before the first save, and throws if it holds another run's checkpoints. Two
+/// runs in one folder would prune each other's work.
 void CheckpointFolder::claim() {
   if (lock_) return;
   fs::create_directories(path_);
   Fd lock(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!lock) throw_errno("cannot open " + path_.string());
-  // Any other failure means a file system without locks.
+  // Any error but EWOULDBLOCK means that the file system has no locks, so go on without one.
   if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     throw std::runtime_error("another running job saves to " + path_.string() +
                              "; choose another folder");
@@ -182,7 +187,7 @@ void CheckpointFolder::claim() {
   lock_ = std::move(lock);
 }
 
-std::unique_ptr<Draft> CheckpointFolder::start_next() {
+std::unique_ptr<PartialCheckpoint> CheckpointFolder::start_next() {
   claim();
   long number = 1;
   for (const Entry& entry : entries()) {
@@ -194,7 +199,7 @@ std::unique_ptr<Draft> CheckpointFolder::start_next() {
   }
   std::string digits = std::to_string(number);
   digits.insert(0, kDigits - std::min(kDigits, digits.size()), '0');
-  return std::make_unique<Draft>(path_ / (std::string(kPrefix) + digits));
+  return std::make_unique<PartialCheckpoint>(path_ / (std::string(kPrefix) + digits));
 }
 
 void CheckpointFolder::prune() const {
@@ -205,19 +210,19 @@ void CheckpointFolder::prune() const {
   int seen = 0;
   for (const Entry& entry : entries()) {
     if (!entry.suffix.empty()) continue;
-    const auto manifest = manifest_if_whole(entry.path);
-    if (!manifest) {  // It may be another program's, or the best.
+    const auto manifest = manifest_if_intact(entry.path);
+    if (!manifest) {  // The folder may be another program's, or the best checkpoint.
       notice(entry.path.string() + " has no readable manifest, so it is kept");
       continue;
     }
     const bool last_finite = manifest->finite && !std::exchange(has_finite, true);
     if (++seen <= keep_ || last_finite || entry.path == lowest) continue;
-    // The name goes first, so that a kill cannot leave half a checkpoint under it.
-    const fs::path doomed = entry.path.string() + kPartial;
+    // Rename before removing, so that a kill cannot leave half a checkpoint under a valid name.
+    const fs::path removed = entry.path.string() + kPartial;
     std::error_code error;
-    fs::rename(entry.path, doomed, error);
+    fs::rename(entry.path, removed, error);
     if (error) notice("cannot remove " + entry.path.string() + ": " + error.message());
-    remove_quietly(doomed);
+    remove_quietly(removed);
   }
 }
 

@@ -1,3 +1,4 @@
+// Creates, finds and prunes the numbered checkpoints in a run's folder.
 #pragma once
 
 #include <filesystem>
@@ -13,18 +14,19 @@
 
 namespace accel::detail {
 
-/// A checkpoint that is being written. Unless it is completed, nothing of it stays.
-class Draft {
+/// A checkpoint that is being written, in checkpoint-N.partial. The destructor removes the files
+/// unless `complete` has succeeded.
+class PartialCheckpoint {
  public:
-  explicit Draft(std::filesystem::path path);
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-  ~Draft();
+  explicit PartialCheckpoint(std::filesystem::path path);
+  PartialCheckpoint(const PartialCheckpoint&) = delete;
+  PartialCheckpoint& operator=(const PartialCheckpoint&) = delete;
+  ~PartialCheckpoint();
 
-  /// Where it will be.
+  /// Returns the path that the checkpoint will have once it is complete.
   const std::filesystem::path& path() const { return path_; }
   File& add_file(const std::string& name);
-  /// Sums and syncs the files, and gives the checkpoint its name.
+  /// Writes the manifest with the files' checksums, syncs everything, and renames the folder.
   void complete(Manifest manifest);
 
  private:
@@ -33,8 +35,8 @@ class Draft {
   std::map<std::string, File> files_;
 };
 
-/// A run's checkpoints on disk. Each is a folder checkpoint-N of files and their manifest, and has
-/// that name only while it is complete.
+/// A run's checkpoints on disk. Each checkpoint is a folder with one file for each part and a
+/// manifest. The folder is named checkpoint-N only while it is complete.
 class CheckpointFolder {
  public:
   struct Saved {
@@ -44,32 +46,36 @@ class CheckpointFolder {
 
   CheckpointFolder(std::filesystem::path path, int keep) : path_(std::move(path)), keep_(keep) {}
 
-  /// The newest checkpoint whose checksums hold, and if possible whose weights are finite. Damaged
-  /// ones are named, and set aside as checkpoint-N.damaged. Throws if all are damaged.
+  /// Returns the newest checkpoint with correct checksums, preferring one with finite weights.
+  /// Damaged checkpoints are reported, and renamed to checkpoint-N.damaged. Throws if all are
+  /// damaged.
   std::optional<Saved> open_newest();
-  /// Any checkpoint, here or elsewhere. Throws if it is not whole.
+  /// Opens the given checkpoint, which may be in another folder. Throws if it is damaged.
   Saved open(const std::filesystem::path& checkpoint);
-  /// Of those whose checksums hold. Damaged ones are named.
+  /// Returns the intact checkpoint with the lowest loss. Damaged ones are reported and skipped.
   std::optional<std::filesystem::path> best() const;
 
-  /// Throws if the folder has another run's work, which pruning would remove.
-  std::unique_ptr<Draft> start_next();
-  /// Removes all but the newest, the best, and the newest with finite weights.
+  /// Starts the next checkpoint. Throws if the folder holds another run's checkpoints, which
+  /// pruning would remove.
+  std::unique_ptr<PartialCheckpoint> start_next();
+  /// Removes all checkpoints but the `keep` newest, the one with the lowest loss, and the newest
+  /// one with finite weights.
   void prune() const;
 
  private:
   struct Entry {
     long number;
-    std::string suffix;  ///< Empty for a checkpoint that was completed.
+    std::string suffix;  ///< ".partial", ".damaged", or empty for a complete checkpoint.
     std::filesystem::path path;
   };
-  /// Each checkpoint's number and checksum.
+  /// The number and the manifest's checksum of each checkpoint, to detect another job's saves.
   using Contents = std::set<std::pair<long, std::uint32_t>>;
 
-  /// The newest first.
+  /// Returns the checkpoint folders, newest first.
   std::vector<Entry> entries() const;
   Contents contents() const;
-  /// Those with a loss and finite weights; among equals, the newest first.
+  /// Returns the checkpoints that have a loss and finite weights. For equal losses, the newest is
+  /// first.
   std::multimap<double, Saved> by_loss() const;
   void claim();
 

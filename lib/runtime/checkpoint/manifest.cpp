@@ -12,19 +12,20 @@ namespace fs = std::filesystem;
 using nlohmann::json;
 
 constexpr const char* kName = "manifest.json";
-constexpr std::int64_t kMostBytes = 16 << 20;
+constexpr std::int64_t kMaxBytes = 16 << 20;
 
-/// Tells damage from trouble that would be the same with any checkpoint, such as permissions.
+/// Opens the file and returns what `look` makes of it. A missing or unreadable file becomes
+/// DamagedCheckpoint. Errors that any checkpoint would have, such as permissions, pass through.
 auto inspect(const fs::path& path, const auto& look) {
   try {
     return look(File::open(path));
   } catch (const std::system_error& error) {
     const std::error_code code = error.code();
     if (code == std::errc::no_such_file_or_directory) {
-      throw Damage(path.filename().string() + " is missing");
+      throw DamagedCheckpoint(path.filename().string() + " is missing");
     }
     if (code == std::errc::io_error || code == std::errc::invalid_argument) {
-      throw Damage(error.what());
+      throw DamagedCheckpoint(error.what());
     }
     throw;
   }
@@ -34,13 +35,14 @@ auto inspect(const fs::path& path, const auto& look) {
 
 Manifest Manifest::read(const fs::path& checkpoint) try {
   json text = inspect(checkpoint / kName, [](const File& file) {
-    if (file.size() > kMostBytes) throw Damage("its manifest is far too long");
+    if (file.size() > kMaxBytes) throw DamagedCheckpoint("its manifest is far too long");
     return contract::parse_json(file.read(0, file.size()));
   });
-  // Every format sums its manifest in this way, so damage cannot pass for a newer format.
+  // All format versions compute this checksum in the same way. It is checked before the version, so
+  // that a damaged manifest is not mistaken for a newer format.
   const json sum = text.at("crc32");
   text.erase("crc32");
-  if (sum != crc32_of(text.dump())) throw Damage("its manifest has the wrong checksum");
+  if (sum != crc32_of(text.dump())) throw DamagedCheckpoint("its manifest has the wrong checksum");
   if (const int format = text.at("format"); format > kFormat) {
     throw std::runtime_error(checkpoint.string() + " has format " + std::to_string(format) +
                              ", which needs a newer accel");
@@ -49,14 +51,14 @@ Manifest Manifest::read(const fs::path& checkpoint) try {
                     .world_size = text.at("world_size"),
                     .finite = text.value("finite", true),
                     .crc32 = sum};
-  if (manifest.world_size < 1) throw Damage("its manifest is malformed");
+  if (manifest.world_size < 1) throw DamagedCheckpoint("its manifest is malformed");
   if (text.contains("loss")) manifest.loss = text.at("loss").get<double>();
   for (const auto& [name, file] : text.at("files").items()) {
     manifest.files[name] = {file.at("bytes"), file.at("crc32")};
   }
   return manifest;
 } catch (const json::exception&) {
-  throw Damage("its manifest is malformed");
+  throw DamagedCheckpoint("its manifest is malformed");
 }
 
 void Manifest::write(const fs::path& checkpoint) const {
@@ -76,10 +78,10 @@ void Manifest::verify(const fs::path& checkpoint) const {
   for (const auto& [name, expected] : files) {
     inspect(checkpoint / name, [&](const File& file) {
       if (file.size() != expected.bytes) {
-        throw Damage(name + " has " + std::to_string(file.size()) + " bytes, not " +
-                     std::to_string(expected.bytes));
+        throw DamagedCheckpoint(name + " has " + std::to_string(file.size()) + " bytes, not " +
+                                std::to_string(expected.bytes));
       }
-      if (file.crc32() != expected.crc32) throw Damage(name + " has the wrong checksum");
+      if (file.crc32() != expected.crc32) throw DamagedCheckpoint(name + " has the wrong checksum");
     });
   }
 }

@@ -1,3 +1,4 @@
+// Reads, writes and verifies manifest.json, which lists a checkpoint's files and their checksums.
 #pragma once
 
 #include <cstdint>
@@ -9,12 +10,12 @@
 
 namespace accel::detail {
 
-/// A checkpoint is not as it was written.
-struct Damage : std::runtime_error {
+/// Thrown when a checkpoint's files differ from what was written.
+struct DamagedCheckpoint : std::runtime_error {
   using runtime_error::runtime_error;
 };
 
-/// What a checkpoint's manifest.json says.
+/// The contents of a checkpoint's manifest.json.
 struct Manifest {
   static constexpr int kFormat = 2;
 
@@ -23,19 +24,20 @@ struct Manifest {
     std::uint32_t crc32;
   };
 
-  /// Throws Damage, or std::runtime_error for the whole manifest of a newer format.
+  /// Throws DamagedCheckpoint, or std::runtime_error if the manifest is intact but of a newer
+  /// format.
   static Manifest read(const std::filesystem::path& checkpoint);
-  /// Returns once it is on disk.
+  /// Writes manifest.json, and returns once the file is on disk.
   void write(const std::filesystem::path& checkpoint) const;
-  /// Throws Damage unless every file is as described.
+  /// Throws DamagedCheckpoint unless every file has the recorded size and checksum.
   void verify(const std::filesystem::path& checkpoint) const;
 
   int format = kFormat;
   int world_size = 1;
-  bool finite = true;  ///< Whether the weights were.
+  bool finite = true;  ///< False if the saved weights have NaN or infinity.
   std::optional<double> loss;
   std::map<std::string, Summary> files;
-  std::uint32_t crc32 = 0;  ///< Of all the rest; set by `read`.
+  std::uint32_t crc32 = 0;  ///< The checksum of all other fields. Only `read` sets it.
 };
 
 }  // namespace accel::detail

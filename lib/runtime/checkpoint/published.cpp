@@ -1,4 +1,4 @@
-// Weights as Python publishes them: in one safetensors file, or in several with an index.
+// Loads and saves weights as Python publishes them: one safetensors file, or shards with an index.
 #include <stdexcept>
 
 #include <ATen/ops/empty.h>
@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 using detail::File;
 using detail::Header;
 
-constexpr std::int64_t kMostIndexBytes = 100 << 20;
+constexpr std::int64_t kMaxIndexBytes = 100 << 20;
 
 StateDict load_file(const fs::path& path) {
   const File file = File::open(path);
@@ -37,10 +37,10 @@ StateDict load_file(const fs::path& path) {
   return state;
 }
 
-/// The file of each tensor.
+/// Reads an index of shards, and returns the name of the file that holds each tensor.
 std::map<std::string, std::string> read_index(const fs::path& path) {
   const File file = File::open(path);
-  if (file.size() > kMostIndexBytes) {
+  if (file.size() > kMaxIndexBytes) {
     throw std::runtime_error(path.string() + " is over 100 MiB, too long for an index of shards");
   }
   try {
@@ -64,7 +64,7 @@ StateDict load_shards(const fs::path& index) {
     }
     state.insert(shards[file].extract(name));
   }
-  // Like Python, this also takes what the index forgot.
+  // Like Python's loaders, also keep tensors that are in a shard but not listed in the index.
   for (auto& shard : shards) state.merge(shard.second);
   return state;
 }

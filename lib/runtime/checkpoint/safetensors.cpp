@@ -40,8 +40,8 @@ constexpr std::array<Type, 16> kTypes{{
 }};
 constexpr const char* kMetadata = "__metadata__";
 constexpr std::int64_t kLengthBytes = sizeof(std::uint64_t);
-/// As in Python's safetensors.
-constexpr std::uint64_t kMostHeaderBytes = 100'000'000;
+/// The same limit as in Python's safetensors package.
+constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;
 
 void require_storable(const std::string& name, const at::Tensor& tensor) {
   if (!tensor.defined()) throw std::invalid_argument("cannot save '" + name + "': it is undefined");
@@ -58,7 +58,7 @@ Header::Entry parse_entry(const std::string& name, const nlohmann::json& entry) 
   const auto shape = entry.at("shape").get<std::vector<std::int64_t>>();
   const auto [begin, end] = entry.at("data_offsets").get<std::array<std::int64_t, 2>>();
 
-  // Even a tensor with no elements has strides, which must not overflow.
+  // Check the extent of an empty tensor too, because its strides must not overflow either.
   auto extent = static_cast<std::int64_t>(c10::elementSize(type->torch));
   bool impossible = begin < 0 || begin > end;
   for (const std::int64_t length : shape) {
@@ -81,7 +81,7 @@ Header Header::of(const StateDict& state) {
     header.entries.push_back({name, tensor.scalar_type(), tensor.sizes().vec(), 0,
                               static_cast<std::int64_t>(tensor.nbytes())});
   }
-  // With the widest types first, every tensor is aligned for a reader that maps the file.
+  // Put the widest types first, so that every tensor is aligned for a reader that maps the file.
   std::ranges::stable_sort(header.entries, std::greater(),
                            [](const Entry& entry) { return c10::elementSize(entry.type); });
   for (std::int64_t offset = 0; Entry& entry : header.entries) {
@@ -109,10 +109,11 @@ Header Header::read(const File& file) {
   if (std::cmp_greater(length, size - kLengthBytes)) {
     throw std::runtime_error("it ends before its header does");
   }
-  if (length > kMostHeaderBytes) throw std::runtime_error("its header is over 100 MB");
+  if (length > kMaxHeaderBytes) throw std::runtime_error("its header is over 100 MB");
   Header header = parse(file.read(kLengthBytes, length));
   header.data_start = kLengthBytes + length;
-  // The tensors must tile the rest of the file. Bytes that were added or lost would shift them.
+  // The tensors must cover the rest of the file, with no gap or overlap. Otherwise bytes were added
+  // or lost, and the tensors would be read from the wrong offsets.
   std::int64_t end = 0;
   for (const Entry& entry : header.entries) {
     if (entry.end > size - header.data_start)

@@ -1,4 +1,4 @@
-// The format: the header's length in 8 bytes, the header in JSON, and the tensors' bytes.
+// Reads and writes the safetensors format: an 8-byte length, a JSON header, and the tensors' bytes.
 #pragma once
 
 #include <cstdint>
@@ -13,33 +13,38 @@
 
 namespace accel::detail {
 
+/// The header of a safetensors file, which says where each tensor's bytes are.
 struct Header {
   struct Entry {
     std::string name;
     at::ScalarType type;
     std::vector<std::int64_t> shape;
-    std::int64_t begin;  ///< Its bytes are [begin, end) of those after the header.
+    /// The tensor's bytes are [begin, end), counted from the end of the header.
+    std::int64_t begin;
     std::int64_t end;
   };
 
-  /// Needs only names, types and shapes. The order of any two entries depends on nothing else.
+  /// Returns the header for `state`, from the tensors' names, types and shapes alone. Which of two
+  /// entries comes first does not depend on the other entries, so all ranks agree on the order.
   static Header of(const StateDict& state);
-  /// These two throw std::runtime_error for anything but a header, or a whole file.
+  /// Parses a header's JSON. Throws std::runtime_error if it is malformed.
   static Header parse(std::string_view text);
+  /// Reads a file's header. Throws std::runtime_error unless the header matches the file's size.
   static Header read(const File& file);
 
   std::string text() const;
-  /// All that goes before the tensors' bytes.
+  /// Returns the start of the file: the length, and the JSON padded to a multiple of 8 bytes.
   std::string preamble() const;
-  /// Tensors with no memory.
+  /// Returns a meta tensor for each entry, which has a type and a shape but no memory.
   StateDict shapes() const;
   std::int64_t data_bytes() const;
 
-  std::vector<Entry> entries;   ///< In the order of their bytes.
-  std::int64_t data_start = 0;  ///< In the file that it was read from.
+  std::vector<Entry> entries;  ///< Sorted by their offset in the file.
+  /// The file offset at which the tensors begin. Only `read` sets it.
+  std::int64_t data_start = 0;
 };
 
-/// Gives `take` the tensor's bytes on the CPU, in row-major order and pieces of kPieceBytes.
+/// Calls `take` with the tensor's bytes on the CPU, in row-major order, kPieceBytes at a time.
 void each_piece(const at::Tensor& tensor, const std::function<void(const at::Tensor&)>& take);
 
 }  // namespace accel::detail

@@ -1,4 +1,4 @@
-// How each kind of thing becomes a part of a checkpoint.
+// Implements the public Checkpoints class, which turns each kind of tracked object into a Part.
 #include <bit>
 #include <cstring>
 #include <stdexcept>
@@ -18,7 +18,7 @@ using detail::Part;
 
 namespace {
 
-/// The key of state that is a single value.
+/// The key under which a single tensor, number or string is saved.
 constexpr const char* kValue = "value";
 
 const at::Tensor& value_of(const StateDict& state) {
@@ -31,14 +31,14 @@ const at::Tensor& value_of(const StateDict& state) {
                                     ", but is now ", now, "; track it with the type that it had"));
 }
 
-/// A Trainer or a DataParallel, without its model.
-template <typename Learner>
-Part learner_part(const std::string& name, Learner learner) {
+/// Returns the Part for the state of a Trainer or a DataParallel, without the model's weights.
+template <typename Training>
+Part training_part(const std::string& name, Training training) {
   return {.name = name + ".training",
-          .save = [learner] { return learner.state(); },
-          .load = [learner](const StateDict& state) mutable { learner.load_state(state); },
+          .save = [training] { return training.state(); },
+          .load = [training](const StateDict& state) mutable { training.load_state(state); },
           .scope = Scope::shared,
-          .accumulating = [learner] { return learner.accumulating(); }};
+          .accumulating = [training] { return training.accumulating(); }};
 }
 
 }  // namespace
@@ -50,20 +50,20 @@ void Checkpoints::track(const std::string& name, std::function<StateDict()> save
 
 void Checkpoints::track(const std::string& name, const Trainer& trainer) {
   track(name, trainer.model());
-  // Trainer::state() would copy it all.
-  Part part = learner_part(name, trainer);
-  const auto inside = trainer.impl_;
-  part.save = [inside] { return inside->state(); };
-  part.load = [inside](const StateDict& state) { inside->load_state(state); };
-  part.targets = [inside](const StateDict& shapes) {
+  // Use the Trainer's Impl directly, because Trainer::state() copies the optimizer's whole state.
+  Part part = training_part(name, trainer);
+  const auto trainer_impl = trainer.impl_;
+  part.save = [trainer_impl] { return trainer_impl->state(); };
+  part.load = [trainer_impl](const StateDict& state) { trainer_impl->load_state(state); };
+  part.targets = [trainer_impl](const StateDict& shapes) {
     StateDict targets;
     detail::nest(targets, "optimizer",
-                 inside->optimizer_state().targets(detail::unnest(shapes, "optimizer")));
+                 trainer_impl->optimizer_state().targets(detail::unnest(shapes, "optimizer")));
     return targets;
   };
-  part.splits = [inside] {
+  part.splits = [trainer_impl] {
     detail::Splits splits;
-    for (const auto& [key, split] : inside->optimizer_state().splits()) {
+    for (const auto& [key, split] : trainer_impl->optimizer_state().splits()) {
       splits.emplace("optimizer/" + key, split);
     }
     return splits;
@@ -73,7 +73,7 @@ void Checkpoints::track(const std::string& name, const Trainer& trainer) {
 
 void Checkpoints::track(const std::string& name, const DataParallel& parallel) {
   track(name, parallel.model());
-  impl_->add(learner_part(name, parallel));
+  impl_->add(training_part(name, parallel));
 }
 
 void Checkpoints::track(const std::string& name, const Loader& loader) {
@@ -123,7 +123,7 @@ void Checkpoints::track(const std::string& name, GradScaler& scaler) {
 
 void Checkpoints::track(const std::string& name, at::Tensor& tensor, Scope scope) {
   const auto save = [&] { return tensor.defined() ? StateDict{{kValue, tensor}} : StateDict(); };
-  // In place where that can be, for those who hold the same tensor.
+  // Load in place if the shape is unchanged, so that other handles to the tensor see the values.
   const auto in_place = [&](const StateDict& shapes) {
     if (shapes.empty() || !tensor.defined()) return StateDict();
     const at::Tensor& saved = value_of(shapes);
@@ -160,14 +160,14 @@ void Checkpoints::track_number(const std::string& name, void* number, NumberType
   const std::size_t width = std::countr_zero(type.size);
 
   const at::Tensor bytes = detail::borrow_bytes({static_cast<const char*>(number), type.size});
-  // No tensor holds a long double, so that stays bytes.
+  // No tensor type holds a long double, so such a number is saved as bytes.
   const at::Tensor typed =
       width < family.size()
           ? detail::from_bytes(bytes, type.is_bool ? at::kBool : family[width], {})
           : bytes;
   const auto load = [=, &format = impl_->resumed_format](const StateDict& state) {
     const at::Tensor& saved = value_of(state);
-    // Format 1 has bytes, and only their number can be checked.
+    // Format 1 saved numbers as untyped bytes, so only their size can be checked.
     const at::Tensor& expected = format == 1 ? bytes : typed;
     if (saved.scalar_type() != expected.scalar_type() || saved.sizes() != expected.sizes()) {
       refuse_type(saved, c10::toString(typed.scalar_type()));

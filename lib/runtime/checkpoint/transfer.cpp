@@ -14,12 +14,14 @@
 namespace accel::detail {
 namespace {
 
-/// Takes tensors from any rank to the file on rank 0, which receives a few pieces ahead of writing.
-class Funnel {
+/// Sends tensors from any rank to rank 0, which writes them to a file. Rank 0 receives a few pieces
+/// ahead of the piece that it is writing.
+class FileGatherer {
  public:
-  Funnel(Group& group, const Write& write) : group_(group), write_(write) {}
+  FileGatherer(Group& group, const Write& write) : group_(group), write_(write) {}
 
-  /// The owner passes the tensor, and rank 0 its size. Other ranks do nothing.
+  /// Moves one tensor from the rank `owner` to the file. Only the owner calls `tensor`, and only
+  /// rank 0 needs `bytes`, the tensor's size. On other ranks this does nothing.
   void pass(int owner, const std::function<at::Tensor()>& tensor, std::int64_t bytes) {
     if (group_.rank() == owner) {
       each_piece(tensor(), [&](const at::Tensor& piece) {
@@ -33,10 +35,10 @@ class Funnel {
     }
   }
 
-  /// Sees the oldest pieces through, until only so many are under way.
+  /// Waits for the oldest pieces and writes them, until at most `left` are in flight.
   void drain(std::size_t left = 0) {
-    for (; under_way_.size() > left; under_way_.pop_front()) {
-      const auto& [piece, exchange] = under_way_.front();
+    for (; in_flight_.size() > left; in_flight_.pop_front()) {
+      const auto& [piece, exchange] = in_flight_.front();
       if (exchange) exchange->wait();
       if (group_.rank() == 0) write_(view_of(piece));
       post_progress();
@@ -47,18 +49,19 @@ class Funnel {
   static constexpr std::size_t kAhead = 3;
 
   void add(const at::Tensor& piece, c10::intrusive_ptr<c10d::Work> exchange) {
-    under_way_.emplace_back(piece, std::move(exchange));
+    in_flight_.emplace_back(piece, std::move(exchange));
     drain(kAhead);
   }
 
   Group& group_;
   const Write& write_;
-  std::deque<std::pair<at::Tensor, c10::intrusive_ptr<c10d::Work>>> under_way_;
+  std::deque<std::pair<at::Tensor, c10::intrusive_ptr<c10d::Work>>> in_flight_;
 };
 
-/// A tensor that is filled from the file's bytes [begin, end).
+/// A tensor that is being filled from the bytes [begin, end) of a file's data.
 struct Target {
-  /// `piece` has the bytes from `offset` on. Returns whether the tensor is now full.
+  /// Copies this tensor's share of `piece`, which holds the file's data from `offset` on. Returns
+  /// true once the tensor is full.
   bool fill(const at::Tensor& piece, std::int64_t offset) {
     if (!dense.defined()) {
       const bool in_place = tensor.is_contiguous() && tensor.scalar_type() == type &&
@@ -78,7 +81,8 @@ struct Target {
   at::ScalarType type;
   std::int64_t begin;
   std::int64_t end;
-  at::Tensor dense;  ///< The tensor, or a stand-in with the file's type and order.
+  /// `tensor` itself, or a contiguous temporary with the type that the file has.
+  at::Tensor dense;
 };
 
 }  // namespace
@@ -99,12 +103,12 @@ void write_per_rank(Group& group, const StateDict& state, const Write& write) {
   }
   const Header header = Header::of(all);
   if (group.rank() == 0) write(header.preamble());
-  Funnel funnel(group, write);
+  FileGatherer gatherer(group, write);
   for (const auto& entry : header.entries) {
     const int owner = mine.contains(entry.name) ? group.rank() : owners.at(entry.name);
-    funnel.pass(owner, [&] { return mine.at(entry.name); }, entry.end - entry.begin);
+    gatherer.pass(owner, [&] { return mine.at(entry.name); }, entry.end - entry.begin);
   }
-  funnel.drain();
+  gatherer.drain();
 }
 
 void write_shared(Group& group, const StateDict& state, const Splits& splits, const Write& write) {
@@ -115,21 +119,21 @@ void write_shared(Group& group, const StateDict& state, const Splits& splits, co
   }
   const Header header = Header::of(whole);
   if (group.rank() == 0) write(header.preamble());
-  Funnel funnel(group, write);
+  FileGatherer gatherer(group, write);
   for (const auto& entry : header.entries) {
     const auto mine = [&] { return state.at(entry.name); };
     const auto split = splits.find(entry.name);
     if (split == splits.end()) {
-      funnel.pass(0, mine, 0);
+      gatherer.pass(0, mine, 0);
       continue;
     }
     for (int number = 0; number < group.size(); ++number) {
       const int owner = split->second.owner(number);
       const auto [first, last] = split->second.range(owner);
-      funnel.pass(owner, mine, (last - first) * c10::elementSize(entry.type));
+      gatherer.pass(owner, mine, (last - first) * c10::elementSize(entry.type));
     }
   }
-  funnel.drain();
+  gatherer.drain();
 }
 
 void read_into(Group& group, const Header& header, const StateDict& targets, const Splits& splits,

@@ -21,17 +21,20 @@ namespace {
 using contract::Identity;
 using std::chrono::milliseconds;
 
+/// True if all ranks are known to run on this machine.
 bool on_one_machine(const Identity& identity) {
   if (identity.machines > 1) return false;
   const std::string& host = identity.master_addr;
   if (host.empty() || host == "localhost" || host == "::1" || host.starts_with("127.")) return true;
-  // RANK and WORLD_SIZE alone, as set by hand, say nothing about machines.
+  // RANK and WORLD_SIZE alone, as set by hand, say nothing about the number of machines. Trust
+  // `identity.machines` only if a launcher has set one of these variables.
   constexpr std::array kLayout{"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS",
                                "SLURM_STEP_NUM_NODES"};
   return std::ranges::any_of(kLayout, [](const char* name) { return !variable(name).empty(); });
 }
 
-/// The Gloo of LibTorch 2.10 announces its connections on std::cout, among the program's results.
+/// Silences std::cout in its scope. The Gloo of LibTorch 2.10 logs its connections there, in the
+/// middle of the program's own output.
 class MuteOldGloo {
  public:
   MuteOldGloo() {
@@ -61,7 +64,8 @@ c10::intrusive_ptr<c10d::Store> open_store(const Identity& identity, millisecond
   options.isServer = identity.rank == 0 && !agent_hosts;
   options.waitWorkers = false;
   options.timeout = timeout;
-  // Left to itself, the store listens on every interface, which a host name or NAT may need.
+  // Give the store a socket on the one address if possible. Without one it listens on every
+  // interface, which a host name or NAT may need.
   if (Fd listener = options.isServer ? listen_on_address(host, port) : Fd()) {
     if (port == 0) announce_port(port = port_of(listener), identity.world_size - 1, deadline);
     options.masterListenFd = listener.release();
@@ -74,12 +78,14 @@ c10::intrusive_ptr<c10d::Store> open_store(const Identity& identity, millisecond
     }
   }
   options.port = port;
-  // torchrun's store outlives an attempt, with the addresses of ranks that are gone.
+  // Prefix the keys with the attempt. torchrun's store survives a restart, and still holds the
+  // addresses of the previous attempt's ranks.
   return c10::make_intrusive<c10d::PrefixStore>(c10::str("accel/", identity.attempt),
                                                 c10::make_intrusive<c10d::TCPStore>(host, options));
 }
 
-/// Gloo would wait too, but without saying for whom.
+/// Waits until all ranks have reached the store. Gloo would wait too, but its timeout error does
+/// not name the missing ranks.
 void await_ranks(c10d::Store& store, const Identity& identity, milliseconds timeout) {
   const auto key = [](int rank) { return c10::str("here/", rank); };
   store.set(key(identity.rank), std::string("1"));
@@ -98,7 +104,7 @@ void await_ranks(c10d::Store& store, const Identity& identity, milliseconds time
 }
 
 Connection connect(const Identity& identity, milliseconds timeout) {
-  // Without the sign, NCCL takes the name for a prefix.
+  // The "=" asks for an exact match. Without it, NCCL treats the interface's name as a prefix.
   if (on_one_machine(identity) && !contract::nccl_has_interface(contract::current_variables()))
     setenv(contract::kNcclInterface, "=lo", /*replace=*/1);
   try {

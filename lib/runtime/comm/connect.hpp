@@ -1,3 +1,4 @@
+// Connects a rank to the c10d store and creates the Gloo backend.
 #pragma once
 
 #include <chrono>
@@ -9,19 +10,22 @@
 
 namespace accel::detail {
 
-/// A process's links to the other ranks' hosts.
+/// A process's connections to the other ranks.
 struct Connection {
   c10::intrusive_ptr<c10d::Store> store;
-  c10::intrusive_ptr<c10d::Backend> host;  ///< Gloo, with shared memory in front where that works.
+  /// The backend for CPU tensors: Gloo, with all-reduce through shared memory if possible.
+  c10::intrusive_ptr<c10d::Backend> host;
 };
 
-/// On the interfaces of GLOO_SOCKET_IFNAME, else on loopback if there is only one machine.
+/// Creates a Gloo backend on the interfaces in GLOO_SOCKET_IFNAME. Without that variable, a job on
+/// one machine uses loopback.
 c10::intrusive_ptr<c10d::Backend> make_gloo(const c10::intrusive_ptr<c10d::Store>& store,
                                             const contract::Identity& identity,
                                             std::chrono::milliseconds timeout);
 
-/// Meets the other ranks on the first call. The connection then lasts until the process ends: Gloo
-/// resets the sockets that it closes, which can cost a slower peer the last collective's data.
+/// Connects to the other ranks on the first call, and returns the same connection afterwards. The
+/// connection is never closed: Gloo resets the sockets that it closes, which can make a slower rank
+/// lose the data of the last collective.
 const Connection& connect_once(const contract::Identity& identity,
                                std::chrono::milliseconds timeout);
 

@@ -1,5 +1,5 @@
-# Gives the runtime its CUDA side if LibTorch has one. No CUDA code is compiled, so that takes only
-# headers: those beside conda's LibTorch or the PyPI wheel, or else those of a toolkit.
+# Adds CUDA support to the runtime if LibTorch has it. No CUDA code is compiled, so only headers are
+# needed: those beside conda's LibTorch or the PyPI wheel, or else those of a CUDA toolkit.
 
 option(ACCEL_REQUIRE_CUDA "Fail rather than build a runtime that cannot use GPUs" OFF)
 set(level WARNING)
@@ -7,7 +7,7 @@ if(ACCEL_REQUIRE_CUDA)
   set(level FATAL_ERROR)
 endif()
 
-# The NCCL that LibTorch was compiled against, which is not always the one that it loads.
+# Sets `out` to the NCCL version that LibTorch was compiled against. LibTorch may load another one.
 function(_accel_nccl_of_torch out)
   if(NOT ACCEL_NCCL_ASKED STREQUAL "${ACCEL_TORCH_PREFIX} ${ACCEL_TORCH_VERSION}")
     try_run(status compiled SOURCE_FROM_CONTENT nccl_version.cpp
@@ -32,7 +32,8 @@ function(_accel_nccl_of_torch out)
   set(${out} "${ACCEL_NCCL_VERSION}" PARENT_SCOPE)
 endfunction()
 
-# LibTorch's headers lay out an ncclConfig_t for it, and that grows with NCCL's minor releases.
+# Fails unless the nccl.h in `folder` matches LibTorch's NCCL. LibTorch's headers embed an
+# ncclConfig_t, whose size changes with NCCL's minor releases.
 function(_accel_require_same_nccl folder)
   _accel_nccl_of_torch(wanted)
   file(STRINGS "${folder}/nccl.h" parts REGEX "^#define NCCL_(MAJOR|MINOR) ")
@@ -51,7 +52,7 @@ if(ACCEL_TORCH_CUDA)
   file(GLOB places "${ACCEL_TORCH_PREFIX}" "${ACCEL_TORCH_PREFIX}/targets/*"
        "${ACCEL_TORCH_PREFIX}/../nvidia/*")
   set(cuda_includes "")
-  # NCCL's folder goes first, since the others may have an nccl.h too.
+  # nccl.h goes first on the include path, since the other folders may have another nccl.h.
   foreach(header IN ITEMS nccl.h cuda_runtime.h crt/host_config.h nv/target cublas_v2.h cusparse.h
                           cusolverDn.h)
     unset(folder)

@@ -22,7 +22,7 @@ namespace accel::detail::cuda {
 
 int device_count() { return c10::cuda::device_count(); }
 
-std::string absence() { return "CUDA finds no device"; }
+std::string why_no_devices() { return "CUDA finds no device"; }
 
 void make_current(int device) {
   c10::cuda::set_device(static_cast<c10::DeviceIndex>(device));
@@ -40,7 +40,7 @@ bool has_bf16(int device) {
 }
 
 void add_nccl(c10d::ProcessGroup& group, std::chrono::milliseconds timeout) {
-  // The store outlives a group, so each one needs keys of its own.
+  // The store outlives a process group, so each group needs its own prefix for its keys.
   static std::atomic<int> groups = 0;
   const auto options = NcclBackend::Options::create();
   options->timeout = timeout;

@@ -1,4 +1,4 @@
-// All that the runtime needs from CUDA. CMake picks cuda.cpp or no_cuda.cpp.
+// The few CUDA functions that the runtime needs; CMake picks cuda.cpp or no_cuda.cpp for them.
 #pragma once
 
 #include <chrono>
@@ -10,13 +10,13 @@ class ProcessGroup;
 
 namespace accel::detail::cuda {
 
-/// 0 also if this build has no CUDA.
+/// Returns the number of visible GPUs, which is 0 in a build without CUDA.
 int device_count();
-/// Why there are no devices.
-std::string absence();
+/// Returns the reason why `device_count` is 0, for a notice.
+std::string why_no_devices();
 
 void make_current(int device);
-/// The same for the same GPU in every process, however it is numbered there.
+/// Returns the GPU's UUID, which is the same in every process, however the GPUs are numbered there.
 std::string unique_id(int device);
 bool has_bf16(int device);
 

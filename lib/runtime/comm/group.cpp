@@ -21,7 +21,7 @@ namespace accel::detail {
 namespace {
 
 /// Small tensors are broadcast together, up to this many bytes at a time.
-constexpr std::size_t kParcelBytes = 16 << 20;
+constexpr std::size_t kBroadcastBucketBytes = 16 << 20;
 
 c10d::ReduceOp to_c10d(Reduction reduction) {
   switch (reduction) {
@@ -36,7 +36,7 @@ bool all_equal(const std::vector<std::string>& texts) {
 }
 
 void enter(std::string_view name, at::TensorList tensors) {
-  std::array<Shape, kMostShapes> shapes;
+  std::array<Shape, kMaxShapes> shapes;
   const std::size_t count = std::min(tensors.size(), shapes.size());
   for (std::size_t i = 0; i < count; ++i) {
     shapes[i] = {c10::toString(tensors[i].scalar_type()), tensors[i].sizes()};
@@ -52,7 +52,7 @@ void leave() {
 
 }  // namespace
 
-struct Group::Links {
+struct Group::Backends {
   c10d::Backend& backend_for(const at::Tensor& tensor) const {
     return tensor.is_cpu() ? *host : *device;
   }
@@ -86,7 +86,7 @@ Group::Call::~Call() { leave(); }
 Group::Group(const std::optional<contract::Identity>& identity, at::Device device, bool debug,
              std::chrono::milliseconds timeout)
     : device_(device), debug_(debug) {
-  // One launched rank on a GPU still gets NCCL, so that a machine with one GPU can try it.
+  // A launched job of one rank on a GPU still uses NCCL, so that NCCL can be tried with one GPU.
   if (!identity || (identity->world_size == 1 && device.is_cpu())) return;
   rank_ = identity->rank;
   size_ = identity->world_size;
@@ -95,10 +95,10 @@ Group::Group(const std::optional<contract::Identity>& identity, at::Device devic
   post_enter("join");
   const OnUnwind on_failure(leave);
   const Connection& connection = connect_once(*identity, timeout);
-  links_ = std::make_unique<Links>(
+  backends_ = std::make_unique<Backends>(
       c10::make_intrusive<c10d::ProcessGroup>(connection.store, rank_, size_), connection.host);
-  links_->group->setBackend(at::kCPU, c10d::ProcessGroup::GLOO, links_->host);
-  links_->group->setDefaultBackend(c10d::ProcessGroup::GLOO);
+  backends_->group->setBackend(at::kCPU, c10d::ProcessGroup::GLOO, backends_->host);
+  backends_->group->setDefaultBackend(c10d::ProcessGroup::GLOO);
   require_same(c10::str(device.type(), debug ? " in debug mode" : ""),
                "the ranks were started with different settings");
   choose_device_backend(timeout);
@@ -106,45 +106,46 @@ Group::Group(const std::optional<contract::Identity>& identity, at::Device devic
 }
 
 Group::~Group() {
-  if (!links_) return;
+  if (!backends_) return;
   const bool failing = std::uncaught_exceptions() > 0 || diverged_;
   try {
-    // A rank that is still in a collective learns from this whom it would wait for in vain.
+    // In debug mode, a rank that is still in a collective learns from this check that this rank has
+    // finished and will never join it.
     if (debug_ && !failing) check_call("the end of the program");
   } catch (const std::exception&) {
     diverged_ = true;
   }
-  if (links_->device == links_->host) return;
-  const auto end_nccl = [nccl = links_->device](bool in_order) {
+  if (backends_->device == backends_->host) return;
+  const auto end_nccl = [nccl = backends_->device](bool in_order) {
     try {
       in_order ? nccl->shutdown() : nccl->abort();
     } catch (const std::exception& error) {
       notice(c10::str("NCCL did not shut down cleanly: ", error.what()));
     }
   };
-  // A shutdown waits for the other ranks. Whether this one is giving up shows only in its exit
-  // code.
+  // NCCL's shutdown waits for the other ranks, so a failing rank must abort instead. Without an
+  // exception, only the exit code shows whether this rank is failing, so the choice waits for exit.
   failing || diverged_ ? end_nccl(false) : postpone(end_nccl);
 }
 
 void Group::choose_device_backend(std::chrono::milliseconds timeout) {
   if (device_.is_cuda()) {
-    // NCCL takes ranks with different host ids for different machines.
+    // NCCL treats ranks with different NCCL_HOSTIDs as different machines, even on the same GPU.
     const auto gpus = gather(cuda::unique_id(device_.index()) + variable("NCCL_HOSTID"));
     if (std::set(gpus.begin(), gpus.end()).size() == gpus.size()) {
       run_postponed();
-      cuda::add_nccl(*links_->group, timeout);
+      cuda::add_nccl(*backends_->group, timeout);
     } else {
       if (rank_ == 0) notice("some ranks share a GPU, which NCCL refuses; using the slower Gloo");
-      links_->group->setBackend(at::kCUDA, c10d::ProcessGroup::GLOO, links_->host);
+      backends_->group->setBackend(at::kCUDA, c10d::ProcessGroup::GLOO, backends_->host);
     }
   }
-  links_->device = links_->group->getBackend(device_.type());
+  backends_->device = backends_->group->getBackend(device_.type());
 }
 
 std::string Group::backend_name() const {
-  const std::string name = links_ ? links_->device->getBackendName() : "none";
-  return name == "nccl2" ? "nccl" : name;  // LibTorch's newer backend for the same library.
+  const std::string name = backends_ ? backends_->device->getBackendName() : "none";
+  return name == "nccl2" ? "nccl" : name;  // "nccl2" is LibTorch's newer backend for NCCL.
 }
 
 void Group::check_device(const at::Tensor& tensor) const {
@@ -168,44 +169,44 @@ void Group::require_same(std::string_view text, std::string_view problem) {
   if (!all_equal(texts)) throw std::runtime_error(c10::str(problem, ":", list_by_rank(texts)));
 }
 
-// An all-reduce takes the way through shared memory, which the backend's own barrier does not.
+// The barrier is an all-reduce, which can use shared memory. The backend's own barrier cannot.
 void Group::barrier() { all_reduce(at::zeros({1}), Reduction::sum); }
 
 void Group::all_reduce(const at::Tensor& tensor, Reduction reduction) {
-  if (!links_ || tensor.numel() == 0) return;
+  if (!backends_ || tensor.numel() == 0) return;
   const at::NoGradGuard no_grad;
   std::vector<at::Tensor> list{tensor.contiguous()};
   c10d::AllreduceOptions options;
   options.reduceOp = to_c10d(reduction);
-  links_->backend_for(tensor).allreduce(list, options)->wait();
+  backends_->backend_for(tensor).allreduce(list, options)->wait();
   if (reduction == Reduction::mean) list[0].div_(size_);
   if (!list[0].is_same(tensor)) tensor.copy_(list[0]);
 }
 
 c10::intrusive_ptr<c10d::Work> Group::start_sum(const at::Tensor& tensor) {
-  // Through shared memory, the whole sum happens here.
+  // With shared memory, this call blocks until the sum is done, so it counts as communication.
   const Phase phase(Phase::exchanging);
   std::vector<at::Tensor> list{tensor};
-  return links_->backend_for(tensor).allreduce(list);
+  return backends_->backend_for(tensor).allreduce(list);
 }
 
 void Group::broadcast(at::TensorList tensors, int root) {
-  if (!links_) return;
+  if (!backends_) return;
   const at::NoGradGuard no_grad;
   while (!tensors.empty()) {
     std::vector<at::Tensor> parts{bytes_of(tensors[0])};
     for (std::size_t size = tensors[0].nbytes(); parts.size() < tensors.size();) {
       const at::Tensor& next = tensors[parts.size()];
       size += next.nbytes();
-      if (size > kParcelBytes || next.device() != parts[0].device()) break;
+      if (size > kBroadcastBucketBytes || next.device() != parts[0].device()) break;
       parts.push_back(bytes_of(next));
     }
-    const at::Tensor parcel = parts.size() == 1 ? parts[0] : at::cat(parts);
-    if (parcel.numel() > 0) links_->broadcast(parcel, root);
+    const at::Tensor bucket = parts.size() == 1 ? parts[0] : at::cat(parts);
+    if (bucket.numel() > 0) backends_->broadcast(bucket, root);
 
     std::int64_t offset = 0;
     for (std::size_t i = 0; i < parts.size() && rank_ != root; offset += parts[i++].numel()) {
-      if (parts.size() > 1) parts[i].copy_(parcel.narrow(0, offset, parts[i].numel()));
+      if (parts.size() > 1) parts[i].copy_(bucket.narrow(0, offset, parts[i].numel()));
       if (parts[i].is_alias_of(tensors[i])) continue;
       tensors[i].copy_(from_bytes(parts[i], tensors[i].scalar_type(), tensors[i].sizes()));
     }
@@ -214,11 +215,11 @@ void Group::broadcast(at::TensorList tensors, int root) {
 }
 
 std::string Group::broadcast(std::string text) {
-  if (!links_) return text;
+  if (!backends_) return text;
   const at::Tensor size = at::scalar_tensor(rank_ == 0 ? std::ssize(text) : 0, at::kLong);
   all_reduce(size, Reduction::sum);
   text.resize(size.item<std::int64_t>());
-  if (!text.empty()) links_->broadcast(borrow_bytes(text), 0);
+  if (!text.empty()) backends_->broadcast(borrow_bytes(text), 0);
   return text;
 }
 
@@ -227,13 +228,13 @@ std::vector<at::Tensor> Group::gather_bytes(const at::Tensor& bytes, at::IntArra
   std::vector<at::Tensor> mine{at::constant_pad_nd(bytes, {0, longest - bytes.numel()})};
   std::vector<std::vector<at::Tensor>> all(1);
   for (int rank = 0; rank < size_; ++rank) all[0].push_back(at::empty_like(mine[0]));
-  if (longest > 0) links_->backend_for(bytes).allgather(all, mine)->wait();
+  if (longest > 0) backends_->backend_for(bytes).allgather(all, mine)->wait();
   for (int rank = 0; rank < size_; ++rank) all[0][rank] = all[0][rank].narrow(0, 0, sizes[rank]);
   return all[0];
 }
 
 std::vector<std::string> Group::gather(std::string_view text) {
-  if (!links_) return {std::string(text)};
+  if (!backends_) return {std::string(text)};
   std::vector<std::int64_t> sizes(size_);
   sizes[rank_] = std::ssize(text);
   all_reduce(at::from_blob(sizes.data(), {size_}, at::kLong), Reduction::sum);
@@ -246,8 +247,9 @@ std::vector<std::string> Group::gather(std::string_view text) {
 }
 
 std::vector<at::Tensor> Group::gather(const at::Tensor& tensor) {
-  if (!links_) return {tensor.detach().clone()};
-  // Each rank's row: bytes, type, whether on the CPU, dimensions, and then the shape.
+  if (!backends_) return {tensor.detach().clone()};
+  // First share a table with a row for each rank: the tensor's size in bytes, its type, whether it
+  // is on the CPU, its number of dimensions, and then its shape.
   constexpr std::int64_t kShapeAt = 4;
   constexpr std::int64_t kRow = kShapeAt + 28;
   TORCH_CHECK(tensor.dim() <= kRow - kShapeAt, "cannot gather ", tensor.dim(), " dimensions");
@@ -279,17 +281,17 @@ std::vector<at::Tensor> Group::gather(const at::Tensor& tensor) {
 void Group::all_gather(const at::Tensor& all, const at::Tensor& mine) {
   at::Tensor output = bytes_of(all);
   at::Tensor input = bytes_of(mine);
-  links_->backend_for(mine)._allgather_base(output, input)->wait();
+  backends_->backend_for(mine)._allgather_base(output, input)->wait();
 }
 
 c10::intrusive_ptr<c10d::Work> Group::start_send(const at::Tensor& tensor, int to) {
   std::vector<at::Tensor> list{tensor};
-  return links_->host->send(list, to, /*tag=*/0);
+  return backends_->host->send(list, to, /*tag=*/0);
 }
 
 c10::intrusive_ptr<c10d::Work> Group::start_receive(const at::Tensor& tensor, int from) {
   std::vector<at::Tensor> list{tensor};
-  return links_->host->recv(list, from, /*tag=*/0);
+  return backends_->host->recv(list, from, /*tag=*/0);
 }
 
 std::string describe(const at::Tensor& tensor) {

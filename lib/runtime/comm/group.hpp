@@ -1,3 +1,4 @@
+// The runtime's process group, through which all its collectives go.
 #pragma once
 
 #include <chrono>
@@ -16,12 +17,13 @@ class Work;
 
 namespace accel::detail {
 
-/// The collectives, over NCCL for CUDA tensors and over the host's backend for the rest. With no
-/// other rank they do nothing. Those that only move data take tensors of every type.
+/// Runs collectives over NCCL for CUDA tensors, and over Gloo or shared memory for CPU tensors.
+/// Without other ranks, they do nothing. Collectives that only move data accept every element type.
 class Group {
  public:
-  /// A rank's stay in one collective, which may take several exchanges. The launcher's board shows
-  /// it, and in debug mode the ranks first check that they all make the same call.
+  /// Marks the scope of one named collective, which may consist of several exchanges. The launcher
+  /// sees that the rank is in this collective. In debug mode, the ranks first check that they all
+  /// make the same call.
   class Call {
    public:
     Call(Group& group, std::string_view name, at::TensorList tensors = {},
@@ -38,35 +40,36 @@ class Group {
   int rank() const { return rank_; }
   int size() const { return size_; }
   std::string backend_name() const;
-  bool connected() const { return links_ != nullptr; }
-  /// Throws unless collectives can take the tensor.
+  bool connected() const { return backends_ != nullptr; }
+  /// Throws unless the tensor is defined, and is on the CPU or on this rank's device.
   void check_device(const at::Tensor& tensor) const;
 
-  // The exchanges. Each belongs inside a Call.
+  // The exchanges. Call each of them within the scope of a Call.
   void barrier();
   void all_reduce(const at::Tensor& tensor, Reduction reduction);
   void broadcast(at::TensorList tensors, int root);
-  /// Every rank gets what rank 0 passes.
+  /// Returns rank 0's `text` on every rank.
   std::string broadcast(std::string text);
   std::vector<at::Tensor> gather(const at::Tensor& tensor);
   std::vector<std::string> gather(std::string_view text);
-  /// Throws on every rank, listing each one's text after `problem`, unless all are the same.
+  /// Throws on every rank unless all ranks pass the same `text`. The message is `problem`, followed
+  /// by each rank's text.
   void require_same(std::string_view text, std::string_view problem);
 
-  // Exchanges of contiguous tensors, only if connected.
-  /// `all` has a row for each rank, and gets every rank's `mine` in it.
+  // The exchanges below need contiguous tensors, and `connected()` must be true.
+  /// Fills row r of `all` with the tensor `mine` of rank r.
   void all_gather(const at::Tensor& all, const at::Tensor& mine);
   c10::intrusive_ptr<c10d::Work> start_sum(const at::Tensor& tensor);
-  /// Between two ranks, on the CPU. Tensors arrive in the order in which they were sent.
+  /// Starts to send a CPU tensor to one rank. Tensors arrive in the order in which they were sent.
   c10::intrusive_ptr<c10d::Work> start_send(const at::Tensor& tensor, int to);
   c10::intrusive_ptr<c10d::Work> start_receive(const at::Tensor& tensor, int from);
 
  private:
-  struct Links;
+  struct Backends;
 
   void choose_device_backend(std::chrono::milliseconds timeout);
   void check_call(std::string_view call);
-  /// `bytes` holds sizes[rank()] bytes.
+  /// Returns every rank's `bytes`. `sizes` must hold the number of bytes of each rank.
   std::vector<at::Tensor> gather_bytes(const at::Tensor& bytes, at::IntArrayRef sizes);
 
   int rank_ = 0;
@@ -74,13 +77,14 @@ class Group {
   at::Device device_;
   bool debug_;
   bool diverged_ = false;
-  std::unique_ptr<Links> links_;
+  std::unique_ptr<Backends> backends_;
 };
 
-/// As in "Float[32, 10] on cpu". It leaves out the GPU's number, so that ranks can compare it.
+/// Returns text such as "Float[32, 10] on cpu". The GPU's index is left out, so that the texts of
+/// different ranks can be compared.
 std::string describe(const at::Tensor& tensor);
 
-/// One line for each text, after the ranks that have it.
+/// Formats one text for each rank as lines such as "ranks 1-2: TEXT", merging equal neighbours.
 std::string list_by_rank(const std::vector<std::string>& texts);
 
 }  // namespace accel::detail

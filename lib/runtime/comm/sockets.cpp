@@ -35,7 +35,8 @@ bool await_event(const Fd& socket, short event, Deadline deadline) {
   return false;
 }
 
-/// Pauses between attempts for a twentieth of the time waited so far.
+/// Repeats `attempt` until it returns true, or returns false at the deadline. Each pause is a
+/// twentieth of the time waited so far, so a short wait ends promptly and a long one costs little.
 template <typename Attempt>
 bool retry_until(Deadline deadline, Attempt attempt) {
   const auto start = Clock::now();
@@ -58,6 +59,7 @@ bool accepts(const addrinfo& address, Deadline deadline) {
   return error == 0;
 }
 
+/// Returns the address of an abstract Unix socket that all local ranks of this job derive alike.
 sockaddr_un job_address() {
   std::string job = variable("PMIX_NAMESPACE") + variable("PMI_KVSNAME");
   if (job.empty() && !variable("SLURM_STEP_ID").empty()) {
@@ -85,7 +87,8 @@ Fd listen_on_address(const std::string& host, int port) {
   if (getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found) != 0) return {};
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
   Fd listener = open_socket(found->ai_family);
-  // The launcher reserves the port with a socket that is bound in the same way.
+  // The launcher reserves the port with a socket of its own. Both set SO_REUSEADDR, so both can
+  // bind.
   const int on = 1;
   setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   if (bind(listener.get(), found->ai_addr, found->ai_addrlen) != 0 ||

@@ -1,4 +1,4 @@
-// The plain sockets that come before c10d's store.
+// The plain sockets with which the ranks find rank 0, before c10d's store is connected.
 #pragma once
 
 #include <chrono>
@@ -12,18 +12,19 @@ using Deadline = std::chrono::steady_clock::time_point;
 
 inline constexpr const char* kLoopback = "127.0.0.1";
 
-/// Port 0 takes a free one. Empty unless `host` is a numeric address of this machine.
+/// Returns a listening socket, on a free port if `port` is 0. The result is empty unless `host` is
+/// a numeric address of this machine.
 Fd listen_on_address(const std::string& host, int port);
 int port_of(const Fd& socket);
 
-/// Whether something listened there in time. c10d's client would sleep for up to a second between
-/// its attempts, so it is made only once this has succeeded.
+/// Waits until something listens at the address, and returns false at the deadline. Call it before
+/// creating c10d's store client, which sleeps for up to a second between its own attempts.
 bool await_listener(const std::string& host, int port, Deadline deadline);
 
-// mpirun and srun name no port. On one machine, rank 0 takes a free one and tells the others
-// through a socket that is named after the job and leaves no file behind.
+// Sends `port` to `listeners` other ranks on this machine. mpirun and srun set no MASTER_PORT, so
+// rank 0 picks a free port and announces it through an abstract Unix socket named after the job.
 void announce_port(int port, int listeners, Deadline deadline);
-/// 0 if none was announced in time.
+/// Returns the port that rank 0 announces, or 0 if none comes before the deadline.
 int await_port(Deadline deadline);
 
 }  // namespace accel::detail

@@ -1,4 +1,4 @@
-// The ways in which an epoch's batches reach a rank.
+// The interface through which a Loader gets an epoch's batches from a Source or a Stream.
 #pragma once
 
 #include <cstdint>
@@ -11,36 +11,38 @@
 
 namespace accel::detail {
 
-/// What all epochs of a loader have in common.
-struct Feeding {
+/// The settings and state that all epochs of one Loader share.
+struct FeedContext {
   int rank() const { return options.shard ? context->group.rank() : 0; }
   int ranks() const { return options.shard ? context->group.size() : 1; }
-  /// A seed for one place of one epoch, the same with every standard library.
+  /// Returns the seed for one position in one epoch. Every standard library gives the same value.
   std::uint64_t seed_for(std::int64_t epoch, std::int64_t place) const;
-  /// Checks the tensors of a batch, and makes them quick to copy to the device.
+  /// Checks a batch's tensors, sets `real`, and pins the tensors if they will be copied to a GPU.
   void finish(Batch& batch) const;
 
   std::shared_ptr<Context> context;
   LoaderOptions options;
   std::uint64_t seed;
-  bool fetch_is_random = false;  ///< It uses LibTorch's global generator from its first batch on.
+  /// True if the dataset's first batch drew from LibTorch's global generator.
+  bool fetch_is_random = false;
 };
 
-/// One rank's batches of one epoch, from some place on.
+/// Produces one rank's batches of one epoch, from a given position on.
 class Feed {
  public:
   virtual ~Feed() = default;
 
   virtual std::optional<Batch> next() = 0;
-  /// How far the ranks together have come: in samples, a sampler's batches, or a stream's steps.
+  /// Returns how far all ranks together have come in the epoch. The unit is samples, or batches if
+  /// there is a sampler, or steps for a Stream.
   virtual std::int64_t place() const = 0;
 };
 
-std::unique_ptr<Feed> feed_source(Feeding& feeding, const Source& source, std::int64_t epoch,
+std::unique_ptr<Feed> feed_source(FeedContext& feeding, const Source& source, std::int64_t epoch,
                                   std::int64_t start);
-std::int64_t count_batches(const Feeding& feeding, const Source& source, std::int64_t epoch);
+std::int64_t count_batches(const FeedContext& feeding, const Source& source, std::int64_t epoch);
 
-std::unique_ptr<Feed> feed_stream(const Feeding& feeding, const Stream& stream, std::int64_t epoch,
-                                  std::int64_t start);
+std::unique_ptr<Feed> feed_stream(const FeedContext& feeding, const Stream& stream,
+                                  std::int64_t epoch, std::int64_t start);
 
 }  // namespace accel::detail

@@ -9,7 +9,7 @@
 namespace accel::detail {
 namespace {
 
-/// LibTorch reserves this key for others' random numbers, and has no kernels of its own under it.
+/// LibTorch reserves this dispatch key for custom generators, and registers no kernels under it.
 constexpr c10::DispatchKey kKey = c10::DispatchKey::CustomRNGKeyId;
 
 thread_local std::function<void()> before_draw;
@@ -30,7 +30,7 @@ void watch(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::
 }  // namespace
 
 BeforeGlobalDraws::BeforeGlobalDraws(std::function<void()> action) : watching_(kKey) {
-  // Never freed: a thread may still be fetching while the process exits.
+  // The library is never freed, because a thread may still fetch data while the process exits.
   [[maybe_unused]] static const auto* const registered = [] {
     auto* library = new torch::Library(torch::Library::IMPL, "_", kKey, __FILE__, __LINE__);
     library->fallback(torch::CppFunction::makeFromBoxedFunction<&watch>());

@@ -1,3 +1,4 @@
+// Intercepts a thread's draws from LibTorch's global random generator.
 #pragma once
 
 #include <functional>
@@ -6,7 +7,8 @@
 
 namespace accel::detail {
 
-/// While this lives, `action` precedes each of this thread's draws from a global generator.
+/// While this object exists, `action` runs before each operation of this thread that draws from a
+/// global generator.
 class BeforeGlobalDraws {
  public:
   explicit BeforeGlobalDraws(std::function<void()> action);

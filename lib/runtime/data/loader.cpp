@@ -1,3 +1,4 @@
+// Implements Loader: its loop over an epoch, and saving and loading its position.
 #include <array>
 #include <random>
 #include <stdexcept>
@@ -13,7 +14,7 @@
 
 namespace accel {
 
-std::uint64_t detail::Feeding::seed_for(std::int64_t epoch, std::int64_t place) const {
+std::uint64_t detail::FeedContext::seed_for(std::int64_t epoch, std::int64_t place) const {
   const std::uint64_t second = epoch;
   const std::uint64_t third = place;
   std::seed_seq sequence{seed, seed >> 32, second, second >> 32, third, third >> 32};
@@ -22,7 +23,7 @@ std::uint64_t detail::Feeding::seed_for(std::int64_t epoch, std::int64_t place) 
   return std::uint64_t{halves[0]} << 32 | halves[1];
 }
 
-void detail::Feeding::finish(Batch& batch) const {
+void detail::FeedContext::finish(Batch& batch) const {
   if (batch.tensors.empty()) throw std::runtime_error("the dataset gave no tensors");
   for (auto& tensor : batch.tensors) {
     if (!tensor.defined()) throw std::runtime_error("the dataset gave an undefined tensor");
@@ -36,7 +37,7 @@ void detail::Feeding::finish(Batch& batch) const {
 }
 
 struct Loader::Impl {
-  /// What a place in an epoch counts.
+  /// The unit in which a position in an epoch is counted.
   enum Unit : std::int64_t { kSamples, kSampledBatches, kStreamSteps };
 
   Impl(const Accelerator& accelerator, const LoaderOptions& options)
@@ -63,8 +64,8 @@ struct Loader::Impl {
     return detail::feed_stream(feeding, stream, epoch, start);
   }
 
-  detail::Feeding feeding;
-  detail::Position position;
+  detail::FeedContext feeding;
+  detail::DataPosition position;
   Source source;
   Stream stream;
   std::int64_t saved_global_batch = 0;
@@ -83,8 +84,8 @@ class Loader::Pass {
   ~Pass() { loader_->position.leave(loop_); }
 
   std::optional<Batch> next() {
-    detail::Position& position = loader_->position;
-    position.turn(loop_);
+    detail::DataPosition& position = loader_->position;
+    position.finish_batch(loop_);
     if (loop_.batches > 0 && loader_->between_batches) loader_->between_batches();
     detail::post_progress();
     std::optional<Batch> batch = feed_->next();
@@ -93,7 +94,7 @@ class Loader::Pass {
       return batch;
     }
     position.advance(loop_, feed_->place());
-    // The copy is queued here, on the stream that will use it.
+    // The copy to the GPU is queued on this thread, so that it is on the CUDA stream that uses it.
     const at::Device device = loader_->feeding.context->device;
     for (auto& tensor : batch->tensors)
       tensor = tensor.to(device, /*non_blocking=*/device.is_cuda());
@@ -104,7 +105,7 @@ class Loader::Pass {
 
  private:
   const std::shared_ptr<Impl> loader_;
-  detail::Position::Loop loop_;
+  detail::DataPosition::Loop loop_;
   std::unique_ptr<detail::Feed> feed_;
 };
 
@@ -135,7 +136,7 @@ Loader::Loader(const Accelerator& accelerator, Stream stream, const LoaderOption
 }
 
 Loader::Epoch Loader::epoch(std::int64_t number) {
-  const detail::Feeding& feeding = impl_->feeding;
+  const detail::FeedContext& feeding = impl_->feeding;
   if (feeding.context->debug && feeding.options.shard) {
     const detail::Group::Call call(feeding.context->group, "epoch", {},
                                    c10::str(number, " of ", impl_->source.size,

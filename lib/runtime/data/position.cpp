@@ -13,9 +13,9 @@ namespace {
 
 std::atomic<std::uint64_t> steps_taken = 0;
 
-std::mutex in_hand_mutex;
-/// Of all sharded loaders. The one that was given a batch last is last.
-std::vector<const Position::Loop*> in_hand;
+std::mutex sharded_loops_mutex;
+/// The open loops of all sharded loaders. The loop that received a batch most recently is last.
+std::vector<const DataPosition::Loop*> sharded_loops;
 
 constexpr const char* kPassTookTheRest =
     "the first loop after resume() got only the rest of its epoch, and trained nothing; give such "
@@ -29,19 +29,20 @@ constexpr const char* kCapMissed =
 
 void note_training() { ++steps_taken; }
 
-std::int64_t batch_in_hand() {
-  const std::scoped_lock lock(in_hand_mutex);
-  return in_hand.empty() ? 0 : in_hand.back()->batches;
+std::int64_t current_batch_number() {
+  const std::scoped_lock lock(sharded_loops_mutex);
+  return sharded_loops.empty() ? 0 : sharded_loops.back()->batches;
 }
 
-void Position::close(Loop& loop) noexcept {
+void DataPosition::close(Loop& loop) noexcept {
   std::erase(open_, &loop);
-  const std::scoped_lock lock(in_hand_mutex);
-  std::erase(in_hand, &loop);
+  const std::scoped_lock lock(sharded_loops_mutex);
+  std::erase(sharded_loops, &loop);
 }
 
-/// Credits the steps since the last look to the loop whose batch they had.
-void Position::observe() noexcept {
+/// Checks whether a model has taken steps since the last call. If so, marks the loop that received
+/// the latest batch as a training loop.
+void DataPosition::attribute_steps() noexcept {
   const std::uint64_t steps = steps_taken;
   if (std::exchange(steps_seen_, steps) == steps || open_.empty()) return;
   Loop& loop = *open_.back();
@@ -56,7 +57,8 @@ void Position::observe() noexcept {
   follow(loop);
 }
 
-void Position::follow(const Loop& loop) noexcept {
+/// Moves the position to where `loop` is, unless the position is saved and only other loops train.
+void DataPosition::follow(const Loop& loop) noexcept {
   if (saved_ && trains_ && !loop.trained) return;
   epoch_ = loop.epoch + loop.ended;
   place_ = loop.ended ? 0 : loop.place;
@@ -65,19 +67,19 @@ void Position::follow(const Loop& loop) noexcept {
   unused_from_.reset();
 }
 
-std::int64_t Position::current_epoch() {
-  observe();
+std::int64_t DataPosition::current_epoch() {
+  attribute_steps();
   return epoch_;
 }
 
-std::int64_t Position::next_epoch() {
-  observe();
+std::int64_t DataPosition::next_epoch() {
+  attribute_steps();
   const bool abandoned = place_ > 0 && !resuming_;
   return epoch_ + abandoned;
 }
 
-void Position::begin(Loop& loop) {
-  observe();
+void DataPosition::begin(Loop& loop) {
+  attribute_steps();
   if (resuming_ && loop.epoch < epoch_) {
     throw std::logic_error(c10::str("the loader was resumed in epoch ", epoch_,
                                     ", but is asked for epoch ", loop.epoch,
@@ -86,19 +88,19 @@ void Position::begin(Loop& loop) {
   loop.resumed = resuming_ && loop.epoch == epoch_;
   loop.place = loop.start = loop.resumed ? place_ : 0;
   if (!loop.resumed || !left_ || !checks_caps_) return;
-  if (std::exchange(reentered_, place_) == place_ || !speaks_) return;
+  if (std::exchange(reentered_, place_) == place_ || !prints_notices_) return;
   notice(c10::str("the checkpoint was saved after a loop had left epoch ", epoch_, " early, and ",
                   "that epoch now goes on; to cap epochs, use LoaderOptions::max_batches"));
 }
 
-void Position::turn(Loop& loop) {
-  observe();
+void DataPosition::finish_batch(Loop& loop) {
+  attribute_steps();
   if (problem_) throw std::logic_error(problem_);
   loop.unused_from.reset();
   if (loop.batches > 0) follow(loop);
 }
 
-void Position::advance(Loop& loop, std::int64_t place) {
+void DataPosition::advance(Loop& loop, std::int64_t place) {
   if (checks_caps_ && loop.trained && loop.start > 0 && loop.place == cap_)
     throw std::logic_error(kCapMissed);
   close(loop);
@@ -106,28 +108,29 @@ void Position::advance(Loop& loop, std::int64_t place) {
   loop.unused_from = std::exchange(loop.place, place);
   ++loop.batches;
   follow(loop);
-  const std::scoped_lock lock(in_hand_mutex);
-  if (sharded_) in_hand.push_back(&loop);
+  const std::scoped_lock lock(sharded_loops_mutex);
+  if (sharded_) sharded_loops.push_back(&loop);
 }
 
-void Position::end(Loop& loop) {
+void DataPosition::end(Loop& loop) {
   close(loop);
   loop.ended = true;
   if (trains_ && loop.start > 0 && !loop.trained) {
     if (loop.batches > 0) throw std::logic_error(kPassTookTheRest);
-    // Nothing was left of the epoch. Only the next loop shows whether this one was meant to train.
+    // The resumed epoch had no batches left. Only the next loop can show whether this loop was the
+    // training loop.
     loop.trained = true;
     spent_epoch_ = loop.epoch;
   }
   follow(loop);
 }
 
-void Position::leave(Loop& loop) noexcept {
-  observe();
+void DataPosition::leave(Loop& loop) noexcept {
+  attribute_steps();
   close(loop);
   if (loop.ended) return;
   if (!loop.trained) {
-    // A peek leaves a resumed position as it found it.
+    // A loop that only peeked at one batch leaves a resumed position unchanged.
     if (!loop.resumed || loop.batches > 1 || epoch_ != loop.epoch || place_ != loop.place) return;
     place_ = loop.start;
     resuming_ = true;
@@ -143,10 +146,10 @@ void Position::leave(Loop& loop) noexcept {
   }
 }
 
-StateDict Position::state() {
-  observe();
+StateDict DataPosition::state() {
+  attribute_steps();
   const auto number = [](std::int64_t value) { return at::scalar_tensor(value, at::kLong); };
-  // A batch that a loop has been given, and has not yet trained on, must be given again.
+  // If a loop has received a batch but not yet trained on it, a resume must deliver it again.
   const auto unused_from =
       !open_.empty() && open_.back()->trained ? open_.back()->unused_from : unused_from_;
   return {{"epoch", number(epoch_)},
@@ -156,9 +159,9 @@ StateDict Position::state() {
           {"cap", number(cap_)}};
 }
 
-void Position::load_state(const StateDict& state, bool same_batches) {
-  observe();
-  // Format 1 has only the epoch and the place.
+void DataPosition::load_state(const StateDict& state, bool same_batches) {
+  attribute_steps();
+  // Format 1 saved only "epoch" and "consumed". The other keys default to 0.
   const auto number = [&](const char* key) {
     return state.contains(key) ? state.at(key).item<std::int64_t>() : 0;
   };

@@ -1,3 +1,4 @@
+// Tracks how far training has come in a loader's data, so that a resume continues exactly there.
 #pragma once
 
 #include <cstdint>
@@ -8,77 +9,89 @@
 
 namespace accel::detail {
 
-/// A model has taken a step, with the batch that some loader gave last.
+/// Records that a model has taken a step. The step is attributed to the latest batch of any loader.
 void note_training();
 
-/// The number of the batch that an open loop over a sharded loader gave last; 0 if there is none.
-/// Ranks that train together have the same.
-std::int64_t batch_in_hand();
+/// Returns the number of the latest batch in an open loop over a sharded loader, or 0 if no such
+/// loop is open. Ranks that train together must have the same number.
+std::int64_t current_batch_number();
 
-/// Where a run is in its data, as the loops over a loader show it.
+/// Infers a run's position in its data from the loops over one loader.
 ///
-/// Programs also peek at a batch, evaluate on the training data, and cap an epoch with `break`. So
-/// where the position is saved, only loops that train move it, and a resumed loop that cannot do
-/// what the unbroken one did is an error.
-class Position {
+/// Besides training, programs peek at a batch, evaluate on the training data, or cap an epoch with
+/// `break`. So if the position is saved in checkpoints, only loops that train move it. If a resumed
+/// loop cannot do what the uninterrupted run would have done, that is an error.
+class DataPosition {
  public:
-  /// One loop over an epoch. Places count what all ranks together have been given.
+  /// One loop over an epoch. `start` and `place` are positions in the epoch, which count what all
+  /// ranks together have received.
   struct Loop {
     std::int64_t epoch;
     std::int64_t start = 0;
     std::int64_t place = 0;
     std::int64_t batches = 0;
-    std::optional<std::int64_t> unused_from;  ///< The start of a batch that awaits its step.
+    /// Where the current batch starts, until a step has trained on it.
+    std::optional<std::int64_t> unused_from;
     bool resumed = false;
     bool trained = false;
     bool ended = false;
   };
 
-  /// Only one rank `speaks` to the user.
-  Position(bool sharded, bool speaks) : sharded_(sharded), speaks_(speaks) {}
+  /// `prints_notices` should be true on one rank only.
+  DataPosition(bool sharded, bool prints_notices)
+      : sharded_(sharded), prints_notices_(prints_notices) {}
 
   std::int64_t current_epoch();
   std::int64_t next_epoch();
 
-  /// Sets where the loop starts. It must stay where it is in memory until `leave`.
+  /// Registers a new loop and sets where it starts. `loop` must not move in memory until `leave`.
   void begin(Loop& loop);
-  /// The loop's body has had the last batch that it was given.
-  void turn(Loop& loop);
-  /// The loop is given the batch that ends at `place`.
+  /// Called when the loop's body has finished with its current batch.
+  void finish_batch(Loop& loop);
+  /// Called when the loop receives a batch, which ends at position `place`.
   void advance(Loop& loop, std::int64_t place);
+  /// Called when the epoch has no more batches for the loop.
   void end(Loop& loop);
+  /// Called when the loop is destroyed, whether it has ended or the program has broken out of it.
   void leave(Loop& loop) noexcept;
 
   void will_be_saved() { saved_ = true; }
   StateDict state();
-  /// With other batches than were saved, no run is like the unbroken one, and caps say nothing.
+  /// Loads a saved position. `same_batches` is false if the global batch size has changed. The run
+  /// then cannot match the uninterrupted one anyway, so caps on the epoch are not checked.
   void load_state(const StateDict& state, bool same_batches);
 
  private:
-  void observe() noexcept;
+  void attribute_steps() noexcept;
   void close(Loop& loop) noexcept;
   void follow(const Loop& loop) noexcept;
 
   const bool sharded_;
-  const bool speaks_;
+  const bool prints_notices_;
   std::int64_t epoch_ = 0;
   std::int64_t place_ = 0;
-  /// Where a loop that trains was given a batch, and was then left without a step on it.
+  /// Where a batch starts that a training loop received, and was then left without a step on it.
   std::optional<std::int64_t> unused_from_;
-  bool resuming_ = false;  ///< The position comes from a checkpoint, and is still to be used.
-  bool saved_ = false;     ///< By Checkpoints, or by whoever loaded a state.
-  bool trains_ = false;    ///< Some loop has trained, now or before the resume.
+  /// True if the position was loaded, and no loop has continued from it yet.
+  bool resuming_ = false;
+  bool saved_ = false;   ///< True if Checkpoints tracks the position, or a state was loaded.
+  bool trains_ = false;  ///< True if some loop has trained, in this run or before the resume.
 
-  bool left_ = false;           ///< A loop that trained was left at this position.
-  std::int64_t cap_ = 0;        ///< Where one was last left, for a later epoch.
-  bool checks_caps_ = false;    ///< Only after a resume in the middle of an epoch.
-  std::int64_t reentered_ = 0;  ///< Where a resume went on with a loop that had been left.
-  bool left_resumed_ = false;   ///< A resumed loop was left, and not at the cap.
+  bool left_ = false;  ///< True if the program broke out of a training loop at this position.
+  /// Where the program last broke out of a loop and went on to a later epoch.
+  std::int64_t cap_ = 0;
+  bool checks_caps_ = false;  ///< True only after a resume in the middle of an epoch.
+  /// Where a resume continued an epoch that the program had broken out of.
+  std::int64_t reentered_ = 0;
+  /// True if the program broke out of a resumed loop, but not at `cap_`.
+  bool left_resumed_ = false;
 
-  std::optional<std::int64_t> spent_epoch_;  ///< It was resumed with no batch left.
-  const char* problem_ = nullptr;            ///< Why the run is no longer like the unbroken one.
+  std::optional<std::int64_t> spent_epoch_;  ///< An epoch that was resumed with no batches left.
+  /// The error to throw if the run no longer matches the uninterrupted one.
+  const char* problem_ = nullptr;
 
-  std::vector<Loop*> open_;  ///< The one that was given a batch last is last.
+  /// The open loops. The loop that received a batch most recently is last.
+  std::vector<Loop*> open_;
   std::uint64_t steps_seen_ = 0;
 };
 

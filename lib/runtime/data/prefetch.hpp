@@ -1,3 +1,4 @@
+// Prepares a loader's batches on a background thread.
 #pragma once
 
 #include <condition_variable>
@@ -13,10 +14,12 @@
 
 namespace accel::detail {
 
-/// Makes items `first` to `end` - 1 on a thread of its own, at most `depth` ahead of their use.
+/// Makes the items `first` to `end` - 1 on its own thread, at most `depth` items ahead of their
+/// use.
 ///
-/// A draw from LibTorch's global generator waits until its item is asked for. So it gets the
-/// numbers that it would get with no thread, and does not race with the training for them.
+/// If making an item draws from LibTorch's global generator, the draw waits until the consumer asks
+/// for that item. The draw then gets the same numbers as without prefetching, and does not race
+/// with training for them.
 template <typename Item>
 class Prefetch {
  public:
@@ -32,7 +35,7 @@ class Prefetch {
     thread_.join();
   }
 
-  /// Throws what making the item threw.
+  /// Waits for the next item and returns it. Rethrows any exception from making the item.
   Item next() {
     std::unique_lock lock(mutex_);
     awaited_ = true;

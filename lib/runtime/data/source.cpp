@@ -1,4 +1,4 @@
-// Data that is read by index.
+// Divides a Source, which is data that is read by index, into batches for the ranks.
 #include <algorithm>
 #include <numeric>
 #include <random>
@@ -25,7 +25,8 @@ at::Tensor sample_order(std::int64_t size, bool shuffle, std::uint64_t seed) {
   at::Tensor order = at::empty({size}, at::kLong);
   auto* indices = order.mutable_data_ptr<std::int64_t>();
   std::iota(indices, indices + size, std::int64_t{0});
-  // std::shuffle differs between standard libraries, and the order must outlast an upgrade.
+  // Shuffle by hand: std::shuffle differs between standard libraries, and a resumed run needs the
+  // same order after an upgrade.
   std::mt19937_64 random(seed);
   for (std::int64_t i = size - 1; shuffle && i > 0; --i) {
     std::swap(indices[i], indices[random() % (i + 1)]);
@@ -33,7 +34,8 @@ at::Tensor sample_order(std::int64_t size, bool shuffle, std::uint64_t seed) {
   return order;
 }
 
-std::vector<at::Tensor> run_sampler(const Feeding& feeding, std::int64_t size, std::int64_t epoch) {
+std::vector<at::Tensor> run_sampler(const FeedContext& feeding, std::int64_t size,
+                                    std::int64_t epoch) {
   auto batches =
       feeding.options.sampler(epoch, at::detail::createCPUGenerator(feeding.seed_for(epoch, 0)));
   for (at::Tensor& batch : batches) {
@@ -53,9 +55,10 @@ std::vector<at::Tensor> run_sampler(const Feeding& feeding, std::int64_t size, s
   return batches;
 }
 
-/// An epoch is a row of places, samples or a sampler's batches, of which each step takes `stride`.
+/// Divides the positions [start, end) of an epoch into `count` steps of `stride` positions. A
+/// position is a sample, or a batch if there is a sampler.
 struct Steps {
-  Steps(const Feeding& feeding, std::int64_t places, std::int64_t from)
+  Steps(const FeedContext& feeding, std::int64_t places, std::int64_t from)
       : stride((feeding.options.sampler ? 1 : feeding.options.batch_size) * feeding.ranks()),
         start(from),
         end(places) {
@@ -77,7 +80,7 @@ struct Steps {
 
 class SourceFeed final : public Feed {
  public:
-  SourceFeed(Feeding& feeding, const Source& source, std::int64_t epoch, std::int64_t start)
+  SourceFeed(FeedContext& feeding, const Source& source, std::int64_t epoch, std::int64_t start)
       : feeding_(feeding),
         source_(source),
         epoch_(epoch),
@@ -111,8 +114,9 @@ class SourceFeed final : public Feed {
         "a sampler must give the same on every rank, so draw only from its generator");
   }
 
-  /// A dataset that uses the global generator all the time gains nothing from a thread, and may
-  /// also seed it, which nothing can hold back. The first batch shows whether this is one.
+  /// Makes the first batch on this thread, and starts prefetching unless that batch used the global
+  /// generator. A dataset that always uses the generator gains nothing from a thread. It may also
+  /// seed the generator, which Prefetch cannot delay as it delays draws.
   Batch make_first() {
     const int depth = feeding_.options.prefetch;
     if (depth == 0 || feeding_.fetch_is_random) return make(0);
@@ -130,11 +134,12 @@ class SourceFeed final : public Feed {
     return first;
   }
 
-  /// This rank's places [first, second) of a step's. It may get none.
+  /// Returns this rank's positions [first, second) in a step. The range may be empty.
   std::pair<std::int64_t, std::int64_t> share(std::int64_t step) const {
     const std::int64_t start = steps_.place_of(step);
     const std::int64_t places = steps_.place_of(step + 1) - start;
-    // A short batch goes to fewer ranks rather than give one a single row, which BatchNorm refuses.
+    // Spread a short batch over fewer ranks rather than give a rank one row, which BatchNorm
+    // refuses.
     const std::int64_t ranks = sampled()
                                    ? places
                                    : std::max(ceil_div(places, feeding_.options.batch_size),
@@ -164,7 +169,7 @@ class SourceFeed final : public Feed {
     return batch;
   }
 
-  Feeding& feeding_;
+  FeedContext& feeding_;
   const Source& source_;
   const std::int64_t epoch_;
   const std::vector<at::Tensor> sampled_;
@@ -176,12 +181,12 @@ class SourceFeed final : public Feed {
 
 }  // namespace
 
-std::unique_ptr<Feed> feed_source(Feeding& feeding, const Source& source, std::int64_t epoch,
+std::unique_ptr<Feed> feed_source(FeedContext& feeding, const Source& source, std::int64_t epoch,
                                   std::int64_t start) {
   return std::make_unique<SourceFeed>(feeding, source, epoch, start);
 }
 
-std::int64_t count_batches(const Feeding& feeding, const Source& source, std::int64_t epoch) {
+std::int64_t count_batches(const FeedContext& feeding, const Source& source, std::int64_t epoch) {
   const std::int64_t places =
       feeding.options.sampler ? std::ssize(run_sampler(feeding, source.size, epoch)) : source.size;
   return Steps(feeding, places, 0).count;

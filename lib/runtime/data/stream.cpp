@@ -1,4 +1,4 @@
-// Data that is read in order, each rank its own.
+// Feeds batches from a Stream, of which each rank reads its own part in order.
 #include <algorithm>
 #include <limits>
 #include <stdexcept>
@@ -17,11 +17,12 @@
 namespace accel::detail {
 namespace {
 
-/// Reads one batch ahead, to know which is the last. At each step the ranks agree whether any has
-/// more, and those that have run out repeat their last batch as padding.
+/// Reads one batch ahead, to know which batch is the last. At each step the ranks agree on whether
+/// any rank has more. A rank that has run out repeats its last batch as padding.
 class StreamFeed final : public Feed {
  public:
-  StreamFeed(const Feeding& feeding, const Stream& stream, std::int64_t epoch, std::int64_t start)
+  StreamFeed(const FeedContext& feeding, const Stream& stream, std::int64_t epoch,
+             std::int64_t start)
       : feeding_(feeding),
         reader_(stream.open(
             epoch, at::detail::createCPUGenerator(feeding.seed_for(epoch, feeding.rank() + 1)))) {
@@ -81,7 +82,8 @@ class StreamFeed final : public Feed {
     return more > 0;
   }
 
-  /// A rank with an empty stream has nothing to repeat, and borrows another's first batch.
+  /// Sends one rank's first batch to the others as padding, if some rank's stream is empty. Such a
+  /// rank has no batch of its own to repeat.
   void share_padding() {
     const Group::Call call(group(), "open_stream");
     const auto answers = group().gather(ahead_ ? "has" : "");
@@ -103,7 +105,7 @@ class StreamFeed final : public Feed {
     padding_.indices = at::empty({0}, at::kLong);
   }
 
-  const Feeding& feeding_;
+  const FeedContext& feeding_;
   Stream::Reader reader_;
   std::int64_t read_ = 0;
   std::int64_t given_ = 0;
@@ -115,8 +117,8 @@ class StreamFeed final : public Feed {
 
 }  // namespace
 
-std::unique_ptr<Feed> feed_stream(const Feeding& feeding, const Stream& stream, std::int64_t epoch,
-                                  std::int64_t start) {
+std::unique_ptr<Feed> feed_stream(const FeedContext& feeding, const Stream& stream,
+                                  std::int64_t epoch, std::int64_t start) {
   return std::make_unique<StreamFeed>(feeding, stream, epoch, start);
 }
 

@@ -13,7 +13,8 @@ namespace {
 
 namespace optim = torch::optim;
 
-/// Whichever of all the known fields a state or a set of options has.
+/// Returns pointers to the fields of an optimizer's state or options. The list covers all known
+/// optimizers, and the fields that `Type` lacks are skipped.
 template <typename Type, typename Base>
 Fields fields_of(Base& base) {
   auto& object = dynamic_cast<Type&>(base);

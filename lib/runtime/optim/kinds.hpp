@@ -1,4 +1,4 @@
-// The insides of LibTorch's optimizers, which differ only in their fields.
+// Gives uniform access to the state and options of LibTorch's built-in optimizers.
 #pragma once
 
 #include <cstdint>
@@ -13,10 +13,11 @@
 namespace accel::detail {
 
 using Field = std::variant<at::Tensor*, double*, std::int64_t*, bool*>;
-/// Under Python's names.
+/// Pointers to the fields of a state or of options, under the names that Python uses.
 using Fields = std::map<std::string, Field>;
 
-/// An optimizer that updates each element on its own, from tensors shaped like the parameter.
+/// Describes an optimizer that updates each element independently, and whose state tensors have the
+/// shape of their parameter.
 struct OptimizerKind {
   std::string_view name;
   std::unique_ptr<torch::optim::OptimizerParamState> (*make_state)();
@@ -24,10 +25,10 @@ struct OptimizerKind {
   Fields (*option_fields)(torch::optim::OptimizerOptions&);
 };
 
-/// Null for LBFGS, and for the program's own optimizers and subclasses.
+/// Returns null for LBFGS, and for the program's own optimizers and subclasses.
 const OptimizerKind* kind_of(const torch::optim::Optimizer& optimizer);
 
-/// The tensors of the parameter's state; none before its first update.
+/// Returns the optimizer's state tensors for `parameter`. There are none before its first update.
 std::vector<at::Tensor*> state_tensors(torch::optim::Optimizer& optimizer,
                                        const at::Tensor& parameter);
 

@@ -1,3 +1,4 @@
+// Implements the WarmupCosine learning-rate schedule.
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -36,9 +37,9 @@ double WarmupCosine::factor(std::int64_t update) const {
 
 std::vector<double> WarmupCosine::get_lrs() {
   std::vector<double> rates = get_current_lrs();
-  // A group that was added since has not been scaled yet.
+  // A parameter group that was added after the constructor still has its peak rate.
   peaks_.insert(peaks_.end(), rates.begin() + std::min(peaks_.size(), rates.size()), rates.end());
-  // step() counts only after it has asked.
+  // LRScheduler::step() calls this function before it increments step_count_, hence the + 1.
   for (std::size_t i = 0; i < rates.size(); ++i) rates[i] = peaks_[i] * factor(step_count_ + 1);
   return rates;
 }

@@ -16,7 +16,7 @@ namespace {
 
 using torch::optim::Optimizer;
 
-/// Bounds the memory that an exchange takes, over all ranks' slices.
+/// Bounds the size of one all-gather's buffer, which holds the slices of all ranks.
 constexpr std::int64_t kExchangeBytes = 8 << 20;
 
 std::mutex sharded_mutex;
@@ -31,12 +31,12 @@ void rekey(Optimizer& optimizer, const at::Tensor& from, const at::Tensor& to) {
   states[to.unsafeGetTensorImpl()] = std::move(state);
 }
 
-/// Slices of one type that travel together, in one all-gather.
-class Parcel {
+/// Collects slices of one element type, and exchanges them in a single all-gather.
+class SliceBucket {
  public:
-  explicit Parcel(Group& group) : group_(group), slices_(group.size()), sizes_(group.size()) {}
+  explicit SliceBucket(Group& group) : group_(group), slices_(group.size()), sizes_(group.size()) {}
 
-  /// One slice for each rank.
+  /// Adds one slice for each rank, in rank order. Sends the bucket when it is full.
   void add(const std::vector<at::Tensor>& slices) {
     if (!slices_[0].empty() && slices[0].dtype() != slices_[0][0].dtype()) send();
     for (std::size_t rank = 0; rank < slices.size(); ++rank) {
@@ -149,7 +149,8 @@ void Sharding::step() {
   exchange(all);
 }
 
-/// An empty slice is updated too, so that all ranks count the same steps.
+/// Runs the optimizer with each parameter replaced by this rank's slice. An empty slice is updated
+/// too, so that the step counts in the optimizer's state are the same on all ranks.
 void Sharding::update_slices(const std::vector<Split>& all) {
   std::vector<at::Tensor*> places;
   for (auto& group : optimizer_.param_groups()) {
@@ -174,7 +175,7 @@ void Sharding::update_slices(const std::vector<Split>& all) {
 
 void Sharding::exchange(const std::vector<Split>& updated) {
   const Group::Call call(group_, "gather_parameters");
-  Parcel parcel(group_);
+  SliceBucket bucket(group_);
   for (const Split& split : updated) {
     const std::int64_t pieces = split.parameter().nbytes() / (kExchangeBytes / 2) + 1;
     std::vector<std::vector<at::Tensor>> rounds(pieces);
@@ -182,9 +183,9 @@ void Sharding::exchange(const std::vector<Split>& updated) {
       const auto parts = split.slice(split.parameter(), rank).tensor_split(pieces);
       for (std::int64_t i = 0; i < pieces; ++i) rounds[i].push_back(parts[i]);
     }
-    for (const auto& round : rounds) parcel.add(round);
+    for (const auto& round : rounds) bucket.add(round);
   }
-  parcel.send();
+  bucket.send();
 }
 
 }  // namespace accel::detail

@@ -1,3 +1,4 @@
+// Shards an optimizer's state over the ranks (ZeRO-1).
 #pragma once
 
 #include <unordered_map>
@@ -8,12 +9,14 @@
 
 namespace accel::detail {
 
-/// ZeRO-1. The program's own optimizer updates this rank's slice of each parameter, and so holds
-/// state only for that. The ranks then exchange the slices.
+/// Makes the program's optimizer update only this rank's slice of each parameter, so that it holds
+/// state only for that slice. The ranks then all-gather the updated slices.
 class Sharding {
  public:
-  /// Throws for an optimizer whose update of an element depends on others.
+  /// Throws unless the optimizer is known to update each element independently, and no two of its
+  /// parameters share memory.
   static void require_possible(torch::optim::Optimizer& optimizer);
+  /// True if some Sharding currently shards this optimizer.
   static bool covers(const torch::optim::Optimizer& optimizer);
 
   Sharding(Group& group, torch::optim::Optimizer& optimizer);
@@ -21,15 +24,15 @@ class Sharding {
   Sharding& operator=(const Sharding&) = delete;
   ~Sharding();
 
-  /// In place of the optimizer's own step. Every rank must have the same gradients.
+  /// Replaces the optimizer's own step(). Every rank must have the same gradients.
   void step();
 
-  /// One for each of the optimizer's parameters, in their order.
+  /// Returns how each of the optimizer's parameters is divided, in the optimizer's order.
   std::vector<Split> splits() const;
-  /// This rank's slice of a parameter.
+  /// Returns this rank's slice of a parameter, as a view.
   at::Tensor slice(const at::Tensor& parameter) const;
-  /// Cuts down to this rank's slice any state that is whole: Adagrad's first, or one that was
-  /// loaded.
+  /// Cuts any full-size state tensor down to this rank's slice. Adagrad's initial state and a
+  /// loaded state are full-size.
   void trim() const;
 
  private:
@@ -39,7 +42,7 @@ class Sharding {
 
   Group& group_;
   torch::optim::Optimizer& optimizer_;
-  /// Parameters are numbered as they appear, so that adding one moves no other's slices.
+  /// Each parameter's number, in order of first use, so that adding one moves no other's slices.
   mutable std::unordered_map<const c10::TensorImpl*, std::size_t> numbers_;
 };
 

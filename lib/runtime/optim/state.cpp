@@ -21,7 +21,8 @@ namespace {
 using torch::optim::Optimizer;
 using torch::serialize::InputArchive;
 
-/// LibTorch's schedulers cannot be serialised, and show their position only to subclasses.
+/// Gives access to a scheduler's step count. LibTorch cannot serialise schedulers, and the count is
+/// a protected member.
 struct Schedule : torch::optim::LRScheduler {
   static constexpr auto kSteps = &Schedule::step_count_;
 };
@@ -46,7 +47,7 @@ void write_fields(StateDict& state, const std::string& prefix, const Fields& fie
   }
 }
 
-/// Returns whether any was there.
+/// Sets the fields from `state`, and returns true if `state` had any of them.
 bool read_fields(const StateDict& state, const std::string& prefix, const Fields& fields) {
   bool any = false;
   for (const auto& [name, field] : fields) {
@@ -61,8 +62,8 @@ bool read_fields(const StateDict& state, const std::string& prefix, const Fields
   return any;
 }
 
-/// The archive of an optimizer with tied weights lists them more than once. LibTorch matches
-/// parameters by place, so the repeats need stand-ins.
+/// Inserts `stand_in` wherever the archive repeats a parameter. An archive lists tied weights more
+/// than once, while this optimizer has each only once, and LibTorch matches parameters by position.
 void add_stand_ins(Optimizer& optimizer, InputArchive& archive, const at::Tensor& stand_in) {
   InputArchive groups;
   if (!archive.try_read("param_groups", groups)) return;
@@ -186,7 +187,7 @@ Splits OptimizerState::splits() const {
 StateDict OptimizerState::targets(const StateDict& shapes) const {
   StateDict targets;
   if (!shapes.contains("kind") || !kind_of(optimizer_)) return targets;
-  // Filling the present state's memory keeps a resume from needing room for two.
+  // Read into the current state's memory, so that a resume needs no room for two copies.
   const StateDict present = tensors();
   for (const auto& [prefix, parameter] : parameters_) {
     const at::Tensor like = sharding_ ? sharding_->slice(parameter) : parameter.detach();

@@ -1,4 +1,4 @@
-// Optimizers and schedulers as named tensors.
+// Converts the state of optimizers and schedulers to and from named tensors.
 #pragma once
 
 #include <string>
@@ -10,28 +10,29 @@
 
 namespace accel::detail {
 
-/// Leaves each tensor in the optimizer once. LibTorch lists tied weights under each of their names,
-/// and would update them as often.
+/// Removes repeated parameters from the optimizer. LibTorch lists tied weights once for each of
+/// their names, and would update them that many times.
 void remove_repeats(torch::optim::Optimizer& optimizer);
 
-/// Puts the state that an optimizer already has where its parameters now are.
+/// Converts the optimizer's existing state to the current device and type of its parameters.
 void move_state_to_parameters(torch::optim::Optimizer& optimizer);
 
-/// An optimizer's state as "kind", "groups/N/OPTION" and "state/PARAMETER/FIELD". One that is not
-/// of a known kind, like every one in format 1, is the bytes of LibTorch's "archive".
+/// Presents an optimizer's state under the keys "kind", "groups/N/OPTION" and
+/// "state/PARAMETER/FIELD". An optimizer of unknown kind has the single key "archive", which holds
+/// LibTorch's serialization. Format 1 stored every optimizer in that way.
 class OptimizerState {
  public:
-  /// Without a model, the parameters are numbered, as in Python.
+  /// The keys use the parameters' names in `model`. Without a model they use numbers, as in Python.
   explicit OptimizerState(torch::optim::Optimizer& optimizer, const ModuleRef* model = nullptr,
                           const Sharding* sharding = nullptr);
 
-  /// Not copies.
+  /// Returns the live tensors, not copies.
   StateDict tensors() const;
-  /// Which of the keys that the state can have are slices.
+  /// Returns the possible keys whose tensors are sharded. It is empty without sharding.
   Splits splits() const;
-  /// Memory for the large tensors of a saved state, which `shapes` describes.
+  /// Returns the tensors into which to read the large tensors of a saved state with these `shapes`.
   StateDict targets(const StateDict& shapes) const;
-  /// Keeps the tensors that it is given.
+  /// Uses the given tensors as the new state, without copying them.
   void load(const StateDict& state) const;
 
  private:
@@ -39,10 +40,11 @@ class OptimizerState {
 
   torch::optim::Optimizer& optimizer_;
   const Sharding* sharding_;
-  std::vector<std::pair<std::string, at::Tensor>> parameters_;  ///< After "state/PARAMETER/".
+  /// Each parameter, with the prefix of its keys, "state/PARAMETER/".
+  std::vector<std::pair<std::string, at::Tensor>> parameters_;
 };
 
-/// Only its count of steps: the learning rates are in the optimizer's state.
+/// Returns the scheduler's step count. The learning rates are part of the optimizer's state.
 StateDict state_of(const torch::optim::LRScheduler& scheduler);
 void load_state(torch::optim::LRScheduler& scheduler, const StateDict& state);
 

@@ -1,11 +1,12 @@
+// Runs an optimizer's step with a low peak of memory.
 #pragma once
 
 #include <accel/fwd.hpp>
 
 namespace accel::detail {
 
-/// The optimizer's step. On the CPU, LibTorch's own take a few parameters at a time, so that the
-/// memory of their temporaries can be given back in between.
+/// Calls optimizer.step(). On the CPU, LibTorch's built-in optimizers are stepped a few parameters
+/// at a time, so that the memory of their temporaries can be released in between.
 void take_step(torch::optim::Optimizer& optimizer);
 
 }  // namespace accel::detail

@@ -26,18 +26,20 @@ struct Entry {
   pid_t caller;
   Phase::Kind phase;
   std::size_t tensors;
-  std::array<KeptShape, kMostShapes> shapes;
+  std::array<KeptShape, kMaxShapes> shapes;
 };
 
 std::atomic<std::uint64_t> progress = 0;
 
 std::mutex mutex;
 std::int64_t entered = 0;
-/// A program's hooks and callbacks may call collectives from within one.
+/// The collectives in progress, outermost first. They nest when a program's hook or callback calls
+/// a collective from within another.
 std::array<Entry, 4> entries;
 std::size_t depth = 0;
 
-// A fork may catch the observer with the lock, and the child has no observer to release it.
+// The observer thread may hold the mutex when the program forks. The child has no observer thread
+// to unlock the mutex, so the child gets a new one.
 [[maybe_unused]] const int kUnlockInChild =
     pthread_atfork(nullptr, nullptr, [] { std::construct_at(&mutex); });
 
@@ -77,7 +79,7 @@ std::string describe(std::span<const KeptShape> shapes) {
 void note_enter(std::string_view kind, std::span<const Shape> shapes) {
   const std::scoped_lock lock(mutex);
   Entry& entry = push(++entered, kind);
-  for (const auto& [type, sizes] : shapes.first(std::min(shapes.size(), kMostShapes))) {
+  for (const auto& [type, sizes] : shapes.first(std::min(shapes.size(), kMaxShapes))) {
     KeptShape& kept = entry.shapes[entry.tensors++];
     kept.type = type;
     kept.dimensions = sizes.size();

@@ -1,4 +1,4 @@
-// What the rank is doing, recorded for the observer. Recording allocates nothing.
+// Records which collective the rank is in, so that the observer thread can report it.
 #pragma once
 
 #include <sys/types.h>
@@ -11,23 +11,31 @@
 
 namespace accel::detail {
 
+/// The element type and the sizes of one tensor in a collective.
 struct Shape {
   const char* type = "";
   std::span<const std::int64_t> sizes;
 };
 
-/// So many of a collective's tensors are recorded.
-inline constexpr std::size_t kMostShapes = 4;
+/// Shapes are recorded for at most this many of a collective's tensors.
+inline constexpr std::size_t kMaxShapes = 4;
 
-/// The calling thread enters a collective, perhaps from within another. `kind` is a literal.
+/// Records that the calling thread enters a collective, perhaps from within another. `kind` must be
+/// a string literal, because it is not copied: recording allocates no memory.
 void note_enter(std::string_view kind, std::span<const Shape> shapes);
-/// The same for the meeting of the ranks, which has no number.
+/// Records that the calling thread starts to connect to the other ranks, and the stack of that
+/// call. The observer reports a collective named "join", which has no sequence number.
 void note_join();
+/// Records that the innermost collective, or the join, has ended.
 void note_leave();
+/// Records that the rank has done some work, which shows that it is not hung.
 void note_progress();
 
-/// The gradients' all-reduce overlaps the backward pass. A rank that is stuck in that pass keeps
-/// the others waiting, so while it computes it counts as not having entered.
+/// Marks a scope inside a collective as communication or as computation.
+///
+/// The all-reduce of the gradients overlaps the backward pass. A rank that is stuck in the backward
+/// pass keeps the others waiting, so while the rank computes, it is reported as not having entered
+/// the collective.
 class Phase {
  public:
   enum Kind { exchanging, computing };
@@ -41,10 +49,11 @@ class Phase {
   Kind before_;
 };
 
+/// A copy of what has been recorded, at one moment.
 struct Activity {
   std::uint64_t progress = 0;
-  protocol::ProcessGroup group;  ///< Without a stack.
-  pid_t caller = 0;  ///< The thread that called the pending or last collective; 0 if none.
+  protocol::ProcessGroup group;  ///< The state of the collectives. Its stacks are left empty.
+  pid_t caller = 0;  ///< The thread that called the pending or last collective; 0 if none has.
 
   bool waiting() const { return !group.pending.kind.empty(); }
 };

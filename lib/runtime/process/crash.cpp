@@ -51,8 +51,8 @@ void write_error(std::string_view text) {
   }
 }
 
-/// Lets one thread report, and holds any other until the process ends. False if the report itself
-/// has crashed.
+/// Lets the first thread that crashes write the report, and blocks any other thread until the
+/// process ends. Returns false if the reporting thread has crashed again while reporting.
 bool begin_report() {
   const long self = syscall(SYS_gettid);
   long reporter = 0;
@@ -76,7 +76,8 @@ std::string describe_current_exception() {
   }
 }
 
-// An exception that nobody catches unwinds nothing, so this runs on top of the throw.
+// An uncaught exception does not unwind the stack, so this handler still sees the frames of the
+// throw.
 [[noreturn]] void on_terminate() {
   if (begin_report()) {
     Addresses addresses;
@@ -91,8 +92,11 @@ std::string describe_current_exception() {
   std::_Exit(1);
 }
 
-/// Reading symbols allocates, and the crash may have left the heap locked or broken. So a copy of
-/// the process tries it, made without fork()'s handlers, which take those locks.
+/// Prints the stack from a child process, and returns true if that worked.
+///
+/// Reading symbols allocates memory, and the crash may have left the heap locked or corrupt, so the
+/// attempt may hang or crash. The child is made with clone(), because fork() runs handlers that
+/// take the heap's locks.
 bool print_stack_from_copy(std::span<void* const> addresses) {
   const long copy = syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
   if (copy == 0) {
@@ -111,7 +115,8 @@ bool print_stack_from_copy(std::span<void* const> addresses) {
 
 void on_fatal_signal(int number, siginfo_t* info, void*) {
   const void* const handler_caller = __builtin_return_address(0);
-  // One that was sent from outside asks where the program is stuck, which the main thread knows.
+  // A signal sent with kill() asks where the program is stuck, and any thread may receive it. Pass
+  // the signal on to the main thread, whose stack answers that question.
   if (info->si_code == SI_USER && syscall(SYS_gettid) != getpid()) {
     syscall(SYS_tgkill, getpid(), getpid(), number);
     return;
@@ -122,7 +127,7 @@ void on_fatal_signal(int number, siginfo_t* info, void*) {
     write_error(std::ranges::find(kFatalSignals, number, &FatalSignal::number)->name);
     write_error("\n");
     Addresses addresses;
-    // This handler returns to the C library, and what the signal interrupted comes after that.
+    // Skip the first frame, which is the C library's signal trampoline.
     const auto frames = stack_from(handler_caller, addresses).subspan(1);
     if (!print_stack_from_copy(frames)) {
       backtrace_symbols_fd(frames.data(), frames.size(), STDERR_FILENO);
@@ -136,7 +141,7 @@ void on_fatal_signal(int number, siginfo_t* info, void*) {
 void report_crashes() {
   prepare_backtrace();
 
-  // A stack overflow leaves the handler no room of its own.
+  // After a stack overflow, the handler needs a separate stack to run on.
   static std::array<char, 1 << 20> spare_stack;
   stack_t stack{};
   if (sigaltstack(nullptr, &stack) == 0 && (stack.ss_flags & SS_DISABLE)) {

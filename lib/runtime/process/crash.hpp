@@ -1,9 +1,10 @@
+// Prints a stack trace when the program crashes.
 #pragma once
 
 namespace accel::detail {
 
-/// Has uncaught exceptions and fatal signals reported with a stack, as the launcher expects them.
-/// A handler that the program has installed itself is left in place.
+/// Installs handlers that report an uncaught exception or a fatal signal with its stack, in the
+/// form that the launcher parses. A handler that the program has installed itself is left in place.
 void report_crashes();
 
 }  // namespace accel::detail

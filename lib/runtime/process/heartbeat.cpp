@@ -11,7 +11,7 @@
 namespace accel::detail {
 namespace {
 
-// Never freed: a signal may arrive while the process exits.
+// The Board is never freed, because a signal handler may read it while the process exits.
 contract::Board* board = nullptr;
 int my_slot = 0;
 std::atomic<std::uint64_t> last_step = 0;

@@ -1,3 +1,4 @@
+// Implements accel::launch, which runs the current program again under `accel launch`.
 #include <dlfcn.h>
 #include <sys/wait.h>
 
@@ -20,7 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Tells a rank which of the program's calls of `launch` it was started for.
+/// The variable that tells a rank which of the program's calls of `launch` started it, from 0.
 constexpr const char* kCall = "ACCEL_LAUNCH_CALL";
 constexpr std::array kForwarded{SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2};
 
@@ -51,8 +52,8 @@ std::vector<std::string> launcher_command(int processes, const std::vector<std::
   return command;
 }
 
-/// Starts the launcher so that the terminal's signals reach it, and so that it stops the job if
-/// this thread dies.
+/// Starts the launcher in this process group, so that the terminal's signals reach it. The launcher
+/// gets SIGTERM, and so stops the job, if the calling thread dies.
 pid_t start(std::vector<std::string> command, Environment environment) {
   if (command[0].find('/') == std::string::npos) {
     command[0] = find_on_path(command[0], environment).value_or(command[0]);
@@ -66,11 +67,13 @@ pid_t start(std::vector<std::string> command, Environment environment) {
 }
 
 void forward(int signal, siginfo_t* info, void*) {
-  // What the terminal sends has reached the launcher already.
+  // A signal from the terminal (SI_KERNEL) has already reached the launcher, which is in the same
+  // process group.
   if (info->si_code != SI_KERNEL) kill(running_launcher, signal);
 }
 
-/// Waits for the launcher, and passes it the signals that are meant for the job.
+/// Waits for the launcher and returns its exit code. Meanwhile, signals for the job that this
+/// process receives are forwarded to the launcher.
 int wait_for(pid_t launcher) {
   running_launcher = launcher;
   struct sigaction forwarding{};
@@ -97,7 +100,7 @@ int launch(const std::function<void()>& function, int processes,
 
   if (const auto wanted = detail::variable(kCall); !wanted.empty()) {
     if (wanted != call) return 0;
-    unsetenv(kCall);  // It is not meant for the programs that this rank runs.
+    unsetenv(kCall);  // Programs that this rank starts must not inherit the variable.
     function();
     std::exit(0);
   }

@@ -13,7 +13,7 @@ struct Actions {
   std::vector<std::function<void(bool)>> list;
 };
 
-/// Never destroyed, since a static object's destructor may still add to it.
+/// The list is never destroyed, because a static object's destructor may still add to it.
 Actions& actions() {
   static auto* const all = new Actions;
   return *all;
@@ -31,7 +31,8 @@ void run(bool succeeds) {
 void postpone(std::function<void(bool)> action) {
   const std::scoped_lock lock(actions().mutex);
   actions().list.push_back(std::move(action));
-  // Exit handlers run from the last to the first, so the libraries used so far are still whole.
+  // Exit handlers run in reverse order of registration. Registering one here runs the action before
+  // the libraries that the program has used so far are torn down.
   on_exit([](int code, void*) { run(code == 0); }, nullptr);
 }
 

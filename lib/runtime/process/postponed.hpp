@@ -1,14 +1,14 @@
-// Clean-up that depends on whether the program succeeds.
+// Postpones clean-up until the program exits, when it is known whether the program succeeded.
 #pragma once
 
 #include <functional>
 
 namespace accel::detail {
 
-/// Calls `action` at exit, with whether the exit code is 0, unless `run_postponed` does so sooner.
+/// Calls `action` at exit, with true if the exit code is 0. `run_postponed` may call it sooner.
 void postpone(std::function<void(bool succeeds)> action);
 
-/// For a program that goes on.
+/// Calls all postponed actions now, with true. Use it when the program turns out to continue.
 void run_postponed();
 
 }  // namespace accel::detail

@@ -16,7 +16,8 @@ void on_save(int, siginfo_t*, void*) { save_requested = true; }
 
 void on_stop(int signal, siginfo_t*, void*) {
   if (deferrals == 0 || peer_has_failed()) die_by(signal);
-  // A second Ctrl-C means it. A second SIGTERM does not: Slurm signals accel and its ranks alike.
+  // A second Ctrl-C ends the process at once. A second SIGTERM does not, because Slurm sends
+  // SIGTERM to both accel and its ranks, so a rank gets the signal twice.
   if (stop_signal.exchange(signal) == SIGINT && signal == SIGINT) die_by(signal);
 }
 
@@ -57,7 +58,8 @@ void restore_default(int signal) {
 void die_by(int signal) {
   restore_default(signal);
   std::raise(signal);
-  std::_Exit(128 + signal);  // The first process of a container is immune to its own signals.
+  // The kernel ignores the raised signal if this is process 1 of a container.
+  std::_Exit(128 + signal);
 }
 
 }  // namespace accel::detail

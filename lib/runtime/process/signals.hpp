@@ -1,11 +1,11 @@
-// Signals that ask a worker to save or to stop.
+// Handles the signals that ask a rank to save a checkpoint or to stop.
 #pragma once
 
 #include <csignal>
 
 namespace accel::detail {
 
-/// What signals have asked of a rank.
+/// What the signals received so far ask the rank to do.
 struct Requests {
   bool save = false;
   int stop_signal = 0;
@@ -13,11 +13,12 @@ struct Requests {
   explicit operator bool() const { return save || stop_signal != 0; }
 };
 
-/// From now on SIGUSR1 is noted and ends nothing.
+/// Makes SIGUSR1 record a request to save, instead of ending the process.
 void note_save_requests();
 
-/// While one of these lives, SIGTERM and SIGINT are noted too, so that the ranks can save first.
-/// They still end the process at once if a peer has failed, and at the latest when this goes.
+/// While a DeferredStop exists, SIGTERM and SIGINT only record a request to stop, so that the ranks
+/// can save first. The signal ends the process when the last DeferredStop is destroyed, or at once
+/// if another rank has failed.
 class DeferredStop {
  public:
   DeferredStop();
@@ -29,9 +30,12 @@ class DeferredStop {
 Requests pending_requests();
 void clear_save_request();
 
-// These three are safe in a signal handler.
+// The three functions below are safe in a signal handler.
+/// Installs `handler`, unless the program already handles or ignores the signal.
 void handle_if_default(int signal, void (*handler)(int, siginfo_t*, void*));
+/// Restores the signal's default action, and unblocks the signal in the calling thread.
 void restore_default(int signal);
+/// Ends the process by `signal`, so that its parent sees the signal in the exit status.
 [[noreturn]] void die_by(int signal);
 
 }  // namespace accel::detail

@@ -14,14 +14,16 @@
 namespace accel::detail {
 namespace {
 
-/// The frames between a std::function or a std::thread and what it calls.
-const std::initializer_list<std::string_view> kPlumbing{"std::_", "std::function", "__invoke",
-                                                        "_M_"};
-/// LibTorch, and the libraries under it.
+/// Prefixes of the standard library's frames between a std::function or a std::thread and the
+/// function that it calls. Stacks leave these frames out.
+const std::initializer_list<std::string_view> kWrapperFrames{"std::_", "std::function", "__invoke",
+                                                             "_M_"};
+/// Prefixes of the file names of LibTorch and of the libraries that it calls.
 const std::initializer_list<std::string_view> kTorch{"libtorch",  "libc10",   "libmkl", "libcuda",
                                                      "libcublas", "libcudnn", "libnccl"};
 constexpr std::string_view kRuntime = "libaccel.so";
 
+/// How to recognise code that a library's headers have compiled into the user's program.
 struct Headers {
   std::string_view library;
   std::string_view folder;
@@ -47,7 +49,7 @@ std::string_view file_name(const char* path_or_null) {
   return path.substr(path.rfind('/') + 1);
 }
 
-/// What the dynamic linker knows: an exported name, or else an offset for addr2line.
+/// Returns the name that the dynamic linker has for `address`, or else an offset for addr2line.
 std::string exported_name(const char* address, const Dl_info& place) {
   if (!place.dli_sname) {
     std::ostringstream text;
@@ -60,8 +62,8 @@ std::string exported_name(const char* address, const Dl_info& place) {
   return std::string(name.substr(0, name.find('(')));
 }
 
-/// The library whose header has put this frame's code into the program; empty if it is the
-/// program's own. With no source, the function's namespace has to tell.
+/// Returns the library from whose header the frame's code came, or nothing for the program's own
+/// code. If the frame has no source file, the function's namespace decides.
 std::string_view library_of(const protocol::Frame& frame) {
   for (const auto& [library, folder, scope] : kHeaders) {
     const bool found = frame.line > 0 ? frame.file.find(folder) != std::string::npos
@@ -71,11 +73,12 @@ std::string_view library_of(const protocol::Frame& frame) {
   return {};
 }
 
-/// The frames at one address: several where calls were inlined.
+/// Returns the frames at one address. There are several if calls were inlined there.
 protocol::Stack frames_at(const char* address, const Dl_info& place, bool read_symbols) {
   auto frames = read_symbols ? describe_code(address) : protocol::Stack();
   if (frames.empty()) frames.push_back({.function = exported_name(address, place)});
-  std::erase_if(frames, [](auto& frame) { return starts_with_any(frame.function, kPlumbing); });
+  std::erase_if(frames,
+                [](auto& frame) { return starts_with_any(frame.function, kWrapperFrames); });
 
   const std::string_view object = file_name(place.dli_fname);
   for (auto& frame : frames) {
@@ -106,7 +109,8 @@ protocol::Stack frames_of(std::span<void* const> addresses) {
   protocol::Stack stack;
   std::string_view inside;
   for (void* const next : addresses | std::views::reverse) {
-    // A return address may already belong to the next line, or the next function.
+    // A return address may already belong to the next line or function, so look at the byte before
+    // it, which is part of the call instruction.
     const char* address = static_cast<const char*>(next) - 1;
     Dl_info place{};
     dladdr(address, &place);
@@ -118,10 +122,10 @@ protocol::Stack frames_of(std::span<void* const> addresses) {
     const std::string_view library = torch ? "torch" : libc ? "libc" : "";
     if ((libc && stack.empty()) || (!library.empty() && library == inside)) continue;
     inside = library;
-    // The outermost frame is _start, or the C library's start of a thread.
+    // Skip the outermost frame, which is _start or the C library's start of a thread.
     if (next == addresses.back() && !torch) continue;
 
-    // LibTorch's own symbol table takes seconds to read.
+    // Symbols are not read for LibTorch or the C library. LibTorch's symbol table takes seconds.
     const auto frames = frames_at(address, place, /*read_symbols=*/library.empty());
     stack.insert(stack.begin(), frames.begin(), frames.end());
   }

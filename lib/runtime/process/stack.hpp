@@ -1,3 +1,4 @@
+// Captures native stacks, and turns their addresses into function names and source lines.
 #pragma once
 
 #include <array>
@@ -10,22 +11,24 @@ namespace accel::detail {
 
 using Addresses = std::array<void*, 128>;
 
-/// The first backtrace() loads a library, which a signal handler must not do.
+/// Calls backtrace() once. The first call loads a library, which is not safe in a signal handler.
 void prepare_backtrace();
 
-/// The calling thread's stack from `innermost` outwards, in the memory of `addresses`.
+/// Returns the calling thread's stack, from the return address `innermost` outwards. The result
+/// points into `addresses`.
 std::span<void*> stack_from(const void* innermost, Addresses& addresses);
 
-/// The stack that backtrace() gave as `addresses`. A run of frames inside LibTorch or the C library
-/// is shown by its entry alone. A library's frame has the library for its file, even if the code
-/// came from a header, so that the program's own line can be told.
+/// Converts the addresses from backtrace() into frames. Of consecutive frames inside LibTorch or
+/// the C library, only the outermost is kept. A library's frame has the library's name as its file,
+/// even if the code came from a header, so that the launcher can pick out the program's own lines.
 protocol::Stack frames_of(std::span<void* const> addresses);
 
-/// Those frames, one a line.
+/// Returns the frames of `frames_of` as text, one frame on each line.
 std::string format_stack(std::span<void* const> addresses);
 
-/// The function, path and line of the code at `address`, after the same for any calls inlined
-/// there. Empty if the symbols cannot be read. CMake picks the implementation.
+/// Returns the function, file and line of the code at `address`, preceded by those of any calls
+/// that were inlined there. The result is empty if the symbols cannot be read. CMake picks the
+/// implementation: symbols_cpptrace.cpp or symbols_none.cpp.
 protocol::Stack describe_code(const void* address);
 
 }  // namespace accel::detail

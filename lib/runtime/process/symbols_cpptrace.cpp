@@ -1,3 +1,4 @@
+// Reads function names and source lines from debug information, with the cpptrace library.
 #include <cpptrace/basic.hpp>
 #include <cpptrace/utils.hpp>
 

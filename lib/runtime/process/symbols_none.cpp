@@ -1,4 +1,4 @@
-// Without cpptrace, stacks have only the names that the dynamic linker knows.
+// Replaces symbols_cpptrace.cpp in builds without cpptrace, whose stacks show only exported names.
 #include "process/stack.hpp"
 
 namespace accel::detail {

@@ -1,4 +1,4 @@
-// The few things from the operating system that the whole runtime uses.
+// Reads environment variables and prints notices, for all parts of the runtime.
 #pragma once
 
 #include <unistd.h>
@@ -12,13 +12,13 @@
 
 namespace accel::detail {
 
-/// An environment variable; empty if it is not set.
+/// Returns the value of an environment variable, or an empty string if it is not set.
 inline std::string variable(const char* name) {
   const char* value = std::getenv(name);
   return value ? value : "";
 }
 
-/// Tells the user something, on stderr.
+/// Prints a line for the user on stderr, with the prefix "accel: ".
 inline void notice(const std::string& text) {
   std::fputs(("accel: " + text + "\n").c_str(), stderr);
 }

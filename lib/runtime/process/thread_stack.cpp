@@ -21,7 +21,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kPatience = 1s;
+constexpr auto kTimeout = 1s;
 
 /// What the asker shares with one thread's handler.
 struct Probe {
@@ -66,7 +66,7 @@ bool sleeps_in_handler(const Probe& probe, const SystemCall& call) {
 /// A real-time signal that the program does not handle and the thread does not block; 0 if there is
 /// none. Programs count theirs up from SIGRTMIN, and valgrind takes SIGRTMAX.
 int claim_signal(pid_t thread) {
-  const auto blocked = task_figure(thread, "status", "SigBlk:", 16);
+  const auto blocked = read_task_number(thread, "status", "SigBlk:", 16);
   for (int signal = SIGRTMAX - 1; blocked && signal >= SIGRTMIN; --signal) {
     struct sigaction action{};
     if ((*blocked >> (signal - 1) & 1) || sigaction(signal, nullptr, &action) != 0) continue;
@@ -118,7 +118,7 @@ void signal_sleeper(pid_t thread, int signal, Probe& probe, const SystemCall& ca
 
 /// True once the probe has the thread's stack.
 bool ask(pid_t thread, Probe& probe) {
-  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  const auto deadline = std::chrono::steady_clock::now() + kTimeout;
   const int signal = claim_signal(thread);
   std::optional<SignalWhenRunning> timer;
   SystemCall last_seen;

@@ -39,8 +39,8 @@ std::optional<Op> op_of(c10d::ReduceOp::RedOpType op) {
   }
 }
 
-/// None for what is left to Gloo. Strides play no part: they may differ between ranks, and all
-/// ranks must take the same path.
+/// Returns the all-reduce to run in shared memory, or nothing if Gloo must run it. The choice
+/// ignores strides, because they may differ between ranks and all ranks must choose alike.
 std::optional<Call> call_of(const Tensors& tensors, const c10d::AllreduceOptions& options) {
   if (tensors.size() != 1) return std::nullopt;
   const at::Tensor& tensor = tensors.front();
@@ -50,7 +50,7 @@ std::optional<Call> call_of(const Tensors& tensors, const c10d::AllreduceOptions
   return Call{static_cast<std::size_t>(tensor.numel()), *type, *op};
 }
 
-/// An all-reduce that has already ended, well or badly.
+/// The Work of an all-reduce that has already succeeded or failed.
 class FinishedWork final : public c10d::Work {
  public:
   FinishedWork(int rank, Tensors tensors, std::exception_ptr error)
@@ -74,7 +74,8 @@ class FinishedWork final : public c10d::Work {
   Tensors tensors_;
 };
 
-/// Gloo, but for the all-reduces that a Group can do.
+/// Runs the all-reduces that a Group supports in shared memory, and forwards everything else to
+/// Gloo.
 class Backend final : public c10d::Backend {
  public:
   Backend(c10::intrusive_ptr<c10d::Backend> gloo, std::unique_ptr<Group> group,
@@ -104,8 +105,8 @@ class Backend final : public c10d::Backend {
     gloo_->setTimeout(timeout);
   }
 
-  // The rest is Gloo's. Where LibTorch has two names for a collective, these are the ones that
-  // every supported version knows, and the newer names lead to them.
+  // The methods below forward to Gloo. Where LibTorch has two names for a collective, the older one
+  // is overridden: every supported version has it, and the newer name calls it.
 
   c10::intrusive_ptr<Options> getBackendOptions() override { return gloo_->getBackendOptions(); }
   void setSequenceNumberForGroup() override { gloo_->setSequenceNumberForGroup(); }
@@ -198,7 +199,7 @@ class Backend final : public c10d::Backend {
   std::atomic<std::chrono::milliseconds> timeout_;
 };
 
-/// The handshake goes over Gloo and not the store, because Gloo notices a rank that dies in it.
+/// Carries the handshake over Gloo. Unlike the store, Gloo notices if a rank dies meanwhile.
 class GlooPeers final : public Peers {
  public:
   explicit GlooPeers(c10d::Backend& gloo) : gloo_(gloo) {}

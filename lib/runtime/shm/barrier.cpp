@@ -16,12 +16,12 @@ namespace {
 using namespace std::chrono_literals;
 using Word = std::atomic<std::uint32_t>;
 
-/// Polls between two offers of the core to a peer that may be waiting for it.
+/// A spinning rank polls this many times, and then yields its core in case another rank needs it.
 constexpr int kPolls = 32;
-/// A few times the cost of being put to sleep and woken.
+/// How long a rank spins before it sleeps: a few times the cost of sleeping and being woken.
 constexpr auto kSpinTime = 200us;
-/// A peer that dies wakes nobody, so a sleeper looks round this often.
-constexpr std::chrono::nanoseconds kNap = 20ms;
+/// A rank that dies wakes nobody, so a sleeping rank checks this often that the others are alive.
+constexpr std::chrono::nanoseconds kLivenessInterval = 20ms;
 
 void relax() {
 #if defined(__x86_64__)
@@ -31,7 +31,7 @@ void relax() {
 #endif
 }
 
-// std::atomic::wait has no deadline, and does not reach across processes.
+// std::atomic::wait cannot be used here: it has no timeout, and does not work across processes.
 void futex_wait(Word& word, std::uint32_t seen, std::chrono::nanoseconds under_a_second) {
   const timespec duration{0, under_a_second.count()};
   ::syscall(SYS_futex, &word, FUTEX_WAIT, seen, &duration);
@@ -41,7 +41,8 @@ void futex_wake(Word& word) { ::syscall(SYS_futex, &word, FUTEX_WAKE, INT_MAX); 
 
 }  // namespace
 
-/// Small enough to be published in one atomic step. All zeros is no fault.
+/// Why the barrier broke: rank `witness` found that rank `culprit` had died or was late. The struct
+/// fits in one atomic word, and all zeros means no fault.
 struct alignas(8) Barrier::Fault {
   enum Kind : std::uint32_t { none, died, late };
   Kind kind;
@@ -50,33 +51,34 @@ struct alignas(8) Barrier::Fault {
 };
 
 struct Barrier::Shared {
-  alignas(kLineBytes) Word arrivals;  ///< Over all ranks and rounds. It may wrap.
+  /// The count of arrivals over all ranks and rounds. It may wrap around.
+  alignas(kLineBytes) Word arrivals;
   Word sleepers;
   alignas(kLineBytes) std::atomic<Fault> fault;
 
   static_assert(Word::is_always_lock_free && std::atomic<Fault>::is_always_lock_free);
 };
 
-/// Read by others only to say who is late.
-struct alignas(kLineBytes) Barrier::Seat {
+/// The round that a rank has reached. Other ranks read it only to name a late rank.
+struct alignas(kLineBytes) Barrier::RankState {
   Word round;
 };
 
-std::size_t Barrier::bytes(int ranks) { return sizeof(Shared) + ranks * sizeof(Seat); }
+std::size_t Barrier::bytes(int ranks) { return sizeof(Shared) + ranks * sizeof(RankState); }
 
 Barrier::Barrier(const SharedMemory& segment, int rank, int ranks)
     : shared_(reinterpret_cast<Shared*>(segment.data())),
-      seats_(reinterpret_cast<Seat*>(shared_ + 1)),
-      presence_(segment, rank),
+      rank_states_(reinterpret_cast<RankState*>(shared_ + 1)),
+      liveness_(segment, rank),
       rank_(rank),
       ranks_(ranks) {}
 
 void Barrier::wait(std::chrono::milliseconds timeout) {
   ++round_;
-  // Sequential consistency on both words: either the last to arrive sees a sleeper, or the sleeper
-  // sees that arrival.
+  // `arrivals` and `sleepers` both use sequential consistency, so no wake-up is lost: either the
+  // last rank to arrive sees a sleeper, or the sleeper sees that arrival.
   const std::uint32_t arrivals = ++shared_->arrivals;
-  seats_[rank_].round.store(round_, std::memory_order_relaxed);
+  rank_states_[rank_].round.store(round_, std::memory_order_relaxed);
   if (is_open(arrivals)) {
     if (shared_->sleepers > 0) futex_wake(shared_->arrivals);
     return;
@@ -102,19 +104,19 @@ bool Barrier::spin(Clock::time_point until) const {
 
 void Barrier::sleep(Clock::time_point start, std::chrono::milliseconds timeout) {
   const auto blame = [&](Fault::Kind kind, std::optional<int> peer) {
-    // Look again: the peer may have passed the barrier and then left in good order.
+    // Check the barrier again, because the peer may have passed it and then exited normally.
     if (!peer || is_open(shared_->arrivals)) return;
     record({kind, static_cast<std::uint16_t>(*peer), static_cast<std::uint16_t>(rank_)});
   };
   while (true) {
     ++shared_->sleepers;
     const std::uint32_t arrivals = shared_->arrivals;
-    if (!is_open(arrivals)) futex_wait(shared_->arrivals, arrivals, kNap);
+    if (!is_open(arrivals)) futex_wait(shared_->arrivals, arrivals, kLivenessInterval);
     --shared_->sleepers;
     if (is_open(shared_->arrivals)) return;
 
     blame(Fault::died, dead_peer());
-    // In milliseconds, where even the longest timeout does not overflow.
+    // Compare in milliseconds, because the longest timeout would overflow in nanoseconds.
     if (std::chrono::floor<std::chrono::milliseconds>(Clock::now() - start) >= timeout) {
       blame(Fault::late, late_peer());
     }
@@ -124,14 +126,14 @@ void Barrier::sleep(Clock::time_point start, std::chrono::milliseconds timeout) 
 
 std::optional<int> Barrier::dead_peer() const {
   for (int peer = 0; peer < ranks_; ++peer) {
-    if (peer != rank_ && !presence_.sees(peer)) return peer;
+    if (peer != rank_ && !liveness_.is_alive(peer)) return peer;
   }
   return std::nullopt;
 }
 
 std::optional<int> Barrier::late_peer() const {
   for (int peer = 0; peer < ranks_; ++peer) {
-    if (seats_[peer].round.load(std::memory_order_relaxed) != round_) return peer;
+    if (rank_states_[peer].round.load(std::memory_order_relaxed) != round_) return peer;
   }
   return std::nullopt;
 }

@@ -1,3 +1,4 @@
+// A barrier in shared memory that detects dead and late ranks.
 #pragma once
 
 #include <chrono>
@@ -5,34 +6,34 @@
 #include <cstdint>
 #include <optional>
 
-#include "presence.hpp"
+#include "liveness_lock.hpp"
 
 namespace accel::shm {
 
-/// Neighbouring cache lines are fetched in pairs, so data of different writers stays this far
-/// apart.
+/// Data written by different ranks stays this far apart. CPUs fetch 64-byte cache lines in pairs.
 inline constexpr std::size_t kLineBytes = 128;
 
-/// Where the ranks of one host wait for each other. What a rank wrote before `wait`, all can read
-/// after it. Once a wait has failed on any rank the barrier is broken, and all name the same cause.
+/// A barrier for the ranks of one machine. Whatever a rank wrote before `wait`, all ranks can read
+/// after it. Once a wait has failed on any rank, the barrier stays broken, and all ranks report the
+/// same cause.
 class Barrier {
  public:
-  /// How much of the start of a segment it takes.
+  /// Returns how many bytes the barrier uses at the start of the segment.
   static std::size_t bytes(int ranks);
 
-  /// Every rank must have made its barrier before any waits: an absent one counts as dead.
+  /// Every rank must construct its Barrier before any rank waits, or it is taken for dead.
   Barrier(const SharedMemory& segment, int rank, int ranks);
 
-  /// Throws std::runtime_error if a peer has gone, or has not come within `timeout`.
+  /// Throws std::runtime_error if another rank has exited, or has not arrived within `timeout`.
   void wait(std::chrono::milliseconds timeout);
 
-  /// Throws what `wait` would if the barrier is broken.
+  /// Throws the same error as `wait` if the barrier is broken.
   void check() const;
 
  private:
   using Clock = std::chrono::steady_clock;
   struct Shared;
-  struct Seat;
+  struct RankState;
   struct Fault;
 
   bool is_open(std::uint32_t arrivals) const;
@@ -43,8 +44,8 @@ class Barrier {
   void record(const Fault& fault);
 
   Shared* shared_;
-  Seat* seats_;
-  Presence presence_;
+  RankState* rank_states_;
+  LivenessLock liveness_;
   int rank_;
   int ranks_;
   std::uint32_t round_ = 0;

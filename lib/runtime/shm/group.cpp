@@ -9,11 +9,12 @@ namespace accel::shm {
 namespace {
 
 constexpr std::size_t kKiB = 1024;
-/// A piece of the tensor and its lane stay in a core's own cache from the copy to the reduction.
+/// A piece of this size and its buffer stay in a core's own cache from the copy to the reduction.
 constexpr std::size_t kPieceBytes = 256 * kKiB;
-/// For the lanes of all ranks together.
+/// The limit for the buffers of all ranks together.
 constexpr std::size_t kBudgetBytes = 32 * kKiB * kKiB;
-/// Up to this size, the second barrier that slices need costs more than the work that they save.
+/// Up to this size every rank reduces the whole piece. Reducing by slices needs a second barrier,
+/// which would cost more than it saves.
 constexpr std::size_t kWholeBytes = kKiB;
 
 std::size_t piece_bytes(int ranks) {
@@ -26,14 +27,14 @@ std::ostream& operator<<(std::ostream& out, const Call& call) {
 
 }  // namespace
 
-/// What a rank shows the others in one round: its call, and after that a piece of its data.
-struct alignas(kLineBytes) Group::Lane {
+/// What a rank shares with the others in one round: its Call, followed by a piece of its data.
+struct alignas(kLineBytes) Group::Buffer {
   Call call;
 
   std::byte* data() { return reinterpret_cast<std::byte*>(this + 1); }
 };
 
-/// One piece of this rank's tensor.
+/// One round of an all-reduce, which reduces one piece of this rank's tensor.
 struct Group::Round {
   std::byte* data;
   std::size_t bytes;
@@ -42,7 +43,7 @@ struct Group::Round {
 };
 
 std::size_t Group::bytes(int ranks) {
-  return Barrier::bytes(ranks) + 2 * ranks * (sizeof(Lane) + piece_bytes(ranks));
+  return Barrier::bytes(ranks) + 2 * ranks * (sizeof(Buffer) + piece_bytes(ranks));
 }
 
 Group::Group(std::shared_ptr<const SharedMemory> segment, int rank, int ranks)
@@ -53,9 +54,9 @@ Group::Group(std::shared_ptr<const SharedMemory> segment, int rank, int ranks)
       piece_bytes_(piece_bytes(ranks)),
       inputs_(ranks) {}
 
-Group::Lane& Group::lane(int rank) const {
-  const std::size_t offset = (2 * rank + turn_) * (sizeof(Lane) + piece_bytes_);
-  return *reinterpret_cast<Lane*>(segment_->data() + Barrier::bytes(ranks_) + offset);
+Group::Buffer& Group::buffer(int rank) const {
+  const std::size_t offset = (2 * rank + turn_) * (sizeof(Buffer) + piece_bytes_);
+  return *reinterpret_cast<Buffer*>(segment_->data() + Barrier::bytes(ranks_) + offset);
 }
 
 void Group::all_reduce(void* data, const Call& call, std::chrono::milliseconds timeout) {
@@ -75,17 +76,18 @@ void Group::all_reduce(void* data, const Call& call, std::chrono::milliseconds t
   } while (done < bytes);
 }
 
-/// Every rank reduces all of the piece for itself.
+/// Reduces a small piece: every rank computes the whole result for itself.
 void Group::reduce_whole(const Round& round) {
-  std::copy_n(round.data, round.bytes, lane(rank_).data());
-  meet(round);
-  for (int peer = 0; peer < ranks_; ++peer) inputs_[peer] = lane(peer).data();
+  std::copy_n(round.data, round.bytes, buffer(rank_).data());
+  wait_and_compare_calls(round);
+  for (int peer = 0; peer < ranks_; ++peer) inputs_[peer] = buffer(peer).data();
   inputs_[rank_] = round.data;
   const auto [count, type, op] = round.call;
   reduce({type, op, round.bytes / size_of(type), inputs_, {&round.data, 1}});
 }
 
-/// Every rank reduces one slice of the piece, and collects the other slices from their owners.
+/// Reduces a large piece: every rank computes one slice, and copies the other slices from the ranks
+/// that computed them.
 void Group::reduce_by_slices(const Round& round) {
   const std::size_t lines = (round.bytes + kLineBytes - 1) / kLineBytes;
   const auto start = [&](int rank) {
@@ -93,16 +95,17 @@ void Group::reduce_by_slices(const Round& round) {
   };
   const std::size_t begin = start(rank_);
   const std::size_t end = start(rank_ + 1);
-  std::byte* const shown = lane(rank_).data();
-  // A result overwrites one of its own inputs, so its cache lines go to and fro and are never
-  // shared. Between cores with no common cache, that is three times as fast as fresh lines.
-  const auto result_of = [&](int rank) { return lane((rank + 1) % ranks_).data() + start(rank); };
+  std::byte* const shown = buffer(rank_).data();
+  // Each result overwrites one of its own inputs, so its cache lines move between two cores and are
+  // never shared by several. Between cores with no common cache, that is three times as fast as
+  // writing to other lines.
+  const auto result_of = [&](int rank) { return buffer((rank + 1) % ranks_).data() + start(rank); };
 
   std::memcpy(shown, round.data, begin);
   std::memcpy(shown + end, round.data + end, round.bytes - end);
-  meet(round);
+  wait_and_compare_calls(round);
 
-  for (int peer = 0; peer < ranks_; ++peer) inputs_[peer] = lane(peer).data() + begin;
+  for (int peer = 0; peer < ranks_; ++peer) inputs_[peer] = buffer(peer).data() + begin;
   inputs_[rank_] = round.data + begin;
   std::byte* const outputs[] = {round.data + begin, result_of(rank_)};
   const auto [count, type, op] = round.call;
@@ -115,17 +118,17 @@ void Group::reduce_by_slices(const Round& round) {
   }
 }
 
-/// Waits until every lane is filled. If two calls differ then every rank finds one that differs
-/// from its own, so all of them throw.
-void Group::meet(const Round& round) {
-  // Left alone while it repeats, the call stays in the peers' caches.
-  if (Call& shown = lane(rank_).call; shown != round.call) shown = round.call;
+/// Publishes this rank's Call, waits until all ranks have filled their buffers, and compares the
+/// Calls. If any two differ, every rank finds one that differs from its own, so all ranks throw.
+void Group::wait_and_compare_calls(const Round& round) {
+  // Write the Call only if it has changed, so that it stays in the other ranks' caches.
+  if (Call& shown = buffer(rank_).call; shown != round.call) shown = round.call;
   barrier_.wait(round.timeout);
   for (int peer = 0; peer < ranks_; ++peer) {
-    if (lane(peer).call == round.call) continue;
+    if (buffer(peer).call == round.call) continue;
     std::ostringstream message;
     message << "the ranks disagree in an all-reduce: rank " << rank_ << " asks for " << round.call
-            << ", and rank " << peer << " for " << lane(peer).call;
+            << ", and rank " << peer << " for " << buffer(peer).call;
     throw std::runtime_error(message.str());
   }
 }

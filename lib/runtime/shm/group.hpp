@@ -1,3 +1,4 @@
+// The all-reduce algorithm for ranks that share a memory segment.
 #pragma once
 
 #include <chrono>
@@ -7,11 +8,11 @@
 
 #include "barrier.hpp"
 #include "kernels.hpp"
-#include "presence.hpp"
+#include "liveness_lock.hpp"
 
 namespace accel::shm {
 
-/// What all ranks of one all-reduce must agree on.
+/// The arguments of an all-reduce, which must be the same on all ranks.
 struct Call {
   std::size_t count;
   Type type;
@@ -20,39 +21,41 @@ struct Call {
   bool operator==(const Call&) const = default;
 };
 
-/// One rank's end of the all-reduce among ranks that share a segment. Data moves in rounds, one
-/// cache-sized piece each. Every rank has two lanes and uses them in turn, so that it can fill one
-/// while slower ranks still read the other. For one thread at a time.
+/// One rank's end of the all-reduce. Data moves in rounds of one cache-sized piece each. Every rank
+/// has two buffers and alternates between them, so that it can fill one while slower ranks still
+/// read the other. Only one thread at a time may use a Group.
 class Group {
  public:
   static constexpr int kMaxRanks = 1024;
 
-  /// The size of the segment, whatever the size of the tensors: under 33 MiB.
+  /// Returns the size of the segment, which is under 33 MiB however large the tensors are.
   static std::size_t bytes(int ranks);
 
   Group(std::shared_ptr<const SharedMemory> segment, int rank, int ranks);
 
-  /// Replaces `data` by the reduction, in rank order, of every rank's: all get the same bits.
-  /// Throws std::runtime_error if the ranks' calls differ, which leaves `data` as it was and the
-  /// group usable, or if a peer has gone or keeps this rank waiting for `timeout`.
+  /// Replaces `data` by the reduction of all ranks' data. The terms are combined in rank order, so
+  /// all ranks get the same bits.
+  ///
+  /// Throws std::runtime_error if another rank has exited or does not arrive within `timeout`. Also
+  /// throws if the ranks' calls differ; then `data` is unchanged and the group is still usable.
   void all_reduce(void* data, const Call& call, std::chrono::milliseconds timeout);
 
  private:
-  struct Lane;
+  struct Buffer;
   struct Round;
 
-  Lane& lane(int rank) const;
+  Buffer& buffer(int rank) const;
   void reduce_whole(const Round& round);
   void reduce_by_slices(const Round& round);
-  void meet(const Round& round);
+  void wait_and_compare_calls(const Round& round);
 
   std::shared_ptr<const SharedMemory> segment_;
   Barrier barrier_;
   int rank_;
   int ranks_;
   std::size_t piece_bytes_;
-  int turn_ = 0;                          ///< Which of its two lanes every rank is using.
-  std::vector<const std::byte*> inputs_;  ///< Kept so that a call allocates nothing.
+  int turn_ = 0;                          ///< Which of its two buffers every rank is using: 0 or 1.
+  std::vector<const std::byte*> inputs_;  ///< A member, so that a call allocates nothing.
 };
 
 }  // namespace accel::shm

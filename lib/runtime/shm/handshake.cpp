@@ -18,7 +18,7 @@ constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
 
 Fd make_socket() { return Fd(checked(::socket(AF_UNIX, SOCK_STREAM | kSocketFlags, 0), "socket")); }
 
-/// A name in the abstract namespace, which leaves no file behind.
+/// The address of a Unix socket in the abstract namespace, which leaves no file behind.
 class Address {
  public:
   explicit Address(const Token& token) {
@@ -39,15 +39,15 @@ class Address {
   socklen_t size_;
 };
 
-/// One byte, with room for one descriptor to travel beside it.
-struct Envelope {
-  Envelope() {
+/// A message of one byte, with room to pass one file descriptor (SCM_RIGHTS).
+struct DescriptorMessage {
+  DescriptorMessage() {
     header.msg_iov = &body;
     header.msg_iovlen = 1;
     header.msg_control = control;
     header.msg_controllen = sizeof control;
   }
-  Envelope(const Envelope&) = delete;
+  DescriptorMessage(const DescriptorMessage&) = delete;
 
   char byte = 0;
   iovec body{&byte, 1};
@@ -70,7 +70,7 @@ Fd listen_on(const Token& token) {
   return socket;
 }
 
-/// None if nobody on this host listens there.
+/// Connects to rank 0's socket. Returns an empty Fd if nothing on this machine listens there.
 Fd connect_to(const Token& token) {
   Fd socket = make_socket();
   const Address address(token);
@@ -81,17 +81,18 @@ Fd connect_to(const Token& token) {
   return socket;
 }
 
-/// Every peer is already in the listener's queue. One that misses out says so in the last vote.
-void hand_out(const Fd& listener, int memory) {
+/// Sends the segment's descriptor to every rank in the listener's queue; all have connected by now.
+/// Errors are ignored, because a rank that gets no descriptor says so in the last vote.
+void send_segment(const Fd& listener, int memory) {
   while (const Fd peer{::accept4(listener.get(), nullptr, nullptr, kSocketFlags)}) {
     if (!is_same_user(peer)) continue;
-    Envelope envelope;
-    cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+    DescriptorMessage message;
+    cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
     rights->cmsg_level = SOL_SOCKET;
     rights->cmsg_type = SCM_RIGHTS;
     rights->cmsg_len = CMSG_LEN(sizeof memory);
     std::memcpy(CMSG_DATA(rights), &memory, sizeof memory);
-    ::sendmsg(peer.get(), &envelope.header, MSG_NOSIGNAL);
+    ::sendmsg(peer.get(), &message.header, MSG_NOSIGNAL);
   }
 }
 
@@ -100,9 +101,9 @@ Fd receive(const Fd& socket, std::chrono::milliseconds timeout) {
   const int limit = std::clamp<std::int64_t>(timeout.count(), 0, INT_MAX);
   checked(TEMP_FAILURE_RETRY(::poll(&readable, 1, limit)), "poll");
 
-  Envelope envelope;
-  const bool came = ::recvmsg(socket.get(), &envelope.header, MSG_CMSG_CLOEXEC) > 0;
-  const cmsghdr* rights = came ? CMSG_FIRSTHDR(&envelope.header) : nullptr;
+  DescriptorMessage message;
+  const bool came = ::recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC) > 0;
+  const cmsghdr* rights = came ? CMSG_FIRSTHDR(&message.header) : nullptr;
   if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS) {
     throw std::runtime_error("no memory came from rank 0");
   }
@@ -117,7 +118,8 @@ Outcome handshake(Peers& peers, const Request& request) {
   const bool first = request.rank == 0;
   const bool wanted = request.wanted && request.ranks <= Group::kMaxRanks;
   Outcome outcome;
-  // A rank whose step fails must still vote, or the others would wait for it.
+  // Record errors instead of throwing: a rank whose step fails must still vote, or the other ranks
+  // would wait for it.
   const auto attempt = [&](const auto& step) {
     try {
       step();
@@ -139,14 +141,14 @@ Outcome handshake(Peers& peers, const Request& request) {
   if (!peers.all_agree(static_cast<bool>(socket))) return outcome;
 
   attempt([&] {
-    // Closed however this step ends, which releases the peers that wait on it.
+    // The socket closes even if this step throws, which wakes the ranks that wait on it.
     const Fd link = std::move(socket);
     const std::size_t bytes = Group::bytes(request.ranks);
     auto segment = first ? std::make_shared<SharedMemory>(bytes)
                          : std::make_shared<SharedMemory>(receive(link, request.timeout));
     if (segment->size() != bytes)
       throw std::runtime_error("the ranks run different versions of accel");
-    if (first) hand_out(link, segment->descriptor());
+    if (first) send_segment(link, segment->descriptor());
     outcome.group = std::make_unique<Group>(std::move(segment), request.rank, request.ranks);
   });
   if (!peers.all_agree(outcome.group != nullptr)) outcome.group.reset();

@@ -1,4 +1,4 @@
-// How ranks find out that they share a host, and come to share a segment.
+// Finds out whether all ranks are on one machine, and if so gives them a shared memory segment.
 #pragma once
 
 #include <array>
@@ -14,7 +14,7 @@ namespace accel::shm {
 /// Random bytes that name rank 0's socket.
 using Token = std::array<std::uint8_t, 16>;
 
-/// The ranks' existing way to talk. Both calls are collectives.
+/// The channel over which the ranks can already communicate. Both methods are collectives.
 class Peers {
  public:
   virtual ~Peers() = default;
@@ -26,18 +26,21 @@ class Peers {
 struct Request {
   int rank;
   int ranks;
-  bool wanted;  ///< One rank that says no decides for all.
+  bool wanted;  ///< If this is false on any rank, no rank uses shared memory.
   std::chrono::milliseconds timeout;
 };
 
 struct Outcome {
   std::unique_ptr<Group> group;  ///< Set on every rank or on none.
-  std::string problem;           ///< What failed on this rank. Being on another host is no failure.
+  std::string problem;  ///< What failed on this rank. Being on another machine is not a failure.
 };
 
-/// Rank 0 listens on an abstract Unix socket with a random name, so only ranks on its host and in
-/// its network namespace can reach it. If all do, it hands them the segment, and nobody of another
-/// user. Every rank must call this. It throws only what `peers` throws.
+/// Sets up a Group if all ranks can share memory. Every rank must call this, and it throws only
+/// what `peers` throws.
+///
+/// Rank 0 listens on an abstract Unix socket with a random name, which only ranks on its machine
+/// and in its network namespace can reach. If all ranks connect, rank 0 sends them the segment.
+/// Processes of other users get nothing.
 Outcome handshake(Peers& peers, const Request& request);
 
 }  // namespace accel::shm

@@ -12,12 +12,12 @@
 namespace accel::shm {
 namespace {
 
-/// Elements are combined a block at a time. It is sized to stay in vector registers, and the
-/// compiler turns each loop over one into a few vector instructions.
+/// Elements are combined one block at a time. A block fits in vector registers, and the compiler
+/// turns each loop over a block into a few vector instructions.
 template <typename Value>
 using Block = std::array<Value, 128 / sizeof(Value)>;
 
-// A format says how stored elements become a block of values, and back.
+// Each format below converts between the stored elements and the values that are computed with.
 
 template <typename T>
 struct Native {
@@ -32,7 +32,8 @@ struct BFloat16 {
   using Value = float;
   static Value widen(Stored stored) { return std::bit_cast<float>(std::uint32_t{stored} << 16); }
   static Stored narrow(Value value) {
-    // To nearest, ties to even. Rounding could carry a NaN over into an infinity or a zero.
+    // Round to nearest, ties to even. NaN is handled apart, since rounding could turn it into an
+    // infinity or a zero.
     const auto bits = std::bit_cast<std::uint32_t>(value);
     const std::uint32_t rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
     return value != value ? 0x7fc0 : rounded;
@@ -150,7 +151,8 @@ void choose_type(const Reduction& reduction) {
 }
 
 #if defined(__x86_64__)
-/// Compilers convert _Float16 one element at a time, even where F16C could do eight.
+/// Converts float16 with the F16C instructions, eight elements at a time. Compilers convert
+/// _Float16 one element at a time, even where F16C is available.
 struct F16c {
   using Stored = std::uint16_t;
   using Value = float;
@@ -169,19 +171,19 @@ struct F16c {
   }
 };
 
-/// `flatten` inlines all the loops above into this function, and so compiles them for its target.
+/// `flatten` inlines all the loops above into this function, so they are compiled for AVX2 too.
 [[gnu::target("avx2,f16c"), gnu::flatten]] void reduce_with_avx2(const Reduction& reduction) {
   choose_type<F16c>(reduction);
 }
 #endif
 
-struct TypeFacts {
+struct TypeInfo {
   std::string_view name;
   std::size_t size;
 };
 
-constexpr TypeFacts kTypes[] = {{"float32", 4}, {"float64", 8}, {"bfloat16", 2},
-                                {"float16", 2}, {"int32", 4},   {"int64", 8}};
+constexpr TypeInfo kTypes[] = {{"float32", 4}, {"float64", 8}, {"bfloat16", 2},
+                               {"float16", 2}, {"int32", 4},   {"int64", 8}};
 constexpr std::string_view kOps[] = {"sum", "min", "max"};
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The arithmetic of an all-reduce.
+// The vectorised loops that compute the sum, minimum or maximum in an all-reduce.
 #pragma once
 
 #include <cstddef>
@@ -16,19 +16,21 @@ std::string_view name_of(Type type);
 std::string_view name_of(Op op);
 
 /// Arrays to combine element by element, strictly from the first input to the last. 16-bit floats
-/// are combined as float32 and rounded once, integers wrap, and a NaN wins `min` and `max`.
+/// are combined as float32 and rounded once, integers wrap around, and `min` and `max` propagate
+/// NaN.
 struct Reduction {
   Type type;
   Op op;
   std::size_t count;
   std::span<const std::byte* const> inputs;
-  std::span<std::byte* const> outputs;  ///< Each gets the result, and may be one of the inputs.
+  /// Every output gets the result. An output may also be an input.
+  std::span<std::byte* const> outputs;
 };
 
-/// Uses AVX2 and F16C if this CPU has them.
+/// Computes the reduction, with AVX2 and F16C if this CPU has them.
 void reduce(const Reduction& reduction);
 
-/// The same results from the vector instructions that every CPU of this architecture has.
+/// Computes the same result with only the instructions that every CPU of this architecture has.
 void reduce_portably(const Reduction& reduction);
 
 }  // namespace accel::shm

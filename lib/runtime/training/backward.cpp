@@ -22,8 +22,9 @@ using Nodes = std::unordered_set<const autograd::Node*>;
 std::mutex models_mutex;
 std::vector<const Backward*> models;
 
-/// The program's own Function, whose backward may reach parameters that the graph does not show.
-/// This reads the mangled name, since demangling each node of each pass would be slow.
+/// True if the node is the program's own autograd Function, whose backward may reach parameters
+/// that the graph does not show. This tests the mangled name, because demangling every node in
+/// every pass would be slow.
 bool is_custom(const autograd::Node& node) {
   const std::string_view name = typeid(node).name();
   return !name.starts_with("N5torch8autograd") || name.starts_with("N5torch8autograd7CppNode");
@@ -83,16 +84,17 @@ bool Backward::run(const at::Tensor& loss, double weight) const {
   const autograd::Edge root = autograd::impl::gradient_edge(loss);
   Graph graph = explore(root);
 
-  // The engine runs only what leads to a target, which keeps a generator's loss out of the
-  // discriminator's gradients. Custom Functions are targets too, for the layers that they
-  // recompute.
+  // The engine runs only the nodes that lead to a target. In a GAN, that keeps the generator's loss
+  // out of the discriminator's gradients. Custom Functions are targets too, because they may
+  // recompute layers of this model.
   autograd::edge_list targets = graph.custom;
   for (const auto& parameter : parameters_) {
     if (!parameter.requires_grad()) continue;
     targets.push_back(autograd::impl::gradient_edge(parameter));
     graph.leaves.erase(targets.back().function.get());
   }
-  // Such a Function may be another model's, which still needs its graph and its own gradients.
+  // A custom Function may belong to another model. That model still needs the graph for its own
+  // backward pass, and its gradients must not change, so they are put aside during this pass.
   const bool keep_graph = !graph.custom.empty() && !graph.leaves.empty();
   std::vector<std::pair<at::Tensor, at::Tensor>> put_aside;
   const auto put_back = c10::make_scope_exit([&] {

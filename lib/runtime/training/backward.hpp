@@ -1,3 +1,4 @@
+// Runs backward passes that change the gradients of one model only.
 #pragma once
 
 #include <vector>
@@ -6,17 +7,19 @@
 
 namespace accel::detail {
 
-/// Backward passes that give one model the gradients of plain LibTorch, and leave others alone.
+/// Gives one model the same gradients as LibTorch's backward(), and leaves the gradients of other
+/// prepared models unchanged.
 class Backward {
  public:
-  /// `parameters` are those that are trained. The list must outlive this, and may change.
+  /// `parameters` are the model's trainable parameters. The list must outlive this object, and may
+  /// change between passes.
   explicit Backward(const std::vector<at::Tensor>& parameters);
   Backward(const Backward&) = delete;
   Backward& operator=(const Backward&) = delete;
   ~Backward();
 
-  /// Adds `weight` times the gradient of `loss`. Returns whether the loss also depends on a tensor
-  /// that wants a gradient and is no prepared model's parameter.
+  /// Adds `weight` times the gradient of `loss` to the parameters' gradients. Returns true if the
+  /// loss also depends on a tensor that requires a gradient but belongs to no prepared model.
   bool run(const at::Tensor& loss, double weight) const;
 
  private:

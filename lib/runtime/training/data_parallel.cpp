@@ -1,3 +1,4 @@
+// Implements the public DataParallel class, which forwards to a Replica.
 #include <accel/data_parallel.hpp>
 
 #include "training/replica.hpp"

@@ -20,7 +20,7 @@ at::Tensor summable(const at::Tensor& values) {
   return values.is_complex() ? at::view_as_real(values) : values;
 }
 
-/// Makes `place` the memory of the parameter's gradient, if it has one. Later passes add to it.
+/// Moves the parameter's gradient, if it has one, into `place`. Later passes then accumulate there.
 void move_gradient(const at::Tensor& parameter, const at::Tensor& place) {
   at::Tensor& gradient = parameter.mutable_grad();
   if (!gradient.defined() || gradient.is_same(place)) return;
@@ -30,7 +30,8 @@ void move_gradient(const at::Tensor& parameter, const at::Tensor& place) {
 
 }  // namespace
 
-/// While this lives, `action` follows each addition to the parameter's gradient.
+/// While a Hook exists, `action` runs each time that autograd has added to the parameter's
+/// gradient. A hook that the program installed runs first, and is restored afterwards.
 class GradientSum::Hook {
  public:
   Hook(const at::Tensor& parameter, std::function<void()> action)
@@ -88,7 +89,7 @@ void GradientSum::add_bucket(std::size_t first, std::size_t last) {
     const at::Tensor view = like.is_non_overlapping_and_dense()
                                 ? values.as_strided(like.sizes(), like.strides(), offset)
                                 : values.narrow(0, offset, like.numel()).view(like.sizes());
-    // Optimizer::zero_grad throws on what autograd knows to be a view.
+    // tensor_data() hides from autograd that this is a view; Optimizer::zero_grad throws on views.
     slot.gradient = view.tensor_data();
     slot.bucket = buckets_.size();
     offset += like.numel();
@@ -112,7 +113,8 @@ void GradientSum::on_gradient(Slot& slot, bool ends_window) {
     throw std::runtime_error("'" + slot.name + "' has a sparse gradient, which cannot be " +
                              "reduced; make its Embedding with sparse(false)");
   }
-  // A gradient that has missed its bucket stays with the parameter, and `settle` adds it.
+  // If the bucket has already been sent, the gradient stays with the parameter for `settle` to
+  // reduce.
   if (slot.bucket < sent_) return;
   move_gradient(slot.parameter, slot.gradient);
   if (slot.gradient.is_cpu()) release_holes_if_heap_grew();

@@ -1,3 +1,4 @@
+// All-reduces a model's gradients in buckets, overlapped with the backward pass.
 #pragma once
 
 #include <cstdint>
@@ -13,21 +14,25 @@
 
 namespace accel::detail {
 
-/// Sums the parameters' gradients over the ranks, in buckets that are also the gradients' only
-/// memory. A bucket leaves as soon as it is full, while the backward pass goes on.
+/// Sums the parameters' gradients over the ranks. The gradients are views into the buckets, so they
+/// need no second copy. A bucket's all-reduce starts as soon as all its gradients are ready.
 ///
-/// c10d::Reducer cannot serve here: it takes one gradient for each parameter, where recomputed
-/// layers may give several, and cannot end a pass that has thrown.
+/// c10d::Reducer does not fit here. It expects one gradient for each parameter, while recomputed
+/// layers may produce several, and it cannot finish a pass that has thrown.
 class GradientSum {
  public:
   GradientSum(Group& group, const std::vector<NamedTensor>& parameters, std::int64_t bucket_bytes);
 
-  /// Runs a backward pass, which may reach any of the parameters, any number of times.
+  /// Runs `backward`, which may reach any of the parameters any number of times. Buckets are sent
+  /// only if `ends_window` is true, which marks the last pass before an update.
   void collect(const std::function<void()>& backward, bool ends_window);
 
-  /// Ends the exchange, however far the last pass came. Returns numbers to sum over the ranks.
+  /// Sends the remaining buckets and waits for all, even if the last pass threw. Returns two flags
+  /// for each parameter, which the caller must sum over the ranks: whether its gradient was in the
+  /// bucket, and whether a gradient arrived after the bucket was sent.
   std::vector<double> finish();
-  /// Takes those sums. Each parameter then has the gradients' sum, or none if no rank had one.
+  /// Takes the sums of the flags from `finish`, and reduces any late gradients. Afterwards each
+  /// parameter has the sum of all ranks' gradients, or no gradient if no rank had one.
   void settle(std::span<const double> sums);
 
  private:
@@ -36,14 +41,14 @@ class GradientSum {
   struct Slot {
     std::string name;
     at::Tensor parameter;
-    at::Tensor gradient;  ///< Part of its bucket.
+    at::Tensor gradient;  ///< A view into the bucket's memory.
     std::size_t bucket = 0;
     bool arrived = false;
     bool used = false;
   };
 
   struct Bucket {
-    std::size_t first = 0;  ///< Its slots are [first, last).
+    std::size_t first = 0;  ///< The bucket holds the slots [first, last).
     std::size_t last = 0;
     at::Tensor values;
     c10::intrusive_ptr<c10d::Work> work;
@@ -55,9 +60,10 @@ class GradientSum {
   void send_next();
 
   Group& group_;
-  std::vector<Slot> slots_;  ///< The last layers first, as their gradients come.
+  std::vector<Slot> slots_;  ///< Last layer first, the order in which gradients arrive.
   std::vector<Bucket> buckets_;
-  std::size_t sent_ = 0;  ///< All ranks send the buckets in the same order.
+  /// How many buckets have been sent. All ranks send them in the same order.
+  std::size_t sent_ = 0;
   std::mutex mutex_;
 };
 

@@ -27,7 +27,7 @@ std::vector<detail::NamedTensor> each_once(const TensorDict& tensors) {
   return unique;
 }
 
-/// The names of each tensor: several, where weights are tied.
+/// Groups the names by the tensor that they refer to. Tied weights give a group of several names.
 std::vector<std::vector<std::string>> group_tied(const StateDict& state) {
   std::vector<std::vector<std::string>> groups;
   std::multimap<const void*, std::size_t> by_memory;
@@ -90,7 +90,8 @@ LoadReport load_state_dict(const ModuleRef& model, const StateDict& state,
       throw std::runtime_error("'" + names[0] + "' and '" + name + "' are tied in the model, but " +
                                "were saved with different values; untie them, or leave one out");
     }
-    // One of the model's own tensors could be overwritten before it is read, as in a swap.
+    // Copy a source that is one of the model's own tensors. It could be overwritten before it is
+    // read, as when two layers are swapped.
     sources[names[0]] =
         own_memory.contains(memory_of(first)) ? first.detach().clone() : first.detach();
   }
@@ -147,7 +148,8 @@ bool all_finite(const std::vector<at::Tensor>& tensors) {
     real.push_back(each.is_sparse() ? each._values() : each);
   }
   if (real.empty()) return true;
-  // Norms are quick and need no memory, but may overflow where no element does.
+  // Try the norms first, which are quick and need no memory. A norm can overflow although every
+  // element is finite, so an infinite norm is checked against the extremes.
   if (at::stack(at::_foreach_norm(real)).isfinite().all().item<bool>()) return true;
   return std::ranges::all_of(real, [](const at::Tensor& each) {
     return each.numel() == 0 || (each.max().isfinite() & each.min().isfinite()).item<bool>();

@@ -1,4 +1,4 @@
-// What the runtime needs from torch::nn, and from state as named tensors.
+// Helpers for the tensors of a torch::nn::Module and for state dicts.
 #pragma once
 
 #include <string>
@@ -13,22 +13,24 @@ struct NamedTensor {
   at::Tensor tensor;
 };
 
-// In the model's order, and a shared one only once.
+// These return the tensors in the model's order. A tied tensor is listed only once.
 std::vector<NamedTensor> parameters_of(const ModuleRef& model);
 std::vector<NamedTensor> buffers_of(const ModuleRef& model);
 
 void move_to(const ModuleRef& model, at::Device device);
 
-/// Compares names and shapes only, and throws as load_state_dict does.
+/// Compares the names and shapes of two state dicts. Throws for a mismatch as load_state_dict does.
 LoadReport check_fit(const StateDict& own, const StateDict& saved, bool strict);
 
-/// Whether no element is NaN or infinite.
+/// True if no element is NaN or infinite.
 bool all_finite(const std::vector<at::Tensor>& tensors);
-/// Whether its parameters are finite, and its buffers, where a mask may be infinite, have no NaN.
+/// True if the parameters are finite and the buffers have no NaN. A buffer, such as an attention
+/// mask, may hold infinities.
 bool is_finite(const ModuleRef& model);
 
-/// Adds `part` to `whole`, with "`name`/" before each key; `unnest` gets it back.
+/// Adds the tensors of `part` to `whole`, with the prefix "`name`/" on each key.
 void nest(StateDict& whole, const std::string& name, const StateDict& part);
+/// Returns the tensors that `nest` added under `name`, without the prefix.
 StateDict unnest(const StateDict& whole, const std::string& name);
 
 }  // namespace accel::detail

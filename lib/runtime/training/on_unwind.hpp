@@ -1,3 +1,4 @@
+// A scope guard that runs only while an exception unwinds the stack.
 #pragma once
 
 #include <exception>
@@ -5,9 +6,10 @@
 
 namespace accel::detail {
 
-/// Runs an action if an exception leaves its scope for a handler. Unlike a catch that throws again,
-/// it stays out of the way of one that nobody catches, which ends the rank at once and with the
-/// stack of the throw.
+/// Runs an action if an exception leaves the scope on its way to a handler.
+///
+/// Catching and rethrowing would also intercept an exception that the program never catches. With
+/// this guard, such an exception still ends the rank at once, with the stack of the throw.
 template <typename Action>
 class OnUnwind {
  public:
@@ -19,7 +21,7 @@ class OnUnwind {
     try {
       if (std::uncaught_exceptions() > before_) action_();
     } catch (const std::exception&) {
-      return;  // The exception that is under way is the cause.
+      return;  // Drop this error: the exception that is already unwinding is the real cause.
     }
   }
 

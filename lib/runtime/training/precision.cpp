@@ -1,3 +1,4 @@
+// Implements Autocast and GradScaler.
 #include <stdexcept>
 
 #include <ATen/autocast_mode.h>
@@ -8,9 +9,9 @@
 namespace accel {
 namespace {
 
-/// Gradients that overflow even at this scale are not finite for another reason.
+/// If gradients overflow even at this loss scale, scaling is not the reason, and training stops.
 constexpr double kSmallestScale = 0x1p-24;
-/// Keeps the scale finite as a float, however long the gradients stay at zero.
+/// The cap that keeps the scale finite as a float, however long the gradients stay at zero.
 constexpr double kLargestScale = 0x1p64;
 
 }  // namespace
@@ -31,7 +32,7 @@ Autocast::Autocast(const Accelerator& accelerator)
   at::autocast::set_autocast_enabled(device_, true);
   at::autocast::set_autocast_dtype(
       device_, accelerator.precision() == Precision::bf16 ? at::kBFloat16 : at::kHalf);
-  // LibTorch would keep its casts of the weights, whatever changes the weights meanwhile.
+  // Turn off LibTorch's cache of cast weights, which would go stale when the weights are updated.
   outer_cached_ = at::autocast::is_autocast_cache_enabled();
   at::autocast::set_autocast_cache_enabled(false);
 }

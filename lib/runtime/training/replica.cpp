@@ -98,18 +98,18 @@ void Replica::open(double first_count) {
     context_->sum_and_vote(counts);
     usual_count_ = counts[0] > 0 ? counts[0] : 1;
   }
-  doubted_ |= watch_->unusual_writes() || context_->debug;
+  compare_weights_ |= watch_->unusual_writes() || context_->debug;
   window_count_ = 0;
   steps_ = 0;
-  spoiled_ = false;
+  failed_ = false;
   accumulating_ = true;
 }
 
 void Replica::backward(const Loss& loss, double count, bool ends_window) {
-  const OnUnwind on_failure([&] { spoil(); });
-  if (steps_++ == 0 && !spoiled_) watch_->require_unchanged();
+  const OnUnwind on_failure([&] { mark_failed(); });
+  if (steps_++ == 0 && !failed_) watch_->require_unchanged();
   if (count == 0) return;
-  const auto pass = [&] { saw_strays_ |= backward_.run(loss.mean, count / usual_count_); };
+  const auto pass = [&] { saw_unregistered_ |= backward_.run(loss.mean, count / usual_count_); };
   sum_ ? sum_->collect(pass, ends_window) : pass();
   window_count_ += count;
 }
@@ -133,9 +133,9 @@ Replica::Totals Replica::reduce(const Loss& loss, const Extras& extras) {
   return close(extras);
 }
 
-bool Replica::meet(bool at_end) {
+bool Replica::sync_step(bool at_end) {
   const Group::Call call(group(), "step", {}, signature_);
-  std::array<double, 2> votes{spoiled_ ? 1.0 : 0.0, at_end ? 0.0 : 1.0};
+  std::array<double, 2> votes{failed_ ? 1.0 : 0.0, at_end ? 0.0 : 1.0};
   group().all_reduce(at::from_blob(votes.data(), {2}, at::kDouble), Reduction::sum);
   if (votes[0] > 0) discard();
   return votes[1] == 0;
@@ -143,35 +143,35 @@ bool Replica::meet(bool at_end) {
 
 Replica::Totals Replica::close(const Extras& extras) {
   const at::NoGradGuard no_grad;
-  enum Vote { kCount, kSpoiled, kDoubted, kStrays, kBatch, kBatchSquared, kExtras };
+  enum Vote { kCount, kFailed, kCompareWeights, kUnregistered, kBatch, kBatchSquared, kExtras };
   constexpr std::int64_t kKeepsSumsExact = 4096;
-  const double batch = batch_in_hand() % kKeepsSumsExact;
+  const double batch = current_batch_number() % kKeepsSumsExact;
   const std::vector<double> usage = sum_ ? sum_->finish() : std::vector<double>();
   const std::vector<double> more = extras ? extras() : std::vector<double>();
   std::vector<double> sums{window_count_,
-                           spoiled_ ? 1.0 : 0.0,
-                           doubted_ ? 1.0 : 0.0,
-                           std::exchange(saw_strays_, false) ? 1.0 : 0.0,
+                           failed_ ? 1.0 : 0.0,
+                           compare_weights_ ? 1.0 : 0.0,
+                           std::exchange(saw_unregistered_, false) ? 1.0 : 0.0,
                            batch,
                            batch * batch};
   sums.insert(sums.end(), more.begin(), more.end());
   sums.insert(sums.end(), usage.begin(), usage.end());
   context_->sum_and_vote(sums);
-  if (sums[kSpoiled] > 0) discard();
+  if (sums[kFailed] > 0) discard();
 
   accumulating_ = false;
   if (sum_) sum_->settle(std::span(sums).last(usage.size()));
-  // The variance of the batches' numbers is zero only if all are equal.
+  // All ranks must be at the same batch number, which holds exactly if the numbers' variance is 0.
   if (group().size() * sums[kBatchSquared] != sums[kBatch] * sums[kBatch]) {
     throw std::logic_error(
         "the ranks end this window at different batches, since one has left out or repeated a "
         "step; "
         "a rank that cannot use its batch must still take the step, with Loss::none()");
   }
-  if (sum_ && sums[kDoubted] > 0) require_same_values(group(), all_parameters_);
-  doubted_ = false;
+  if (sum_ && sums[kCompareWeights] > 0) require_same_values(group(), all_parameters_);
+  compare_weights_ = false;
   if (options_.sync_buffers) group().broadcast(buffers_, 0);
-  if (sums[kStrays] > 0) check_idle_parameters();
+  if (sums[kUnregistered] > 0) check_idle_parameters();
 
   const double total = sums[kCount];
   if (total != usual_count_) {
@@ -187,24 +187,25 @@ void Replica::discard() {
   zero_grad();
   if (windows_ == 0) usual_count_ = 0;
   std::vector<int> failed;
-  const auto answers = group().gather(spoiled_ ? "failed" : "");
+  const auto answers = group().gather(failed_ ? "failed" : "");
   for (int rank = 0; rank < group().size(); ++rank) {
     if (!answers[rank].empty()) failed.push_back(rank);
   }
   const std::string message = c10::str("a step failed on rank ", c10::Join(", ", failed),
                                        ", so every rank has discarded the window's gradients");
-  // That rank's caller sees the exception of the failure itself.
+  // On the rank that failed, the caller sees the original exception instead, so print the message.
   if (group().rank() == failed[0] && std::uncaught_exceptions() > 0) notice(message);
   throw WindowDiscarded(message);
 }
 
-/// The loss depends on unregistered tensors. That may be an input, or else a layer that was
-/// assigned to a member and has left the registered one idle.
+/// Warns of registered parameters without a gradient, after the loss was seen to depend on an
+/// unregistered tensor. Such a tensor may be just an input. It may also be a new layer that the
+/// program assigned to a member, which leaves the registered layer unused.
 void Replica::check_idle_parameters() {
   for (const NamedTensor& each : all_parameters_) {
     if (!is_trained(each) || each.tensor.grad().defined()) continue;
     watch_->require_held(each.name);
-    if (std::exchange(warned_of_strays_, true) || group().rank() != 0) continue;
+    if (std::exchange(warned_of_unregistered_, true) || group().rank() != 0) continue;
     notice("'" + each.name + "' gets no gradient, while the loss depends on a tensor that is not " +
            "registered and so is not trained; to swap a layer, call replace_module before prepare");
   }
@@ -232,7 +233,7 @@ void Replica::clip(const at::Tensor& norm, double max_norm) const {
   const auto all = gradients();
   if (all.empty()) return;
   const at::NoGradGuard no_grad;
-  // The factor stays on the device, so that nothing waits for it.
+  // Compute the factor on the device, so that the CPU does not have to wait for the norm.
   constexpr double kEpsilon = 1e-6;
   at::_foreach_mul_(all, norm.add(kEpsilon).reciprocal_().mul_(max_norm).clamp_max_(1));
 }

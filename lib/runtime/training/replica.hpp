@@ -1,3 +1,5 @@
+// Accumulates and reduces the gradients of one rank's copy of a model, for DataParallel and
+// Trainer.
 #pragma once
 
 #include <cstdint>
@@ -15,49 +17,51 @@
 
 namespace accel::detail {
 
-/// One rank's copy of a model and its windows of gradients: the inside of DataParallel and Trainer.
+/// One rank's copy of a model. A window is the series of backward passes that lead to one update.
 ///
-/// A window's gradient is the sum of count × gradient over its losses, divided by its total count.
-/// That total is known only afterwards, so each backward pass divides by `usual_count_`, and the
-/// gradients need another pass only where the total turns out to be different.
+/// A window's gradient is the sum of count × gradient over its losses, divided by the total count
+/// of all ranks. That total is known only when the window ends. So each backward pass divides by
+/// `usual_count_`, and the gradients are rescaled only if the total turns out to be different.
 class Replica {
  public:
-  /// Sums over all ranks.
+  /// The window's sample count and the caller's extra values, each summed over all ranks.
   struct Totals {
     double count;
     std::vector<double> extras;
   };
-  /// Numbers that ride on the window's last exchange. It is called after the backward pass.
+  /// Returns extra values to sum in the window's last all-reduce. Called after the backward pass.
   using Extras = std::function<std::vector<double>()>;
 
   Replica(const Accelerator& accelerator, const ModuleRef& module,
           const DataParallelOptions& options);
 
-  /// Throws unless the loss is one number, with a count that can be.
+  /// Returns the number of samples that the loss is a mean over. Throws unless that count is finite
+  /// and not negative, and the loss is a single number.
   static double count_of(const Loss& loss);
 
-  /// Opens a window unless one is open.
+  /// Starts a window, unless one is open. `first_count` is the sample count of its first loss.
   void open(double first_count);
   void accumulate(const Loss& loss);
   Totals reduce(const Loss& loss, const Extras& extras = {});
 
-  /// Has all ranks discard the window at their next `meet` or `reduce`.
-  void spoil() { spoiled_ = true; }
-  /// Lets the ranks learn of a failure before the window ends. Returns whether all are at its end;
-  /// those that are call again until then, so the ranks' numbers of steps may differ.
-  bool meet(bool at_end);
+  /// Makes all ranks discard the window at their next `sync_step` or `reduce`.
+  void mark_failed() { failed_ = true; }
+  /// Synchronises the ranks after a step, so that all learn of a failure before the window ends.
+  /// Returns true if all ranks are at the window's end. A rank that is at the end calls this again
+  /// until then, so the ranks may take different numbers of steps.
+  bool sync_step(bool at_end);
 
-  /// Those that are defined, of the parameters that are trained.
+  /// Returns the gradients of the trainable parameters that have one.
   std::vector<at::Tensor> gradients() const;
   at::Tensor gradient_norm() const;
-  /// `norm` is that of the gradients.
+  /// Scales the gradients down to `max_norm`. `norm` is the result of `gradient_norm`.
   void clip(const at::Tensor& norm, double max_norm) const;
   void zero_grad() const;
 
   const ModuleRef& model() const { return model_; }
   const std::vector<at::Tensor>& parameters() const { return parameters_; }
   bool accumulating() const { return accumulating_; }
-  /// The backward passes of the open window.
+  /// Returns the number of backward passes in the open window.
   int steps() const { return accumulating_ ? steps_ : 0; }
   void require_reduced(const char* action) const;
 
@@ -78,21 +82,22 @@ class Replica {
   const std::shared_ptr<Context> context_;
   const DataParallelOptions options_;
   std::vector<NamedTensor> all_parameters_;
-  std::vector<at::Tensor> parameters_;  ///< Those that are trained.
+  std::vector<at::Tensor> parameters_;  ///< The trainable parameters.
   std::vector<at::Tensor> buffers_;
-  std::string signature_;  ///< Tells one model's reduction from another's, in debug mode.
+  std::string signature_;  ///< Lets debug mode check that all ranks reduce the same model.
   Backward backward_{parameters_};
   std::optional<ModelWatch> watch_;
   std::unique_ptr<GradientSum> sum_;
 
   bool accumulating_ = false;
-  bool spoiled_ = false;
-  bool doubted_ = false;  ///< The ranks' weights may differ, and are to be compared.
-  bool saw_strays_ = false;
-  bool warned_of_strays_ = false;
+  bool failed_ = false;
+  bool compare_weights_ =
+      false;  ///< True if the ranks must compare their weights at the window's end.
+  bool saw_unregistered_ = false;
+  bool warned_of_unregistered_ = false;
   int steps_ = 0;
-  double window_count_ = 0;  ///< On this rank.
-  double usual_count_ = 0;   ///< The largest total so far; the same on every rank.
+  double window_count_ = 0;  ///< This rank's sample count in the open window.
+  double usual_count_ = 0;  ///< The largest total count of a window so far; the same on every rank.
   std::int64_t windows_ = 0;
 };
 

@@ -14,9 +14,10 @@ namespace accel::detail {
 namespace {
 
 constexpr std::int64_t kSamples = 63;
-/// Different processors may round an update differently.
+/// The relative difference allowed between ranks, whose processors may round an update differently.
 constexpr double kTolerance = 1e-4;
 
+/// Returns the tensor's norm and evenly spaced samples of its values, as a row of fixed length.
 at::Tensor fingerprint(const at::Tensor& tensor) {
   const at::Tensor flat = tensor.detach().reshape({-1});
   const at::Tensor samples = flat.slice(0, 0, flat.numel(), flat.numel() / kSamples + 1);
@@ -56,7 +57,7 @@ void require_same_layout(Group& group, const std::vector<NamedTensor>& tensors) 
   }
   const std::string mine = c10::Join("\n", lines) + "\n";
   const std::string theirs = group.broadcast(mine);
-  // The first line in which any rank differs from rank 0.
+  // Find the first line in which any rank differs from rank 0.
   const auto differs = std::ranges::mismatch(mine, theirs).in1;
   const auto line = mine == theirs ? INT64_MAX : std::count(mine.begin(), differs, '\n');
   const at::Tensor first = at::scalar_tensor(std::int64_t{line}, at::kLong);
@@ -77,7 +78,7 @@ void require_same_values(Group& group, const std::vector<NamedTensor>& tensors) 
 
   const at::Tensor spread = extremes.sum(0);
   at::Tensor scale = extremes.abs().amax(0);
-  // Samples near zero are measured against the largest of their tensor.
+  // Compare samples relative to the largest sample of their tensor, since some are near zero.
   scale.slice(1, 1).copy_(scale.slice(1, 1).amax(1, /*keepdim=*/true));
   const at::Tensor differing = spread.gt(scale * kTolerance).any(1).nonzero();
   if (differing.numel() == 0) return;

@@ -1,4 +1,4 @@
-// Checks that all ranks have one and the same model, and keep it.
+// Checks that all ranks have the same model, and that it does not change after `prepare`.
 #pragma once
 
 #include <cstdint>
@@ -12,13 +12,13 @@
 
 namespace accel::detail {
 
-/// Throws on every rank unless all have the same names, shapes, types and frozen tensors.
+/// Throws on every rank unless all ranks have the same names, shapes, types and frozen tensors.
 void require_same_layout(Group& group, const std::vector<NamedTensor>& tensors);
 
-/// Throws on every rank unless all have the same values, as far as norms and samples show.
+/// Throws on every rank unless all ranks have the same values, judged by norms and samples.
 void require_same_values(Group& group, const std::vector<NamedTensor>& tensors);
 
-/// Remembers a model's tensors as they were prepared.
+/// Remembers a model's tensors at the time of `prepare`, to detect later changes.
 class ModelWatch {
  public:
   explicit ModelWatch(const ModuleRef& model);
@@ -26,12 +26,13 @@ class ModelWatch {
   /// Throws if a tensor has been added, removed or replaced, or a parameter reshaped or converted.
   void require_unchanged() const;
 
-  /// Throws if the program has let go of the layer that has this parameter, as by assigning another
-  /// layer to its member.
+  /// Throws if the program no longer holds the layer that owns `parameter`, which happens when it
+  /// assigns another layer to the member.
   void require_held(const std::string& parameter) const;
 
-  /// Whether the parameters were written to in another way since the last call than before it.
-  /// Updates make a steady pattern, and the loading of weights breaks it.
+  /// True if the parameters' memory has moved, or the number of in-place writes since the last call
+  /// differs from the number before. Every update makes the same number of writes, so a difference
+  /// suggests that weights were loaded.
   bool unusual_writes();
 
  private:
@@ -47,9 +48,9 @@ class ModelWatch {
   const ModuleRef model_;
   std::vector<Known> parameters_;
   std::vector<NamedTensor> buffers_;
-  /// The layers that more than their parents held.
+  /// The layers that the program held at `prepare`, in addition to their parent modules.
   std::map<std::string, std::weak_ptr<torch::nn::Module>> held_;
-  std::int64_t writes_ = 0;  ///< Between the last two looks.
+  std::int64_t writes_ = 0;  ///< The number of in-place writes between the last two checks.
 };
 
 }  // namespace accel::detail

@@ -1,3 +1,4 @@
+// Implements Trainer: the forward pass, gradient accumulation, and the optimizer's update.
 #include <bit>
 #include <charconv>
 #include <stdexcept>
@@ -22,8 +23,8 @@
 namespace accel {
 namespace {
 
-/// After so many updates in a row that are not finite, the next will not be either.
-constexpr std::int64_t kMostSkipped = 100;
+/// Training stops with an error after this many updates in a row with non-finite gradients.
+constexpr std::int64_t kMaxSkipped = 100;
 
 TrainerOptions resolve(TrainerOptions options) {
   const std::string steps = detail::variable(contract::kAccumulationSteps);
@@ -40,7 +41,8 @@ TrainerOptions resolve(TrainerOptions options) {
   return options;
 }
 
-/// A parameter outside the model would get no gradient, and nobody would notice.
+/// Throws if the optimizer has a parameter that the model lacks. That parameter would silently get
+/// no gradient.
 void require_within(const ModuleRef& model, const torch::optim::Optimizer& optimizer) {
   std::unordered_set<const c10::TensorImpl*> known;
   for (const auto& each : detail::parameters_of(model)) {
@@ -108,15 +110,15 @@ void Trainer::Impl::adopt_optimizer() {
   optimizer_size_ = count_parameters(optimizer_);
 }
 
-void Trainer::Impl::require_whole() const {
-  if (!torn_) return;
+void Trainer::Impl::require_consistent() const {
+  if (!update_interrupted_) return;
   throw std::logic_error(
       "an earlier update threw half-way, so the weights are neither old nor new; resume from a "
       "checkpoint");
 }
 
 void Trainer::Impl::begin_window() {
-  require_whole();
+  require_consistent();
   if (count_parameters(optimizer_) != optimizer_size_) adopt_optimizer();
   loss_sum_.reset();
   if (!statistics_.empty()) at::_foreach_copy_(prior_statistics_, statistics_);
@@ -126,21 +128,23 @@ Step Trainer::Impl::step(const std::function<Loss()>& loss, bool last) {
   const bool ends_window = last || replica.steps() + 1 >= options_.accumulate;
   Loss value = Loss::none();
   {
-    // Alone, nothing has happened yet. Other ranks have gone on, and must hear of it.
+    // If the loss throws, the other ranks have already gone on and must be told. A single rank has
+    // changed nothing yet, and keeps its window.
     const detail::OnUnwind on_failure([&] {
-      if (accelerator.world_size() > 1) learn(Loss::none(), ends_window, /*failed=*/true);
+      if (accelerator.world_size() > 1)
+        backward_and_reduce(Loss::none(), ends_window, /*failed=*/true);
     });
     if (!replica.accumulating()) begin_window();
     const Autocast autocast(accelerator);
     value = loss();
     value.count = detail::Replica::count_of(value);
   }
-  Step result = learn(std::move(value), ends_window, /*failed=*/false);
+  Step result = backward_and_reduce(std::move(value), ends_window, /*failed=*/false);
   if (ends_window) update(result);
   return result;
 }
 
-Step Trainer::Impl::learn(Loss loss, bool ends_window, bool failed) {
+Step Trainer::Impl::backward_and_reduce(Loss loss, bool ends_window, bool failed) {
   Step result{.loss = at::scalar_tensor(0, accelerator.device())};
   if (*loss.count > 0) {
     result.loss = loss.mean.detach();
@@ -149,17 +153,17 @@ Step Trainer::Impl::learn(Loss loss, bool ends_window, bool failed) {
     loss.mean = scaler.scale(loss.mean);
   }
   replica.open(*loss.count);
-  if (failed) replica.spoil();
+  if (failed) replica.mark_failed();
 
   if (!ends_window) {
     {
-      const detail::OnUnwind on_failure([&] { replica.meet(/*at_end=*/false); });
+      const detail::OnUnwind on_failure([&] { replica.sync_step(/*at_end=*/false); });
       replica.accumulate(loss);
     }
-    replica.meet(/*at_end=*/false);
+    replica.sync_step(/*at_end=*/false);
     return result;
   }
-  while (options_.accumulate > 1 && !replica.meet(/*at_end=*/true)) continue;
+  while (options_.accumulate > 1 && !replica.sync_step(/*at_end=*/true)) continue;
   const auto [count, extras] = replica.reduce(loss, [&] {
     return std::vector{loss_sum_.defined() ? loss_sum_.item<double>() : 0,
                        stop_requested ? 1. : 0.};
@@ -173,21 +177,21 @@ void Trainer::Impl::update(Step& step) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   step.updated = step.global_loss && gradients_are_usable();
   if (step.updated && options_.before_update) {
-    torn_ = true;
+    update_interrupted_ = true;
     options_.before_update();
-    torn_ = false;
+    update_interrupted_ = false;
     step.updated = gradients_are_finite();
   }
   step.skipped = !step.updated;
   if (step.updated) {
-    torn_ = true;
+    update_interrupted_ = true;
     if (options_.clip_norm > 0) {
       step.grad_norm = replica.gradient_norm();
       replica.clip(step.grad_norm, options_.clip_norm);
     }
     sharding_ ? sharding_->step() : detail::take_step(optimizer_);
     if (options_.scheduler) options_.scheduler->step();
-    torn_ = false;
+    update_interrupted_ = false;
     skipped_in_a_row_ = 0;
     ++updates;
   } else {
@@ -196,7 +200,7 @@ void Trainer::Impl::update(Step& step) {
   replica.zero_grad();
 }
 
-/// All ranks have the same gradients, and so the same answer.
+/// True if the update may be applied. All ranks have the same gradients, and so the same answer.
 bool Trainer::Impl::gradients_are_usable() {
   if (accelerator.precision() == Precision::fp16) return scaler.unscale(replica.parameters());
   return gradients_are_finite();
@@ -204,7 +208,7 @@ bool Trainer::Impl::gradients_are_usable() {
 
 bool Trainer::Impl::gradients_are_finite() {
   if (!options_.skip_nonfinite || detail::all_finite(replica.gradients())) return true;
-  if (++skipped_in_a_row_ >= kMostSkipped) {
+  if (++skipped_in_a_row_ >= kMaxSkipped) {
     throw std::runtime_error(
         c10::str("the gradients of ", skipped_in_a_row_, " updates in a row were not finite; ",
                  "check the data and the loss for NaN, or lower the learning rate"));
@@ -216,7 +220,8 @@ bool Trainer::Impl::gradients_are_finite() {
   return false;
 }
 
-/// A forward pass that met NaN has left it there, for good.
+/// Restores the running statistics that are not finite to their values from before the window.
+/// Otherwise one forward pass with NaN would stay in BatchNorm's statistics forever.
 void Trainer::Impl::restore_statistics() const {
   for (std::size_t i = 0; i < statistics_.size(); ++i) {
     statistics_[i].copy_(statistics_[i].where(statistics_[i].isfinite(), prior_statistics_[i]));
@@ -228,7 +233,7 @@ detail::OptimizerState Trainer::Impl::optimizer_state() const {
 }
 
 StateDict Trainer::Impl::state() const {
-  require_whole();
+  require_consistent();
   StateDict state{{"updates", at::scalar_tensor(updates, at::kLong)}};
   detail::nest(state, "parallel", replica.state());
   detail::nest(state, "optimizer", optimizer_state().tensors());
@@ -242,13 +247,13 @@ void Trainer::Impl::load_state(const StateDict& state) {
   updates = state.at("updates").item<std::int64_t>();
   replica.load_state(detail::unnest(state, "parallel"));
   scaler.load_state(detail::unnest(state, "scaler"));
-  // A scheduler that the saved run did not have starts from its beginning.
+  // If the saved run had no scheduler, this run's scheduler starts from its first step.
   const StateDict schedule = detail::unnest(state, "scheduler");
   if (options_.scheduler && !schedule.empty()) detail::load_state(*options_.scheduler, schedule);
   if (!options_.scheduler && !schedule.empty() && accelerator.is_main()) {
     detail::notice("the saved run had a scheduler and this one has none, so its last rate stays");
   }
-  torn_ = stop_requested = stop_agreed = false;
+  update_interrupted_ = stop_requested = stop_agreed = false;
   skipped_in_a_row_ = 0;
 }
 

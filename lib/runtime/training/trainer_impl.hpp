@@ -1,3 +1,4 @@
+// The state behind the public Trainer class, which Checkpoints also reads and loads.
 #pragma once
 
 #include <atomic>
@@ -18,12 +19,12 @@ class Trainer::Impl {
   Impl(const Accelerator& owner, const ModuleRef& model, torch::optim::Optimizer& optimizer,
        const TrainerOptions& options);
 
-  /// `last` ends the window early.
+  /// Runs one training step. If `last` is true, the accumulation window ends with this step.
   Step step(const std::function<Loss()>& loss, bool last);
 
-  /// Not copies.
+  /// Returns the live tensors, not copies.
   StateDict state() const;
-  /// Keeps the tensors that it is given.
+  /// Uses the given tensors as the new state, without copying them.
   void load_state(const StateDict& state);
   detail::OptimizerState optimizer_state() const;
   bool sharded() const { return sharding_.has_value(); }
@@ -38,23 +39,24 @@ class Trainer::Impl {
  private:
   void adopt_optimizer();
   void begin_window();
-  Step learn(Loss loss, bool ends_window, bool failed);
+  Step backward_and_reduce(Loss loss, bool ends_window, bool failed);
   void update(Step& step);
   bool gradients_are_usable();
   bool gradients_are_finite();
   void restore_statistics() const;
-  void require_whole() const;
+  void require_consistent() const;
 
   const TrainerOptions options_;
   torch::optim::Optimizer& optimizer_;
   std::optional<detail::Sharding> sharding_;
   std::size_t optimizer_size_ = 0;
-  at::Tensor loss_sum_;                 ///< Of this rank's steps in the window, by their counts.
-  std::vector<at::Tensor> statistics_;  ///< Those of BatchNorm and its like.
-  std::vector<at::Tensor> prior_statistics_;  ///< As the window began.
+  at::Tensor loss_sum_;  ///< The sum of loss × count over this rank's steps in the window.
+  /// The running means and variances of BatchNorm and the like.
+  std::vector<at::Tensor> statistics_;
+  std::vector<at::Tensor> prior_statistics_;  ///< Their values when the window began.
   std::int64_t skipped_ = 0;
   std::int64_t skipped_in_a_row_ = 0;
-  bool torn_ = false;  ///< An update threw half-way.
+  bool update_interrupted_ = false;  ///< True if an update threw, leaving the weights half updated.
 };
 
 }  // namespace accel

@@ -2,7 +2,7 @@ find_package(Threads REQUIRED)
 
 accel_test(shm SOURCES kernels_test.cpp processes_test.cpp LINK accel_shm_core Threads::Threads)
 
-# The same core, compiled again so that ThreadSanitizer sees inside it.
+# The sources of accel_shm_core are compiled again here, so that ThreadSanitizer instruments them.
 get_target_property(core_sources accel_shm_core SOURCES)
 list(TRANSFORM core_sources PREPEND "${PROJECT_SOURCE_DIR}/lib/runtime/shm/")
 accel_test(shm_threads SOURCES threads_test.cpp ${core_sources} LINK accel::os Threads::Threads)

@@ -1,4 +1,4 @@
-// The backend against plain Gloo, with ranks as threads.
+// Compares the shared-memory backend with plain Gloo, using threads as ranks.
 
 #include "shm/backend.hpp"
 
@@ -12,7 +12,7 @@
 
 #include "comm/connect.hpp"
 
-#undef CHECK  // c10 has one too.
+#undef CHECK  // c10 defines a CHECK macro too.
 #include "support/catch.hpp"
 
 using namespace std::chrono_literals;
@@ -24,9 +24,9 @@ using Op = c10d::ReduceOp::RedOpType;
 using Tensors = std::vector<at::Tensor>;
 using Errors = std::vector<std::string>;
 
-constexpr auto kPatience = 120s;
+constexpr auto kTimeout = 120s;
 
-/// What each rank threw.
+/// Runs `body` on a thread for each rank, and returns the error that each rank threw.
 Errors run_ranks(int ranks, const std::function<void(int rank, const BackendPtr& gloo)>& body) {
   const auto store = c10::make_intrusive<c10d::HashStore>();
   Errors errors(ranks);
@@ -35,8 +35,7 @@ Errors run_ranks(int ranks, const std::function<void(int rank, const BackendPtr&
     threads[rank] = std::thread([&, rank] {
       const accel::contract::Identity self{
           .rank = rank, .world_size = ranks, .local_rank = rank, .local_world_size = ranks};
-      errors[rank] =
-          error_of([&] { body(rank, accel::detail::make_gloo(store, self, kPatience)); });
+      errors[rank] = error_of([&] { body(rank, accel::detail::make_gloo(store, self, kTimeout)); });
     });
   }
   for (auto& thread : threads) thread.join();
@@ -44,7 +43,7 @@ Errors run_ranks(int ranks, const std::function<void(int rank, const BackendPtr&
 }
 
 BackendPtr wrap(const BackendPtr& gloo) {
-  BackendPtr backend = accel::shm::wrap(gloo, kPatience);
+  BackendPtr backend = accel::shm::wrap(gloo, kTimeout);
   TORCH_CHECK(backend->getBackendName() == accel::shm::kBackendName, "fell back to Gloo");
   return backend;
 }
@@ -55,7 +54,7 @@ at::Tensor all_reduce(const BackendPtr& backend, const at::Tensor& tensor, Op op
   return tensor;
 }
 
-/// The same values, laid out in one of four ways.
+/// Returns the values of `matrix` in one of four memory layouts.
 at::Tensor laid_out(const at::Tensor& matrix, int way) {
   const auto rows = matrix.size(0), columns = matrix.size(1);
   switch (way % 4) {
@@ -67,7 +66,7 @@ at::Tensor laid_out(const at::Tensor& matrix, int way) {
   }
 }
 
-/// Sets a variable for as long as it lives.
+/// Sets ACCEL_SHM for the lifetime of this object.
 struct Setting {
   explicit Setting(const char* value) { setenv("ACCEL_SHM", value, 1); }
   ~Setting() { unsetenv("ACCEL_SHM"); }
@@ -175,7 +174,7 @@ TEST_CASE("a peer that has left, or is late, fails the work and its future") {
 
 TEST_CASE("ACCEL_SHM=0 gives Gloo itself, and a value that means nothing is refused") {
   const auto expect_gloo = [](int, const BackendPtr& gloo) {
-    TORCH_CHECK(accel::shm::wrap(gloo, kPatience) == gloo);
+    TORCH_CHECK(accel::shm::wrap(gloo, kTimeout) == gloo);
   };
   const Setting off("0");
   CHECK(run_ranks(2, expect_gloo) == Errors(2));

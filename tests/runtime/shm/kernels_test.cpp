@@ -1,3 +1,4 @@
+// Tests the arithmetic of the shared-memory all-reduce, bit for bit.
 #include "shm/kernels.hpp"
 
 #include <algorithm>

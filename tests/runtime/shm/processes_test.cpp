@@ -1,4 +1,4 @@
-// Ranks as real processes: the handshake, and deaths.
+// Tests the handshake and the detection of dead ranks, using real processes as ranks.
 
 #include <pthread.h>
 #include <sys/mman.h>
@@ -21,7 +21,7 @@ using namespace std::chrono_literals;
 namespace {
 
 constexpr int kRanks = 3;
-constexpr auto kPatience = 120s;
+constexpr auto kTimeout = 120s;
 
 /// Memory that the test shares with the ranks that it forks.
 struct Table {
@@ -39,7 +39,7 @@ class TablePeers final : public Peers {
     if (rank == 0) table_.token = token;
     pthread_barrier_wait(&table_.barrier);
     token = table_.token;
-    token[0] ^= on_another_host;  // There, nobody listens on that name.
+    token[0] ^= on_another_host;  // On another host, nothing listens on rank 0's socket name.
     return token;
   }
 
@@ -51,7 +51,7 @@ class TablePeers final : public Peers {
     return vote;
   }
 
-  Outcome join(bool wanted = true) { return handshake(*this, {rank, kRanks, wanted, kPatience}); }
+  Outcome join(bool wanted = true) { return handshake(*this, {rank, kRanks, wanted, kTimeout}); }
 
   int rank;
   bool on_another_host = false;
@@ -62,7 +62,8 @@ class TablePeers final : public Peers {
 
 using Answers = std::vector<std::string>;
 
-/// What each rank returned or threw. None is reaped before all have ended, so the dead are zombies.
+/// Runs `body` in a process for each rank, and returns what each rank returned or threw. No process
+/// is reaped until all have ended, so a dead rank is a zombie, whose pid still exists.
 Answers run_ranks(const std::function<std::string(TablePeers&)>& body) {
   void* memory =
       mmap(nullptr, sizeof(Table), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -77,7 +78,7 @@ Answers run_ranks(const std::function<std::string(TablePeers&)>& body) {
   for (int rank = 0; rank < kRanks; ++rank) {
     pids[rank] = checked(fork(), "fork");
     if (pids[rank] > 0) continue;
-    alarm(kPatience.count());
+    alarm(kTimeout.count());
     TablePeers peers(table, rank);
     std::string answer;
     const std::string error = error_of([&] { answer = body(peers); });
@@ -94,7 +95,7 @@ Answers run_ranks(const std::function<std::string(TablePeers&)>& body) {
 
 std::string sum_of_ranks(Group& group, int rank) {
   std::vector<std::int32_t> data(200'000, rank);
-  group.all_reduce(data.data(), {data.size(), Type::int32, Op::sum}, kPatience);
+  group.all_reduce(data.data(), {data.size(), Type::int32, Op::sum}, kTimeout);
   return std::to_string(data.back());
 }
 

@@ -1,4 +1,5 @@
-// Ranks as threads on one mapping, which is how ThreadSanitizer can follow their synchronisation.
+// Tests the all-reduce with threads as ranks, so that ThreadSanitizer can check its
+// synchronisation.
 
 #include <algorithm>
 #include <functional>
@@ -14,11 +15,12 @@ using namespace std::chrono_literals;
 
 namespace {
 
-constexpr auto kPatience = 120s;
+constexpr auto kTimeout = 120s;
 
 using Rank = std::function<void(int rank, std::unique_ptr<Group>& group)>;
 
-/// What each rank threw. A group lasts until all ranks are done, unless its rank drops it.
+/// Runs `body` on a thread for each rank, and returns the error that each rank threw. Each Group
+/// lives until all ranks are done, unless its rank destroys it.
 std::vector<std::string> run_ranks(int ranks, const Rank& body) {
   const auto segment = std::make_shared<accel::SharedMemory>(Group::bytes(ranks));
   std::vector<std::unique_ptr<Group>> groups(ranks);
@@ -34,9 +36,10 @@ std::vector<std::string> run_ranks(int ranks, const Rank& body) {
   return errors;
 }
 
-/// Sums `count` numbers whose total tells the call and the place apart, and throws if it is wrong.
+/// All-reduces `count` numbers, and throws if a sum is wrong. The expected sums depend on the call
+/// and the index, so stale or misplaced data is noticed.
 void sum_and_check(Group& group, int rank, int ranks, std::size_t count, int call = 0,
-                   std::chrono::milliseconds timeout = kPatience) {
+                   std::chrono::milliseconds timeout = kTimeout) {
   std::vector<std::int64_t> data(count);
   for (std::size_t i = 0; i < count; ++i) data[i] = (rank + 1) * (i + call);
   group.all_reduce(data.data(), {count, Type::int64, Op::sum}, timeout);
@@ -83,7 +86,7 @@ TEST_CASE("calls that differ fail on every rank, and the group goes on") {
     const auto errors = run_ranks(3, [&](int rank, auto& group) {
       const Call call = rank == 2 ? odd : usual;
       std::vector<float> data(call.count, 1);
-      refusals[rank] = error_of([&] { group->all_reduce(data.data(), call, kPatience); });
+      refusals[rank] = error_of([&] { group->all_reduce(data.data(), call, kTimeout); });
       if (data != std::vector<float>(call.count, 1)) throw std::runtime_error("data changed");
       sum_and_check(*group, rank, 3, 10);
     });
@@ -110,7 +113,7 @@ TEST_CASE("a deadline names the late rank, and releases the others") {
   std::latch given_up(2);
   const auto errors = run_ranks(3, [&](int rank, auto& group) {
     if (rank == 0) given_up.wait();
-    const auto timeout = rank == 1 ? 50ms : kPatience;
+    const auto timeout = rank == 1 ? 50ms : kTimeout;
     const auto error = error_of([&] { sum_and_check(*group, rank, 3, 10, 0, timeout); });
     if (rank != 0) given_up.count_down();
     throw std::runtime_error(error);

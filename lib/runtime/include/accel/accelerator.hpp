@@ -1,4 +1,4 @@
-// A process's place in the job: its device, its peers, and the way to everything else.
+// The Accelerator, which connects a process to the other ranks and gives it its device.
 #pragma once
 
 #include <chrono>
@@ -19,18 +19,19 @@
 
 namespace accel {
 
-/// What is left unset here comes from the launcher.
+/// Options that are left unset take their values from the launcher.
 struct AcceleratorOptions {
   bool cpu = false;  ///< Stay on the CPU even if there is a GPU.
   std::optional<Precision> precision;
   bool debug = false;  ///< Compare the ranks' calls before every collective.
-  std::chrono::milliseconds timeout = std::chrono::minutes(30);  ///< To join, and per collective.
+  /// The time limit for joining the other ranks, and for each collective.
+  std::chrono::milliseconds timeout = std::chrono::minutes(30);
 };
 
 enum class Reduction { sum, mean, min, max };
 
-/// Makes the rank's device current and joins the other ranks; with no launcher it is a world of
-/// one. Make it before any tensor. Copies of this object are handles to the same thing.
+/// Makes the rank's device current and joins the other ranks. Without a launcher, the world size is
+/// 1. Create the Accelerator before any tensor. Copies share the same state.
 class ACCEL_API Accelerator {
  public:
   explicit Accelerator(const AcceleratorOptions& options = {});
@@ -42,19 +43,21 @@ class ACCEL_API Accelerator {
   bool is_local_main() const { return local_rank() == 0; }
   at::Device device() const;
   Precision precision() const;
-  /// What carries the device's tensors: "nccl", "gloo", "gloo+shm" or "none".
+  /// Returns the backend for tensors on the device: "nccl", "gloo", "gloo+shm" or "none".
   std::string backend() const;
 
   // Training
 
-  /// Moves the model to the device and makes it the same on every rank. Every rank must call it.
+  /// Moves the model to the device and gives it rank 0's weights. Every rank must call this.
   Trainer prepare(const ModuleRef& model, torch::optim::Optimizer& optimizer,
                   const TrainerOptions& options = {}) const {
     return {*this, model, optimizer, options};
   }
+  /// Returns a Loader that divides the rows of `tensors` between the ranks.
   Loader shard(std::vector<at::Tensor> tensors, const LoaderOptions& options) const {
     return {*this, make_source(std::move(tensors)), options};
   }
+  /// Returns a Loader that divides a torch::data dataset between the ranks.
   template <typename Dataset>
     requires requires { typename Dataset::BatchType; }
   Loader shard(Dataset dataset, const LoaderOptions& options) const {
@@ -62,39 +65,41 @@ class ACCEL_API Accelerator {
   }
 
   // Collectives. Every rank must make the same calls in the same order, from one thread. A tensor
-  // may be on the rank's device or on the CPU, and results come back there.
+  // may be on the rank's device or on the CPU, and the result is on the same device.
 
   void barrier() const;
-  /// Overwrites `tensor` with that of rank `root`.
+  /// Overwrites `tensor` with the values that rank `root` has.
   void broadcast(const at::Tensor& tensor, int root = 0) const;
   /// Overwrites `tensor` with the reduction over all ranks.
   void all_reduce(const at::Tensor& tensor, Reduction reduction = Reduction::sum) const;
-  /// The reduction over all ranks, as a new tensor.
+  /// Returns the reduction over all ranks as a new tensor.
   at::Tensor reduce(const at::Tensor& tensor, Reduction reduction = Reduction::sum) const;
-  /// All ranks' tensors, joined along the first dimension, in which they may differ.
+  /// Returns all ranks' tensors, concatenated along the first dimension, whose length may differ.
   at::Tensor gather(const at::Tensor& tensor) const;
-  /// All ranks' tensors, whatever their shapes.
+  /// Returns each rank's tensor, in rank order. The shapes may differ.
   std::vector<at::Tensor> gather_list(const at::Tensor& tensor) const;
   std::vector<std::string> gather(std::string_view text) const;
-  /// Gathers `values`, one for each row of `batch`, in the loader's order and without the padding.
+  /// Gathers `values`, which has one row for each row of `batch`. The result is in the loader's
+  /// order, and leaves out padding.
   at::Tensor gather_for_metrics(const at::Tensor& values, const Batch& batch) const;
   /// Gives every rank the random state of rank 0, on the CPU and on the device.
   void sync_random_state() const;
-  /// Runs `action` on rank 0, and then on the others: to download or cache something once.
+  /// Runs `action` on rank 0 first and then on the other ranks, as for a download that is cached.
   void main_process_first(const std::function<void()>& action) const;
-  /// The same, with one rank going first on each machine.
+  /// Like main_process_first, but local rank 0 of each machine goes first.
   void local_main_process_first(const std::function<void()>& action) const;
 
   // Helpers that need no other rank
 
-  /// Seeds LibTorch, and the loaders made from now on. With `per_rank`, each rank draws different
-  /// random numbers, as for dropout; the loaders still agree.
+  /// Seeds LibTorch, and the loaders created from now on. With `per_rank`, each rank draws
+  /// different random numbers, as dropout needs, while the loaders still agree on the order of the
+  /// data.
   void set_seed(std::uint64_t seed, bool per_rank = false) const;
 
-  /// Tells the launcher that this rank is at work, in a long stretch with no step or collective.
+  /// Tells the launcher that this rank is not hung, during long work with no step or collective.
   void heartbeat() const;
 
-  /// This rank's share [first, second) of `count` items. Shares differ by at most one.
+  /// Returns this rank's range [first, second) of `count` items. Sizes differ by at most one.
   std::pair<std::int64_t, std::int64_t> split_between_processes(std::int64_t count) const;
   at::Tensor split_between_processes(const at::Tensor& rows) const;
   template <typename Item>

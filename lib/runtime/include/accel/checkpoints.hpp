@@ -15,26 +15,30 @@
 namespace accel {
 
 struct CheckpointOptions {
-  int keep = 3;  ///< How many of the newest checkpoints stay; 0 keeps all.
-  /// `save` returns once the system has the bytes, and a thread syncs and completes the checkpoint.
+  int keep = 3;  ///< How many of the newest checkpoints are kept; 0 keeps all.
+  /// If true, `save` returns once the bytes are in the page cache, and a background thread syncs
+  /// them to disk and completes the checkpoint.
   bool background = false;
 };
 
 struct ResumeOptions {
-  std::filesystem::path from;  ///< A checkpoint, in any folder, in place of the newest.
-  bool allow_new = false;      ///< What the saved run did not track keeps its present value.
+  std::filesystem::path from;  ///< A checkpoint in any folder, to use instead of the newest.
+  /// If true, state that the saved run did not track keeps its current value, and is not an error.
+  bool allow_new = false;
 };
 
-/// The folder cannot be written or resumed from. Every rank gets this, so the group still works.
+/// Thrown when a save or a resume fails. All ranks throw it together, so they can still
+/// communicate.
 struct ACCEL_API CheckpointError : std::runtime_error {
   using runtime_error::runtime_error;
 };
 
-/// Whether a piece of state is saved for each rank, or is the same on all and saved once.
+/// Whether a piece of state is saved for each rank, or is the same on all ranks and saved once.
 enum class Scope { per_rank, shared };
 
-/// A folder of numbered checkpoints, of all that is tracked and of the random states. Only rank 0
-/// touches the folder. Every rank must make the same calls, and what is tracked must outlive this.
+/// A folder of numbered checkpoints, each with all tracked state and the random states. Only rank 0
+/// accesses the folder. Every rank must make the same calls, and tracked objects must outlive this
+/// object.
 class ACCEL_API Checkpoints {
  public:
   Checkpoints(const Accelerator& accelerator, std::filesystem::path folder,
@@ -43,19 +47,19 @@ class ACCEL_API Checkpoints {
   Checkpoints& operator=(Checkpoints&&) noexcept;
   ~Checkpoints();
 
-  /// The model, as `name`.safetensors, with the optimizer, scheduler and scaler.
+  /// Tracks the model, as `name`.safetensors, together with the optimizer, scheduler and scaler.
   void track(const std::string& name, const Trainer& trainer);
-  /// The position in the data. It also has `save_if_signalled` done between the loader's batches.
+  /// Tracks the position in the data, and calls `save_if_signalled` between the loader's batches.
   void track(const std::string& name, const Loader& loader);
 
-  // The parts of a loop that has no Trainer.
+  // These track the separate parts of a loop that has no Trainer.
   void track(const std::string& name, const DataParallel& parallel);
   void track(const std::string& name, const ModuleRef& model);
   void track(const std::string& name, torch::optim::Optimizer& optimizer);
   void track(const std::string& name, torch::optim::LRScheduler& scheduler);
   void track(const std::string& name, GradScaler& scaler);
 
-  // The program's own state.
+  // These track the program's own state.
   void track(const std::string& name, at::Tensor& tensor, Scope scope = Scope::per_rank);
   void track(const std::string& name, std::string& text);
   template <typename Number>
@@ -68,24 +72,24 @@ class ACCEL_API Checkpoints {
   void track(const std::string& name, std::function<StateDict()> save,
              std::function<void(const StateDict&)> load, Scope scope = Scope::per_rank);
 
-  /// Restores the newest checkpoint that is whole, and returns its path; nothing if the folder has
-  /// no checkpoints. Call it after the last `track`.
+  /// Restores the newest intact checkpoint and returns its path, or returns nothing if the folder
+  /// has no checkpoints. Call it after the last `track`.
   std::optional<std::filesystem::path> resume(const ResumeOptions& options = {});
 
-  /// Writes a checkpoint and returns its path. Call it between updates. If it cannot be written,
-  /// it throws CheckpointError and the earlier ones stay. The one with the lowest `loss`, as rank 0
-  /// gives it, is never removed.
+  /// Writes a checkpoint and returns its path. Call it between updates. If the write fails, it
+  /// throws CheckpointError, and earlier checkpoints are kept. The checkpoint with the lowest
+  /// `loss` is never pruned; rank 0's value counts.
   std::filesystem::path save(std::optional<double> loss = {});
 
-  /// The checkpoint that was saved with the lowest loss.
+  /// Returns the checkpoint that was saved with the lowest loss, if any was saved with a loss.
   std::optional<std::filesystem::path> best();
 
-  /// Returns once a save in the background is complete. Its failure is thrown here, or by the next
-  /// `save`, `resume` or `best`.
+  /// Returns once a background save is complete. If that save failed, CheckpointError is thrown
+  /// here, or else by the next `save`, `resume` or `best`.
   void wait();
 
-  /// Saves if any rank has had SIGUSR1, SIGTERM or SIGINT; after the last two the process then ends
-  /// by that signal. A loop with no tracked Loader calls this on every turn.
+  /// Saves if any rank has received SIGUSR1, SIGTERM or SIGINT. After SIGTERM or SIGINT the process
+  /// then ends by that signal. A loop with no tracked Loader should call this in every iteration.
   void save_if_signalled();
 
  private:

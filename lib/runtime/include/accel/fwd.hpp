@@ -1,4 +1,4 @@
-// Declarations that spare accel's headers most of LibTorch's, which are slow to compile.
+// Forward declarations, so that accel's headers need few of LibTorch's, which compile slowly.
 #pragma once
 
 #define ACCEL_API __attribute__((visibility("default")))

@@ -9,12 +9,13 @@
 
 namespace accel {
 
-/// Runs `function` on `processes` ranks, and returns the job's exit code. `flags` are those of
+/// Runs `function` on `processes` ranks, and returns the job's exit code. `flags` are passed to
 /// `accel launch`.
 ///
-/// Each rank is this program, executed afresh with the same arguments: it runs up to this call,
+/// Each rank is this program, executed again with the same arguments: it runs up to this call,
 /// calls `function`, and exits. So the code before the call runs again in every rank, where earlier
-/// calls of `launch` do nothing. In a program that a launcher started, `function` is simply called.
+/// calls of `launch` do nothing. If a launcher has already started the program, `function` is
+/// simply called.
 [[nodiscard]] ACCEL_API int launch(const std::function<void()>& function, int processes,
                                    const std::vector<std::string>& flags = {});
 

@@ -16,38 +16,39 @@ namespace accel {
 
 /// One rank's part of a global batch, on the rank's device.
 struct Batch {
-  at::Tensor data;                  ///< tensors[0]
-  at::Tensor target;                ///< tensors[1], if there is one
-  std::vector<at::Tensor> tensors;  ///< All that the dataset gave.
-  at::Tensor indices;               ///< The samples' places, on the CPU; empty for a Stream.
-  /// How many rows are real: all of them, or 0 if an epoch's last samples do not reach this rank.
-  /// It then gets padding, so that all ranks take the same number of steps.
+  at::Tensor data;                  ///< The same as tensors[0].
+  at::Tensor target;                ///< The same as tensors[1], if there is one.
+  std::vector<at::Tensor> tensors;  ///< All tensors that the dataset returned.
+  at::Tensor indices;               ///< The samples' indices, on the CPU; empty for a Stream.
+  /// The number of real rows: all rows, or 0 if the batch is padding. A rank gets padding when an
+  /// epoch's last samples do not reach it, so that all ranks take the same number of steps.
   std::int64_t real = data.defined() ? data.size(0) : 0;
-  bool last = false;  ///< Whether this ends the epoch.
+  bool last = false;  ///< True for the last batch of an epoch.
 };
 
-/// An epoch's batches, each a tensor of indices, which the ranks take in turn. It must give the
-/// same on every rank; `random` is seeded for the epoch.
+/// Returns an epoch's batches, each as a tensor of indices. The ranks take the batches in turn. A
+/// sampler must return the same batches on every rank; `random` is seeded for the epoch.
 using Sampler =
     std::function<std::vector<at::Tensor>(std::int64_t epoch, const at::Generator& random)>;
 
 struct LoaderOptions {
-  std::int64_t batch_size = 1;  ///< For each rank.
+  std::int64_t batch_size = 1;  ///< The number of samples in each rank's batch.
   bool shuffle = false;
   bool drop_last = false;             ///< Leave out an epoch's last global batch if it is short.
-  std::optional<std::uint64_t> seed;  ///< By default that of Accelerator::set_seed.
-  int prefetch = 2;                   ///< Batches that a background thread keeps ready.
-  std::int64_t max_batches = 0;       ///< Ends each epoch after so many; 0 sets no limit.
+  std::optional<std::uint64_t> seed;  ///< By default, the seed given to Accelerator::set_seed.
+  int prefetch = 2;                   ///< How many batches a background thread keeps ready.
+  std::int64_t max_batches = 0;       ///< Ends each epoch after this many batches; 0 sets no limit.
   bool shard = true;  ///< If false, this rank gets all the data and needs no other rank.
-  /// In place of batch_size and shuffle. The Source may then pack the samples into fewer rows.
+  /// Chooses the batches, instead of batch_size and shuffle. With a sampler, the Source may pack
+  /// the samples into fewer rows.
   Sampler sampler;
 };
 
 /// Any data that can be read by index.
 struct Source {
   std::int64_t size = 0;
-  /// The rows at `indices`, as tensors with one row for each index. `random` is for augmentation:
-  /// it is seeded for this batch alone, so a resumed run draws the same numbers.
+  /// Returns the samples at `indices`, as tensors with one row for each index. Use `random` for
+  /// augmentation: it is seeded for this batch alone, so a resumed run draws the same numbers.
   std::function<std::vector<at::Tensor>(const at::Tensor& indices, const at::Generator& random)>
       fetch;
 };
@@ -55,30 +56,33 @@ struct Source {
 /// Data that can only be read in order, and whose length need not be known or the same on each
 /// rank.
 struct Stream {
-  /// The tensors of this rank's next batch; none at the end.
+  /// Returns the tensors of this rank's next batch, or no tensors at the end of the epoch.
   using Reader = std::function<std::vector<at::Tensor>()>;
-  /// Starts this rank's own part of an epoch. A resumed run reads it again up to where it was, so
-  /// it must give the same batches each time; `random` is seeded for the epoch and the rank.
+  /// Opens this rank's own part of an epoch. A resumed run reads the part again up to the saved
+  /// position, so the batches must be the same each time. `random` is seeded for the epoch and the
+  /// rank.
   std::function<Reader(std::int64_t epoch, const at::Generator& random)> open;
 };
 
-/// Gives each sample to one rank, once an epoch, in an order that depends only on the seed and the
-/// epoch. Copies of this object are handles to the same thing.
+/// Gives each sample to one rank, once in each epoch, in an order that depends only on the seed and
+/// the epoch. Copies share the same state.
 class ACCEL_API Loader {
  public:
   class Epoch;
 
   Loader(const Accelerator& accelerator, Source source, const LoaderOptions& options);
-  /// A rank whose stream has ended gets padding until all have. Each batch is a collective.
+  /// Reads a stream. A rank whose stream has ended gets padding until all ranks' streams have
+  /// ended, so fetching each batch is a collective.
   Loader(const Accelerator& accelerator, Stream stream, const LoaderOptions& options = {});
 
-  /// The batches of epoch `number`. After a resume, those already trained on are left out.
+  /// Returns the batches of epoch `number`, without those that were trained on before a resume.
   Epoch epoch(std::int64_t number);
-  /// The next epoch.
+  /// Returns the batches of the next epoch.
   Epoch epoch();
-  /// The first epoch that has not been run to its end.
+  /// Returns the number of the first epoch that has not been run to its end.
   std::int64_t current_epoch() const;
-  /// Batches in a whole epoch; the same on every rank. For a Stream it throws.
+  /// Returns the number of batches in an epoch, which is the same on every rank. Throws for a
+  /// Stream.
   std::int64_t size() const;
 
   StateDict state() const;
@@ -89,7 +93,7 @@ class ACCEL_API Loader {
   struct Impl;
   class Pass;
 
-  /// Has `action` called after each turn of a loop that all ranks run over an epoch.
+  /// Calls `action` after each iteration of a loop over an epoch, if the loader is sharded.
   void between_batches(std::function<void()> action);
 
   std::shared_ptr<Impl> impl_;
@@ -123,7 +127,7 @@ class ACCEL_API Loader::Epoch {
   std::optional<Batch> batch_;
 };
 
-/// Tensors whose first dimension runs over the samples.
+/// Returns a Source over tensors whose first dimension indexes the samples.
 ACCEL_API Source make_source(std::vector<at::Tensor> tensors);
 
 namespace detail {
@@ -143,7 +147,7 @@ std::vector<at::Tensor> tensors_of(const Example& example) {
 
 }  // namespace detail
 
-/// A torch::data dataset of tensor examples, with or without the Stack transform.
+/// Returns a Source over a torch::data dataset of tensors, with or without the Stack transform.
 template <typename Dataset>
   requires requires { typename Dataset::BatchType; }
 Source make_source(Dataset dataset) {

@@ -1,3 +1,4 @@
+// Writes training metrics to a file in JSON Lines.
 #pragma once
 
 #include <cstdint>
@@ -10,13 +11,13 @@
 
 namespace accel {
 
-/// Metrics in JSON Lines. Rank 0 appends to the file, and on the other ranks this does nothing.
+/// Appends metrics to a file on rank 0, and does nothing on the other ranks.
 class ACCEL_API MetricsLog {
  public:
   MetricsLog(const Accelerator& accelerator, std::filesystem::path path);
 
-  /// Writes one line: "step", "time" and the values, with null for one that is not finite.
-  /// A line that cannot be written gives a warning and does not stop the training.
+  /// Writes one line with "step", "time" and the values. A value that is not finite becomes null.
+  /// If the write fails, a warning is printed and training goes on.
   void write(std::int64_t step, const std::map<std::string, double>& values);
 
  private:

@@ -1,4 +1,4 @@
-// Mixed precision. A Trainer uses both parts by itself.
+// Autocast and GradScaler for mixed precision; a Trainer uses both automatically.
 #pragma once
 
 #include <cstdint>
@@ -12,9 +12,9 @@ enum class Precision { fp32, bf16, fp16 };
 
 ACCEL_API std::string_view to_string(Precision precision);
 
-/// While this lives, operations on this thread run in the accelerator's precision where that is
-/// safe. It belongs around the forward pass and the loss. Weights are cast at each use, so it may
-/// also live across updates.
+/// While an Autocast exists, operations on this thread run in the accelerator's precision where
+/// that is safe. Put it around the forward pass and the loss. Weights are cast at each use, so the
+/// scope may also span updates.
 class ACCEL_API Autocast {
  public:
   explicit Autocast(const Accelerator& accelerator);
@@ -32,10 +32,11 @@ class ACCEL_API Autocast {
 
 struct GradScalerOptions {
   double initial_scale = 65536;
-  std::int64_t growth_interval = 2000;  ///< The scale doubles after so many updates that fit.
+  /// The scale doubles after this many updates in a row without an overflow.
+  std::int64_t growth_interval = 2000;
 };
 
-/// Scales the loss up so that small fp16 gradients do not vanish. In other precisions it does
+/// Scales the loss up so that small fp16 gradients do not underflow. In other precisions it does
 /// nothing.
 class ACCEL_API GradScaler {
  public:
@@ -43,9 +44,9 @@ class ACCEL_API GradScaler {
 
   at::Tensor scale(const at::Tensor& loss) const;
 
-  /// Undoes the scaling of the parameters' gradients, and adapts the scale. If this is false they
-  /// overflowed: skip the update. Call it once for each update, after the gradients are reduced;
-  /// then every rank gets the same answer.
+  /// Unscales the parameters' gradients, and adapts the scale. Returns false if the gradients
+  /// overflowed; skip the update then. Call it once for each update, after the gradients are
+  /// reduced, so that every rank gets the same answer.
   [[nodiscard]] bool unscale(at::TensorList parameters);
 
   double current_scale() const { return enabled_ ? scale_ : 1; }

@@ -11,13 +11,14 @@
 namespace accel {
 
 struct WarmupCosineOptions {
-  std::int64_t warmup = 0;  ///< Updates in which the rate rises from 0 to the optimizer's own.
-  std::int64_t total = 0;   ///< Updates in all, with the warm-up.
-  double floor = 0;         ///< The share of the rate that is left from `total` on.
+  /// The number of updates in which the learning rate rises from 0 to the optimizer's own.
+  std::int64_t warmup = 0;
+  std::int64_t total = 0;  ///< The total number of updates, including the warm-up.
+  double floor = 0;        ///< The fraction of the peak rate that remains from update `total` on.
 };
 
-/// A linear warm-up and then half a cosine, with the rates of transformers' "cosine" schedule.
-/// Unlike LibTorch's own schedulers, it sets the rate of the first update as it is made.
+/// A linear warm-up followed by a cosine decay, with the same rates as transformers' "cosine"
+/// schedule. Unlike LibTorch's schedulers, the constructor sets the rate of the first update.
 class ACCEL_API WarmupCosine : public torch::optim::LRScheduler {
  public:
   WarmupCosine(torch::optim::Optimizer& optimizer, const WarmupCosineOptions& options);

@@ -1,4 +1,4 @@
-// State as named tensors, and the safetensors files that hold it.
+// State dicts, which map names to tensors, and the safetensors files that store them.
 #pragma once
 
 #include <concepts>
@@ -17,8 +17,8 @@ namespace accel {
 
 using StateDict = std::map<std::string, at::Tensor>;
 
-/// A model in any of LibTorch's spellings: a holder such as nn::Sequential, a shared pointer, or a
-/// plain module, which must then outlive what it is given to.
+/// Refers to a model given as a holder such as nn::Sequential, a shared pointer, or a plain module.
+/// A plain module is not owned, and must outlive whatever keeps the reference.
 class ModuleRef {
  public:
   template <std::derived_from<torch::nn::Module> Module>
@@ -34,29 +34,30 @@ class ModuleRef {
   std::shared_ptr<torch::nn::Module> module_;
 };
 
-/// The model's parameters and buffers, under the names that Python would give them. Not copies.
+/// Returns the model's live parameters and buffers, under the names that Python would give them.
 ACCEL_API StateDict state_dict(const ModuleRef& model);
 
 struct LoadOptions {
-  bool strict = true;  ///< Whether a missing or unexpected name is an error.
-  /// The model's name for a saved one. An empty name leaves the tensor out.
+  bool strict = true;  ///< If true, a missing or unexpected name is an error.
+  /// Maps a saved name to the model's name. Returning an empty name leaves the tensor out.
   std::function<std::string(const std::string&)> rename;
 };
 
 struct LoadReport {
-  std::vector<std::string> missing;     ///< The model's, which keep their values.
-  std::vector<std::string> unexpected;  ///< Saved ones, for which the model has no place.
+  /// Tensors of the model that were not loaded, and so keep their values.
+  std::vector<std::string> missing;
+  std::vector<std::string> unexpected;  ///< Saved tensors that the model does not have.
 };
 
-/// Copies `state` into the model. Tied weights need only one of their names. If anything does not
-/// fit, it throws with a list of all such names, and changes nothing.
+/// Copies `state` into the model. Tied weights need only one of their names. If any tensor does not
+/// fit, this throws with a list of all such names, and the model is unchanged.
 ACCEL_API LoadReport load_state_dict(const ModuleRef& model, const StateDict& state,
                                      const LoadOptions& options = {});
 
-/// Replaces `path` only once the new file is whole and on disk.
+/// Writes a safetensors file. `path` is replaced only once the new file is complete and on disk.
 ACCEL_API void save_safetensors(const std::filesystem::path& path, const StateDict& state);
-/// `path` is a file, the index of a set of shards (*.index.json), or a folder with
-/// model.safetensors or its index. The tensors come on the CPU.
+/// Loads tensors onto the CPU. `path` is a file, the index of a set of shards (*.index.json), or a
+/// folder with model.safetensors or its index.
 ACCEL_API StateDict load_safetensors(const std::filesystem::path& path);
 
 }  // namespace accel

@@ -1,4 +1,4 @@
-// The training step, with its parts in the one order that is right.
+// The Trainer, which runs the parts of a training step in the right order.
 #pragma once
 
 #include <cstdint>
@@ -13,58 +13,62 @@
 namespace accel {
 
 struct TrainerOptions {
-  int accumulate = 1;    ///< Steps for each update. --gradient_accumulation_steps overrides it.
-  double clip_norm = 0;  ///< The largest gradient norm; 0 does not clip.
+  /// The number of steps for each update. --gradient_accumulation_steps overrides it.
+  int accumulate = 1;
+  double clip_norm = 0;  ///< The largest gradient norm; 0 turns clipping off.
   torch::optim::LRScheduler* scheduler = nullptr;  ///< Stepped once for each update.
   GradScalerOptions scaler;
   DataParallelOptions parallel;
-  /// Each rank keeps and updates only its share of the optimizer's state (ZeRO-1). For LibTorch's
-  /// SGD, Adam, AdamW, Adagrad and RMSprop.
+  /// If true, each rank keeps and updates only its share of the optimizer's state (ZeRO-1). This
+  /// works with LibTorch's SGD, Adam, AdamW, Adagrad and RMSprop.
   bool shard_optimizer = false;
   bool skip_nonfinite = true;  ///< All ranks skip an update whose gradients have NaN or infinity.
   /// Called on every rank with the reduced and unscaled gradients, before clipping and the update.
   std::function<void()> before_update;
 };
 
-/// What one step did.
+/// The result of one step. A window is the series of steps whose gradients make one update.
 struct Step {
-  at::Tensor loss;       ///< This rank's own, detached; 0 if it had only padding.
-  bool updated = false;  ///< The window ended, and the weights changed.
-  bool skipped = false;  ///< The window ended, but had no samples or its gradients were not finite.
-  at::Tensor grad_norm;  ///< Before clipping. Only for an update with `clip_norm`.
-  /// At the end of a window with samples: their mean loss over all its steps and all ranks.
+  at::Tensor loss;       ///< This rank's loss, detached; 0 if the batch was padding.
+  bool updated = false;  ///< True if the window ended and the weights were updated.
+  /// True if the window ended with no samples, or with gradients that are not finite.
+  bool skipped = false;
+  at::Tensor grad_norm;  ///< The norm before clipping. Set only for an update with `clip_norm`.
+  /// The mean loss over all steps and ranks of the window. Set when a window with samples ends.
   std::optional<double> global_loss;
 };
 
-/// Accumulates, reduces once, unscales, clips, updates, schedules and zeroes. The optimizer and the
-/// scheduler must outlive it. Copies of this object are handles to the same thing.
+/// Accumulates gradients and then, once for each update, reduces, unscales and clips them, steps
+/// the optimizer and the scheduler, and zeroes the gradients. The optimizer and the scheduler must
+/// outlive the Trainer. Copies share the same state.
 class ACCEL_API Trainer {
  public:
   Trainer(const Accelerator& accelerator, const ModuleRef& model,
           torch::optim::Optimizer& optimizer, const TrainerOptions& options = {});
 
-  /// Runs `loss` under autocast and learns from it. An epoch's last batch ends the window.
-  /// `loss` is not called for a batch of padding, so it must not enter a collective. If the step
-  /// throws on one rank, the others throw WindowDiscarded from the same call.
+  /// Calls `loss` under autocast and runs the backward pass. The weights are updated at the end of
+  /// a window, and an epoch's last batch always ends the window. `loss` is not called for a batch
+  /// of padding, so it must not call a collective. If the step throws on one rank, the other ranks
+  /// throw WindowDiscarded from the same call.
   Step step(const Batch& batch, const std::function<Loss()>& loss);
-  /// The same, for data that does not come from a Loader.
+  /// Runs a step on data that does not come from a Loader.
   Step step(const std::function<Loss()>& loss);
-  /// Ends a window early. It does nothing between windows.
+  /// Ends the current window early and updates the weights. Between windows it does nothing.
   Step flush();
 
-  /// Any one rank may call this, from any thread.
+  /// Asks all ranks to stop; see `should_stop`. Any one rank may call this, from any thread.
   void request_stop();
   /// Becomes true on all ranks together, at the end of the first window after a `request_stop`.
   bool should_stop() const;
 
-  /// Updates so far, with those before a resume.
+  /// Returns the number of updates so far, including those before a resume.
   std::int64_t updates() const;
   bool accumulating() const;
   const ModuleRef& model() const;
   const GradScaler& scaler() const;
 
-  /// All that an exact resume needs besides the model's own state. Throws while accumulating.
-  /// With a sharded optimizer it is this rank's own.
+  /// Returns a copy of what an exact resume needs besides the model's weights. With a sharded
+  /// optimizer, the state has only this rank's share. Throws while accumulating.
   StateDict state() const;
   void load_state(const StateDict& state);
 

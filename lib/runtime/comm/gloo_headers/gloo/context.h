@@ -1,5 +1,5 @@
-// LibTorch ships ProcessGroupGloo.hpp, but not the Gloo headers that it includes. This folder
-// declares just enough for it to compile; every body that runs comes from libtorch_cpu.
+// Declares just enough of Gloo for LibTorch's ProcessGroupGloo.hpp to compile. LibTorch ships that
+// header, but not the Gloo headers that it includes. All Gloo code that runs is in libtorch_cpu.
 #pragma once
 
 #include <chrono>
