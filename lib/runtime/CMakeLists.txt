@@ -17,9 +17,9 @@ set(with_torch
   context.cpp
   metrics_log.cpp
   checkpoint/checkpoints.cpp
+  checkpoint/checkpoints_impl.cpp
   checkpoint/published.cpp
   checkpoint/safetensors.cpp
-  checkpoint/track.cpp
   checkpoint/transfer.cpp
   comm/group.cpp
   data/global_draws.cpp
@@ -44,18 +44,18 @@ set(without_torch
   checkpoint/files.cpp
   checkpoint/folder.cpp
   checkpoint/manifest.cpp
+  observer/blocking_call.cpp
+  observer/heartbeat_meter.cpp
+  observer/observer.cpp
+  observer/snapshot.cpp
+  observer/thread_stack.cpp
   process/activity.cpp
   process/crash.cpp
   process/heartbeat.cpp
   process/launch.cpp
-  process/observer.cpp
   process/postponed.cpp
-  process/heartbeat_meter.cpp
   process/signals.cpp
-  process/snapshot.cpp
-  process/stack.cpp
-  process/system_call.cpp
-  process/thread_stack.cpp)
+  process/stack.cpp)
 add_library(accel_runtime SHARED ${with_torch} ${without_torch})
 add_library(accel::runtime ALIAS accel_runtime)
 set_target_properties(accel_runtime PROPERTIES EXPORT_NAME runtime)

@@ -14,8 +14,8 @@
 
 #include "comm/connect.hpp"
 #include "comm/cuda.hpp"
+#include "observer/observer.hpp"
 #include "process/heartbeat.hpp"
-#include "process/observer.hpp"
 #include "process/system.hpp"
 
 namespace accel::detail {

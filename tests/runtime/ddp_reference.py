@@ -1,4 +1,4 @@
-"""The loss_curve program of worker.cpp, on Python's DistributedDataParallel. It writes the job."""
+"""Python's DDP as a reference for loss_curve in worker.cpp, whose input file it also writes."""
 
 import torch
 import torch.distributed as dist

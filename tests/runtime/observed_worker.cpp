@@ -3,7 +3,6 @@
 #include <semaphore.h>
 #include <sys/epoll.h>
 #include <sys/select.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -25,7 +24,15 @@ bool may_go_on() { return access("go", F_OK) == 0; }
 
 // Tests look for these names in stacks, and for the lines that end in a comment.
 void wait_for_go() {
-  while (!may_go_on()) std::this_thread::sleep_for(20ms);  // waits
+  const auto watch_file = [] {
+    while (!may_go_on()) std::this_thread::sleep_for(20ms);
+  };
+  // The observer takes the stack of a thread that waits for another, but not of one that sleeps.
+  std::thread(watch_file).join();  // waits
+}
+
+void sleep_until_go() {
+  while (!may_go_on()) std::this_thread::sleep_for(100ms);  // sleeps
 }
 
 void read_a_line() {
@@ -50,6 +57,11 @@ void late(const Accelerator& acc) {
   if (is_last(acc)) wait_for_go();
   sum_up(acc);
   say("done");
+}
+
+void late_asleep(const Accelerator& acc) {
+  if (is_last(acc)) sleep_until_go();
+  sum_up(acc);
 }
 
 void late_in_backward(const Accelerator& acc) {
@@ -112,9 +124,8 @@ void sleeps(const Accelerator&) {
 void naps(const Accelerator&) {
   say("ready");
   const timespec nap{.tv_nsec = 200'000};
-  for (long turn = 0; !may_go_on(); ++turn) {
-    if (syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &nap, nullptr, turn, turn) != 0)
-      say("cut short");
+  while (!may_go_on()) {
+    if (nanosleep(&nap, nullptr) != 0) say("cut short");
     const auto end = std::chrono::steady_clock::now() + 200us;
     while (std::chrono::steady_clock::now() < end) continue;
   }
@@ -163,7 +174,8 @@ void forks(const Accelerator& acc) {
 
 void straggles(const Accelerator& acc) {
   while (true) {
-    if (acc.rank() == 1) std::this_thread::sleep_for(50ms);  // dawdles
+    const auto end = std::chrono::steady_clock::now() + 50ms;
+    while (acc.rank() == 1 && std::chrono::steady_clock::now() < end) continue;  // dawdles
     sum_up(acc);
   }
 }
@@ -171,6 +183,7 @@ void straggles(const Accelerator& acc) {
 const std::map<std::string, std::function<void(const Accelerator&)>> kPrograms{
     {"reads", [](auto&) { read_a_line(); }},
     {"late", late},
+    {"late_asleep", late_asleep},
     {"late_in_thread", [](auto& acc) { std::thread(late, std::cref(acc)).join(); }},
     {"late_in_backward", late_in_backward},
     {"diverges", diverges},

@@ -1,4 +1,4 @@
-"""Starting the runtime's programs: on the CPU, or on GPUs with ACCEL_TEST_GPU."""
+"""Helpers that start the runtime's test programs: on the CPU, or on GPUs with ACCEL_TEST_GPU."""
 
 import os
 import re
@@ -19,18 +19,18 @@ OBSERVED = TEST_BIN / "observed_worker"
 
 
 def needs(program):
-    """The marks of a file whose tests run `program`."""
+    """Returns the pytest marks for a file whose tests run `program`."""
     missing = pytest.mark.skipif(not program.exists(), reason=f"{program.name} is not built")
     return [pytest.mark.torch, missing]
 
 
 def on(ranks):
-    """The start of accel's arguments for a job of that size."""
+    """Returns the first arguments of accel for a job with this many ranks."""
     return ["launch", "--oversubscribe" if ON_GPU else "--cpu", "--num_processes", ranks]
 
 
 def by_hand(rank, world_size, port):
-    """The variables of a rank that no launcher started."""
+    """Returns the variables for a rank that is started without a launcher."""
     return {
         "RANK": str(rank),
         "WORLD_SIZE": str(world_size),
@@ -40,7 +40,7 @@ def by_hand(rank, world_size, port):
 
 
 def reserve_port():
-    """A socket that keeps its port from others, and still lets rank 0 listen there."""
+    """Returns a socket that reserves a port, on which rank 0 can still listen."""
     reserved = socket.socket()
     reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     reserved.bind(("127.0.0.1", 0))
@@ -58,7 +58,7 @@ def read_pids(job, ranks):
 
 
 def place_of(mark):
-    """The file and number of the line of observed_worker.cpp that ends in the comment `mark`."""
+    """Returns FILE:LINE of the line of observed_worker.cpp that ends in the comment `mark`."""
     source = Path(__file__).with_name("observed_worker.cpp")
     lines = enumerate(source.read_text().splitlines(), 1)
     [number] = [number for number, line in lines if line.endswith(f"// {mark}")]
@@ -66,12 +66,12 @@ def place_of(mark):
 
 
 def losses(stdout):
-    """The loss of each update that `finetune` printed."""
+    """Returns the loss of each update that `finetune` printed."""
     return {int(n): float(loss) for n, loss in re.findall(r"update (\d+): loss (\S+)", stdout)}
 
 
 def kill_a_rank_after(job, words):
-    """Kills rank 1 once the job has printed `words`. Returns its output when it has succeeded."""
+    """Kills rank 1 once the job has printed `words`. Returns the job's output after success."""
     seen = job.stdout.readline()
     below = psutil.Process(job.pid).children(recursive=True)
     (victim,) = [p for p in below if p.name() != "accel" and p.environ().get("RANK") == "1"]

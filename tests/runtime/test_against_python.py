@@ -1,4 +1,4 @@
-"""The runtime beside Python's DistributedDataParallel and safetensors."""
+"""Compares the runtime with Python's DistributedDataParallel and safetensors."""
 
 import sys
 from pathlib import Path

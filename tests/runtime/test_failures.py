@@ -1,4 +1,4 @@
-"""What a rank on the runtime tells about its own end."""
+"""Tests what a rank that uses the runtime reports when it fails."""
 
 import os
 import signal

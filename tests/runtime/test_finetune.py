@@ -1,4 +1,4 @@
-"""The second example, on a tiny GPT-2 of random weights. tests/ecosystem has the real one."""
+"""Tests the example `finetune` on a tiny random GPT-2; tests/ecosystem uses a real model."""
 
 import json
 import shutil
@@ -13,7 +13,7 @@ pytestmark = needs(FINETUNE)
 
 @pytest.fixture(autouse=True)
 def job():
-    """In two shards, and without the prefix "transformer.", as the first GPT-2 was published."""
+    """Writes the weights in two shards, without the prefix "transformer." like the first GPT-2."""
     import numpy as np
     from safetensors.numpy import save_file
 

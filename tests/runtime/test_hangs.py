@@ -1,4 +1,4 @@
-"""What accel makes of the facts that hung ranks on the runtime give it."""
+"""Tests accel's hang reports and warnings for ranks that use the C++ runtime."""
 
 from pathlib import Path
 
@@ -22,6 +22,21 @@ def test_a_rank_that_never_enters_is_named_with_its_function(accel):
     assert has_line([headline], "rank 2 ", "never entered all_reduce Float[8, 10]"), report
     assert has_line(rest, "rank 2 ", place_of("waits"), "wait_for_go"), report
     assert has_line(rest, "ranks 0-1 ", place_of("sums"), "sum_up"), report
+
+
+def test_a_sleeping_rank_gives_its_stack_once_the_job_is_ended(accel):
+    report = report_of_hang(accel, 2, "late_asleep")
+    assert has_line(report[:1], "rank 1 ", "never entered all_reduce"), report
+    assert has_line(report, place_of("sleeps"), "sleep_until_go"), report
+
+
+def test_a_warning_names_the_system_call_of_a_sleeping_rank(accel):
+    job = accel.start(*on(2), "--hang_warning", 1, OBSERVED, "late_asleep")
+    assert any("no stack can be taken safely" in line for line in job.stderr)
+    assert "nanosleep" in job.stderr.readline()
+    Path("go").touch()
+    job.communicate()
+    assert job.returncode == 0
 
 
 def test_a_rank_that_is_stuck_in_its_backward_pass_is_named(accel):

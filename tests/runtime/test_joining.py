@@ -1,4 +1,4 @@
-"""How ranks find each other, under each launcher and under none."""
+"""Tests how ranks find each other, under each launcher and under none."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The runtime's observer, as a stand-in for the supervisor's socket sees it."""
+"""Tests the runtime's observer through a socket that stands in for the supervisor."""
 
 import contextlib
 import json
@@ -80,7 +80,7 @@ class Rank:
         return self
 
     def finish(self):
-        """The rest of its output, once it has succeeded without a complaint."""
+        """Waits for the rank to succeed with an empty stderr, and returns its remaining output."""
         stdout, stderr = self.process.communicate()
         assert (self.process.returncode, stderr) == (0, "")
         return stdout
@@ -108,13 +108,21 @@ def join(start):
 
 
 def own_place(stack):
-    """The innermost frame that is no library's, as the launcher picks it."""
+    """Returns the innermost frame of the program's own code, as the launcher picks it."""
     frame = next((frame for frame in stack if ".so" not in frame["file"]), None)
     return frame and f"{frame['file']}:{frame['line']}"
 
 
 def is_at(mark, thread=0):
     return lambda snapshot: own_place(snapshot["threads"][thread]["stack"]) == place_of(mark)
+
+
+def call_without_stack(snapshot):
+    """Returns the system call that kept the observer from taking the main thread's stack."""
+    main, note = snapshot["threads"]
+    assert main["stack"] == []
+    assert note["name"] == "main (no stack can be taken safely)"
+    return note["stack"][0]["function"]
 
 
 def pending(snapshot):
@@ -155,6 +163,15 @@ def test_snapshots_show_the_join_and_then_who_has_entered_what(join):
     assert [first.finish(), last.finish()] == ["done\n"] * 2
 
 
+def test_a_rank_that_waits_in_gloo_shows_its_stack(join, monkeypatch):
+    monkeypatch.setenv("ACCEL_SHM", "0")
+    first, last = join("late", 0), join("late", 1)
+    first.snapshot_when(waits_at("sums"))
+    assert waits_at("sums")(first.until_asleep().snapshot())
+    Path("go").touch()
+    assert [first.finish(), last.finish()] == ["done\n"] * 2
+
+
 def test_a_thread_that_calls_the_collectives_is_shown_beside_the_main_one(join):
     first, last = join("late_in_thread", 0), join("late_in_thread", 1)
     assert not is_at("sums")(first.snapshot_when(waits_at("sums")))
@@ -177,7 +194,7 @@ def test_heartbeats_tell_progress_and_stillness(start):
     after_heartbeat = rank.go_on().until_ready().heartbeat()
     assert after_heartbeat["progress"] != idle["progress"]
     assert not after_heartbeat["stalled"]
-    # This collective is a second Accelerator's.
+    # A collective counts as progress even if a second Accelerator calls it.
     assert rank.go_on().until_ready().heartbeat()["progress"] != after_heartbeat["progress"]
 
     before = rank.go_on().until_ready().heartbeat()
@@ -219,16 +236,15 @@ def test_a_sleep_that_begins_during_a_request_is_not_cut_short(start):
 
 def test_a_write_that_is_partly_done_is_not_cut_short(start):
     rank = start("writes").accept().until_ready().until_asleep()
-    assert rank.snapshot()["threads"][0]["stack"] == []
+    assert call_without_stack(rank.snapshot()) == "write"
     assert len(rank.process.stdout.read()) == 1 << 20
     rank.finish()
 
 
-def test_the_programs_own_signal_still_ends_a_pause(start):
+def test_only_the_programs_own_signal_ends_a_pause(start):
     rank = start("pauses").accept().until_ready().until_asleep()
-    first, second = (rank.snapshot()["threads"][0]["stack"] for _ in range(2))
-    assert first == second
-    assert first[0]["function"] == "pause"
+    for _ in range(2):
+        assert call_without_stack(rank.snapshot()) in ("pause", "ppoll")
     rank.until_asleep().process.send_signal(signal.SIGUSR2)
     assert rank.finish() == "woken\n"
 

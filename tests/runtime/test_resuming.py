@@ -1,4 +1,4 @@
-"""A run that is stopped, killed or resized, and then resumed."""
+"""Tests runs that are stopped, killed or resized, and then resumed."""
 
 import contextlib
 import json
@@ -27,7 +27,7 @@ def settings(**values):
 
 
 def take_weights():
-    """The weights that a run ended with. Its checkpoints go, so that the next starts afresh."""
+    """Returns a run's final weights, and removes its checkpoints so the next run starts anew."""
     shutil.rmtree("checkpoints", ignore_errors=True)
     path = Path("trained.safetensors")
     weights = path.read_bytes()
@@ -39,7 +39,7 @@ def saved():
     return sorted(path.name for path in Path("checkpoints").glob("*"))
 
 
-# With 3 ranks an epoch has 9 steps, and with 2 it has 13. A window has 2.
+# An epoch has 9 steps with 3 ranks, and 13 steps with 2 ranks. Each update takes 2 steps.
 @pytest.mark.parametrize(
     ("ranks", "flags", "shm", "stop_at", "resumed"),
     [

@@ -16,7 +16,7 @@ def test_suite(accel, ranks, how):
     env = {"EXPECTED_WORLD_SIZE": str(ranks), "ACCEL_SHM": "0" if how == "tcp" else "1"}
     flags = ["--debug"] if how == "debug" else []
     if ON_GPU:
-        # One process on one GPU is a plain run, unless a flag of torchrun's asks for a rank.
+        # One process on one GPU gets no RANK, and so no NCCL, unless a torchrun flag is given.
         flags += ["--nproc_per_node", "1"] if ranks == 1 else []
     result = accel(*on(ranks), *flags, SUITE, "--order", "decl", env=env)
     assert result.stdout.count("All tests passed") == ranks

@@ -1,4 +1,4 @@
-"""The example program."""
+"""Tests the example program `train`."""
 
 import gzip
 import os
@@ -19,7 +19,7 @@ FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 
 def outcome(stdout, ranks):
-    """The accuracy and the hash of the weights, which train compares between its ranks."""
+    """Returns the accuracy and the hash of the weights, which `train` checks on all ranks."""
     assert f"world size {ranks}," in stdout
     accuracy, weights = re.search(
         r"test accuracy: (\d\.\d{4})\nweights: (\w+)\n\Z", stdout
@@ -32,7 +32,7 @@ def idx(shape, values):
 
 
 def write_dataset(zipped=False):
-    """Images of 3 × 4 pixels, whose class is their brightest pixel."""
+    """Writes images of 3 × 4 pixels, whose class is their brightest pixel."""
     dice = random.Random(0)
     Path("data").mkdir()
     for part, count in (("train", 601), ("t10k", 77)):

@@ -11,6 +11,8 @@
 #include <mutex>
 #include <utility>
 
+#include "process/stack.hpp"
+
 namespace accel::detail {
 namespace {
 
@@ -37,6 +39,10 @@ std::int64_t entered = 0;
 /// a collective from within another.
 std::array<Entry, 4> entries;
 std::size_t depth = 0;
+/// The stack is recorded in advance for the join, because c10d waits there in polls and sleeps,
+/// during which the observer cannot take a stack safely.
+Addresses join_memory;
+std::span<void*> join_stack;
 
 // The observer thread may hold the mutex when the program forks. The child has no observer thread
 // to unlock the mutex, so the child gets a new one.
@@ -90,6 +96,7 @@ void note_enter(std::string_view kind, std::span<const Shape> shapes) {
 void note_join() {
   const std::scoped_lock lock(mutex);
   push(0, "join");
+  join_stack = stack_from(__builtin_return_address(0), join_memory);
 }
 
 void note_leave() {
@@ -109,6 +116,7 @@ Activity current_activity() {
   const Entry entry = innermost();
   Activity activity{.progress = progress, .group = {.entered = entered}, .caller = entry.caller};
   if (depth == 0) return activity;
+  if (entry.number == 0) activity.join_stack.assign(join_stack.begin(), join_stack.end());
   lock.unlock();
 
   if (entry.phase == Phase::exchanging) {

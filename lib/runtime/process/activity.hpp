@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "protocol/shared/observer.hpp"
 
@@ -54,6 +55,7 @@ struct Activity {
   std::uint64_t progress = 0;
   protocol::ProcessGroup group;  ///< The state of the collectives. Its stacks are left empty.
   pid_t caller = 0;  ///< The thread that called the pending or last collective; 0 if none has.
+  std::vector<void*> join_stack;  ///< The caller's stack while it joins; otherwise empty.
 
   bool waiting() const { return !group.pending.kind.empty(); }
 };

@@ -1,3 +1,4 @@
+// Measures whether the rank has moved since the supervisor's last heartbeat request.
 #pragma once
 
 #include <chrono>
@@ -7,12 +8,13 @@
 
 namespace accel::detail {
 
-/// Tells what the rank has done from one heartbeat to the next. It belongs to the observer's
-/// thread, whose own work it leaves out.
+/// Compares the rank's progress, writes and CPU time between two heartbeats. Only the observer
+/// thread may use it, and that thread's own CPU time is left out.
 class HeartbeatMeter {
  public:
   protocol::Heartbeat take();
-  /// The main thread has run a signal handler for the observer, which is no move of its own.
+  /// Ignores the main thread's CPU time in the next heartbeat. Call this for a snapshot, because
+  /// the signal handler that takes the stack runs on the main thread.
   void excuse_main_thread() { excused_ = true; }
 
  private:

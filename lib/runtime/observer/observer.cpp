@@ -1,4 +1,4 @@
-#include "process/observer.hpp"
+#include "observer/observer.hpp"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -12,27 +12,30 @@
 
 #include <accel/contract.hpp>
 
-#include "process/heartbeat_meter.hpp"
-#include "process/snapshot.hpp"
+#include "observer/heartbeat_meter.hpp"
+#include "observer/snapshot.hpp"
 #include "process/system.hpp"
 #include "protocol/shared/observer.hpp"
 
 namespace accel::detail {
 namespace {
 
-/// No Fd, since the thread goes on using it while statics are destroyed.
+/// The socket to the supervisor. It is not an Fd, because the observer thread keeps using it while
+/// static objects are destroyed at exit.
 std::atomic<int> connection = -1;
 
 void disconnect() { Fd(connection.exchange(-1)).close(); }
 
-/// The socket does not block, so a supervisor that accepts nobody cannot hold the program up.
+/// Connects to an abstract Unix socket without blocking, so that a supervisor that accepts no
+/// connections cannot stall the program.
 Fd connect_to(const std::string& name) {
   sockaddr_un address{.sun_family = AF_UNIX};
   if (name.size() >= sizeof address.sun_path) return {};
   name.copy(&address.sun_path[1], name.size());
   const socklen_t size = offsetof(sockaddr_un, sun_path) + 1 + name.size();
   Fd fresh(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  // In a program that has closed its stdout, the socket could take that number.
+  // Move the socket above descriptor 2. If the program has closed its stdout, the socket could
+  // otherwise become descriptor 1 and receive the program's output.
   Fd link(fcntl(fresh.get(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
   if (connect(link.get(), reinterpret_cast<const sockaddr*>(&address), size) != 0) return {};
   return link;
@@ -78,13 +81,14 @@ void* observe(void*) {
   pthread_setname_np(pthread_self(), "accel-observer");
   try {
     answer_requests();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it must not end the program.
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // A failure of the observer must not end the program.
   }
   disconnect();
   return nullptr;
 }
 
-/// The thread inherits a full mask, so the program's signals never go to it.
+/// Starts the observer thread with all signals blocked, so it never receives the program's signals.
 bool start_thread() {
   sigset_t all;
   sigset_t before;

@@ -1,19 +1,19 @@
-#include "process/heartbeat_meter.hpp"
+#include "observer/heartbeat_meter.hpp"
 
 #include <unistd.h>
 
 #include <ctime>
 #include <utility>
 
+#include "observer/task.hpp"
 #include "process/activity.hpp"
-#include "process/task.hpp"
 
 namespace accel::detail {
 namespace {
 
-/// The share of a core that the background threads of an idle process stay under.
+/// A process counts as idle if its background threads use less than this share of one core.
 constexpr double kIdleShare = 0.05;
-/// Heartbeats may follow one another so closely that any noise would exceed that share.
+/// Extra CPU time allowed, since two heartbeats may be so close that any noise exceeds kIdleShare.
 constexpr std::chrono::milliseconds kNoise{1};
 
 std::chrono::nanoseconds read_clock(clockid_t clock) {
@@ -32,7 +32,7 @@ HeartbeatMeter::Reading HeartbeatMeter::read() {
   return {.progress = activity.progress,
           .waiting = activity.waiting(),
           .main_waiting = activity.waiting() && activity.caller == main,
-          .main_writes = task_figure(main, "io", "syscw:").value_or(0),
+          .main_writes = read_task_number(main, "io", "syscw:").value_or(0),
           .time = read_clock(CLOCK_MONOTONIC),
           .main_cpu = read_clock(cpu_clock_of(main)),
           .process_cpu = all_cpu - own_cpu};
