@@ -1,4 +1,4 @@
-"""Ranks that are forked from a template, and the reasons for executing them instead."""
+"""Tests that --preload forks ranks that match executed ones, and falls back to exec in doubt."""
 
 import json
 import os
@@ -27,12 +27,13 @@ FORKED_OR_NOT = "import os, torch\n" + WHO_IMPORTED.format("torch")
 
 
 def install(name, source):
+    """Writes an installed package whose `pid` shows which process imported it."""
     write(f"site-packages/{name}/__init__.py", "import os\npid = os.getpid()\n" + source)
 
 
 @pytest.fixture(autouse=True)
-def only_their_own_flags(monkeypatch):
-    """`scripts/test --preload` would add one that changes what these tests are about."""
+def no_preload_flag_from_the_suite(monkeypatch):
+    """Drops the flag that `scripts/test --preload` adds, since these tests choose their own."""
     monkeypatch.setattr("support.jobs.PRELOAD", [])
 
 
@@ -51,7 +52,7 @@ def preloaded(accel, *words, **options):
     return accel(*LAUNCH, "--preload", *words, **options)
 
 
-SELF_PORTRAIT = """
+DESCRIBES_ITSELF = """
 import atexit, fcntl, json, multiprocessing, os, random, resource, signal, sys, threading
 import numpy, torch, witness
 
@@ -87,8 +88,8 @@ def main():
         with multiprocessing.get_context(method).Pool(1) as pool:
             same[method] = pool.map(abs, [-1])
     draws = [random.random(), numpy.random.rand(), torch.rand(1, dtype=torch.float64).item()]
-    portrait = {"same": same, "draws": draws, "forked": witness.pid != os.getpid()}
-    atexit.register(lambda: open("rank" + os.environ["RANK"], "w").write(json.dumps(portrait)))
+    description = {"same": same, "draws": draws, "forked": witness.pid != os.getpid()}
+    atexit.register(lambda: open("rank" + os.environ["RANK"], "w").write(json.dumps(description)))
 
 if __name__ == "__main__":
     main()
@@ -99,23 +100,24 @@ if __name__ == "__main__":
 @pytest.mark.parametrize("program", [["job/train.py"], ["-m", "job.train"]], ids=" ".join)
 def test_a_forked_rank_is_like_an_executed_one(accel, packages, program):
     install("witness", "")
-    write("job/train.py", SELF_PORTRAIT)
+    write("job/train.py", DESCRIBES_ITSELF)
 
-    def portraits(*flags):
+    def describe_ranks(*flags):
         accel(*LAUNCH, *flags, *program, "a b", "\udcff", env={"OMP_NUM_THREADS": "2"})
         return [json.loads(Path(f"rank{rank}").read_text()) for rank in range(2)]
 
-    executed, forked = portraits("--preload=false"), portraits("--preload")
+    executed, forked = describe_ranks("--preload=false"), describe_ranks("--preload")
     assert [each["forked"] for each in executed + forked] == [False, False, True, True]
-    for portrait in forked:
-        # torch._dynamo sets it, in an executed rank as soon as that makes an optimizer.
-        portrait["same"]["environment"].pop("TORCHINDUCTOR_CACHE_DIR", None)
+    for description in forked:
+        # Importing torch._dynamo sets this variable. An executed rank would get it only later, when
+        # the script makes an optimizer.
+        description["same"]["environment"].pop("TORCHINDUCTOR_CACHE_DIR", None)
     assert [each["same"] for each in forked] == [each["same"] for each in executed]
     assert len({draw for each in forked for draw in each["draws"]}) == 6
 
 
 @pytest.mark.torch
-def test_ddp_is_observed_and_restarts_from_the_same_template(accel, packages):
+def test_ddp_is_observed_and_restarts_from_the_same_fork_server(accel, packages):
     install("witness", "")
     write(
         "train.py",
@@ -169,7 +171,7 @@ exit(attempt == "0")
 """
 
 
-def test_generators_that_an_import_made_without_a_seed_are_fresh(accel, fake_torch):
+def test_generators_that_an_import_made_without_a_seed_are_reseeded(accel, fake_torch):
     install("generators", GENERATORS)
     write("train.py", DRAWS)
 
@@ -269,7 +271,7 @@ def test_an_edit_that_comes_before_torch_ends_the_forking(accel, fake_torch):
     assert result.stdout == "1 True\n22 False\n"
 
 
-SPOILERS = {
+UNSAFE_IMPORTS = {
     "uses the variable RANK": "rank = os.environ['RANK']",
     "uses the variable LOCAL_RANK": "os.getenv('LOCAL_RANK')",
     "reads all variables": "rank = os.environ.copy().get('RANK')",
@@ -288,14 +290,14 @@ SPOILERS = {
 }
 
 
-@pytest.mark.parametrize(("why", "source"), SPOILERS.items(), ids=SPOILERS)
-def test_an_import_that_spoils_the_template_is_left_to_the_ranks(accel, fake_torch, why, source):
-    install("spoiler", source)
-    write("train.py", f"{FORKED_OR_NOT}\n{WHO_IMPORTED.format('spoiler')}")
-    write("train.py", Path("train.py").read_text().replace("torch\n", "torch, spoiler\n", 1))
+@pytest.mark.parametrize(("why", "source"), UNSAFE_IMPORTS.items(), ids=UNSAFE_IMPORTS)
+def test_an_unsafe_import_is_left_to_the_ranks(accel, fake_torch, why, source):
+    install("unsafe", source)
+    write("train.py", f"{FORKED_OR_NOT}\n{WHO_IMPORTED.format('unsafe')}")
+    write("train.py", Path("train.py").read_text().replace("torch\n", "torch, unsafe\n", 1))
     result = preloaded(accel, "train.py")
     assert sorted(result.stdout.split()) == ["executed", "executed", "forked", "forked"]
-    (warning,) = [line for line in result.stderr.splitlines() if "leaves spoiler" in line]
+    (warning,) = [line for line in result.stderr.splitlines() if "leaves unsafe" in line]
     assert why in warning
 
 
@@ -310,9 +312,9 @@ def test_an_import_that_spoils_the_template_is_left_to_the_ranks(accel, fake_tor
     ],
 )
 def test_in_doubt_the_ranks_are_executed(accel, fake_torch, top, why):
-    in_template = "import sys\nif '_accel_fork_server' in sys.modules: "
-    install("killer", in_template + "os.kill(pid, 9)")
-    install("sleeper", in_template + "import time; time.sleep(1000)")
+    in_fork_server = "import sys\nif '_accel_fork_server' in sys.modules: "
+    install("killer", in_fork_server + "os.kill(pid, 9)")
+    install("sleeper", in_fork_server + "import time; time.sleep(1000)")
     write("own.py", "import os\nos.environ.setdefault('CUDA_VISIBLE_DEVICES', '')")
     write("train.py", f"{top}\n{FORKED_OR_NOT}")
     result = preloaded(accel, "train.py")
@@ -327,9 +329,9 @@ def test_in_doubt_the_ranks_are_executed(accel, fake_torch, top, why):
         ("os.getenv('RANK'); import torch", "executed"),
     ],
 )
-def test_torch_stands_in_for_a_spoiler_that_imports_it_first(accel, fake_torch, source, how):
-    install("spoiler", source)
-    result = preloaded(accel, write("train.py", "import spoiler\n" + FORKED_OR_NOT))
+def test_torch_is_preloaded_if_an_unsafe_module_imports_it_first(accel, fake_torch, source, how):
+    install("unsafe", source)
+    result = preloaded(accel, write("train.py", "import unsafe\n" + FORKED_OR_NOT))
     assert result.stdout.split() == [how] * 2
 
 
@@ -392,12 +394,12 @@ if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
 """
 
 
-def test_a_template_that_dies_is_replaced_by_exec(accel, fake_torch):
+def test_a_fork_server_that_dies_is_replaced_by_exec(accel, fake_torch):
     job = accel.start(*LAUNCH, "--preload", "--max_restarts", 1, write("train.py", WAITS))
     ranks = ranks_ready(2)
     children = psutil.Process(ranks[0]).parent().children()
-    (template,) = [child for child in children if child.name() == "accel-template"]
-    template.kill()
+    (fork_server,) = [child for child in children if child.name() == "accel-preload"]
+    fork_server.kill()
     read_until(job, "--preload is off")
     os.kill(ranks[1], signal.SIGKILL)
     assert job.communicate()[0].split() == ["forked", "forked", "executed", "executed"]

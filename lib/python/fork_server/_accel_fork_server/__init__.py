@@ -1,6 +1,7 @@
-"""Imports once what a job's ranks need, and forks them. lib/supervise/template.hpp is its peer.
+"""The fork server of --preload, which imports a job's packages once and then forks its ranks.
 
-Whatever goes wrong here ends the template, and the supervisor then executes the ranks.
+lib/supervise/workers/fork_server.hpp is the supervisor's end. Any error here ends the fork server,
+and the supervisor then starts the ranks with exec instead.
 """
 
 import os
@@ -8,16 +9,20 @@ import sys
 
 
 def serve(socket: str) -> None:
-    """Returns, or raises what the next sitecustomize did, only in a process that is now a rank."""
-    at_start = set(sys.modules)
+    """Runs the fork server, and returns only in a forked child that has become a rank.
+
+    If the environment's own sitecustomize raised an error, the rank raises that error again here.
+    """
+    initial_modules = set(sys.modules)
     try:
         from . import server
 
-        error = server.serve(socket, at_start)
+        error = server.serve(socket, initial_modules)
     except BaseException as failure:
         try:
-            own = isinstance(failure, SystemExit)
-            print(f"\n{failure}" if own else f"\n{failure!r}", file=sys.stderr, flush=True)
+            # The supervisor shows the last line of stderr as the reason why --preload is off.
+            is_message = isinstance(failure, SystemExit)
+            print(f"\n{failure}" if is_message else f"\n{failure!r}", file=sys.stderr, flush=True)
         finally:
             os._exit(1)
     if error:

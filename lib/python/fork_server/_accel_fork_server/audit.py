@@ -1,4 +1,4 @@
-"""Proves that this process can be forked, and that its copies will not differ from fresh ones."""
+"""Checks that the fork server is safe to fork, so that a forked rank matches an executed one."""
 
 import contextlib
 import os
@@ -11,21 +11,23 @@ from typing import Any
 
 _HARMLESS_FILES = ("/dev/null", "/dev/random", "/dev/urandom")
 _GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg", "/dev/accel", "/dev/davinci")
-#: Their libraries do without them in a forked child.
+# Threads whose libraries work without them in a forked child.
 _HARMLESS_THREADS = ("jemalloc_bg_thd",)
-#: libomp makes another in each child.
+# libomp maps this shared memory, and makes a new mapping in each forked child.
 _HARMLESS_SHARED_MEMORY = "__KMP_REGISTERED_LIB_"
-#: Lightning sets it before it imports torch, which reads it only when it is asked for GPUs.
+# Setting this variable before torch is imported is harmless, because torch reads it only when asked
+# for GPUs. Lightning sets it.
 _READ_LATE = "PYTORCH_NVML_BASED_CUDA_CHECK"
-#: Those that go through all variables as they load, and are known to want none of a rank's.
+# Packages that iterate over os.environ as they load, but are known to use no per-rank variable.
 _HARMLESS_READERS = {"fsspec", "torch", "tqdm", *sys.stdlib_module_names}
-#: Every folder, file and name that tempfile makes comes from one of these.
+# The functions through which tempfile makes every folder, file and name, with what each makes.
 _TEMPORARY_KINDS = {"mkdtemp": "folder", "_mkstemp_inner": "file", "mktemp": "file name"}
 
 
 def fork() -> int:
+    """Forks without Python's warning about threads. The audit has shown them to be harmless."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Of threads, which are known to be harmless.
+        warnings.simplefilter("ignore")
         return os.fork()
 
 
@@ -36,6 +38,7 @@ def _lines(path: str) -> list[str]:
 
 
 def _open_files() -> dict[str, str]:
+    """Returns what each open file descriptor refers to."""
     files = {}
     for descriptor in os.listdir("/proc/self/fd"):
         with contextlib.suppress(OSError):
@@ -43,26 +46,27 @@ def _open_files() -> dict[str, str]:
     return files
 
 
-def _started_device(question: str) -> bool:
+def _any_backend_says(predicate: str) -> bool:
+    """True if the function named `predicate` returns true for any of torch's device modules."""
     torch = sys.modules.get("torch")
     kinds = ("cuda", "xpu", "mtia", "npu", "hpu", "mlu", "musa")
     backends = [vars(torch).get(kind) for kind in kinds] if torch else []
-    return any(getattr(backend, question, bool)() for backend in backends)
+    return any(getattr(backend, predicate, bool)() for backend in backends)
 
 
 def _survives_fork() -> bool:
-    """torch knows only in a child whether it has touched CUDA's driver."""
+    """True unless torch has used a GPU driver, which torch can tell only in a forked child."""
     child = fork()
     if child == 0:
         try:
-            os._exit(_started_device("_is_in_bad_fork"))
+            os._exit(_any_backend_says("_is_in_bad_fork"))
         finally:
             os._exit(1)
     return os.waitpid(child, 0)[1] == 0
 
 
-def _reader() -> str:
-    """The package that is going through os.environ."""
+def _package_reading_environ() -> str:
+    """Returns the name of the package that is iterating over os.environ."""
     frame: Any = sys._getframe(2)
     while (name := frame.f_globals.get("__name__", "")) in ("os", "collections.abc", "copy"):
         frame = frame.f_back
@@ -70,53 +74,56 @@ def _reader() -> str:
 
 
 class Audit:
-    """Watches the process from its making until `close`."""
+    """Records what imports do to os.environ and with tempfile, from construction until `close`."""
 
     def __init__(self, rank_variables: Collection[str]) -> None:
-        #: How an import has used variables that are each rank's own; empty if none has.
+        # Describes the first use of a per-rank variable, such as RANK. Empty if there was none.
         self.variables_used = ""
-        #: Whether any variable was set, or a rank's used, before torch began to load.
-        self.early = False
+        # True if, before torch began to load, any variable was set or a per-rank one was used.
+        self.affects_torch = False
         self._inherited = _open_files()
         self._watched = {*rank_variables, *map(os.fsencode, rank_variables)}
-        self._plain: type[Any] = type(os.environ)
+        self._environ_class: type[Any] = type(os.environ)
         os.environ.__class__ = os.environb.__class__ = self._watching_class()
-        self._temporary: dict[str, str] = {}  # The kind of each path.
-        self._makers = {name: getattr(tempfile, name) for name in _TEMPORARY_KINDS}
-        for name, make in self._makers.items():
+        self._temporary: dict[str, str] = {}  # The value is "folder", "file" or "file name".
+        self._tempfile_functions = {name: getattr(tempfile, name) for name in _TEMPORARY_KINDS}
+        for name, make in self._tempfile_functions.items():
             setattr(tempfile, name, self._recording(make, _TEMPORARY_KINDS[name]))
 
     def close(self) -> None:
-        os.environ.__class__ = os.environb.__class__ = self._plain
-        vars(tempfile).update(self._makers)
-        self._makers.clear()
+        os.environ.__class__ = os.environb.__class__ = self._environ_class
+        vars(tempfile).update(self._tempfile_functions)
+        self._tempfile_functions.clear()
 
     def remove_empty_folders(self) -> None:
-        """Cleans up after the imports of a template that is given up."""
+        """Removes the empty temporary folders that imports made, before this fork server exits."""
         for path in self._temporary:
             with contextlib.suppress(OSError):
                 os.rmdir(path)
 
-    def objection(self) -> str:
-        """What has been done that rules out a fork; empty if nothing has."""
+    def problem(self) -> str:
+        """Returns why this process can no longer be forked, or an empty string if it can."""
         if self.variables_used:
             return self.variables_used
-        if _started_device("is_initialized") or not _survives_fork():
+        if _any_backend_says("is_initialized") or not _survives_fork():
             return "starts CUDA, which a forked process cannot use"
-        return next(self._things_held(), "")
+        return next(self._unforkable_resources(), "")
 
-    def _things_held(self) -> Iterator[str]:
+    def _unforkable_resources(self) -> Iterator[str]:
+        """Yields a reason for each resource that forked ranks would lose or wrongly share."""
         files = [file for fd, file in _open_files().items() if self._inherited.get(fd) != file]
         mappings = [[*line.split(None, 5), ""] for line in _lines("/proc/self/maps")]
         for file in [*files, *(mapping[5] for mapping in mappings)]:
             if file.startswith(_GPU_DEVICES):
                 yield f"opens the GPU device {file}"
-        # Pools that can survive a fork, such as OpenBLAS's, were stopped for the one just made.
+        # Thread pools that handle forks, such as OpenBLAS's, were stopped by the fork in
+        # _survives_fork. Any thread that is still running would be lost.
         names = {each.native_id: each.name for each in threading.enumerate()}
         for thread in set(map(int, os.listdir("/proc/self/task"))) - {os.getpid()}:
             for name in _lines(f"/proc/self/task/{thread}/comm"):
                 if name not in _HARMLESS_THREADS:
                     yield f"starts a thread ({names.get(thread, name)}), which a fork would lose"
+        # waitpid raises once no child is left, so the yield is reached only if one still runs.
         with contextlib.suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
@@ -132,34 +139,44 @@ class Audit:
                 yield f"makes a temporary {kind}, which the ranks would share"
 
     def _recording(self, make: Callable[..., Any], kind: str) -> Callable[..., Any]:
+        """Returns a wrapper of the tempfile function `make` that records each path it makes."""
+
         def record(*arguments: Any, **options: Any) -> Any:
             made = make(*arguments, **options)
-            if self._makers:  # After `from tempfile import mkdtemp`, a rank still calls this.
+            # Record nothing after `close`. A module that ran `from tempfile import mkdtemp` keeps
+            # calling this wrapper in the ranks.
+            if self._tempfile_functions:
                 self._temporary[made[1] if kind == "file" else made] = kind
             return made
 
         return record
 
-    def _note(self, use: str) -> None:
+    def _record_use(self, use: str) -> None:
         self.variables_used = self.variables_used or use
-        self.early |= "torch" not in sys.modules
+        self.affects_torch |= "torch" not in sys.modules
 
     def _watching_class(self) -> type[Any]:
+        """Returns a subclass of os.environ's class that records reads, writes and iteration."""
+
         def get(environment: Any, name: Any) -> Any:
             if name in self._watched:
-                self._note(f"uses the variable {os.fsdecode(name)}, which is each rank's own")
-            return self._plain.__getitem__(environment, name)
+                self._record_use(
+                    f"uses the variable {os.fsdecode(name)}, which differs between ranks"
+                )
+            return self._environ_class.__getitem__(environment, name)
 
         def put(environment: Any, name: Any, value: Any) -> None:
             if name in self._watched:
-                self._note(f"sets the variable {os.fsdecode(name)}, which is each rank's own")
-            self.early |= "torch" not in sys.modules and name != _READ_LATE
-            self._plain.__setitem__(environment, name, value)
+                self._record_use(
+                    f"sets the variable {os.fsdecode(name)}, which differs between ranks"
+                )
+            self.affects_torch |= "torch" not in sys.modules and name != _READ_LATE
+            self._environ_class.__setitem__(environment, name, value)
 
         def each(environment: Any) -> Any:
-            if _reader() not in _HARMLESS_READERS:
-                self._note("reads all variables, of which some are each rank's own")
-            return self._plain.__iter__(environment)
+            if _package_reading_environ() not in _HARMLESS_READERS:
+                self._record_use("reads all variables, some of which differ between ranks")
+            return self._environ_class.__iter__(environment)
 
         methods = {"__getitem__": get, "__setitem__": put, "__iter__": each}
-        return type(self._plain.__name__, (self._plain,), methods)
+        return type(self._environ_class.__name__, (self._environ_class,), methods)

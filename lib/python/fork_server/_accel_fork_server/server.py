@@ -1,4 +1,4 @@
-"""The template's life: it imports, and then forks whenever it is asked to."""
+"""The fork server's main loop: it imports once, and then forks whenever the supervisor asks."""
 
 import os
 import signal
@@ -7,15 +7,20 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from . import audit, fresh, rank
-from .imports import Imports, SpoiledError
-from .link import Link
+from . import audit, forked_child, reset_after_fork
+from .connection import Connection
+from .preloader import Preloader, UnsafeImportError
 
-_NAME = Path("/proc/self/comm")
+_PROCESS_NAME = Path("/proc/self/comm")
 
 
 def _finish_start_up() -> Exception | None:
-    """Does now what `site` would do after this sitecustomize. Returns what it is to be told."""
+    """Runs the start-up steps that `site` would run after accel's sitecustomize.
+
+    Returns the error that the next sitecustomize raised, if any, which each rank passes on to
+    `site`.
+    """
+    # The first entry is the fork server's own folder, which the ranks must not inherit.
     rest = os.environ.pop("PYTHONPATH").partition(":")[2]
     if rest:
         os.environ["PYTHONPATH"] = rest
@@ -29,14 +34,21 @@ def _finish_start_up() -> Exception | None:
     return failure
 
 
-def _make_way(link: Link, why: str, module: str = "", effects: str = "") -> NoReturn:
-    link.reply(forked=False, module=module, why=why, effects=effects)
-    link.receive()
+def _ask_for_replacement(
+    connection: Connection, why: str, module: str = "", effects: str = ""
+) -> NoReturn:
+    """Tells the supervisor why a new fork server is needed, and waits to be killed."""
+    connection.reply(forked=False, module=module, why=why, effects=effects)
+    connection.receive()
     os._exit(0)
 
 
 def _fork(count: int) -> bool:
-    """True in the new processes. As orphans they are the supervisor's children."""
+    """Forks `count` children.
+
+    Returns True in each child, and False in the fork server. An intermediate process forks the
+    children and exits, so that the supervisor adopts them.
+    """
     parent = audit.fork()
     if parent == 0:
         for _ in range(count):
@@ -44,51 +56,57 @@ def _fork(count: int) -> bool:
                 return True
         os._exit(0)
     if os.waitpid(parent, 0)[1] != 0:
-        sys.exit("the template cannot fork")
+        sys.exit("the fork server cannot fork")
     return False
 
 
-def serve(socket: str, at_start: set[str]) -> Exception | None:
-    own_modules = set(sys.modules) - at_start
-    link = Link(socket)
-    request, _ = link.receive()
-    # The observer looks for its socket now, and again in each rank.
-    watch = audit.Audit(set(request["rank_variables"]) - {"ACCEL_OBSERVER"})
+def serve(socket: str, initial_modules: set[str]) -> Exception | None:
+    """Imports and forks, and returns only in a rank, with the result of _finish_start_up.
+
+    `initial_modules` names the modules that were loaded before the fork server's own imports.
+    """
+    server_modules = set(sys.modules) - initial_modules
+    connection = Connection(socket)
+    request, _ = connection.receive()
+    # The observer may read ACCEL_OBSERVER now, because it reads the variable again in each rank.
+    import_audit = audit.Audit(set(request["rank_variables"]) - {"ACCEL_OBSERVER"})
     failure = _finish_start_up()
-    if why := watch.objection():
+    if why := import_audit.problem():
         sys.exit(f"as it starts, Python {why}")
-    seeds = fresh.Seeds()
-    imports = Imports(request["modules"], request["left_out"], watch, seeds)
-    imports.refuse_shadows(own_modules)
+    seeds = reset_after_fork.Seeds()
+    preloader = Preloader(request["modules"], request["left_out"], import_audit, seeds)
+    preloader.exit_if_shadowed(server_modules)
     try:
-        imports.load()
-    except SpoiledError as error:
-        watch.remove_empty_folders()
-        _make_way(link, error.why, error.module, " ".join(error.effects))
-    watch.close()
+        preloader.load()
+    except UnsafeImportError as error:
+        import_audit.remove_empty_folders()
+        _ask_for_replacement(connection, error.why, error.module, " ".join(error.effects))
+    import_audit.close()
     seeds.close()
     if observer := sys.modules.get("_accel_observer"):
         observer.load()
     for stream in (sys.stdout, sys.stderr):
         stream.flush()
 
-    # A scheduler signals every process of a job. Those for a new rank wait until it is one.
+    # A scheduler signals every process of a job, so block all signals here. A forked child gets its
+    # pending signals once it has become a rank.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    name = _NAME.read_bytes().rstrip(b"\n")
-    _NAME.write_bytes(b"accel-template")
+    name = _PROCESS_NAME.read_bytes().rstrip(b"\n")
+    _PROCESS_NAME.write_bytes(b"accel-preload")
     while not _fork(request["count"]):
-        link.reply(forked=True)
-        request, _ = link.receive()
-        if changed := imports.change():
-            _make_way(link, f"{changed} has changed")
+        connection.reply(forked=True)
+        request, _ = connection.receive()
+        if changed := preloader.what_changed():
+            _ask_for_replacement(connection, f"{changed} has changed")
 
-    link.close()
+    # From here on, this process is a forked child.
+    connection.close()
     os.setpgid(0, 0)
-    _NAME.write_bytes(name)
-    seeds.renew()
-    fresh.renew()
-    with Link(socket) as link:
-        order, descriptors = link.receive()
-    rank.become(order, descriptors)
+    _PROCESS_NAME.write_bytes(name)
+    seeds.reseed()
+    reset_after_fork.reset_interpreter()
+    with Connection(socket) as connection:
+        command, descriptors = connection.receive()
+    forked_child.run_command(command, descriptors)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return failure

@@ -1,7 +1,7 @@
-"""Finds the installed packages that a program imports before it does anything else.
+"""Finds the installed packages that a program imports before its first side effect.
 
-The program's own modules are followed, but never run. Only their simple assignments, conditions and
-changes to sys.path are worked out, since those decide what is imported.
+The scan follows imports into the program's own modules, but never runs those modules. It evaluates
+only their simple assignments, conditions and changes to sys.path, which decide what is imported.
 """
 
 import ast
@@ -15,19 +15,22 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any, NamedTuple
 
-from . import inert
+from . import side_effects
 
-#: Where Python and its installers keep modules. The program's folder is not on sys.path yet.
+# The folders of the standard library and of installed packages. When this is computed, the
+# program's folder is not on sys.path yet.
 _LIBRARY_FOLDERS = {
     os.path.dirname(os.__file__),
     *site.getsitepackages(),
     *(p for p in sys.path if p.endswith(("/site-packages", "/dist-packages", "/lib-dynload"))),
 }
-#: The modules with which expressions are worked out.
-_BASIC = ("os", "pathlib", "sys", "typing")
+# The only modules that the scan really imports, so that it can evaluate expressions that use them.
+_EVALUATED_MODULES = ("os", "pathlib", "sys", "typing")
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
+    """A line of the user's program."""
+
     module: str
     file: str
     line: int
@@ -36,26 +39,31 @@ class Place(NamedTuple):
         return f"{os.path.relpath(self.file)}:{self.line}"
 
 
-NOWHERE = Place("__main__", "<preload>", 1)
+NO_LOCATION = Location("__main__", "<preload>", 1)
 
 
 class Import(NamedTuple):
+    """One import of an installed package, with sys.path as the program has it at that line."""
+
     module: str
     names: tuple[str, ...]  # As in `from module import names`.
     search_path: tuple[str, ...]
-    place: Place
+    location: Location
 
 
-class Top(NamedTuple):
+class ImportScan(NamedTuple):
+    """The result of scanning a program."""
+
     imports: list[Import]
-    end: str  # Why there is no more, as the reason for not having come to torch.
-    search_path: tuple[str, ...]  # At the end.
+    # Why the scan stopped. The user sees this if the scan did not reach an import of torch.
+    stop_reason: str
+    search_path: tuple[str, ...]  # sys.path where the scan stopped.
     main_file: str
-    sources: list[bytes]
+    sources: list[bytes]  # The contents of each file that was scanned.
 
 
-class _EndError(Exception):
-    """The program may act here."""
+class _SideEffectError(Exception):
+    """Stops the scan at a statement that may have side effects, or cannot be evaluated."""
 
 
 def is_library(module: str, file: str) -> bool:
@@ -65,21 +73,24 @@ def is_library(module: str, file: str) -> bool:
 
 
 def covers(package: str, module: str) -> bool:
+    """True if `module` is `package` or one of its submodules."""
     return f"{module}.".startswith(f"{package}.")
 
 
-def _is_installed(spec: ModuleSpec, own_folder: str) -> bool:
+def _is_installed(spec: ModuleSpec, program_folder: str) -> bool:
+    """True if the module is built in or installed, and so is not the user's own code."""
     folders = map(str, spec.submodule_search_locations or [])
     places = [*folders, *[spec.origin or ""] * spec.has_location]
     if not places or spec.name == "torch" or is_library(spec.name, places[0]):
         return True
-    # As after `pip install --target`. Beside the program, the user's own modules are mixed in.
+    # A folder with dist-info in it was filled by `pip install --target`. The program's folder does
+    # not count, because the user's own modules are mixed in there.
     folder = os.path.dirname(places[0])
-    return folder != own_folder and any(glob.iglob("*.dist-info", root_dir=folder))
+    return folder != program_folder and any(glob.iglob("*.dist-info", root_dir=folder))
 
 
 def _find(name: str) -> ModuleSpec | None:
-    """Unlike importlib's find_spec, it does not import the packages above the module."""
+    """Returns a module's spec. Unlike importlib's find_spec, this imports no parent package."""
     parent = name.rpartition(".")[0]
     if not parent:
         return importlib.util.find_spec(name)
@@ -91,27 +102,31 @@ def _find(name: str) -> ModuleSpec | None:
 
 
 class _Module:
-    """One file of the program, as far as it has been read."""
+    """Scans one of the program's own files, and tracks the names that the file has defined."""
 
-    def __init__(self, reader: "_Reader", file: str, name: str, package: str) -> None:
-        self._reader, self._file, self._name, self._package = reader, file, name, package
+    def __init__(self, scanner: "_Scanner", file: str, name: str, package: str) -> None:
+        self._scanner, self._file, self._name, self._package = scanner, file, name, package
         self._aliases: dict[str, str] = {}
         self._values: dict[str, Any] = {"__file__": os.path.abspath(file), "__name__": name}
 
     def read(self, statements: Sequence[ast.stmt]) -> None:
         for statement in statements:
-            self._reader.place = Place(self._name, os.path.abspath(self._file), statement.lineno)
+            self._scanner.location = Location(
+                self._name, os.path.abspath(self._file), statement.lineno
+            )
             self._read(statement)
 
     def _read(self, statement: ast.stmt) -> None:
         if isinstance(statement, ast.Import | ast.ImportFrom):
             self._import(statement)
-        elif inert.is_inert(statement, self._aliases):
+        elif side_effects.is_free_of_side_effects(statement, self._aliases):
             self._define(statement)
-        elif inert.edits_search_path(statement, self._aliases):
-            self._work_out(statement)
-        elif isinstance(statement, ast.If) and inert.is_inert(statement.test, self._aliases):
-            self.read(statement.body if self._work_out(statement.test) else statement.orelse)
+        elif side_effects.edits_search_path(statement, self._aliases):
+            self._evaluate(statement)
+        elif isinstance(statement, ast.If) and side_effects.is_free_of_side_effects(
+            statement.test, self._aliases
+        ):
+            self.read(statement.body if self._evaluate(statement.test) else statement.orelse)
         elif isinstance(statement, ast.Try) and statement.handlers:
             try:
                 self.read(statement.body)
@@ -121,64 +136,70 @@ class _Module:
                 self.read(statement.orelse)
             self.read(statement.finalbody)
         else:
-            raise _EndError
+            raise _SideEffectError
 
     def _import(self, statement: ast.Import | ast.ImportFrom) -> None:
+        """Follows an import statement, and records the names that it binds."""
         if isinstance(statement, ast.Import):
             for alias in statement.names:
-                self._reader.follow(alias.name)
+                self._scanner.follow(alias.name)
                 first = alias.name.partition(".")[0]
                 self._aliases[alias.asname or first] = alias.name if alias.asname else first
             roots = [alias.name for alias in statement.names]
         else:
             relative = "." * statement.level + (statement.module or "")
             roots = [importlib.util.resolve_name(relative, self._package)]
-            self._reader.follow(roots[0], tuple(alias.name for alias in statement.names))
+            self._scanner.follow(roots[0], tuple(alias.name for alias in statement.names))
             for alias in statement.names:
                 self._aliases[alias.asname or alias.name] = f"{roots[0]}.{alias.name}"
         for alias, root in zip(statement.names, roots * len(statement.names), strict=False):
             self._values.pop(alias.asname or alias.name, None)
-            if root.partition(".")[0] in _BASIC:
-                alone = type(statement)(**{**vars(statement), "names": [alias]})
-                self._define(alone)
+            if root.partition(".")[0] in _EVALUATED_MODULES:
+                single_import = type(statement)(**{**vars(statement), "names": [alias]})
+                self._define(single_import)
 
     def _define(self, statement: ast.stmt) -> None:
+        """Evaluates a definition if it is simple, and otherwise forgets the names that it binds."""
         if isinstance(statement, ast.Assign | ast.AnnAssign | ast.Import | ast.ImportFrom):
-            with contextlib.suppress(_EndError):
-                self._work_out(statement)
+            with contextlib.suppress(_SideEffectError):
+                self._evaluate(statement)
                 return
-        for node in inert.evaluated(statement):
+        for node in side_effects.evaluated_nodes(statement):
             if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
                 self._values.pop(node.id, None)
 
-    def _work_out(self, node: ast.stmt | ast.expr) -> Any:
+    def _evaluate(self, node: ast.stmt | ast.expr) -> Any:
+        """Runs a statement or evaluates an expression, using only the values known so far."""
         source = ast.unparse(node)
         if "env" in source and any(
-            "env" in inert.dotted(part, self._aliases) for part in ast.walk(node)
+            "env" in side_effects.dotted_name(part, self._aliases) for part in ast.walk(node)
         ):
-            raise _EndError  # Its value may be another in each rank.
+            raise _SideEffectError  # An environment variable may differ between ranks.
         try:
             return (eval if isinstance(node, ast.expr) else exec)(source, self._values)
         except Exception as error:
-            raise _EndError from error
+            raise _SideEffectError from error
 
 
-class _Reader:
+class _Scanner:
+    """Collects the imports of installed packages from all of the program's files."""
+
     def __init__(self, named: Sequence[str]) -> None:
         self.imports: list[Import] = []
         self.sources: list[bytes] = []
-        self.place = NOWHERE
+        self.location = NO_LOCATION
         self.main_file = ""
-        self._folder = ""  # The one that Python puts first on sys.path for the program.
+        self._folder = ""  # The folder that Python puts first on sys.path for the program.
         self._named = named
         self._seen: set[str] = set()
 
     def follow(self, module: str, names: tuple[str, ...] = ()) -> None:
+        """Records the import of an installed module, or scans a module of the user's own."""
         root = module.partition(".")[0]
         spec = _find(root)
         named = any(covers(each, module) for each in self._named)
         if spec and (named or _is_installed(spec, self._folder)):
-            self.imports.append(Import(module, names, tuple(sys.path), self.place))
+            self.imports.append(Import(module, names, tuple(sys.path), self.location))
             return
         if parent := module.rpartition(".")[0]:
             self.follow(parent)
@@ -201,6 +222,7 @@ class _Reader:
         _Module(self, file, name, package).read(ast.parse(self.sources[-1], file).body)
 
     def read_program(self) -> None:
+        """Scans the script, folder or `-m` module that this Python's command line names."""
         first, *rest = sys.orig_argv[1:]
         is_folder = first != "-m" and os.path.isdir(first)
         if is_folder or not getattr(sys.flags, "safe_path", False):
@@ -219,19 +241,20 @@ class _Reader:
         self.read(spec.origin, "__main__", package)
 
 
-def read(named: Sequence[str]) -> Top:
-    """Of the program that this Python was given. The `named` modules count as installed."""
-    reader, search_path = _Reader(named), sys.path[:]
+def scan(named: Sequence[str]) -> ImportScan:
+    """Scans the program that this Python was started with. `named` modules count as installed."""
+    scanner, search_path = _Scanner(named), sys.path[:]
     try:
-        reader.read_program()
-        end = "the program does not import torch at its top"
-    except _EndError:
-        end = too_early(str(reader.place))
+        scanner.read_program()
+        stop_reason = "the program has no top-level import of torch"
+    except _SideEffectError:
+        stop_reason = runs_before_torch(str(scanner.location))
     except (ImportError, OSError, SyntaxError, ValueError) as error:
-        end = str(error)  # The ranks will meet it too.
+        stop_reason = str(error)  # The ranks will run into the same error and report it.
     at_end, sys.path[:] = tuple(sys.path), search_path
-    return Top(reader.imports, end, at_end, reader.main_file, reader.sources)
+    return ImportScan(scanner.imports, stop_reason, at_end, scanner.main_file, scanner.sources)
 
 
-def too_early(what: str) -> str:
-    return f"{what} runs before torch is imported, and may bear on that; import torch first"
+def runs_before_torch(what: str) -> str:
+    """Returns the reason to show when `what` stops the preloading before torch is imported."""
+    return f"{what} runs before torch is imported and may affect it; import torch first"

@@ -1,4 +1,4 @@
-"""Turns a forked process into what the supervisor would have executed."""
+"""Turns a forked child into the process that the supervisor would otherwise have executed."""
 
 import contextlib
 import ctypes
@@ -13,8 +13,8 @@ from typing import Any
 _PR_SET_PDEATHSIG = 1
 
 
-def _move(descriptors: list[int]) -> None:
-    """To the numbers 0, 1, 2 and up."""
+def _renumber(descriptors: list[int]) -> None:
+    """Moves the descriptors to the numbers 0, 1, 2 and so on."""
     above = [fcntl.fcntl(each, fcntl.F_DUPFD, len(descriptors)) for each in descriptors]
     for each in descriptors:
         os.close(each)
@@ -24,7 +24,11 @@ def _move(descriptors: list[int]) -> None:
 
 
 def _reopen(stream: Any) -> None:
-    """In place, since libraries hold it. It remembers what kind of file it was opened on."""
+    """Initializes a standard stream again, now that its descriptor refers to another file.
+
+    A stream remembers whether its file was a terminal or seekable. It is reset in place, because
+    libraries hold references to it.
+    """
     buffer, number = stream.buffer, stream.fileno()
     raw = getattr(buffer, "raw", buffer)
     name, unbuffered = raw.name, stream.write_through
@@ -36,26 +40,33 @@ def _reopen(stream: Any) -> None:
     type(stream).__init__(stream, buffer, stream.encoding, stream.errors, "\n", by_line, unbuffered)
 
 
-def become(order: dict[str, Any], descriptors: list[int]) -> None:
+def run_command(command: dict[str, Any], descriptors: list[int]) -> None:
+    """Applies the supervisor's RunCommand message: descriptors, cores, variables and arguments.
+
+    Returns in a rank, which goes on to run the program. Any other process, such as the store's
+    host, runs its script here and exits.
+    """
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != order["parent"]:
+    if os.getppid() != command["parent"]:
         os._exit(1)
-    _move(descriptors)
-    if order["cpus"]:
-        os.sched_setaffinity(0, order["cpus"])
-    os.environ.update(order["variables"])
-    if not order["is_rank"]:
+    _renumber(descriptors)
+    if command["cpus"]:
+        os.sched_setaffinity(0, command["cpus"])
+    os.environ.update(command["variables"])
+    if not command["is_rank"]:
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        sys.argv = order["arguments"]
+        sys.argv = command["arguments"]
         runpy.run_path(sys.argv[0], run_name="__main__")
         os._exit(0)
 
     for at in range(-1, -len(sys.argv), -1):
-        if "local_rank" in sys.argv[at]:  # It may be a macro.
-            sys.argv[at] = order["arguments"][at]
+        # A macro such as ${local_rank} has a different value in each rank.
+        if "local_rank" in sys.argv[at]:
+            sys.argv[at] = command["arguments"][at]
     for stream in (sys.__stdin__, sys.__stdout__, sys.__stderr__):
         _reopen(stream)
-    for number, printed in enumerate(order["printed"], start=1):
+    # Repeat what the imports printed in the fork server, as an executed rank would print it.
+    for number, printed in enumerate(command["printed"], start=1):
         with open(number, "wb", closefd=False) as file:
             file.write(os.fsencode(printed))
     if observer := sys.modules.get("_accel_observer"):

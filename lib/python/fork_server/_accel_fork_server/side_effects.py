@@ -1,4 +1,4 @@
-"""Tells statements that only define names from those that may act on the process."""
+"""Decides from its syntax whether a statement only defines names, or may have side effects."""
 
 import ast
 from collections.abc import Iterator, Mapping
@@ -11,31 +11,44 @@ _PURE_FUNCTIONS = {
     *("time.monotonic", "time.perf_counter", "time.time"),
     *("contextlib.contextmanager", "logging.getLogger", "re.compile"),
 }
-#: Of strings, paths and properties.
+# Methods of strings, paths and properties that have no side effects.
 _PURE_METHODS = {"absolute", "as_posix", "lower", "resolve", "setter", "split", "strip", "upper"}
-_ACTIONS = (ast.AugAssign, ast.Import, ast.ImportFrom, ast.Raise, ast.While, ast.With)
+_NODES_WITH_SIDE_EFFECTS = (
+    ast.AugAssign,
+    ast.Import,
+    ast.ImportFrom,
+    ast.Raise,
+    ast.While,
+    ast.With,
+)
 
 
-def dotted(node: ast.AST, aliases: Mapping[str, str]) -> str:
-    """The full name that an expression such as `osp.join` stands for; empty for any other."""
+def dotted_name(node: ast.AST, aliases: Mapping[str, str]) -> str:
+    """Returns the full name behind an expression, such as "os.path.join" for `osp.join`.
+
+    `aliases` maps imported names to full names. The result is empty if the expression is not a
+    name.
+    """
     if isinstance(node, ast.Attribute):
-        return (owner := dotted(node.value, aliases)) and f"{owner}.{node.attr}"
+        return (owner := dotted_name(node.value, aliases)) and f"{owner}.{node.attr}"
     return aliases.get(node.id, node.id) if isinstance(node, ast.Name) else ""
 
 
-def evaluated(node: ast.AST) -> Iterator[ast.AST]:
-    """The node and all below it, but for the bodies of functions."""
+def evaluated_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """Yields the node and its descendants, except for function bodies, which run only later."""
     yield node
     is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
     for field, value in ast.iter_fields(node):
         for child in value if isinstance(value, list) else [value]:
             if isinstance(child, ast.AST) and not (is_function and field == "body"):
-                yield from evaluated(child)
+                yield from evaluated_nodes(child)
 
 
-def is_inert(node: ast.AST, aliases: Mapping[str, str]) -> bool:
+def is_free_of_side_effects(node: ast.AST, aliases: Mapping[str, str]) -> bool:
+    """True if running the node can only compute values and bind names."""
+
     def is_pure(function: ast.AST) -> bool:
-        name = dotted(function, aliases)
+        name = dotted_name(function, aliases)
         return (
             name in _PURE_FUNCTIONS
             or name.startswith("os.path.")
@@ -43,24 +56,24 @@ def is_inert(node: ast.AST, aliases: Mapping[str, str]) -> bool:
             or (isinstance(function, ast.Attribute) and function.attr in _PURE_METHODS)
         )
 
-    def acts(part: ast.AST) -> bool:
+    def has_side_effect(part: ast.AST) -> bool:
         if isinstance(part, ast.Attribute | ast.Subscript):
             return not isinstance(part.ctx, ast.Load)
         if isinstance(part, ast.FunctionDef) and part.name == "__init_subclass__":
-            return True  # It makes later definitions act, as a metaclass does.
+            return True  # Like a metaclass, it runs code whenever a subclass is defined.
         if isinstance(part, ast.keyword) and part.arg == "metaclass":
             return not is_pure(part.value)
         called = [part.func] if isinstance(part, ast.Call) else getattr(part, "decorator_list", [])
-        # A decorator with arguments is a call, and is judged as one.
-        return isinstance(part, _ACTIONS) or not all(
+        # A decorator with arguments is skipped here: it is a Call node, and is checked as such.
+        return isinstance(part, _NODES_WITH_SIDE_EFFECTS) or not all(
             is_pure(each) for each in called if not isinstance(each, ast.Call)
         )
 
-    return not any(map(acts, evaluated(node)))
+    return not any(map(has_side_effect, evaluated_nodes(node)))
 
 
 def edits_search_path(statement: ast.stmt, aliases: Mapping[str, str]) -> bool:
-    """Whether it changes sys.path, and nothing else."""
+    """True if the statement changes sys.path and has no other side effect."""
     match statement:
         case ast.Expr(
             ast.Call(ast.Attribute(target, "insert" | "append" | "extend"), [*values], [])
@@ -70,4 +83,6 @@ def edits_search_path(statement: ast.stmt, aliases: Mapping[str, str]) -> bool:
             values = [value]
         case _:
             return False
-    return dotted(target, aliases) == "sys.path" and all(is_inert(v, aliases) for v in values)
+    return dotted_name(target, aliases) == "sys.path" and all(
+        is_free_of_side_effects(v, aliases) for v in values
+    )
