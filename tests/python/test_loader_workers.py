@@ -1,4 +1,4 @@
-"""DataLoader workers outlive a stop signal that their rank handles, and nothing else."""
+"""Tests that DataLoader workers survive a stop signal only if their rank handles the signal."""
 
 import contextlib
 import signal
@@ -43,9 +43,9 @@ def script(body):
 
 
 def signal_every_process(job, number):
-    """As a scheduler does, children first."""
-    front = psutil.Process(job.pid)
-    for process in [*reversed(front.children(recursive=True)), front]:
+    """Sends the signal to every process of the job, children first, as a scheduler does."""
+    launcher = psutil.Process(job.pid)
+    for process in [*reversed(launcher.children(recursive=True)), launcher]:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.send_signal(number)
 
@@ -72,7 +72,8 @@ def test_the_save_finishes(accel, method):
     for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM, signal.SIGHUP):
         signal_every_process(job, number)
     for process in psutil.Process(job.pid).children()[0].children(recursive=True):
-        process.send_signal(signal.SIGINT)  # accel itself would now kill the job.
+        # accel gets no SIGINT, which would make it kill the job.
+        process.send_signal(signal.SIGINT)
     Path("signalled").touch()
     errors = job.communicate()[1]
     assert Path("saved").exists() and "Traceback" not in errors, errors
@@ -84,7 +85,7 @@ def test_a_worker_that_is_still_importing_outlives_it_too(accel, method):
     script(SAVES)
     slow = "if __name__ != '__main__': touch('importing'); await_file('signalled')\n"
     Path("t.py").write_text(Path("t.py").read_text() + slow)
-    # A fork server that preloaded the script would keep the rank waiting.
+    # If multiprocessing's fork server imported the script, the rank would wait for that import.
     early = "multiprocessing.set_forkserver_preload([])\nclass Numbers:"
     Path("t.py").write_text(Path("t.py").read_text().replace("class Numbers:", early))
     job = accel.start(*ONE_RANK, "--shutdown_timeout", 300, "t.py", method, "importing")

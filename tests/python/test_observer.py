@@ -1,4 +1,4 @@
-"""The observer reports how a program ends, and leaves everything else as it was."""
+"""Tests that the observer reports how a program ends, and otherwise changes nothing in it."""
 
 import os
 import subprocess
@@ -181,12 +181,12 @@ def test_a_program_runs_as_it_does_without_accel(accel, name):
     assert (result.stdout, result.stderr) == (plain.stdout, plain.stderr)
 
 
-def looked_at(accel, script, looks):
-    """The output of a job that runs until `accel stacks` has been called so many times."""
+def output_after_stacks(accel, script, count):
+    """Runs the script until `accel stacks` has been called `count` times; returns its output."""
     write("t.py", script)
     job = accel.start("launch", "--hang_warning", 0.1, "t.py", stderr=subprocess.DEVNULL)
     assert job.stdout.readline() == "up\n"
-    for _ in range(looks):
+    for _ in range(count):
         accel("stacks", job.pid)
     Path("go").touch()
     output = job.communicate()[0]
@@ -207,7 +207,7 @@ def test_no_variable_outlives_its_function(accel):
         while not os.path.exists("go"): late += step()() is not None
         print(late, "late")
     """
-    assert looked_at(accel, script, 40) == "0 late\n"
+    assert output_after_stacks(accel, script, 40) == "0 late\n"
 
 
 def test_busy_threads_are_not_harmed_by_stacks(accel):
@@ -225,7 +225,7 @@ def test_busy_threads_are_not_harmed_by_stacks(accel):
         done = True
         print("finished")
     """
-    assert looked_at(accel, script, 4) == "finished\n"
+    assert output_after_stacks(accel, script, 4) == "finished\n"
 
 
 def test_it_can_be_turned_off(accel):

@@ -1,4 +1,4 @@
-"""A job fails if accelerate's library takes each rank for the whole job, and only then."""
+"""Tests that a job fails if, and only if, accelerate runs each rank as if it were the whole job."""
 
 import os
 from pathlib import Path
@@ -28,7 +28,7 @@ CPU = ["--cpu", "--num_processes", 2]
 
 
 def launch(accel, script, *words, code=0):
-    """On a machine with two GPUs that torch does not see."""
+    """Runs the script on a fake machine with two GPUs, which accel sees but torch does not."""
     write("t.py", START + script)
     words = words if any("t.py" in str(each) for each in words) else [*words, "t.py"]
     return accel("launch", *words, env=gpus(2), code=code)

@@ -1,4 +1,4 @@
-"""The store of a Python job, which the observer moves out of rank 0."""
+"""Tests the workers' store of a Python job, which the observer moves out of rank 0."""
 
 import os
 
@@ -52,7 +52,7 @@ for phase in range(3):
     assert run(accel, 2, script, "sh", "-c", "python3 t.py && python3 t.py") == ["2"] * 12
 
 
-def test_each_attempt_has_a_fresh_one(accel):
+def test_each_attempt_has_a_new_store(accel):
     script = """
 store, _, _ = next(dist.rendezvous("env://"))
 print(store.add(f"seen{rank}", 1))
@@ -88,7 +88,7 @@ subprocess.run([sys.executable, "-c", child])
 
 
 @pytest.mark.parametrize("unobserved", [0, 1])
-def test_observed_ranks_meet_others(accel, unobserved):
+def test_observed_ranks_rendezvous_with_unobserved_ones(accel, unobserved):
     wrapper = f"[ $RANK = {unobserved} ] && unset PYTHONPATH; python3 t.py"
     script = "dist.init_process_group('gloo'); print(total()); dist.barrier()"
     assert run(accel, 2, script, "sh", "-c", wrapper) == ["2"] * 2
@@ -119,7 +119,7 @@ dist.barrier()
     write("t.py", START + LISTENING + script)
     flags = ["--cpu", "--num_machines", 2, "--num_processes", 2, "--main_process_ip", main]
     with open_network(tmp_path, 2) as network:
-        network.nodes[0].know({"node-0": "127.0.1.1"})  # As on Debian.
+        network.nodes[0].know({"node-0": "127.0.1.1"})  # Debian maps a host's name to loopback.
         launchers = finish(
             [
                 accel.start("launch", *flags, "--machine_rank", index, "t.py", through=node.enter)

@@ -1,6 +1,6 @@
-"""Loads the observer. accel puts this folder first on each rank's PYTHONPATH.
+"""Starts the observer. accel puts this folder first on each rank's PYTHONPATH.
 
-Every Python that the job starts runs this file, so it keeps to syntax that all of them read.
+Every Python that the job starts runs this file, so it uses only syntax that all versions can parse.
 """
 
 import os
@@ -11,7 +11,8 @@ try:  # noqa: SIM105
 except Exception:
     pass
 
-# Make way for the environment's own sitecustomize. `site` ignores the error if there is none.
+# Import the environment's own sitecustomize; `site` ignores the ImportError if there is none. The
+# variable keeps this module alive while its code still runs.
 sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
 _this_module = sys.modules.pop("sitecustomize")
 __import__("sitecustomize")

@@ -1,30 +1,53 @@
-"""Tells the supervisor what this process does, with the messages of lib/protocol/shared.
+"""The observer, which runs in each Python process of a job and reports to the supervisor.
 
-It is loaded before the job's own code, into any Python from 3.8 on. So it imports little and never
-torch, prints nothing, and gives less where something is missing.
+The observer is loaded before the job's own code, into any Python from 3.8 on. So it imports as
+little as it can and never torch, prints nothing, and reports less where something is missing. To
+save import time, its modules define TYPE_CHECKING themselves instead of importing `typing`, and use
+C modules such as `_socket` instead of their Python wrappers.
 """
+
+from __future__ import annotations
 
 import os
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import TypeVar
+
+    T = TypeVar("T")
+
+
+def try_or(action: Callable[[], T], default: T) -> T:
+    """Returns the result of `action`, or `default` if it raises.
+
+    The observer relies on private names that may change, and must never make the job fail.
+    """
+    try:
+        return action()
+    except Exception:
+        return default
+
 
 def load() -> None:
-    """For a template, whose ranks then only start it."""
-    from . import accelerate_adapter, ending, lightning_adapter, loader_workers, store  # noqa: F401
+    """Imports the observer into the fork server, so that a forked rank only has to call `start`."""
+    from . import adapters, ending, loader_workers, store  # noqa: F401
 
 
 def start() -> None:
+    """Connects to the supervisor and installs all hooks, unless this process is not observed."""
     if not os.environ.get("ACCEL_OBSERVER") or os.environ.get("ACCEL_OBSERVE") == "0":
         return
-    from . import ending, graphs, loader_workers, observer, store, unconnected
+    from . import ending, loader_workers, observer, store, unconnected
+    from .sensors import cuda_graphs
 
     observer.start()
     ending.watch()
-    graphs.watch()
+    cuda_graphs.watch()
     store.watch()
     loader_workers.watch()
     if unconnected.is_checked():
-        from . import accelerate_adapter, lightning_adapter
+        from . import adapters
 
         unconnected.watch()
-        accelerate_adapter.watch()
-        lightning_adapter.watch()
+        adapters.watch()

@@ -1,6 +1,7 @@
-"""Reports how the program ends, before its threads and exit hooks are waited for.
+"""Reports how the program ends, before Python waits for its threads and runs its exit hooks.
 
-sys.excepthook is left to the program, which may replace it without calling the last one.
+sys.excepthook is not used for this, because a program may replace that hook without calling the
+previous one.
 """
 
 from __future__ import annotations
@@ -9,7 +10,8 @@ import builtins
 import sys
 import threading
 
-from . import collectives, exceptions, frames, observer
+from . import exceptions, frames, observer, try_or
+from .sensors import collectives
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,37 +22,40 @@ if TYPE_CHECKING:
     from .frames import Json
 
 
-#: What is known of the call of exit that ended the program with a failure, if one did.
+# Describes the call of exit() that ended the program with a failure, if there was such a call.
 _failed_exit: Json | None = None
 
 
-class _ExitWitness:
-    """Lives in the traceback of a SystemExit, and so holds nothing longer than that exception does.
+class _ExitTracker:
+    """Finds out whether a SystemExit ended the program, or was caught.
 
-    The interpreter drops the exception that ends the program once no Python code runs any more.
+    Only the exception's traceback refers to this object, so the object keeps nothing alive for
+    longer than the exception does. The interpreter drops an exception that ends the program when no
+    Python code is running any more, which `__del__` can detect.
     """
 
-    def __init__(self, request: SystemExit, caller: FrameType | None) -> None:
-        self._code = request.code & 255 if isinstance(request.code, int) else 1
-        self._context = request.__context__
+    def __init__(self, system_exit: SystemExit, caller: FrameType | None) -> None:
+        self._code = system_exit.code & 255 if isinstance(system_exit.code, int) else 1
+        self._context = system_exit.__context__
         self._callers = [(frame, frame.f_lasti) for frame in frames.walk(caller)]
 
     def __del__(self) -> None:
         global _failed_exit
-        # A caller that has moved on has caught the request.
+        # If any caller has moved on to another instruction, it has caught the SystemExit.
         caught = any(frame.f_lasti != at for frame, at in self._callers)
         if not caught and sys._getframe().f_back is None:
-            _failed_exit = observer.attempt(self._facts, None)
+            _failed_exit = try_or(self._describe, None)
 
-    def _facts(self) -> Json:
-        stack = frames.stack(frames.place(frame) for frame, _ in self._callers)
-        return {"code": self._code, "exit": stack, **_facts_of(self._context)}
+    def _describe(self) -> Json:
+        stack = frames.stack(frames.location(frame) for frame, _ in self._callers)
+        return {"code": self._code, "exit": stack, **_describe_error(self._context)}
 
 
-class _Exit:
-    """Stands in for sys.exit or exit, since nothing else shows a SystemExit that ends the program.
+class _ExitWrapper:
+    """Replaces sys.exit, exit or quit, since no hook reports a SystemExit that ends a program.
 
-    Like the built-in function, and unlike one in Python, it does not bind as a method.
+    This is a class and not a function so that, like the built-in function, it does not become a
+    bound method when it is stored in a class.
     """
 
     def __init__(self, module: ModuleType, name: str) -> None:
@@ -67,46 +72,49 @@ class _Exit:
     def __call__(self, *status: Any, **named: Any) -> NoReturn:
         try:
             self.__wrapped__(*status, **named)
-        except SystemExit as request:
+        except SystemExit as system_exit:
             on_main_thread = threading.get_ident() == threading.main_thread().ident
-            if on_main_thread and request.code not in (None, 0):
-                # The traceback holds this frame, and with it this variable.
-                _witness = _ExitWitness(request, sys._getframe().f_back)
+            if on_main_thread and system_exit.code not in (None, 0):
+                # The exception's traceback keeps this frame alive, and with it the tracker.
+                _tracker = _ExitTracker(system_exit, sys._getframe().f_back)
             raise
 
 
-def _facts_of(error: BaseException | None) -> Json:
+def _describe_error(error: BaseException | None) -> Json:
+    """Returns the fields of the Ending message that describe `error` and its causes."""
     chain = exceptions.chain_of(error)
     members = exceptions.describe(exceptions.members_of(chain))
     described = exceptions.describe(chain)
-    facts: Json = {"chain": described, "members": members}
-    # Reading the recorder takes a tenth of a second, which other failures are spared.
+    ending: Json = {"chain": described, "members": members}
+    # Reading the Flight Recorder takes about 0.1 s, so do it only if Gloo or NCCL raised the error.
     if described and any(word in described[0]["message"].lower() for word in ("gloo", "nccl")):
         stack = described[0]["stack"]
-        groups: list[Json] = observer.attempt(lambda: collectives.groups(stack), [])
-        facts["groups"] = groups
-    return facts
+        groups: list[Json] = try_or(lambda: collectives.groups(stack), [])
+        ending["groups"] = groups
+    return ending
 
 
 def _uncaught() -> Json | None:
     error = exceptions.uncaught()
     if error is None:
         return None
-    return {"code": 130 if isinstance(error, KeyboardInterrupt) else 1, **_facts_of(error)}
+    return {"code": 130 if isinstance(error, KeyboardInterrupt) else 1, **_describe_error(error)}
 
 
 def watch() -> None:
-    # The interpreter calls this by name as soon as the program is over. Hooks that are registered
-    # with it would come after those of thread pools, which wait for their work.
+    """Installs the wrappers that send the Ending message when the program is over."""
+    # The interpreter calls threading._shutdown by name as soon as the program is over, so wrap that
+    # function. A hook registered through threading would run only after the hooks of thread pools,
+    # which wait for their work.
     join_threads = threading._shutdown  # type: ignore[attr-defined]
     for module, name in ((sys, "exit"), (builtins, "exit"), (builtins, "quit")):
-        setattr(module, name, _Exit(module, name))
+        setattr(module, name, _ExitWrapper(module, name))
 
     def shut_down() -> None:
-        facts = _failed_exit or observer.attempt(_uncaught, None) or {}
+        ending = _failed_exit or try_or(_uncaught, None) or {}
         if observer.current and observer.current.role == "program":
-            facts["threads"] = sum(not each.daemon for each in threading.enumerate()) > 1
-            observer.current.send_and_wait("ending", facts)
+            ending["threads"] = sum(not each.daemon for each in threading.enumerate()) > 1
+            observer.current.send_and_wait("ending", ending)
         join_threads()
 
     threading._shutdown = shut_down  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""Exceptions, as data."""
+"""Finds the program's exceptions, and converts them into the protocol's form."""
 
 from __future__ import annotations
 
@@ -6,12 +6,16 @@ import sys
 
 from . import frames
 
-_LONGEST_MESSAGE = 4000
-_MOST = 4
+_MAX_MESSAGE_LENGTH = 4000
+_MAX_EXCEPTIONS = 4
 
 
 def uncaught() -> BaseException | None:
-    """pytest and consoles also set sys.last_value, for exceptions that did not reach the top."""
+    """Returns the exception that ended the program, if one did.
+
+    pytest and interactive consoles also set sys.last_value, so the traceback must be checked to
+    reach the program's outermost frame.
+    """
     error: BaseException | None = getattr(sys, "last_value", None)
     if error is None or error.__traceback__ is None or sys.flags.inspect or hasattr(sys, "ps1"):
         return None
@@ -20,42 +24,49 @@ def uncaught() -> BaseException | None:
     return error if at_top else None
 
 
-def in_hand(thread: int) -> BaseException | None:
-    """What the thread is handling: in `except` or `finally`, or in sys.excepthook."""
+def being_handled(thread: int) -> BaseException | None:
+    """Returns the exception that the thread handles in `except`, `finally` or sys.excepthook."""
     found = sys._current_exceptions().get(thread) if hasattr(sys, "_current_exceptions") else None
-    error = found[1] if isinstance(found, tuple) else found  # A tuple before Python 3.12.
+    # Before Python 3.12 each value is an exc_info tuple.
+    error = found[1] if isinstance(found, tuple) else found
     return error if isinstance(error, Exception) else uncaught()
 
 
 def chain_of(error: BaseException | None) -> list[BaseException]:
-    """From the root. Of a long chain it keeps the two ends."""
+    """Returns the chain of causes that led to `error`, root cause first.
+
+    The middle of a long chain is dropped.
+    """
     chain: dict[int, BaseException] = {}
     while error is not None and id(error) not in chain:
         chain[id(error)] = error
         error = error.__cause__ if error.__suppress_context__ else error.__context__
     errors = list(chain.values())[::-1]
-    del errors[_MOST // 2 : -_MOST // 2]
+    del errors[_MAX_EXCEPTIONS // 2 : -_MAX_EXCEPTIONS // 2]
     return errors
 
 
 def members_of(errors: list[BaseException]) -> list[BaseException]:
-    """The first few leaves of the exception groups among them."""
+    """Returns the first few leaf exceptions of any exception groups among `errors`."""
     leaves = []
     for error in errors:
         if any(kind.__name__ == "BaseExceptionGroup" for kind in type(error).__mro__):
-            for part in getattr(error, "exceptions", ())[:_MOST]:
+            for part in getattr(error, "exceptions", ())[:_MAX_EXCEPTIONS]:
                 leaves += members_of([part]) or [part]
-    return leaves[:_MOST]
+    return leaves[:_MAX_EXCEPTIONS]
 
 
 def describe(errors: list[BaseException]) -> list[frames.Json]:
-    """Empties `errors` before it reads source files. That lets other threads run, and an exception
-    that one of them has finished with must not keep its frames alive here."""
-    plain = [(_type(each), _message(each), _places(each)) for each in errors]
+    """Returns the type, message and stack of each exception, and empties `errors`.
+
+    The list is emptied before any source file is read. Reading lets other threads run, and the
+    observer must not keep alive the frames of an exception that such a thread has finished with.
+    """
+    plain = [(_type(each), _message(each), _locations(each)) for each in errors]
     errors.clear()
     return [
-        {"type": kind, "message": message, "stack": frames.stack(places)}
-        for kind, message, places in plain
+        {"type": kind, "message": message, "stack": frames.stack(locations)}
+        for kind, message, locations in plain
     ]
 
 
@@ -67,14 +78,15 @@ def _type(error: BaseException) -> str:
 
 def _message(error: BaseException) -> str:
     try:
-        return "\n".join([str(error), *getattr(error, "__notes__", [])])[:_LONGEST_MESSAGE]
+        return "\n".join([str(error), *getattr(error, "__notes__", [])])[:_MAX_MESSAGE_LENGTH]
     except Exception:
         return ""
 
 
-def _places(error: BaseException) -> list[tuple[str, int | None, str]]:
-    places, link = [], error.__traceback__
-    while link is not None:
-        places.append(frames.place(link.tb_frame, link.tb_lineno))
-        link = link.tb_next
-    return places[::-1]
+def _locations(error: BaseException) -> list[tuple[str, int | None, str]]:
+    """Returns the exception's traceback as (file, line, function) tuples, innermost first."""
+    locations, entry = [], error.__traceback__
+    while entry is not None:
+        locations.append(frames.location(entry.tb_frame, entry.tb_lineno))
+        entry = entry.tb_next
+    return locations[::-1]

@@ -1,4 +1,4 @@
-"""Python's frames, as data."""
+"""Converts Python's frames into the protocol's stacks."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import itertools
 import os
 import threading
 
-from . import peek
+from . import thread_state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,15 +16,16 @@ if TYPE_CHECKING:
 
     Json = dict[str, Any]
 
-_MOST_FRAMES = 128
-_MOST_THREADS = 16
-_LONGEST_TEXT = 300
+_MAX_FRAMES = 128
+_MAX_THREADS = 16
+_MAX_TEXT_LENGTH = 300
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
-_OWN_FOLDER = os.path.dirname(__file__)
+OBSERVER_FOLDER = os.path.dirname(__file__)
 
 
 def is_library(file: str) -> bool:
-    return is_installed(file) or file.startswith((_STANDARD_LIBRARY, _OWN_FOLDER, "<frozen "))
+    """True unless the file is the user's own code."""
+    return is_installed(file) or file.startswith((_STANDARD_LIBRARY, OBSERVER_FOLDER, "<frozen "))
 
 
 def is_installed(file: str) -> bool:
@@ -32,7 +33,11 @@ def is_installed(file: str) -> bool:
 
 
 def walk(frame: FrameType | None) -> list[FrameType]:
-    """The frame and its callers. It must be of the calling thread: `peek` looks at others."""
+    """Returns the frame and its callers.
+
+    Use this only for the calling thread's frames; `thread_state` reads those of other threads
+    safely.
+    """
     found = []
     while frame is not None:
         found.append(frame)
@@ -41,49 +46,62 @@ def walk(frame: FrameType | None) -> list[FrameType]:
 
 
 def source_line(file: str, line: int) -> str:
-    # linecache would import modules, and keep whole files in memory.
+    """Returns the text of a line of a file, or an empty string if it cannot be read."""
+    # linecache is avoided because it would import modules, and keep whole files in memory.
     if line < 1 or not os.path.isfile(file):
         return ""
     try:
         with open(file, encoding="utf-8", errors="replace") as lines:
-            return next(itertools.islice(lines, line - 1, None), "").strip()[:_LONGEST_TEXT]
+            return next(itertools.islice(lines, line - 1, None), "").strip()[:_MAX_TEXT_LENGTH]
     except OSError:
         return ""
 
 
-def stack(places: Iterable[tuple[str, int | None, str]]) -> list[Json]:
-    """Takes (file, line, function), innermost first. Of a very deep stack it keeps the two ends."""
-    kept = [place for place in places if not place[0].startswith(_OWN_FOLDER)]
-    del kept[_MOST_FRAMES // 2 : -_MOST_FRAMES // 2]
-    # Each read lets go of the GIL, which a busy program is slow to give back.
-    wanted = {place[:2] for depth, place in enumerate(kept) if not (depth and is_library(place[0]))}
+def stack(locations: Iterable[tuple[str, int | None, str]]) -> list[Json]:
+    """Returns the protocol's Stack for (file, line, function) tuples, innermost first.
+
+    The observer's own frames are dropped, and so is the middle of a very deep stack.
+    """
+    kept = [location for location in locations if not location[0].startswith(OBSERVER_FOLDER)]
+    del kept[_MAX_FRAMES // 2 : -_MAX_FRAMES // 2]
+    # Read the source only for the innermost frame and the user's frames. Each read releases the
+    # GIL, and a busy program is slow to give the GIL back.
+    wanted = {
+        location[:2]
+        for depth, location in enumerate(kept)
+        if not (depth and is_library(location[0]))
+    }
     source = {(file, line): source_line(file, line or 0) for file, line in wanted}
     return [
         {
-            "file": file[-_LONGEST_TEXT:],
+            "file": file[-_MAX_TEXT_LENGTH:],
             "line": line or 0,
-            "function": function[:_LONGEST_TEXT],
+            "function": function[:_MAX_TEXT_LENGTH],
             "code": source.get((file, line), ""),
         }
         for file, line, function in kept
     ]
 
 
-def place(frame: FrameType, line: int | None = None) -> tuple[str, int | None, str]:
+def location(frame: FrameType, line: int | None = None) -> tuple[str, int | None, str]:
     return frame.f_code.co_filename, line or frame.f_lineno or 0, frame.f_code.co_name
 
 
-def places(calls: Iterable[peek.Call]) -> list[tuple[str, int | None, str]]:
+def locations(calls: Iterable[thread_state.Call]) -> list[tuple[str, int | None, str]]:
     return [(code.co_filename, line or 0, code.co_name) for code, line, _ in calls]
 
 
 def threads(main: int) -> list[Json]:
-    """The stacks of all threads but the calling one, starting with `main`."""
-    others = [ident for ident in peek.threads() if ident not in (main, threading.get_ident())]
-    # Reading source files lets the threads move on, so all places are taken first.
-    stacks = {ident: places(peek.calls(ident)) for ident in [main, *others][:_MOST_THREADS]}
+    """Returns the name and stack of each thread but the calling one, starting with `main`."""
+    others = [
+        ident for ident in thread_state.threads() if ident not in (main, threading.get_ident())
+    ]
+    # Take all stacks before reading any source file, because reading lets the threads move on.
+    stacks = {
+        ident: locations(thread_state.calls(ident)) for ident in [main, *others][:_MAX_THREADS]
+    }
     names = {thread.ident: thread.name for thread in threading.enumerate()}
     return [
-        {"name": names.get(ident, "")[:_LONGEST_TEXT], "stack": stack(found)}
+        {"name": names.get(ident, "")[:_MAX_TEXT_LENGTH], "stack": stack(found)}
         for ident, found in stacks.items()
     ]

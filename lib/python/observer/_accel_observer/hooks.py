@@ -1,10 +1,10 @@
-"""Lets the observer run code when the program imports a module, or calls one of its functions."""
+"""Runs the observer's callbacks when the program imports a module or calls a function."""
 
 from __future__ import annotations
 
 import sys
 
-from . import observer
+from . import try_or
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,25 +13,28 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-#: What is still to be called, by the name of the module that it waits for.
+# The callbacks that have not run yet, by the name of the module that each waits for.
 _waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
 
 
 def after_import(name: str, callback: Callable[[ModuleType], None]) -> None:
-    """Calls `callback` once with that module, as soon as it is loaded. Imports nothing itself."""
+    """Calls `callback` once with the module `name`, as soon as the program has imported it."""
     _waiting.setdefault(name, []).append(callback)
-    if name in sys.modules:  # A rank that was forked for --preload has its modules already.
-        _announce(name, sys.modules[name])
+    if name in sys.modules:  # With --preload, the fork server has already imported the module.
+        _run_callbacks(name, sys.modules[name])
     elif _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
 
 
 def before_call(owner: object, name: str, callback: Callable[..., None]) -> None:
-    """Makes the function `name` of a module or class first call `callback` with its arguments."""
+    """Wraps the function `name` of a module or class, to call `callback` before each call.
+
+    The callback gets the function's arguments. Any Exception that the callback raises is ignored.
+    """
     original = getattr(owner, name)
 
     def call(*arguments: Any, **options: Any) -> Any:
-        observer.attempt(lambda: callback(*arguments, **options), None)
+        try_or(lambda: callback(*arguments, **options), None)
         return original(*arguments, **options)
 
     _replace(owner, name, call)
@@ -43,7 +46,7 @@ def after_call(owner: object, name: str, callback: Callable[..., None]) -> None:
 
     def call(*arguments: Any, **options: Any) -> Any:
         result = original(*arguments, **options)
-        observer.attempt(lambda: callback(*arguments, **options), None)
+        try_or(lambda: callback(*arguments, **options), None)
         return result
 
     _replace(owner, name, call)
@@ -54,17 +57,20 @@ def _replace(owner: object, name: str, function: Callable[..., Any]) -> None:
 
     functools.update_wrapper(function, getattr(owner, name))
     if isinstance(owner, type(sys)):
-        function.__module__ = owner.__name__  # pickle looks for the function there.
+        function.__module__ = owner.__name__  # pickle looks the function up in this module.
     setattr(owner, name, function)
 
 
-def _announce(name: str, module: ModuleType) -> None:
+def _run_callbacks(name: str, module: ModuleType) -> None:
     for callback in _waiting.pop(name, []):
-        observer.attempt(lambda: callback(module), None)  # noqa: B023
+        try_or(lambda: callback(module), None)  # noqa: B023
 
 
 class _Loader:
-    """Stands in for a module's loader until the module runs, and then leaves no trace in it."""
+    """Wraps a module's loader, to run the callbacks once the module has been executed.
+
+    It puts the real loader back first, so the module never sees the wrapper.
+    """
 
     def __init__(self, spec: ModuleSpec) -> None:
         self._spec = spec
@@ -76,11 +82,11 @@ class _Loader:
     def exec_module(self, module: ModuleType) -> None:
         module.__loader__ = self._spec.loader = self._loader
         self._loader.exec_module(module)
-        _announce(self._spec.name, module)
+        _run_callbacks(self._spec.name, module)
 
 
 class _Finder:
-    """Finds the awaited modules through the finders behind it, and passes over all others."""
+    """Gives each awaited module a _Loader. The later finders on sys.meta_path do the finding."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name not in _waiting:

@@ -11,38 +11,34 @@ import sys
 import warnings
 from _thread import allocate_lock, start_new_thread
 
-from . import collectives, exceptions, frames, graphs, peek
-from .main_thread import MainThread
+from . import try_or
+from .handlers import HANDLERS
+from .sensors.main_thread import MainThread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import TypeVar
 
-    T = TypeVar("T")
+    from .frames import Json
 
-#: The environment as accel set it. The script may change its own.
-given: dict[str, str] = {}
-_LONGEST_LINE = 1 << 20
-#: How long the program waits for the observer or the supervisor, at most.
-_PATIENCE = 1.0
+# The environment as accel set it, before the script could change os.environ.
+launch_env: dict[str, str] = {}
+_MAX_LINE_LENGTH = 1 << 20
+# The longest time, in seconds, that the program waits for the observer or the supervisor.
+_TIMEOUT = 1.0
 
 
 def address(suffix: str = "") -> str:
-    return "\0" + given["ACCEL_OBSERVER"] + suffix
-
-
-def attempt(action: Callable[[], T], otherwise: T) -> T:
-    """Private names change, and nothing that the observer does may fail the job."""
-    try:
-        return action()
-    except Exception:
-        return otherwise
+    """Returns the abstract socket address of the supervisor, or with `suffix` a related one."""
+    return "\0" + launch_env["ACCEL_OBSERVER"] + suffix
 
 
 def _unprofiled(action: Callable[[], None]) -> None:
-    """Since Python 3.12 cProfile sees every thread, and one that blocks spoils its timings. What a
-    profile function itself calls is hidden from all such tools."""
+    """Arranges for `action` to run in this thread, hidden from profilers.
+
+    Since Python 3.12 cProfile sees every thread, and a thread that blocks distorts its timings.
+    Python hides whatever a profile function calls from all such tools, so `action` runs inside one.
+    """
 
     def run(*_: object) -> None:
         sys.setprofile(None)
@@ -52,6 +48,8 @@ def _unprofiled(action: Callable[[], None]) -> None:
 
 
 class Connection:
+    """A connection to the supervisor that is safe to keep inside the user's program."""
+
     def __init__(self) -> None:
         connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
         try:
@@ -60,153 +58,130 @@ class Connection:
         except OSError:
             connection.close()
             raise
-        # A socket object would close its descriptor, or warn, when the interpreter is torn down.
+        # Keep only the descriptor. A socket object would close it, or warn about it, while the
+        # interpreter shuts down.
         self.descriptor = connection.detach()
         self._identity = os.fstat(self.descriptor)
         self._sending = allocate_lock()
         self._received = b""
 
     def hello(self, role: str) -> None:
-        self.send("hello", {"slot": int(given["ACCEL_SLOT"]), "role": role})
+        self.send("hello", {"slot": int(launch_env["ACCEL_SLOT"]), "role": role})
 
-    def send(self, kind: str, body: frames.Json | None, request_id: int = 0) -> None:
+    def send(self, kind: str, body: Json | None, request_id: int = 0) -> None:
         """Sends one envelope, as lib/protocol/shared/envelope.hpp describes it."""
         envelope = {"type": kind, "id": request_id, "body": body}
         line = (json.dumps(envelope, ensure_ascii=False) + "\n").encode(errors="replace")
-        if len(line) > _LONGEST_LINE or not self._sending.acquire(timeout=_PATIENCE):
+        if len(line) > _MAX_LINE_LENGTH or not self._sending.acquire(timeout=_TIMEOUT):
             return
         try:
-            self._use(lambda socket: socket.sendall(line, _socket.MSG_NOSIGNAL))
+            self._with_socket(lambda socket: socket.sendall(line, _socket.MSG_NOSIGNAL))
         finally:
             self._sending.release()
 
-    def receive(self) -> frames.Json | None:
+    def receive(self) -> Json | None:
         """Returns the next envelope, or None once the connection has closed."""
         while b"\n" not in self._received:
-            if not (chunk := os.read(self._checked(), 4096)):
+            if not (chunk := os.read(self._checked_descriptor(), 4096)):
                 return None
             self._received += chunk
         line, _, self._received = self._received.partition(b"\n")
-        envelope: frames.Json = json.loads(line)
+        envelope: Json = json.loads(line)
         return envelope
 
     def hang_up(self) -> None:
-        self._use(lambda socket: socket.shutdown(_socket.SHUT_RDWR))
+        self._with_socket(lambda socket: socket.shutdown(_socket.SHUT_RDWR))
 
     def close(self) -> None:
-        os.close(self._checked())
+        os.close(self._checked_descriptor())
 
-    def _checked(self) -> int:
-        """A program may close all descriptors, and this number may then be one of its files."""
+    def _checked_descriptor(self) -> int:
+        """Returns the descriptor, or raises OSError if it is no longer this connection.
+
+        A program may close all descriptors, and the number may then belong to one of its own files.
+        """
         if not os.path.samestat(os.fstat(self.descriptor), self._identity):
             raise OSError("the connection was closed")
         return self.descriptor
 
-    def _use(self, action: Callable[[_socket.socket], None]) -> None:
-        socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, self._checked())
+    def _with_socket(self, action: Callable[[_socket.socket], None]) -> None:
+        """Calls `action` with a temporary socket object for the descriptor."""
+        socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, self._checked_descriptor())
         try:
-            socket.settimeout(None)  # Whatever the program has made the default.
+            socket.settimeout(None)  # Override the program's socket.setdefaulttimeout().
             action(socket)
         finally:
             socket.detach()
 
 
 class Observer:
-    """Made on the main thread."""
+    """Runs the thread that handles the supervisor's requests. Construct it on the main thread."""
 
     def __init__(self, role: str) -> None:
         self.role = role
         self.connection = Connection()
         self.main = MainThread()
-        self._answering = allocate_lock()
-        self._heard = allocate_lock()
-        # The thread inherits this mask, and so takes none of the program's signals.
+        self._handling = allocate_lock()
+        # The observer's thread releases this lock once it has sent Hello, and for each reply.
+        self._acknowledged = allocate_lock()
+        # Block all signals while the thread starts. It inherits the mask, and so never receives a
+        # signal that is meant for the program.
         mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
-        self._heard.acquire()
+        self._acknowledged.acquire()
         try:
-            start_new_thread(_unprofiled, (lambda: attempt(self._serve, None),))
+            start_new_thread(_unprofiled, (lambda: try_or(self._serve, None),))
         finally:
             _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
-        self._heard.acquire(timeout=_PATIENCE)
+        self._acknowledged.acquire(timeout=_TIMEOUT)
 
-    def send_event(self, kind: str, body: frames.Json) -> None:
-        attempt(lambda: self.connection.send(kind, body), None)
+    def send_event(self, kind: str, body: Json) -> None:
+        """Sends a message that has no reply. Errors are ignored."""
+        try_or(lambda: self.connection.send(kind, body), None)
 
-    def send_and_wait(self, kind: str, body: frames.Json) -> None:
+    def send_and_wait(self, kind: str, body: Json) -> None:
         """Sends a request, and waits a short time for the supervisor's reply."""
-        attempt(lambda: self.connection.send(kind, body, request_id=1), None)
-        self._heard.acquire(timeout=_PATIENCE)
+        try_or(lambda: self.connection.send(kind, body, request_id=1), None)
+        self._acknowledged.acquire(timeout=_TIMEOUT)
 
     def stop(self) -> None:
-        """A thread that is inside torch when the interpreter ends would abort the process."""
-        self._answering.acquire(timeout=_PATIENCE)
-        attempt(self.connection.hang_up, None)
+        """Waits for a running handler to return, and keeps any other from starting.
+
+        A thread that is inside torch when the interpreter shuts down would abort the process.
+        """
+        self._handling.acquire(timeout=_TIMEOUT)
+        try_or(self.connection.hang_up, None)
 
     def _serve(self) -> None:
         self.connection.hello(self.role)
-        self._heard.release()
+        self._acknowledged.release()
         while message := self.connection.receive():
             if message["type"] == "reply":
-                attempt(self._heard.release, None)
-            elif message["id"] and self._answering.acquire(blocking=False):
-                self._answer(message)
-                self._answering.release()
+                try_or(self._acknowledged.release, None)
+            elif message["id"] and self._handling.acquire(blocking=False):
+                self._handle(message)
+                self._handling.release()
 
-    def _answer(self, request: frames.Json) -> None:
-        """The reply is null if the request is unknown, or if its handler fails."""
-        handlers: dict[str, Callable[[frames.Json], frames.Json]] = {
-            "heartbeat": self._heartbeat,
-            "sample": self._sample,
-            "snapshot": self._snapshot,
-        }
-        body = attempt(lambda: handlers[request["type"]](request["body"]), None)
-        attempt(lambda: self.connection.send("reply", body, request["id"]), None)
-
-    def _waits_for_graph(self) -> bool:
-        """No counter shows a collective that is pending inside a CUDA graph."""
-        return graphs.replays > 0 and attempt(self.main.waits_for_gpu, False)
-
-    def _heartbeat(self, _: frames.Json) -> frames.Json:
-        counts = collectives.counts
-        progress = counts.progress() + graphs.replays
-        waiting = counts.on_cpu or counts.on_gpu or self._waits_for_graph()
-        moves = self.main.pulse(waiting)
-        return {"progress": progress, "waiting": waiting, "timed_out": counts.failed, **moves}
-
-    def _sample(self, _: frames.Json) -> frames.Json:
-        # The stack comes first. Reading the counters gives up the GIL, and a main thread that is
-        # busy in Python then keeps it for so long that it would seldom be seen at that work.
-        stack = peek.calls(self.main.ident)
-        counts = collectives.counts
-        attempt(counts.update, None)
-        sample = self.main.sample(stack, counts.on_cpu, counts.on_gpu)
-        return {"collectives": counts.entered, **sample}
-
-    def _snapshot(self, arguments: frames.Json) -> frames.Json:
-        threads = frames.threads(self.main.ident)
-        if arguments.get("only_threads"):
-            return {"threads": threads}
-        groups: list[frames.Json] = attempt(collectives.groups, [])
-        chain = exceptions.describe(exceptions.chain_of(exceptions.in_hand(self.main.ident)))
-        on_gpu = bool(collectives.counts.nccl) and self._waits_for_graph()
-        return {"threads": threads, "groups": groups, "chain": chain, "waits_for_gpu": on_gpu}
+    def _handle(self, request: Json) -> None:
+        """Replies to a request. The reply is null if the type is unknown or the handler fails."""
+        body = try_or(lambda: HANDLERS[request["type"]](self.main, request["body"]), None)
+        try_or(lambda: self.connection.send("reply", body, request["id"]), None)
 
 
-#: None in a forked child that is not observed.
+# This process's observer. It is None in a forked child that is not observed.
 current: Observer | None = None
 
 
 def start() -> None:
     global current
-    given.update(os.environ)
+    launch_env.update(os.environ)
     current = Observer("helper" if "--multiprocessing-fork" in sys.argv else "program")
     if current.role == "program":
-        current.main.imports.watch(_tell_importing)
+        current.main.imports.watch(_send_importing)
     atexit.register(_stop)
     os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
 
 
-def _tell_importing(active: bool) -> None:
+def _send_importing(active: bool) -> None:
     if current and current.role == "program":
         current.send_event("importing", {"active": active})
 
@@ -217,16 +192,18 @@ def _stop() -> None:
 
 
 def _before_fork() -> None:
-    """Python warns of a fork in a process with threads, and should not count the observer's."""
-    if current and attempt(lambda: len(os.listdir("/proc/self/task")), 0) == 2:
+    """Silences Python's warning about forking with threads, if the observer's is the only cause."""
+    if current and try_or(lambda: len(os.listdir("/proc/self/task")), 0) == 2:
         warnings.filterwarnings("ignore", r"This process .* is multi-threaded", DeprecationWarning)
 
 
 def _after_fork() -> None:
+    """Drops the parent's connection in a child, and observes children of multiprocessing anew."""
     global current
     parent, current = current, None
     if parent:
-        attempt(parent.connection.close, None)
-        forker = attempt(lambda: sys._getframe(3).f_globals["__name__"], "")
-        if forker.startswith(("multiprocessing.", "multiprocess.")):
-            current = attempt(lambda: Observer("helper"), None)
+        try_or(parent.connection.close, None)
+        # Frames 0 to 2 are the lambda, try_or and this function. Frame 3 called os.fork.
+        forking_module = try_or(lambda: sys._getframe(3).f_globals["__name__"], "")
+        if forking_module.startswith(("multiprocessing.", "multiprocess.")):
+            current = try_or(lambda: Observer("helper"), None)

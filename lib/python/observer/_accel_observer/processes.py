@@ -1,4 +1,4 @@
-"""What the kernel says about other processes."""
+"""Reads other processes' signal handling and identity from Linux."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ import _signal  # type: ignore[import-not-found]
 import _socket
 import sys
 
-#: The signals with which a scheduler or a terminal tells every process of a job to stop.
+# The signals with which a scheduler or a terminal tells every process of a job to stop.
 STOP_SIGNALS: list[int] = [
     getattr(_signal, "SIG" + name) for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2")
 ]
 
 
 def status(pid: int) -> dict[str, str]:
-    """The fields of /proc/PID/status. Empty if the process has ended."""
+    """Returns the fields of /proc/PID/status, or nothing if the process has ended."""
     try:
         with open(f"/proc/{pid}/status", "rb") as file:
             lines = [line.decode(errors="replace").partition(":") for line in file]
@@ -24,6 +24,7 @@ def status(pid: int) -> dict[str, str]:
 
 
 def catches(pid: int, signal: int) -> bool:
+    """True if the process has a handler for the signal."""
     return _has_signal(pid, "SigCgt", signal)
 
 
@@ -36,6 +37,6 @@ def _has_signal(pid: int, field: str, signal: int) -> bool:
 
 
 def peer_of(connection: _socket.socket) -> tuple[int, int]:
-    """The pid and the uid of the process at the other end of a Unix socket."""
+    """Returns the pid and the uid of the process at the other end of a Unix socket."""
     ucred = connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
     return int.from_bytes(ucred[:4], sys.byteorder), int.from_bytes(ucred[4:8], sys.byteorder)

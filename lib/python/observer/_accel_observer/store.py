@@ -1,8 +1,8 @@
-"""Moves the workers' store out of rank 0, so that it lasts for the whole attempt.
+"""Moves the workers' store out of rank 0 into a host process that lasts for the whole attempt.
 
-Its host is forked while torch is being imported: the process then has the store's code, but no
-CUDA state and none of the job's data. It listens only once rank 0 is about to make a store on
-accel's port, since a program may have another use for that port.
+The host is forked from rank 0 while torch is being imported. At that point the process has the
+store's code, but no CUDA state and none of the job's data. The host starts to listen only when rank
+0 is about to make a store on accel's port, because a program may have another use for that port.
 """
 
 from __future__ import annotations
@@ -15,8 +15,9 @@ import sys
 import time
 import warnings
 
-from . import collectives, frames, hooks, observer, processes
-from .observer import given
+from . import frames, hooks, observer, processes, try_or
+from .observer import launch_env
+from .sensors import collectives
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,28 +30,31 @@ _AGENT = "TORCHELASTIC_USE_AGENT_STORE"
 _SET_BY_PARENT = "ACCEL_SET_AGENT_STORE"
 _C10D = "torch._C._distributed_c10d"
 
-#: The store, if this process serves it.
-_served: Any = None
+# The TCPStore server, if this process runs it.
+_server: Any = None
 
 
 def watch() -> None:
+    # create_store sets _AGENT for torch's C++ code only. A subprocess must not inherit the setting.
     if os.environ.pop(_SET_BY_PARENT, None):
         os.environ.pop(_AGENT, None)
-    hooks.after_import("torch.distributed.rendezvous", _take_over)
+    hooks.after_import("torch.distributed.rendezvous", _on_rendezvous_import)
 
 
-def _take_over(rendezvous: ModuleType) -> None:
-    _wrap(rendezvous)
-    first_of_several = given.get("RANK") == "0" and given.get("WORLD_SIZE", "1") != "1"
-    if _PORT in given and first_of_several and not _has_other_agent():
+def _on_rendezvous_import(rendezvous: ModuleType) -> None:
+    _wrap_create_store(rendezvous)
+    first_of_several = launch_env.get("RANK") == "0" and launch_env.get("WORLD_SIZE", "1") != "1"
+    if _PORT in launch_env and first_of_several and not _has_other_agent():
         _fork_host()
 
 
 def _has_other_agent() -> bool:
+    """True if another launcher, such as a nested torchrun, already hosts the store."""
     return os.environ.get(_AGENT) == "True"
 
 
-def _wrap(rendezvous: ModuleType) -> None:
+def _wrap_create_store(rendezvous: ModuleType) -> None:
+    """Wraps torch's function that makes the store, so that rank 0 connects to the host."""
     original = rendezvous._create_c10d_store
 
     def create_store(*arguments: Any, **options: Any) -> Any:
@@ -61,29 +65,33 @@ def _wrap(rendezvous: ModuleType) -> None:
         joining = any(frame.f_code.co_name == "init_process_group" for frame in callers)
         del callers
         if joining and observer.current:
-            collectives.forget()
+            collectives.ignore_earlier_records()
             observer.current.main.begins_work()
             observer.current.send_event("joining", {"rank": rank, "world_size": world_size})
 
-        ours = str(port) == given.get(_PORT) and not _has_other_agent()
-        first = str(rank) == given.get("RANK") == "0"
-        if ours and first and _open(address):
-            # torch's C++ then lets a script's own server on this port be a client, as under
-            # torchrun. Its Python, which reads os.environ, goes on hosting stores on other ports.
+        is_accel_port = str(port) == launch_env.get(_PORT) and not _has_other_agent()
+        is_rank_0 = str(rank) == launch_env.get("RANK") == "0"
+        if is_accel_port and is_rank_0 and _ensure_served(address):
+            # With this variable, torch's C++ code turns a script's own server on this port into a
+            # client, as under torchrun. putenv leaves os.environ unchanged, so torch's Python code
+            # still hosts stores on other ports.
             os.putenv(_AGENT, "True")
             os.putenv(_SET_BY_PARENT, "1")
             store = sys.modules[_C10D].TCPStore(address, port, world_size, False, timeout)
         else:
-            if ours and str(rank) != "0":
-                observer.attempt(lambda: _await_server(address, int(port)), None)
+            if is_accel_port and str(rank) != "0":
+                try_or(lambda: _await_server(address, int(port)), None)
             store = original(*arguments, **options)
-        return _unused_part(store, rank, world_size) if ours and joining else store
+        return _with_unused_keys(store, rank, world_size) if is_accel_port and joining else store
 
     rendezvous._create_c10d_store = create_store  # type: ignore[attr-defined]
 
 
 def _await_server(address: str, port: int) -> None:
-    """torch would sleep for half a second if it came a moment too early."""
+    """Waits up to a second for the store to listen.
+
+    torch's own client would sleep for half a second if it connected a moment too early.
+    """
     import socket
 
     deadline = time.monotonic() + 1
@@ -94,31 +102,41 @@ def _await_server(address: str, port: int) -> None:
             time.sleep(0.002 + (1 - left) / 20)
 
 
-def _unused_part(store: Any, rank: int, world_size: int) -> Any:
-    """Each init_process_group uses the same keys, and would read the last one's addresses."""
+def _with_unused_keys(store: Any, rank: int, world_size: int) -> Any:
+    """Returns a view of the store whose keys no earlier init_process_group has used.
+
+    Each init_process_group uses the same keys, and would otherwise read the previous group's
+    addresses.
+    """
     count = store.add(f"accel/joins/{world_size}/{rank}", 1)
-    if count == 1 and str(world_size) == given.get("WORLD_SIZE", "1"):
-        return store  # As for a rank that has no observer.
+    if count == 1 and str(world_size) == launch_env.get("WORLD_SIZE", "1"):
+        # The first group gets no prefix, so that it includes ranks without an observer.
+        return store
     return sys.modules[_C10D].PrefixStore(f"accel/{world_size}/{count}", store)
 
 
-def _open(address: str) -> bool:
-    """Whether the store is served, so that ranks reach it at `address`.
+def _ensure_served(address: str) -> bool:
+    """Starts the store's server at `address` unless it runs already. Returns True on success.
 
-    Without a host the rank serves it, because torch would listen on every interface.
+    If there is no host process, the rank runs the server itself. Left to torch, the server would
+    listen on every interface.
     """
-    if observer.attempt(lambda: _ask_host(address), False):
+    if try_or(lambda: _ask_host(address), False):
         return True
-    observer.attempt(lambda: _serve(address), None)
-    return _served is not None
+    try_or(lambda: _serve(address), None)
+    return _server is not None
 
 
 def _is_own_user(connection: _socket.socket) -> bool:
-    """Every user of the machine can bind, and connect to, a socket with an abstract name."""
+    """True if the socket's peer runs as this user.
+
+    Any user of the machine can bind, or connect to, a socket with an abstract name.
+    """
     return processes.peer_of(connection)[1] == os.geteuid()
 
 
 def _ask_host(address: str) -> bool:
+    """Asks the host process to serve the store at `address`. Returns True if it does."""
     host = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     try:
         host.settimeout(30)
@@ -134,16 +152,18 @@ def _ask_host(address: str) -> bool:
 def _fork_host() -> None:
     requests = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     try:
-        requests.bind(observer.address(".store"))  # Fails if the rank has forked one before.
+        # bind fails if an earlier program of this rank has already forked a host.
+        requests.bind(observer.address(".store"))
         requests.listen()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             child = os.fork()
             if child == 0:
                 try:
-                    # As an orphan it is the supervisor's child, which the program cannot wait for.
+                    # Fork twice, so that the supervisor adopts the host. The program then never
+                    # sees the host as its child, or waits for it.
                     if os.fork() == 0:
-                        _host(requests.detach())
+                        _run_host(requests.detach())
                 finally:
                     os._exit(0)
         os.waitpid(child, 0)
@@ -151,17 +171,19 @@ def _fork_host() -> None:
         requests.close()
 
 
-def _host(descriptor: int) -> None:
-    gc.disable()  # The program's objects would close descriptors whose numbers are used again.
+def _run_host(descriptor: int) -> None:
+    """The host's main loop. Answers rank 0 until the supervisor closes its connection."""
+    # Collecting the program's objects would close descriptors whose numbers the host has reused.
+    gc.disable()
     os.setsid()
-    # Ranks may need the store to save after a signal that went to the whole job.
+    # Ranks may need the store to save a checkpoint after a signal that went to the whole job.
     for signal in processes.STOP_SIGNALS:
         _signal.signal(signal, _signal.SIG_IGN)
     os.dup2(descriptor, 3)
     os.closerange(4, max(map(int, os.listdir("/proc/self/fd"))) + 1)
-    nothing = os.open(os.devnull, os.O_RDWR)
+    devnull = os.open(os.devnull, os.O_RDWR)
     for stream in range(3):
-        os.dup2(nothing, stream)
+        os.dup2(devnull, stream)
     supervisor = observer.Connection()
     supervisor.hello("store")
 
@@ -169,11 +191,11 @@ def _host(descriptor: int) -> None:
     import select
     import socket
 
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     requests = socket.socket(fileno=3)
     while supervisor.descriptor not in select.select([3, supervisor.descriptor], [], [])[0]:
-        observer.attempt(lambda: _answer(requests), None)
+        try_or(lambda: _answer(requests), None)
 
 
 def _answer(requests: socket.socket) -> None:
@@ -185,13 +207,13 @@ def _answer(requests: socket.socket) -> None:
 
 
 def _serve(address: str) -> None:
-    global _served
-    if _served is None:
-        # Before torch 2.5, only the older of its two servers takes a socket.
+    global _server
+    if _server is None:
+        # Before torch 2.5, only the server without libuv accepts an open socket.
         version = tuple(map(int, sys.modules["torch.version"].__version__.split(".")[:2]))
-        port = int(given[_PORT])
+        port = int(launch_env[_PORT])
         with _listen(address, port) as listener:
-            _served = sys.modules[_C10D].TCPStore(
+            _server = sys.modules[_C10D].TCPStore(
                 address,
                 port,
                 is_master=True,
@@ -213,7 +235,7 @@ def _listen(address: str, port: int) -> socket.socket:
 
     asked, planned = (
         {(each[0], each[4]) for each in socket.getaddrinfo(name, port)}
-        for name in (address, given["MASTER_ADDR"])
+        for name in (address, launch_env["MASTER_ADDR"])
     )
     on_one_machine = all(ipaddress.ip_address(each[0]).is_loopback for _, each in planned)
     for family, endpoint in sorted(asked if on_one_machine else asked & planned):

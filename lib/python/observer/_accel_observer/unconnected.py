@@ -1,8 +1,8 @@
-"""Fails a job whose framework takes each rank for the whole job.
+"""Fails a job whose framework runs each rank as if the rank were the whole job.
 
-Every rank would then train alone on all the data, and write the files of the main process. The
-adapter of each framework calls `refuse` when it sees that belief. A false alarm would end a healthy
-job, so `refuse` gives way wherever the program may be alone on purpose.
+Every rank would then train alone on all the data, and write the main process's files. Each
+framework's adapter calls `fail` when it sees this happen. A false alarm would end a healthy job, so
+`fail` does nothing wherever the program may be running alone on purpose.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import os
 import sys
 
 from . import frames, hooks, observer, processes
-from .observer import given
+from .observer import launch_env
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,14 +22,18 @@ _was_connected = False
 
 
 class UnconnectedRanksError(BaseException):
-    """It is no Exception, so that a script's `except Exception` does not carry on."""
+    """Derives from BaseException, so that a script's `except Exception` does not swallow it."""
 
-    __module__ = "builtins"  # A traceback then shows only its name.
+    __module__ = "builtins"  # Tracebacks then show the class's name without a module.
 
 
 def is_checked() -> bool:
-    """Rank 0 is right to act as the main process, and scripts often give it work of its own."""
-    return given.get("ACCEL_CHECKS") != "off" and given.get("RANK", "0") != "0"
+    """True if this rank should be checked.
+
+    Rank 0 never is: it is right to act as the main process, and scripts often give it work of its
+    own.
+    """
+    return launch_env.get("ACCEL_CHECKS") != "off" and launch_env.get("RANK", "0") != "0"
 
 
 def watch() -> None:
@@ -37,44 +41,52 @@ def watch() -> None:
 
 
 def note_connected() -> None:
-    """A rank that has worked with the others may go on alone, as for a last evaluation."""
+    """Records that this rank has joined the others.
+
+    Such a rank may go on alone afterwards, for example for a final evaluation.
+    """
     global _was_connected
     _was_connected = True
 
 
-def refuse(cause: str, fix: str) -> None:
+def fail(cause: str, fix: str) -> None:
+    """Raises UnconnectedRanksError, unless the process may be running alone on purpose."""
     if not _may_be_alone_on_purpose():
         raise UnconnectedRanksError(
-            f"the {given['WORLD_SIZE']} ranks are unconnected copies, and each would act as the "
-            f"main process: {cause}.\n{fix}.\n"
+            f"the {launch_env['WORLD_SIZE']} ranks are unconnected copies, and each would act as "
+            f"the main process: {cause}.\n{fix}.\n"
             "If the ranks are meant to work alone, pass --checks off."
         )
 
 
 def _watch_groups(c10d: ModuleType) -> None:
-    def joins(*_: object) -> None:
-        # accelerate makes a process group even where it then ignores it, so its adapter decides.
+    def on_new_default_group(*_: object) -> None:
+        # accelerate may make a process group and then ignore it, so for its groups the accelerate
+        # adapter decides whether the rank is connected.
         modules = [frame.f_globals.get("__name__") for frame in frames.walk(sys._getframe())]
         if "accelerate.state" not in modules:
             note_connected()
 
-    hooks.before_call(c10d, "_update_default_pg", joins)
+    hooks.before_call(c10d, "_update_default_pg", on_new_default_group)
 
 
 def _may_be_alone_on_purpose() -> bool:
     return (
         _was_connected
-        or "torch_xla" in sys.modules  # Its processes meet through a runtime of their own.
+        or "torch_xla" in sys.modules  # XLA ranks connect through torch_xla's own runtime.
         # Removing these variables is how a script tells a framework to stay alone.
         or "LOCAL_RANK" not in os.environ
-        or os.environ.get("WORLD_SIZE") != given["WORLD_SIZE"]
+        or os.environ.get("WORLD_SIZE") != launch_env["WORLD_SIZE"]
         or not (observer.current and observer.current.role == "program")
         or _descends_from_a_torch_process()
     )
 
 
 def _descends_from_a_torch_process() -> bool:
-    """True for a subprocess of the training script, and false behind a mere wrapper."""
+    """True if a process between this one and the supervisor has loaded torch.
+
+    This tells a subprocess of the training script from a rank that runs behind a wrapper.
+    """
     connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
     try:
         connection.connect(observer.address())

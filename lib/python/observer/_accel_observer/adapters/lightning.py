@@ -1,9 +1,9 @@
-"""Notices when Lightning's Trainer or Fabric takes a rank for the whole job."""
+"""The adapter for Lightning. It notices when a Trainer or Fabric runs a rank as the whole job."""
 
 from __future__ import annotations
 
-from . import hooks, unconnected
-from .observer import given
+from .. import hooks, unconnected
+from ..observer import launch_env
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +21,8 @@ def watch() -> None:
 def _watch_trainer(module: ModuleType) -> None:
     def check(strategy: Any) -> None:
         trainer = strategy.lightning_module.trainer
-        # Testing, predicting and the Tuner's trial runs are often done on one device on purpose.
+        # Check only fit(). Testing, predicting and the Tuner's trials often use one device on
+        # purpose.
         is_tuning = any(getattr(each, "_early_exit", False) for each in trainer.callbacks)
         if trainer.state.fn == "fit" and not is_tuning:
             _check("Trainer", strategy)
@@ -30,19 +31,21 @@ def _watch_trainer(module: ModuleType) -> None:
 
 
 def _watch_fabric(module: ModuleType) -> None:
-    # On one device, a script need not call launch(), which sets up the environment.
+    # On one device a script need not call launch(), which calls setup_environment, so watch
+    # setup_optimizer too.
     for method in ("setup_environment", "setup_optimizer"):
         hooks.before_call(module.Strategy, method, lambda self, *_, **__: _check("Fabric", self))
 
 
 def _check(name: str, strategy: Any) -> None:
+    """Fails the rank if the strategy of the Trainer or Fabric (`name`) has a world size of one."""
     if strategy.world_size > 1:
         return
-    device, devices = strategy.root_device.type, int(given["LOCAL_WORLD_SIZE"])
-    machines = int(given["WORLD_SIZE"]) // devices
+    device, devices = strategy.root_device.type, int(launch_env["LOCAL_WORLD_SIZE"])
+    machines = int(launch_env["WORLD_SIZE"]) // devices
     layout = f"devices={devices}" + (f", num_nodes={machines}" if machines > 1 else "")
     for_gpus = ". For GPUs, also check that torch sees them" if device == "cpu" else ""
-    unconnected.refuse(
+    unconnected.fail(
         f"Lightning's {name} is set up for one device ({device})",
         f'Write {name}({layout}, strategy="ddp"){for_gpus}',
     )

@@ -1,9 +1,9 @@
 """Reads another thread's stack and variables without keeping any of its objects alive.
 
-A frame owns its function's variables. If the observer held one while the program's thread ran, that
-thread's tensors would be freed, and its files closed, later than without the observer. Python
-switches threads only between bytecodes. So each look is put together from built-in iterators, and
-runs as one call of C code that takes the frames, copies plain data out of them and lets them go.
+A frame owns its function's variables. If the observer held a frame while the program's thread ran,
+that thread's tensors would be freed, and its files closed, later than without the observer. Python
+switches threads only between bytecodes. Each read is therefore built from built-in iterators, and
+runs as a single call into C that takes the frames, copies plain data out of them and drops them.
 """
 
 from __future__ import annotations
@@ -20,18 +20,22 @@ if TYPE_CHECKING:
     from types import CodeType, FrameType
     from typing import Any
 
-    #: A function's code, the line that it runs, and its instruction there.
+    # One frame as plain data: its code object, its current line and its instruction offset.
     Call = tuple[CodeType, int | None, int]
 
 _run = methodcaller("__call__")
 
 
 def _lazily(function: Callable[[], Any]) -> Iterator[Any]:
+    """Returns an iterator that calls `function` only when it is advanced, and yields the result."""
     return starmap(function, [()])
 
 
-def _look(thread: int, read: Callable[[list[FrameType]], Iterator[Any]]) -> list[Any]:
-    """`read` gets a list that is filled only later, so it must return a built-in lazy iterator."""
+def _read_atomically(thread: int, read: Callable[[list[FrameType]], Iterator[Any]]) -> list[Any]:
+    """Returns what `read` extracts from the thread's frames, with no thread switch in between.
+
+    `read` gets a list that is filled only later, so it must return a lazy built-in iterator.
+    """
     frames: list[FrameType] = []
     found: list[Any] = []
     was_collecting: list[bool] = []
@@ -39,7 +43,8 @@ def _look(thread: int, read: Callable[[list[FrameType]], Iterator[Any]]) -> list
     # This iterates over `frames` while it grows, and so follows the callers to the outermost.
     callers = map(attrgetter("f_back"), frames)
     steps = [
-        # Before Python 3.12 any allocation may start a collection, whose finalizers are bytecode.
+        # Before Python 3.12 any allocation may start a garbage collection. Its finalizers would run
+        # bytecode and allow a thread switch, so the collector is turned off meanwhile.
         partial(was_collecting.extend, _lazily(gc.isenabled)),
         gc.disable,
         partial(frames.extend, filter(None, chain(innermost, callers))),
@@ -52,19 +57,23 @@ def _look(thread: int, read: Callable[[list[FrameType]], Iterator[Any]]) -> list
 
 
 def threads() -> list[int]:
-    """The identifiers of the threads that run Python code."""
+    """Returns the identifiers of the threads that are running Python code."""
     return list(chain.from_iterable(_lazily(sys._current_frames)))
 
 
 def calls(thread: int) -> list[Call]:
-    """The thread's stack, innermost first."""
-    return _look(thread, partial(map, attrgetter("f_code", "f_lineno", "f_lasti")))
+    """Returns the thread's stack, innermost call first."""
+    return _read_atomically(thread, partial(map, attrgetter("f_code", "f_lineno", "f_lasti")))
 
 
 def variables(thread: int, code: CodeType) -> list[object] | None:
-    """A digest of the variables in the thread's innermost call of `code`, which changes when they
-    do: the identity of each value, and the numbers themselves. None if that cannot be had."""
-    # Before Python 3.13, reading a function's variables copies them into a dict that it keeps.
+    """Returns a digest of the variables in the thread's innermost call of `code`.
+
+    The digest holds the identity of each value, and the values of ints and floats, so it changes
+    when the variables do. The result is None if the variables cannot be read safely.
+    """
+    # Before Python 3.13, reading a function's variables copies them into a dict that the frame
+    # keeps, which would keep the values alive.
     if sys.version_info < (3, 13) and code.co_name != "<module>":
         return None
 
@@ -77,4 +86,4 @@ def variables(thread: int, code: CodeType) -> list[object] | None:
         is_number = map({id(int), id(float)}.__contains__, map(id, map(type, values(frames))))
         return chain(map(id, values(frames)), compress(values(frames), is_number))
 
-    return _look(thread, digest)
+    return _read_atomically(thread, digest)

@@ -1,0 +1,8 @@
+"""One adapter for each training framework. An adapter hooks its framework, but never imports it."""
+
+from . import accelerate, lightning
+
+
+def watch() -> None:
+    accelerate.watch()
+    lightning.watch()

@@ -1,0 +1,64 @@
+"""Answers the supervisor's requests, which lib/protocol/shared/observer.hpp defines.
+
+To add a request, write its handler here and list the handler in HANDLERS. A handler runs on the
+observer's thread, while the program goes on. It gets the request's body and returns the reply's.
+"""
+
+from __future__ import annotations
+
+from . import exceptions, frames, thread_state, try_or
+from .sensors import collectives, cuda_graphs
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from .frames import Json
+    from .sensors.main_thread import MainThread
+
+
+def _heartbeat(main: MainThread, _: Json) -> Json:
+    """Returns what the process has done since its last heartbeat."""
+    counters = collectives.counters
+    progress = counters.progress() + cuda_graphs.replays
+    waiting = counters.on_cpu or counters.on_gpu or _waits_for_graph(main)
+    activity = main.heartbeat(waiting)
+    return {"progress": progress, "waiting": waiting, "timed_out": counters.failed, **activity}
+
+
+def _sample(main: MainThread, _: Json) -> Json:
+    """Returns what the main thread is doing at this moment."""
+    # Read the stack before the counters. Reading the counters releases the GIL, and a main thread
+    # that is busy in Python then keeps the GIL so long that samples would seldom show that work.
+    stack = thread_state.calls(main.ident)
+    counters = collectives.counters
+    try_or(counters.update, None)
+    sample = main.sample(stack, counters.on_cpu, counters.on_gpu)
+    return {"collectives": counters.entered, **sample}
+
+
+def _snapshot(main: MainThread, arguments: Json) -> Json:
+    """Returns the threads' stacks, the state of the collectives, and any exception in flight."""
+    threads = frames.threads(main.ident)
+    if arguments.get("only_threads"):
+        return {"threads": threads}
+    groups: list[Json] = try_or(collectives.groups, [])
+    chain = exceptions.describe(exceptions.chain_of(exceptions.being_handled(main.ident)))
+    on_gpu = bool(collectives.counters.nccl) and _waits_for_graph(main)
+    return {"threads": threads, "groups": groups, "chain": chain, "waits_for_gpu": on_gpu}
+
+
+def _waits_for_graph(main: MainThread) -> bool:
+    """True if the rank replays CUDA graphs and is waiting for its GPU.
+
+    No counter shows a collective that is pending inside a graph, so this wait stands in for one.
+    """
+    return cuda_graphs.replays > 0 and try_or(main.waits_for_gpu, False)
+
+
+# The handler for each type of request.
+HANDLERS: dict[str, Callable[[MainThread, Json], Json]] = {
+    "heartbeat": _heartbeat,
+    "sample": _sample,
+    "snapshot": _snapshot,
+}

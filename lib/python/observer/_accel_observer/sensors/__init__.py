@@ -1,0 +1,1 @@
+"""The sensors, each of which measures one side of what a rank is doing."""
