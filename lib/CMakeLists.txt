@@ -1,5 +1,5 @@
-foreach(library base contract protocol/shared config host wizard plan analysis protocol render
-                rendezvous supervise check python)
+foreach(library base contract protocol/shared config host wizard plan analysis protocol job
+                render rendezvous supervise remote check python)
   add_subdirectory(${library})
 endforeach()
 

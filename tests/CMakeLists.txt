@@ -12,7 +12,7 @@ function(accel_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 900)
 endfunction()
 
-foreach(folder base contract config host wizard plan rendezvous analysis supervise check fuzz e2e
+foreach(folder base protocol job contract config host wizard plan rendezvous analysis supervise check fuzz e2e
                bench compat)
   add_subdirectory(${folder})
 endforeach()

@@ -27,6 +27,8 @@ def clean_slate(tmp_path, monkeypatch):
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         monkeypatch.setenv("ACCEL_NVML_LIBRARY", str(tmp_path / "no-nvml.so"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    # This lies beside the test's folder, since many tests check what that holds.
+    monkeypatch.setenv("XDG_STATE_HOME", f"{tmp_path}.state")
     monkeypatch.setenv("HF_HOME", str(tmp_path / "huggingface"))
     monkeypatch.setenv("TPU_SKIP_MDS_QUERY", "1")
     monkeypatch.chdir(tmp_path)

@@ -1,10 +1,11 @@
 accel_program(accel
-  SOURCES command.cpp dry_run.cpp jobs.cpp launch.cpp main.cpp top/source.cpp watch.cpp
+  SOURCES command.cpp dry_run.cpp ended_jobs.cpp jobs.cpp launch.cpp main.cpp top/source.cpp
+          watch.cpp
           command_line/arguments.cpp command_line/checks.cpp command_line/command_line.cpp
           command_line/help.cpp command_line/refusals.cpp command_line/unset_variables.cpp
           commands/accelerate.cpp commands/completion.cpp commands/config.cpp commands/env.cpp
           commands/manual.cpp
-  LINK accel::check accel::supervise accel::wizard CLI11::CLI11 nlohmann_json::nlohmann_json)
+  LINK accel::check accel::remote accel::wizard CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 accel_launcher_options(accel)
 

@@ -8,11 +8,33 @@
 #include "base/os/error.hpp"
 #include "base/text.hpp"
 #include "render/report.hpp"
+#include "supervise/control/client.hpp"
 
 namespace accel {
+namespace {
 
 using analysis::JobStatus;
-using Topic = analysis::Question::Topic;
+using protocol::GetStatus;
+using supervise::ControlAddress;
+using Topic = GetStatus::Topic;
+
+std::optional<analysis::Answer> ask_for_status(const ControlAddress& socket,
+                                               const GetStatus& request) {
+  const bool is_quick = request.topic == Topic::summary || request.topic == Topic::status;
+  const auto reply =
+      supervise::ask_launcher(socket, {.request = wrap(request),
+                                       .timeout = is_quick ? 1.0 : 4.0,
+                                       .everywhere = request.topic != Topic::summary});
+  if (!reply) return std::nullopt;
+  analysis::Answer answer{reply->job, reply->seconds};
+  for (const auto& [host, body] : reply->machines) {
+    answer.machines.push_back(
+        protocol::from_body<analysis::MachineStatus>(body).value_or(analysis::MachineStatus{host}));
+  }
+  return answer;
+}
+
+}  // namespace
 
 std::string run_folder(const std::string& name) {
   std::error_code error;
@@ -22,9 +44,8 @@ std::string run_folder(const std::string& name) {
 
 std::vector<RunningJob> RunningJob::all() {
   std::vector<RunningJob> jobs;
-  for (const supervise::ControlAddress& socket : supervise::find_control_sockets()) {
-    const auto same = std::ranges::find(jobs, socket.id,
-                                        [](const RunningJob& job) { return job.sockets_[0].id; });
+  for (const ControlAddress& socket : supervise::find_control_sockets()) {
+    const auto same = std::ranges::find(jobs, socket.id, &RunningJob::id);
     (same == jobs.end() ? jobs.emplace_back() : *same).sockets_.push_back(socket);
   }
   return jobs;
@@ -32,68 +53,83 @@ std::vector<RunningJob> RunningJob::all() {
 
 std::optional<RunningJob> RunningJob::find(const std::string& name) {
   const std::vector<RunningJob> jobs = all();
-  if (name.empty() && jobs.size() == 1) return jobs.front();
-  text::Strings ids;
-  for (const RunningJob& job : jobs) {
-    ids.push_back(job.sockets_[0].id);
-    for (const supervise::ControlAddress& socket : job.sockets_) {
-      if (name == socket.id || name == std::to_string(socket.pid)) return job;
-    }
-  }
-  if (std::error_code ignored; std::filesystem::is_directory(name, ignored)) {
-    const std::string folder = text::printable(run_folder(name));
-    for (const RunningJob& job : jobs) {
-      for (const supervise::ControlAddress& socket : job.sockets_) {
-        const auto answer = supervise::ask_job(socket, {});
-        if (answer && answer->card.logs == folder) return job;
-      }
-    }
-    return std::nullopt;
-  }
-  if (name.empty() && !jobs.empty()) {
+  if (name.empty() && jobs.size() > 1) {
+    text::Strings ids(jobs.size());
+    std::ranges::transform(jobs, ids.begin(), &RunningJob::id);
     throw Error(fmt::format("{} jobs run here ({}); name one, as 'accel ps' lists them",
                             jobs.size(), text::list(ids)));
   }
+  for (const RunningJob& job : jobs) {
+    for (const ControlAddress& socket : job.sockets_) {
+      if (name.empty() || name == socket.id || name == std::to_string(socket.pid)) return job;
+    }
+  }
+  if (std::error_code ignored; !std::filesystem::is_directory(name, ignored)) return std::nullopt;
+  const std::string folder = text::printable(run_folder(name));
+  for (const RunningJob& job : jobs) {
+    for (const ControlAddress& socket : job.sockets_) {
+      const auto answer = ask_for_status(socket, {});
+      if (answer && answer->card.logs == folder) return job;
+    }
+  }
+  return std::nullopt;
+}
+
+void RunningJob::follow_new_id() const {
+  for (const RunningJob& job : all()) {
+    const auto pid = &ControlAddress::pid;
+    if (std::ranges::find_first_of(job.sockets_, sockets_, {}, pid, pid) != job.sockets_.end())
+      return void(sockets_ = job.sockets_);
+  }
+}
+
+bool RunningJob::has_ended() const {
+  follow_new_id();
+  return std::ranges::count(all(), id(), &RunningJob::id) == 0;
+}
+
+void RunningJob::fail_without_answer() const {
+  if (has_ended()) throw Error(fmt::format("job {} has just ended", id()), kExitFailure);
   throw Error(
-      name.empty()
-          ? "no job of yours runs on this machine; for one that has ended, give its log folder"
-          : fmt::format("'{}' is not the id or pid of a job of yours on this machine, nor a log "
-                        "folder; see 'accel ps'",
-                        text::printable(name)),
+      fmt::format("job {} does not answer; its accel (pid {}) is stopped, or waits for a file "
+                  "system",
+                  id(), sockets_.front().pid),
       kExitFailure);
 }
 
-std::optional<analysis::Answer> RunningJob::ask(const analysis::Question& question) const {
+std::optional<analysis::Answer> RunningJob::ask(const GetStatus& request) const {
+  const bool is_summary = request.topic == Topic::summary;
+  if (!is_summary) follow_new_id();
   std::optional<analysis::Answer> best;
-  for (const supervise::ControlAddress& socket : sockets_) {
-    // A quick question finds a frozen launcher sooner than the real one would.
-    const bool quick = question.topic == Topic::summary;
-    if (!quick && sockets_.size() > 1 && !supervise::ask_job(socket, {})) continue;
-    if (auto answer = supervise::ask_job(socket, question)) best = std::move(answer);
-    // The accel that runs mpirun knows no ranks, unlike its tasks.
-    if (best && (quick || !JobStatus(*best).ranks.empty())) break;
+  for (const ControlAddress& socket : sockets_) {
+    // Asking for a summary finds a frozen launcher sooner than the real request would.
+    if (!is_summary && sockets_.size() > 1 && !ask_for_status(socket, {})) continue;
+    if (auto answer = ask_for_status(socket, request)) best = std::move(answer);
+    // The accel that runs mpirun knows no ranks, so one of its tasks is asked next.
+    if (best && (is_summary || !JobStatus(*best).ranks.empty())) break;
   }
   return best;
 }
 
-JobStatus RunningJob::require(const analysis::Question& question) const {
-  if (const auto answer = ask(question)) return JobStatus(*answer);
-  throw Error(
-      has_ended()
-          ? fmt::format("job {} has just ended", sockets_[0].id)
-          : fmt::format(
-                "job {} does not answer; its accel (pid {}) is stopped, or waits for a file system",
-                sockets_[0].id, sockets_[0].pid),
-      kExitFailure);
+std::vector<protocol::RankReply> RunningJob::ask_ranks(const protocol::AskRanks& request) const {
+  std::vector<protocol::RankReply> replies;
+  for (auto socket = sockets_.begin(); socket != sockets_.end() && replies.empty(); ++socket) {
+    const auto reply = supervise::ask_launcher(*socket, {wrap(request), request.timeout + 1});
+    for (const auto& machine : reply.value_or(protocol::AskMachines::Reply{}).machines) {
+      if (const auto ranks = protocol::from_body<protocol::AskRanks::Reply>(machine.body))
+        replies.insert(replies.end(), ranks->begin(), ranks->end());
+    }
+  }
+  return replies;
 }
 
-bool RunningJob::has_ended() const {
-  return std::ranges::none_of(
-      all(), [this](const RunningJob& job) { return job.sockets_[0].id == sockets_[0].id; });
+JobStatus RunningJob::require(const GetStatus& request) const {
+  if (const auto answer = ask(request)) return JobStatus(*answer);
+  fail_without_answer();
 }
 
 JobStatus RunningJob::summary() const {
-  JobStatus job(ask({}).value_or(analysis::Answer{{sockets_[0].id, sockets_[0].pid}}));
+  JobStatus job(ask({}).value_or(analysis::Answer{{id(), sockets_.front().pid}}));
   if (job.seems_stuck) job.state = "stuck";
   return job;
 }
@@ -102,24 +138,32 @@ JobStatus RunningJob::stacks(int rank) const { return require({Topic::stacks, ra
 
 JobStatus RunningJob::status() const {
   JobStatus job = require({Topic::status});
-  if (const auto positions = job.seems_stuck ? ask({Topic::positions}) : std::nullopt) {
-    render::add_verdict(job, *positions);
-  }
+  if (const auto snapshots = job.seems_stuck ? ask({Topic::snapshots}) : std::nullopt)
+    render::add_verdict(job, *snapshots);
   find_sites(job);
   return job;
 }
 
-/// The samples of a C++ rank have no place, so a few of its stacks stand in for them.
+// Every launcher here is told, since between attempts they pass no requests on to one another.
+void RunningJob::stop() const {
+  bool has_answered = false;
+  for (const ControlAddress& socket : sockets_)
+    has_answered |= supervise::ask_launcher(socket, {wrap(protocol::Stop{})}).has_value();
+  if (!has_answered && !has_ended()) fail_without_answer();
+}
+
+/// The samples of a C++ rank do not say where it is, so a few of its stacks stand in for them.
 void RunningJob::find_sites(JobStatus& job) const {
-  constexpr int kLooks = 5;
+  constexpr int kStacksToTake = 5;
   for (analysis::Straggler& late : job.stragglers) {
     if (!late.site.empty()) continue;
     if (!sites_.contains(late.rank)) {
       std::map<std::string, int> seen{{"", 0}};
-      for (int look = 0; look < kLooks; ++look) {
-        for (const JobStatus::Rank& rank : stacks(late.rank).ranks) {
-          if (rank.rank == late.rank && rank.state == "running" && !rank.detail.empty())
-            ++seen[rank.detail];
+      for (int taken = 0; taken < kStacksToTake; ++taken) {
+        for (const auto& [rank, reply] :
+             ask_ranks(protocol::GetSnapshot{.only_threads = true}, late.rank)) {
+          const analysis::RankSnapshot snapshot = analysis::rank_snapshot(reply);
+          if (snapshot.waits.empty() && !snapshot.site.empty()) ++seen[snapshot.site];
         }
       }
       sites_[late.rank] =

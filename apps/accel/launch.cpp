@@ -15,8 +15,10 @@
 #include "contract/nccl.hpp"
 #include "dry_run.hpp"
 #include "host/torch_devices.hpp"
-#include "supervise/supervisor.hpp"
-#include "supervise/uplink.hpp"
+#include "remote/launch.hpp"
+#include "remote/uplink.hpp"
+#include "rendezvous/refusal.hpp"
+#include "supervise/local_job.hpp"
 
 namespace accel {
 namespace {
@@ -29,6 +31,15 @@ void introduce(const plan::JobSpec& job, const text::Strings& warnings) {
   if (job.cluster.silent) log::set_level(log::Level::warning);
   warn_of(warnings);
   log::info(job.summary);
+}
+
+int run_plan(const plan::JobSpec& job, const host::Host& host) {
+  supervise::Parent user;
+  return supervise::run(job, host, user);
+}
+
+int run_plan(const plan::Placement& placement, const host::Host& host) {
+  return remote::run(placement, host);
 }
 
 int plan_and_run(const Invocation& invocation, const config::Loaded& loaded, host::Host& host) {
@@ -47,7 +58,7 @@ int plan_and_run(const Invocation& invocation, const config::Loaded& loaded, hos
   warnings.insert(warnings.begin(), loaded.warnings.begin(), loaded.warnings.end());
   return std::visit(
       [&](const auto& plan) {
-        if (!options.dry_run) return supervise::run(plan, host);
+        if (!options.dry_run) return run_plan(plan, host);
         as_json ? print_json(plan, host, warnings) : print_text(plan, host);
         return 0;
       },
@@ -75,7 +86,7 @@ int launch(const Invocation& invocation) {
 }
 
 /// Enters the job's folder and environment, and runs this host's ranks.
-int run_remote(supervise::Uplink& uplink) {
+int run_remote(remote::Uplink& uplink) {
   plan::RemoteJob remote = uplink.job();
   log::set_level(remote.options.log_level);
   if (chdir(remote.folder.c_str()) != 0) {
@@ -91,8 +102,8 @@ int run_remote(supervise::Uplink& uplink) {
   text::Strings warnings;
   auto job = std::get<plan::JobSpec>(plan_here(remote.options, host, warnings));
   introduce(job, warnings);
-  if (uplink.through_ssh()) uplink.await_start(job.cluster);
-  return supervise::run(job, host, &uplink);
+  uplink.await_start(job.cluster);
+  return supervise::run(job, host, uplink);
 }
 
 }  // namespace
@@ -124,20 +135,20 @@ std::variant<plan::JobSpec, plan::Placement> plan_here(const config::Options& op
 int refuse_job(const Invocation& invocation, const Error& why) {
   for (const std::string& line : text::split(why.what(), "\n")) log::error(line);
   const host::Host host = host::probe(contract::current_variables());
-  if (const auto errand = plan_refusal(load_settings(invocation, host), host, why)) {
-    if (!errand->cluster.silent) log::info("telling the other launchers");
-    const log::Override<log::Diversion> muted(log::diversion, [](log::Level, std::string_view) {});
-    supervise::run(*errand, host);
+  if (const auto job = plan_refusal(load_settings(invocation, host), host, why)) {
+    if (!job->cluster.silent) log::info("telling the other launchers");
+    log::set_level(log::Level::error);
+    rendezvous::deliver_refusal(*job, host);
   }
   return why.exit_code();
 }
 
 int run_remote_launcher() {
-  supervise::Uplink uplink;
+  remote::Uplink uplink;
   try {
     return run_remote(uplink);
   } catch (const std::exception& error) {
-    uplink.report({exit_code_of(error), error.what()});
+    uplink.report(protocol::report_of(exit_code_of(error), error.what()));
     return exit_code_of(error);
   }
 }

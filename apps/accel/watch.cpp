@@ -1,8 +1,9 @@
-// `accel ps`, `status`, `stacks` and `top`.
+// `accel ps`, `status`, `stacks`, `top` and `stop`: the commands that act on a job.
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <filesystem>
+#include <thread>
 
 #include <fmt/format.h>
 
@@ -11,6 +12,7 @@
 #include "base/log.hpp"
 #include "base/os/error.hpp"
 #include "command.hpp"
+#include "ended_jobs.hpp"
 #include "host/shared_library.hpp"
 #include "jobs.hpp"
 #include "render/status_data.hpp"
@@ -56,46 +58,47 @@ int list_jobs(const Invocation& invocation) {
   return 0;
 }
 
-int show_ending(const std::string& name, bool as_json) {
-  constexpr std::size_t kLargestReport = 256 << 20;
-  const std::string folder = run_folder(name), path = folder + "/report.json";
-  std::error_code ignored;
-  const bool reported = std::filesystem::is_regular_file(path, ignored);
-  if (!reported && !std::filesystem::exists(folder + "/accel.log", ignored)) {
-    throw Error(
-        fmt::format("'{}' holds no run of accel; give the folder of --log_dir, or one run's in it",
-                    text::printable(name)),
-        kExitFailure);
-  }
-  const auto bytes = reported ? read_file(path, kLargestReport) : "{}";
-  if (!bytes) throw_errno("cannot read " + text::printable(path));
-  const auto job = analysis::ended_job(*bytes, folder);
-  if (!job)
-    throw Error(
-        text::printable(path) + " is damaged; accel.log beside it may say how the run ended",
-        kExitFailure);
-  return as_json ? answer_with(render::status_json(*job))
-                 : answer_with(render::status_text(*job, output_width()));
-}
-
 int show_status(const Invocation& invocation) {
   const std::string name = job_named(invocation);
-  const bool as_json = invocation.flags.is_on("json");
   const auto running = RunningJob::find(name);
-  if (!running) return show_ending(name, as_json);
-  const analysis::JobStatus job = running->status();
-  return as_json ? answer_with(render::status_json(job))
-                 : answer_with(render::status_text(job, output_width()));
+  const analysis::JobStatus job = running ? running->status() : find_ended_job(name);
+  return invocation.flags.is_on("json") ? answer_with(render::status_json(job))
+                                        : answer_with(render::status_text(job, output_width()));
+}
+
+int stop_job(const Invocation& invocation) {
+  const std::string name = job_named(invocation);
+  if (name.empty()) throw Error("name the job to stop, as 'accel ps' lists it");
+  const auto running = RunningJob::find(name);
+  if (!running) {
+    const analysis::JobStatus job = find_ended_job(name);
+    if (!job.exit_code)
+      throw Error("cannot stop it from here; " + job.verdict.substr(0, job.verdict.find('\n')),
+                  kExitFailure);
+    log::info("job {} has already ended, with exit code {}", job.card.id, *job.exit_code);
+    return 0;
+  }
+  running->stop();
+  constexpr double kNoticeableWait = 1;
+  std::optional<double> remind_at = now() + kNoticeableWait;
+  while (!running->has_ended()) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    if (!remind_at || now() < *remind_at) continue;
+    remind_at.reset();
+    log::info("waiting for job {} to end; its ranks get --shutdown_timeout to save", running->id());
+  }
+  log::info("job {0} has ended; 'accel status {0}' shows how", running->id());
+  return 0;
 }
 
 int show_stacks(const Invocation& invocation) {
   const std::string name = job_named(invocation);
   const auto running = RunningJob::find(name);
   if (!running) {
+    find_ended_job(name);  // Throws if `name` names no job at all.
     throw Error(
-        fmt::format(
-            "no job runs here with its logs in '{}'; 'accel status' shows how that one ended",
-            text::printable(name)),
+        fmt::format("no job runs here as '{0}'; 'accel status {0}' shows how that job ended",
+                    text::printable(name)),
         kExitFailure);
   }
   const int rank =
@@ -112,6 +115,13 @@ int show_stacks(const Invocation& invocation) {
                                         : answer_with(render::stacks_text(job, rank));
 }
 
+/// Returns what `accel top` leaves on the screen when its job ends.
+std::string ending_of(const std::string& id, const std::string& log_dir) try {
+  return render::status_text(find_ended_job(log_dir.empty() ? id : log_dir), output_width());
+} catch (const Error&) {
+  return fmt::format("job {} has ended\n", id);  // Its record could not be written.
+}
+
 int show_top(const Invocation& invocation) {
   const host::Host host = host::probe(contract::current_variables());
   const auto running = RunningJob::find(job_named(invocation));
@@ -125,12 +135,9 @@ int show_top(const Invocation& invocation) {
     log::warn("this accel was built without FTXUI, so it shows the status once");
     return show_status(invocation);
   }
-  const analysis::JobInfo card = running->summary().card;
+  const std::string log_dir = running->summary().card.logs;
   show(top::source_of(*running), log::use_colour(STDOUT_FILENO));
-  if (running->has_ended()) {
-    card.logs.empty() ? answer_with(fmt::format("job {} has ended\n", card.id))
-                      : show_ending(card.logs, false);
-  }
+  if (running->has_ended()) answer_with(ending_of(running->id(), log_dir));
   std::fflush(stdout);
   std::_Exit(0);  // The screen's thread may still be waiting for the job.
 }
@@ -138,28 +145,34 @@ int show_top(const Invocation& invocation) {
 }  // namespace
 
 std::vector<Subcommand> watch_commands() {
-  return {{.name = "ps",
-           .summary = "List your jobs on this machine",
-           .examples = {"accel ps", "accel ps --json"},
-           .flags = {"json"},
-           .run = list_jobs},
-          {.name = "status",
-           .operands = "[JOB]",
-           .summary = "Show what each rank of a job is doing; JOB is an id, a pid or a log folder",
-           .examples = {"accel status", "accel status logs/latest --json"},
-           .flags = {"json"},
-           .run = show_status},
-          {.name = "top",
-           .operands = "[JOB]",
-           .summary = "Watch a job live",
-           .examples = {"accel top"},
-           .run = show_top},
-          {.name = "stacks",
-           .operands = "[JOB]",
-           .summary = "Print where each rank stands, while the job goes on",
-           .examples = {"accel stacks", "accel stacks --rank 3"},
-           .flags = {"rank", "json"},
-           .run = show_stacks}};
+  return {
+      {.name = "ps",
+       .summary = "List your jobs on this machine",
+       .examples = {"accel ps", "accel ps --json"},
+       .flags = {"json"},
+       .run = list_jobs},
+      {.name = "status",
+       .operands = "[JOB]",
+       .summary = "Show what a job is doing, or how it ended; JOB is an id, a pid or a log folder",
+       .examples = {"accel status", "accel status logs/latest --json"},
+       .flags = {"json"},
+       .run = show_status},
+      {.name = "top",
+       .operands = "[JOB]",
+       .summary = "Watch a job live",
+       .examples = {"accel top"},
+       .run = show_top},
+      {.name = "stacks",
+       .operands = "[JOB]",
+       .summary = "Print where each rank stands, while the job goes on",
+       .examples = {"accel stacks", "accel stacks --rank 3"},
+       .flags = {"rank", "json"},
+       .run = show_stacks},
+      {.name = "stop",
+       .operands = "JOB",
+       .summary = "Stop a job on all its machines, and give its ranks time to save",
+       .examples = {"accel stop 7f3a90c2"},
+       .run = stop_job}};
 }
 
 }  // namespace accel

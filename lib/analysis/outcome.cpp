@@ -6,7 +6,6 @@
 
 #include <fmt/format.h>
 
-#include "base/message.hpp"
 #include "base/os/error.hpp"
 #include "base/text.hpp"
 
@@ -27,11 +26,18 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankSnapshot, state, over, site, stack, other
                                    claimed_world_size)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankOutcome, rank, device, pid, status, ended, signalled,
                                    lingered, stop_requested, killed, cut_save, words, position)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, host, seconds, productive, importing, ranks, machines,
-                                   world_size, store_port, stop_signal, hung_after, idle, warned,
-                                   has_output, start_error, start_exit_code, oom_kills,
-                                   memory_limit, shm_size, shm_free, gpu_faults, cut_orphans,
-                                   store_death)
+#define ACCEL_OUTCOME_FIELDS                                                                       \
+  host, seconds, productive, importing, ranks, machines, world_size, store_port, stop_signal,      \
+      hung_after, idle, warned, has_output, start_error, start_exit_code, oom_kills, memory_limit, \
+      shm_size, shm_free, gpu_faults, cut_orphans, store_death
+
+void to_json(nlohmann::json& nlohmann_json_j, const Outcome& nlohmann_json_t) {
+  NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, ACCEL_OUTCOME_FIELDS))
+}
+
+void from_json(const nlohmann::json& nlohmann_json_j, Outcome& nlohmann_json_t) {
+  NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_FROM, ACCEL_OUTCOME_FIELDS))
+}
 
 bool is_consequence(const RankOutcome& rank) {
   // An abort is how an uncaught C++ exception ends; other signals are nobody else's doing.
@@ -62,7 +68,7 @@ std::vector<RankRefs> group_by(const RankRefs& ranks,
   return groups;
 }
 
-std::string encode(Outcome outcome, std::size_t budget) {
+Outcome trimmed(Outcome outcome, std::size_t budget) {
   std::ranges::stable_sort(outcome.ranks, {}, [](const RankOutcome& rank) {
     return std::tuple(rank.signalled, !rank.position.waits.empty(),
                       rank.words.trouble != Trouble::own, rank.ended);
@@ -74,15 +80,15 @@ std::string encode(Outcome outcome, std::size_t budget) {
       budget -= text->size();
     }
   }
-  return message::encode(outcome);
+  return outcome;
 }
 
-Outcome decode(std::string_view bytes) {
+Outcome read_outcome(const nlohmann::json& body) {
   const auto is_signal = [](int number) { return number >= 0 && number < NSIG; };
   const auto has_a_status = [&](const RankOutcome& rank) {
     return is_signal(rank.status.signal) && rank.status.code >= 0 && rank.status.code <= 255;
   };
-  auto outcome = message::decode<Outcome>(bytes, bytes.size());
+  auto outcome = protocol::from_body<Outcome>(body);
   if (outcome && is_signal(outcome->stop_signal) &&
       std::ranges::all_of(outcome->ranks, has_a_status))
     return std::move(*outcome);

@@ -76,11 +76,14 @@ std::string name_ranks(const RankRefs& ranks);
 std::vector<RankRefs> group_by(const RankRefs& ranks,
                                const std::function<std::string(const RankOutcome&)>& key);
 
-/// Last words and stacks beyond `budget` bytes in all are left out, first those of ranks that
-/// only waited or that accel stopped.
-std::string encode(Outcome outcome, std::size_t budget);
+void to_json(nlohmann::json& json, const Outcome& outcome);
+void from_json(const nlohmann::json& json, Outcome& outcome);
 
-/// What another machine sent: text is made printable, and nonsense becomes a `start_error`.
-Outcome decode(std::string_view bytes);
+/// Returns `outcome` made small enough to go to other machines. Errors and stacks beyond `budget`
+/// bytes in all are left out, first those of ranks that only waited or that accel stopped.
+Outcome trimmed(Outcome outcome, std::size_t budget = 128 << 10);
+
+/// Reads what another machine has sent. Nonsense becomes an outcome with a `start_error`.
+Outcome read_outcome(const nlohmann::json& body);
 
 }  // namespace accel::analysis

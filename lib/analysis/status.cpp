@@ -60,15 +60,16 @@ JobStatus::JobStatus(const Answer& answer) : card(answer.card), seconds(answer.s
   if (!seems_stuck) stragglers = find_stragglers(paces);
 }
 
-std::optional<JobStatus> ended_job(std::string_view bytes, const std::string& folder) try {
+std::optional<JobStatus> ended_job(std::string_view bytes, const std::string& folder,
+                                   const std::string& if_unfinished) try {
   using nlohmann::json;
   const json report = contract::parse_json(bytes);
   const auto text_of = [](const json& object, const char* key) {
     return text::printable(object.value(key, ""));
   };
-  JobStatus job(
-      {{text_of(report, "id"), 0, text_of(report, "command"), text_of(report, "started"), folder},
-       report.value("total_seconds", report.value("seconds", 0.0))});
+  JobStatus job({{text_of(report, "id"), 0, text_of(report, "command"), text_of(report, "started"),
+                  folder, text_of(report, "directory")},
+                 report.value("total_seconds", report.value("seconds", 0.0))});
   job.max_restarts = -1;
   job.verdict = text_of(report, "text");
   job.productive = report.value("productive", 0.0);
@@ -76,9 +77,7 @@ std::optional<JobStatus> ended_job(std::string_view bytes, const std::string& fo
     job.attempt = plausible_attempt(attempt.value("attempt", 0));
   if (!report.value("final", report.contains("result"))) {
     job.verdict =
-        "this folder has no final report: its accel was killed, is stopped or runs on another "
-        "machine, or a later attempt followed" +
-        (job.verdict.empty() ? "" : "\n\nits last attempt: " + job.verdict);
+        if_unfinished + (job.verdict.empty() ? "" : "\n\nits last attempt: " + job.verdict);
     return job;
   }
   job.state = text_of(report, "result");

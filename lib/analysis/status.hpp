@@ -6,27 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "analysis/outcome.hpp"
 #include "analysis/wait_statistics.hpp"
-#include "base/message.hpp"
 
 namespace accel::analysis {
-
-struct Question {
-  enum class Topic {
-    summary,    ///< Of the launcher that is asked, without its ranks.
-    status,     ///< This and the next two go to every machine.
-    stacks,     ///< Adds stacks and recent output.
-    positions,  ///< Adds the outcome so far, which costs the ranks a tenth of a second.
-  };
-
-  Topic topic = Topic::summary;
-  int rank = -1;  ///< The only one whose stack is wanted, if there is one.
-
-  /// How long other machines get to answer.
-  double patience() const { return topic == Topic::status ? 1 : 4; }
-
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Question, topic, rank)
-};
 
 /// A number that is not known is -1.
 struct RankStatus {
@@ -65,7 +48,7 @@ struct MachineStatus {
   double idle = -1;       ///< Seconds without progress; -1 if it has no rank left.
   bool warned = false;    ///< Whether the whole job's have outlasted the hang warning.
   std::vector<RankStatus> ranks;
-  std::string outcome;
+  std::optional<Outcome> outcome;  ///< The evidence so far, if snapshots were asked for.
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(MachineStatus, host, state, awaited, changes, attempt, restarts,
                                  max_restarts, world_size, productive, idle, warned, ranks, outcome)
@@ -74,20 +57,19 @@ struct MachineStatus {
 /// What stays the same while a job runs.
 struct JobInfo {
   std::string id;
-  int pid = 0;          ///< Of the accel that the user started.
-  std::string command;  ///< With its secrets masked.
-  std::string started;  ///< "2026-03-01T09:30:00Z"
-  std::string logs;     ///< The run's folder, if there is one.
+  int pid = 0;            ///< Of the accel that the user started.
+  std::string command;    ///< With its secrets masked.
+  std::string started;    ///< "2026-03-01T09:30:00Z"
+  std::string logs;       ///< The run's folder, if there is one.
+  std::string directory;  ///< The job's working directory.
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(JobInfo, id, pid, command, started, logs)
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(JobInfo, id, pid, command, started, logs, directory)
 };
 
 struct Answer {
   JobInfo card;
   double seconds = 0;
   std::vector<MachineStatus> machines;
-
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Answer, card, seconds, machines)
 };
 
 /// The whole job, as the commands show it.
@@ -118,7 +100,8 @@ struct JobStatus {
 };
 
 /// The job that a report.json describes, or none if that is damaged. Without a final report its
-/// state is "unknown".
-std::optional<JobStatus> ended_job(std::string_view report, const std::string& folder);
+/// state is "unknown", and its verdict begins with `if_unfinished`.
+std::optional<JobStatus> ended_job(std::string_view report, const std::string& folder,
+                                   const std::string& if_unfinished = "");
 
 }  // namespace accel::analysis

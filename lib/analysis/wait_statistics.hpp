@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "base/message.hpp"
+#include "protocol/shared/envelope.hpp"
 
 namespace accel::analysis {
 

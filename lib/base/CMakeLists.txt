@@ -1,7 +1,7 @@
 add_subdirectory(os)
 
 accel_library(base
-  SOURCES children.cpp events.cpp lines.cpp log.cpp message.cpp network.cpp process_tree.cpp text.cpp
+  SOURCES children.cpp events.cpp file_queue.cpp lines.cpp log.cpp network.cpp process_tree.cpp text.cpp
           unix_socket.cpp
   PUBLIC accel::os fmt::fmt accel::asio nlohmann_json::nlohmann_json spdlog::spdlog)
 

@@ -17,7 +17,7 @@ Children::Children(asio::io_context& io) : sigchld_(io, signal_descriptor(SIGCHL
 
 pid_t Children::start(const Command& command, OnExit on_exit, const Spawner& spawner) {
   const pid_t pid = spawner(command);
-  log::debug(fmt::format("started {} as pid {}", command.argv.front(), pid));
+  log::debug("started {} as pid {}", command.argv.front(), pid);
   awaited_.emplace(pid, std::move(on_exit));
   return pid;
 }
@@ -37,7 +37,7 @@ void Children::await_exits() {
     await_exits();
     int status = 0;
     for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-      log::debug(fmt::format("pid {} {}", pid, ExitStatus::from_wait(status).describe()));
+      log::debug("pid {} {}", pid, ExitStatus::from_wait(status).describe());
       if (auto entry = awaited_.extract(pid)) entry.mapped()(ExitStatus::from_wait(status));
     }
   });

@@ -11,10 +11,10 @@
 
 #include <accel/contract.hpp>
 
-#include "base/message.hpp"
 #include "check/pairing.hpp"
 #include "check/store.hpp"
 #include "plan/plan.hpp"
+#include "protocol/texts.hpp"
 
 namespace accel::check {
 
@@ -133,13 +133,16 @@ class Tournament {
 
  private:
   void put(const std::string& key, const nlohmann::json& value) {
-    store_.set(key, message::encode(value));
+    store_.set(key, protocol::encode({"check", 0, value}));
   }
 
   template <typename Value>
   Value get(const std::string& key) {
     std::optional<Value> value;
-    store_.await(key, [&](std::string_view bytes) { value = message::decode<Value>(bytes, 1000); });
+    store_.await(key, [&](std::string_view bytes) {
+      const auto message = protocol::decode(bytes);
+      if (message) value = protocol::from_body<Value>(protocol::printable(message->body, 1000));
+    });
     rank_.await([&] { return value.has_value(); });
     return *value;
   }

@@ -6,8 +6,9 @@
 #include <string>
 #include <vector>
 
+#include <nlohmann/json.hpp>
+
 #include "base/log.hpp"
-#include "base/message.hpp"
 #include "base/os/process.hpp"
 #include "config/settings.hpp"
 

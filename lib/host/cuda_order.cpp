@@ -56,7 +56,7 @@ void match_cuda_order(std::vector<Gpu>& gpus, const Environment& environment) tr
   for (Gpu& gpu : gpus)
     gpu.cuda_index = static_cast<int>(std::ranges::find(uuids, gpu.uuid) - uuids.begin());
 } catch (const Error& error) {
-  log::debug(fmt::format("CUDA's order of the GPUs is unknown: {}", error.what()));
+  log::debug("CUDA's order of the GPUs is unknown: {}", error.what());
 }
 
 }  // namespace accel::host

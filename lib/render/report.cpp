@@ -303,9 +303,9 @@ HangWarning explain_stall(const std::vector<Outcome>& machines) {
   return stall;
 }
 
-Report judge(std::vector<Outcome> machines, const Interruption& interruption) {
+Report judge(std::vector<Outcome> machines, const AttemptContext& context) {
   infer_waits(machines);
-  Report report;
+  Report report{.attempt = context.attempt};
   const Outcome* signalled = nullptr;
   const Outcome* unstarted = nullptr;
   const Outcome* storeless = nullptr;
@@ -322,7 +322,7 @@ Report judge(std::vector<Outcome> machines, const Interruption& interruption) {
     if (!machine.start_error.empty() && !unstarted) unstarted = &machine;
   }
   const int stop_signal = report.stop_signal = signalled ? signalled->stop_signal : 0;
-  const bool regrouped = interruption.regrouped && !signalled;
+  const bool regrouped = context.regrouped && !signalled;
   Roles roles = roles_of(machines, stop_signal, regrouped);
   // A slow save may outlast the hang timeout, and the job then finish while accel waits for it.
   if (!roles.all.empty() && roles.finished.size() == roles.all.size()) hung_after = 0;
@@ -334,19 +334,19 @@ Report judge(std::vector<Outcome> machines, const Interruption& interruption) {
 
   json details{{"cause", nullptr}};
   if (unstarted) {
-    report.ending = Ending::not_started;
+    report.result = Result::not_started;
     report.exit_code = std::clamp(unstarted->start_exit_code, 1, 255);
     report.text = fmt::format("job did not start{}: {}", on(unstarted), unstarted->start_error);
-  } else if (!interruption.lost.empty() && !signalled) {
+  } else if (!context.lost.empty() && !signalled) {
     // Whatever the others raised, and in whatever words, followed from that.
     roles.victims.insert(roles.victims.end(), roles.causes.begin(), roles.causes.end());
     roles.causes.clear();
-    report.ending = Ending::failed;
+    report.result = Result::failed;
     report.exit_code = kExitTimeout;
     report.text = fmt::format("job interrupted after {}: it is without {}",
-                              text::duration(report.seconds), interruption.lost);
+                              text::duration(report.seconds), context.lost);
   } else if (hung_after > 0) {
-    report.ending = Ending::hung;
+    report.result = Result::hung;
     report.exit_code = kExitTimeout;
     const HangAnalysis holdup = analyze_hang(in_order(roles.all));
     name_cause(holdup, details);
@@ -356,7 +356,7 @@ Report judge(std::vector<Outcome> machines, const Interruption& interruption) {
   } else if (std::ranges::any_of(roles.causes, ended_alone) ||
              (signalled && !roles.causes.empty()) ||
              (!signalled && !regrouped && !(roles.causes.empty() && roles.victims.empty()))) {
-    report.ending = Ending::failed;
+    report.result = Result::failed;
     if (signalled || has_known_cause(roles) || roles.victims.empty()) {
       explain_failure(roles, report, details);
     } else if (storeless) {
@@ -365,7 +365,7 @@ Report judge(std::vector<Outcome> machines, const Interruption& interruption) {
       explain_consequences(roles, report, details);
     }
   } else if (signalled) {
-    report.ending = Ending::stopped;
+    report.result = Result::stopped;
     report.exit_code = kExitSignalBase + stop_signal;
     const bool alone = std::ranges::count(machines, stop_signal, &Outcome::stop_signal) == 1;
     if (stop_signal != SIGPIPE) {
@@ -375,20 +375,20 @@ Report judge(std::vector<Outcome> machines, const Interruption& interruption) {
                            in_order(roles.all), details);
     }
   } else if (regrouped && roles.finished.size() < roles.all.size()) {
-    report.ending = Ending::regrouped;
+    report.result = Result::regrouped;
     for (const RankRef& ref : roles.stopped) {
       if (ref->status.ok() || ref->status.shell_code() == kExitSignalBase + SIGTERM) continue;
       report.text = fmt::format("{} {} as it stopped for the arrival, and may not have saved",
                                 ref.name(), ref->status.describe());
     }
   }
-  const bool went_wrong = report.ending == Ending::failed || report.ending == Ending::hung;
+  const bool went_wrong = report.result == Result::failed || report.result == Result::hung;
   if (went_wrong) {
     ReportWriter prose{report.text};
     if (storeless) prose.note("the host of the workers' store " + storeless->store_death);
     // The restart is what the signal has stopped, and a scheduler requeues on the signal's code.
-    if (signalled && interruption.has_restart_left &&
-        (report.ending == Ending::hung || std::ranges::any_of(roles.causes, failed_first))) {
+    if (signalled && decide_restart(report.result, context).goes_on &&
+        (report.result == Result::hung || std::ranges::any_of(roles.causes, failed_first))) {
       report.exit_code = kExitSignalBase + stop_signal;
       prose.note(
           fmt::format("the job was then stopped by {}{}", signal_name(stop_signal), on(signalled)));
@@ -397,13 +397,20 @@ Report judge(std::vector<Outcome> machines, const Interruption& interruption) {
     add_gpu_faults(machines, report, details);
   }
   add_cut_saves(machines, report, details);
-  report.restartable = !signalled && went_wrong;
-  if (details["cause"].is_object()) report.cause = details["cause"]["rank"];
-  if (report.ending == Ending::succeeded) details.erase("cause");
+  for (const Outcome& machine : machines) {
+    if (details["cause"].is_object() &&
+        std::ranges::count(machine.ranks, details["cause"]["rank"].get<int>(), &RankOutcome::rank) >
+            0)
+      report.culprit = static_cast<int>(&machine - machines.data());
+  }
+  const bool all_signalled = std::ranges::count(machines, 0, &Outcome::stop_signal) == 0;
+  report.restart = decide_restart(report.result, context,
+                                  !signalled      ? Signalled::none
+                                  : all_signalled ? Signalled::all
+                                                  : Signalled::some);
+  if (report.result == Result::succeeded) details.erase("cause");
 
-  constexpr std::array kEndings{"succeeded", "failed",      "hung",
-                                "stopped",   "not_started", "regrouped"};
-  details["result"] = kEndings[static_cast<int>(report.ending)];
+  details["result"] = report.result;
   details["exit_code"] = report.exit_code;
   details["seconds"] = report.seconds;
   details["text"] = report.text;
@@ -419,7 +426,9 @@ Report judge(std::vector<Outcome> machines, const Interruption& interruption) {
           hung_after > 0 && ref->signalled ? "stopped" : part;
     }
   }
-  report.json = details.dump(2, ' ', false, json::error_handler_t::replace) + "\n";
+  report.details = std::move(details);
+  if (signalled && report.restart.out_of_restarts && !report.text.empty())
+    report.text += "\n\n  with a restart left (--max_restarts), the other machines would go on";
   return report;
 }
 
@@ -427,7 +436,7 @@ void add_verdict(JobStatus& job, const Answer& positions) {
   if (!JobStatus(positions).seems_stuck) return;
   std::vector<Outcome> outcomes;
   for (const MachineStatus& machine : positions.machines) {
-    if (!machine.outcome.empty()) outcomes.push_back(decode(machine.outcome));
+    if (machine.outcome) outcomes.push_back(read_outcome(*machine.outcome));
   }
   job.state = "stuck";
   job.verdict = explain_stall(outcomes).text;

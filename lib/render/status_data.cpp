@@ -14,10 +14,15 @@ json if_known(std::integral auto number) { return number < 0 ? json() : json(num
 json if_known(double number) { return number < 0 ? json() : json(number); }
 
 json summary_of(const JobStatus& job) {
-  return {{"id", job.card.id},           {"pid", job.card.pid > 0 ? json(job.card.pid) : json()},
-          {"command", job.card.command}, {"started", if_known(job.card.started)},
-          {"seconds", job.seconds},      {"log_dir", if_known(job.card.logs)},
-          {"state", job.state},          {"attempt", job.attempt}};
+  return {{"id", job.card.id},
+          {"pid", job.card.pid > 0 ? json(job.card.pid) : json()},
+          {"command", job.card.command},
+          {"started", if_known(job.card.started)},
+          {"seconds", job.seconds},
+          {"log_dir", if_known(job.card.logs)},
+          {"state", job.state},
+          {"attempt", job.attempt},
+          {"directory", if_known(job.card.directory)}};
 }
 
 json identity_of(const JobStatus::Rank& rank) {

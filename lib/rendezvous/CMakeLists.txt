@@ -4,5 +4,6 @@ accel_library(rendezvous
           coordinator/coordinator.cpp coordinator/coordinator_admission.cpp
           coordinator/coordinator_meeting.cpp coordinator/fence.cpp coordinator/membership.cpp
           coordinator/quorum.cpp coordinator/round_state.cpp coordinator/sharing.cpp messages.cpp
-          program.cpp session.cpp store/attempt_file.cpp store/store_client.cpp store/store_host.cpp
+          program.cpp refusal.cpp session.cpp store/attempt_file.cpp store/store_client.cpp
+          store/store_host.cpp
   PUBLIC accel::protocol)

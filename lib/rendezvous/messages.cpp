@@ -5,35 +5,35 @@
 #include <fmt/format.h>
 
 #include "base/network.hpp"
+#include "protocol/texts.hpp"
 
 namespace accel::rendezvous {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Greeting, protocol, token, name)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Round, id, attempt, restarts, launchers, store_seat, running,
-                                   verdicts)
+                                   verdicts, record_id)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(History, store, round, seat, ranks_run, host_left)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, job_id, host_name, program, launchers, min_machines,
                                    fixed_launchers, last_call, max_restarts, index, on_arrival,
                                    shares_machine, local_ranks, total_ranks, common, dialled,
                                    address, chosen, former_token, history, devices, exclusive,
-                                   refusal, refusal_code)
+                                   refusal, refusal_code, record_id)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, refusal, next_broadcast, heartbeat_timeout, round,
                                    dropped)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ready, port, timeout, verdicts, fault)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Concluded, circumstances)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Judged, final, ruling)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Judged, final, ruling, culprit)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Change, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Met, round)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Heartbeat, dialled, address, port, process, next_broadcast)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Vanished, ranks_ended)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(End, code, why, only_store)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Question, text, token, launcher)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(End, code, why, only_store, ends_job)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Question, request, token, launcher)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Waiting, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Place, attempt, restarts, index, world_size, first_rank,
                                    machines, machine_rank, first_local_rank, local_world_size,
                                    master_port, master_addr, outside_dialled, outside_address,
                                    store_name, store_seat, devices, machine_devices)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Message, body, from)
 
 namespace {
 
@@ -69,23 +69,36 @@ bool is_valid(const Place& place) {
 }
 bool is_valid(const Answer& answer) { return answer.next_broadcast >= 0 && is_valid(answer.round); }
 bool is_valid(const Met& met) { return is_valid(met.round); }
-bool is_valid(const Notice& notice) {
-  return notice.idleness >= Idleness::moving && notice.idleness <= Idleness::past_timeout;
-}
 bool is_valid(const Ready& ready) { return up_to(kLastPort, {ready.port}); }
 bool is_valid(const Heartbeat& beat) { return beat.process.size() <= kLongestSocketName; }
 bool is_valid(const End& end) { return up_to(255, {end.code}); }
 bool is_valid(const auto& /*other*/) { return true; }
 
+template <typename... Kinds>
+void read_body(const protocol::Envelope& envelope, std::optional<std::variant<Kinds...>>& body) {
+  protocol::visit<Kinds...>(envelope, [&](const auto& known) {
+    if (is_valid(known)) body = known;
+  });
+}
+
 }  // namespace
 
-std::string encode(const Message& message) { return message::encode(message); }
+std::string encode(const Message& message) {
+  protocol::Envelope envelope =
+      std::visit([](const auto& body) { return protocol::wrap(body); }, message.body);
+  envelope.body["from"] = message.from;
+  return protocol::encode(envelope);
+}
 
 std::optional<Message> decode(std::string_view bytes) {
   constexpr std::size_t kLongestText = 4096;
-  auto decoded = message::decode<Message>(bytes, kLongestText);
-  const auto valid = [](const auto& body) { return is_valid(body); };
-  return decoded && std::visit(valid, decoded->body) ? decoded : std::nullopt;
+  auto envelope = protocol::decode(bytes);
+  if (!envelope || !envelope->body.is_object()) return std::nullopt;
+  envelope->body = protocol::printable(envelope->body, kLongestText);
+  const auto from = protocol::from_body<std::string>(envelope->body["from"]);
+  std::optional<Body> body;
+  read_body(*envelope, body);
+  return body && from ? std::optional(Message{*body, *from}) : std::nullopt;
 }
 
 namespace key {

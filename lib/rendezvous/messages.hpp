@@ -14,17 +14,24 @@
 #include <variant>
 
 #include "plan/job.hpp"
-#include "rendezvous/notice.hpp"
+#include "protocol/notice.hpp"
+#include "protocol/report.hpp"
 #include "rendezvous/program.hpp"
-#include "rendezvous/verdict.hpp"
 
 namespace accel::rendezvous {
 
-inline constexpr int kProtocol = 6;
+using analysis::AttemptContext;
+using analysis::RestartDecision;
+using protocol::Idleness;
+using protocol::Notice;
+
+inline constexpr int kProtocol = 7;
 inline constexpr auto kGarbled = "it sent something that accel cannot read";
 
 /// Under `key::kGreeting`: whose store this is.
 struct Greeting {
+  static constexpr auto kType = "greeting";
+
   int protocol = kProtocol;
   std::string token;
   std::string name;  ///< "machine 0 (node-a)"
@@ -38,7 +45,8 @@ struct Round {
   int launchers = 0;
   int store_seat = -1;  ///< The seat of the store's host; -1 if that launcher has none.
   bool running = false;
-  int verdicts = 0;  ///< Given through this store.
+  int verdicts = 0;       ///< Given through this store.
+  std::string record_id;  ///< The id of the job, as `accel ps` shows it.
 };
 
 /// What a launcher knows of the job from a store that it has lost.
@@ -52,6 +60,8 @@ struct History {
 
 /// Asks for admission.
 struct Hello {
+  static constexpr auto kType = "join";
+
   std::string job_id;
   std::string host_name;
   Program program;
@@ -75,10 +85,14 @@ struct Hello {
   bool exclusive = false;
   std::string refusal;  ///< Why it will not take part, if so.
   int refusal_code = 0;
+  std::string
+      record_id;  ///< The id that the job gets, if this launcher is the first to host its store.
 };
 
 /// Under `key::answer`.
 struct Answer {
+  static constexpr auto kType = "admission";
+
   std::string refusal;  ///< Empty for an admission.
   std::int64_t next_broadcast = 0;
   double heartbeat_timeout = 0;
@@ -88,6 +102,8 @@ struct Answer {
 
 /// Offers to take part in the next attempt, or sits it out.
 struct Ready {
+  static constexpr auto kType = "ready";
+
   int port = 0;        ///< Reserved for the workers' store, should this launcher have rank 0.
   double timeout = 0;  ///< The seconds that it will wait.
   int verdicts = 0;    ///< That it has seen. An offer that crossed one on its way is void.
@@ -96,6 +112,8 @@ struct Ready {
 
 /// Shows life, and describes one of its sender's connections to the store.
 struct Heartbeat {
+  static constexpr auto kType = "keep_alive";
+
   std::string dialled;
   std::string address;
   int port = 0;
@@ -106,55 +124,77 @@ struct Heartbeat {
 /// What the store's host posts in the name of a launcher whose connection has closed. It also
 /// stands in for the outcome of one that is lost.
 struct Vanished {
+  static constexpr auto kType = "vanished";
+
   /// Whether its ranks are known to be gone. A connection may also be reset while they run on.
   bool ranks_ended = false;
 };
 
 /// In the inbox: the outcome is under `key::outcome`. As a broadcast: all of them are.
 struct Concluded {
+  static constexpr auto kType = "concluded";
+
   AttemptContext circumstances;
 };
 
 /// The same for the outcomes so far, of an attempt that goes on.
-struct Shared {};
+struct Shared {
+  static constexpr auto kType = "shared";
+};
 
 /// From the store's host, and then to all: what it makes of those is under `key::verdict`.
 struct Judged {
+  static constexpr auto kType = "judged";
+
   bool final = false;
   RestartDecision ruling;
+  int culprit = -1;  ///< The launcher whose rank caused the failure, by its index; or -1.
 };
 
 /// A question to all other launchers, each of which answers under `key::reply`.
 struct Question {
-  std::string text;
+  static constexpr auto kType = "question";
+
+  protocol::Envelope request;
   std::string token;
   int launcher = 0;
 };
 
 /// In the inbox: the launcher leaves, for this reason. As a broadcast: the job is over.
 struct End {
+  static constexpr auto kType = "end";
+
   int code = 0;
   std::string why;
   bool only_store = false;  ///< Its host leaves, and the job may go on through another.
+  bool ends_job = false;    ///< True if the job is to end even if it could do without the launcher.
 };
 
 /// Broadcasts who is missing.
 struct Waiting {
+  static constexpr auto kType = "waiting";
+
   std::string text;
 };
 
 /// Broadcasts who has come, gone or sits out.
 struct Change {
+  static constexpr auto kType = "change";
+
   std::string text;
 };
 
 /// Broadcasts that the Place of each launcher that takes part is under `key::place`.
 struct Met {
+  static constexpr auto kType = "attempt_started";
+
   Round round;
 };
 
 /// Its `master_addr` is empty for the reader's own address.
 struct Place : plan::Membership {
+  static constexpr auto kType = "place";
+
   int index = 0;
   /// For a launcher that reached the store over loopback while others did not: the address that one
   /// of those dialled, and its own.

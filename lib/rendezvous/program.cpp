@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "base/os/fd.hpp"
+#include "protocol/texts.hpp"
 
 namespace accel::rendezvous {
 namespace {
@@ -83,7 +84,8 @@ Program identify_program(const config::Options& options, const std::string& work
                                   : (fs::path(working_folder) / words[at]).lexically_normal();
   program.name = fs::path(words[at]).filename();
   program.arguments = digest({words.begin() + static_cast<std::ptrdiff_t>(at) + 1, words.end()});
-  program.context = digest({working_folder, message::encode(options.variables.users)});
+  program.context =
+      digest({working_folder, protocol::protect_bytes(options.variables.users).dump()});
   if (precedes_code(before)) {
     program.name = "inline code";
     program.code = digest({words[at]});
@@ -107,7 +109,8 @@ bool is_same_command(const Program& first, const Program& second) {
 }
 
 std::string digest(const text::Strings& texts) {
-  return fmt::format("{:016x}", std::hash<std::string>{}(message::encode(texts)));
+  return fmt::format("{:016x}",
+                     std::hash<std::string>{}(text::join(texts, std::string_view("\0", 1))));
 }
 
 }  // namespace accel::rendezvous

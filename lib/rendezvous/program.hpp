@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "base/message.hpp"
 #include "config/options.hpp"
+#include "protocol/shared/envelope.hpp"
 
 namespace accel::rendezvous {
 

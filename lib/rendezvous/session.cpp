@@ -22,21 +22,23 @@ class Solo final : public Session {
         membership_(plan::as_configured(job)),
         wanted_port_(job.cluster.port),
         needs_port_(job.distributed),
+        max_restarts_(job.options.supervision.max_restarts),
         patience_(job.options.machines.join_timeout.value) {}
 
-  void attend() override {}
+  void join() override {}
 
   void offer(const std::string& fault) override {
     if (!fault.empty()) return sit_out(fault);
     deadline_.cancel();
     fault_.clear();
     if (needs_port_) membership_.master_port = reserve();
-    next_turn_.start(0, [this] { listener_.met(membership_); });
+    next_turn_.start(0, [this] { listener_.assigned(membership_); });
   }
 
   void announce(const Notice& /*notice*/) override {}
 
-  void ask(const std::string& /*question*/, double /*patience*/, const OnAnswers& then) override {
+  void ask_others(const protocol::Envelope& /*request*/, double /*timeout*/,
+                  const protocol::OnMachineReplies& then) override {
     then({});
   }
 
@@ -44,20 +46,21 @@ class Solo final : public Session {
     return {.attempt = membership_.attempt, .restarts = membership_.restarts, .awaited = fault_};
   }
 
-  void share(const std::string& outcome) override {
-    next_turn_.start(0, [this, outcome] { listener_.surveyed(listener_.explain({outcome})); });
+  void share(const analysis::Outcome& outcome) override {
+    next_turn_.start(0,
+                     [this, outcome] { listener_.hang_explained(listener_.explain({outcome})); });
   }
 
-  void conclude(const std::string& outcome) override {
+  void conclude(const analysis::Outcome& outcome) override {
     next_turn_.start(0, [this, outcome] {
-      const Verdict verdict =
-          listener_.judge({outcome}, {membership_.attempt, membership_.restarts});
-      membership_.attempt = membership_.restarts = verdict.ruling.restarts;
-      listener_.concluded(verdict);
+      protocol::Report report =
+          listener_.judge({outcome}, {membership_.attempt, membership_.restarts, max_restarts_});
+      membership_.attempt = membership_.restarts = report.restart.restarts;
+      listener_.concluded(std::move(report));
     });
   }
 
-  void leave(const Error& /*why*/, std::function<void()> done) override {
+  void leave(const Error& /*why*/, bool /*ends_job*/, std::function<void()> done) override {
     deadline_.cancel();
     next_turn_.start(0, std::move(done));
   }
@@ -68,7 +71,7 @@ class Solo final : public Session {
       next_turn_.start(0, [this] { listener_.changed("this machine sits out: " + fault_); });
     if (deadline_.running()) return;
     deadline_.start(patience_, [this] {
-      listener_.broke(Error(fault_ + "; gave up at --rdzv_timeout", kExitTimeout));
+      listener_.aborted(Error(fault_ + "; gave up at --rdzv_timeout", kExitTimeout));
     });
   }
 
@@ -78,8 +81,7 @@ class Solo final : public Session {
     auto port = reserve_port(wanted);
     if (!port) {
       port = reserve_port(0);
-      log::warn(
-          fmt::format("port {} is in use, so the ranks meet on port {}", wanted, port->number));
+      log::warn("port {} is in use, so the ranks meet on port {}", wanted, port->number);
     }
     port_ = std::move(*port);
     return port_.number;
@@ -91,6 +93,7 @@ class Solo final : public Session {
   plan::Membership membership_;
   int wanted_port_;
   bool needs_port_;
+  int max_restarts_;
   double patience_;
   ReservedPort port_;
   std::string fault_;
@@ -100,9 +103,9 @@ class Solo final : public Session {
 
 std::unique_ptr<Session> open_session(asio::io_context& io, Children& children,
                                       const plan::JobSpec& job, const host::Host& host,
-                                      Session::Listener& listener) {
+                                      Session::Listener& listener, const std::string& job_id) {
   if (job.cluster.has_peers())
-    return std::make_unique<SharedSession>(io, children, job, host, listener);
+    return std::make_unique<SharedSession>(io, children, job, host, listener, job_id);
   return std::make_unique<Solo>(io, job, listener);
 }
 

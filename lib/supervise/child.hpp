@@ -1,10 +1,11 @@
+// A process that the supervisor starts and whose output it relays.
 #pragma once
 
 #include <functional>
 
 #include "base/children.hpp"
+#include "job/recorder.hpp"
 #include "supervise/job_state.hpp"
-#include "supervise/journal.hpp"
 #include "supervise/output/relay.hpp"
 
 namespace accel::supervise {
@@ -15,7 +16,9 @@ struct Context {
   Children& children;
   Consoles& consoles;
   JobState& state;
-  Journal& journal;
+  job::Recorder& recorder;
+  /// Gives the job the id on which its launchers have agreed.
+  std::function<void(const std::string&)> set_job_id;
   const Environment& inherited;
   double shutdown_timeout;
 };

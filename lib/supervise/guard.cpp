@@ -99,8 +99,8 @@ int guarded(const std::function<int(Fd)>& body) {
   const ExitStatus status = pass_signals_on(awaited, supervisor, signals.write);
   if (status.signal != 0) {
     kill_descendants(strangers);
-    log::error(fmt::format("the supervising process (pid {}) {}; the job was ended", supervisor,
-                           status.describe()));
+    log::error("the supervising process (pid {}) {}; the job was ended", supervisor,
+               status.describe());
   }
   return status.shell_code();
 }

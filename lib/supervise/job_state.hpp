@@ -1,105 +1,37 @@
-// Every decision of the supervisor. It is told events and the time, and touches no process.
+// The supervisor's state machine. It is told events and the time, and touches no process.
 #pragma once
 
-#include <functional>
 #include <map>
 #include <optional>
 #include <set>
 #include <string>
 
-#include <accel/board.hpp>
-
-#include "analysis/status.hpp"
 #include "base/log.hpp"
-#include "base/os/error.hpp"
 #include "config/options.hpp"
-#include "rendezvous/notice.hpp"
+#include "supervise/workload.hpp"
 
 namespace accel::supervise {
 
-using contract::StopReason;
-using rendezvous::Idleness;
-using rendezvous::Notice;
-
-/// How long a process gets between the signal that ends its shutdown timeout and SIGKILL.
+/// The seconds that a process gets between the signal that ends its shutdown timeout and SIGKILL.
 inline constexpr double kTimeBeforeKill = 1;
 
-/// How an attempt ended, or the job; or else why it seems to hang.
-struct Result {
-  int exit_code = 0;
-  std::string text;     ///< Empty if there is nothing to say.
-  std::string note;     ///< Follows the text.
-  bool judged = false;  ///< Whether it is the report that all machines share, and not an error.
-  bool restartable = false;  ///< Whether the job goes on.
-  double seconds = 0;
-  log::Level level = log::Level::error;  ///< Of the text.
-  std::optional<int> restart;            ///< The number of the one that it costs, if it does.
-  bool knows_of_stop = false;  ///< Whether the verdict has taken a stop signal into account.
-
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Result, exit_code, text, note, judged, restartable, level)
-};
-
-Result stopped_by(int signal);
-/// Writes it to the log.
-void show(const Result& result);
-
-/// What is supervised: this machine's ranks, a launcher on each host, or mpirun. It does as it is
-/// told, and tells the JobState what happens.
-class Workload {
- public:
-  virtual ~Workload() = default;
-
-  /// Gets ready for an attempt. Answered by `met` or `broke`, or by `concluded` if an attempt
-  /// has run without this machine.
-  virtual void meet() = 0;
-  /// Answered by `ended`, once the last process is gone.
-  virtual void start() = 0;
-  /// Asks the processes to end, each once it has finished a save. With signal 0 only the reason
-  /// changes.
-  virtual void stop(int signal, StopReason reason) = 0;
-  /// Signals the processes that `stop` has spared so far. False if there is none.
-  virtual bool stop_waiting() { return false; }
-  virtual void kill() = 0;
-  /// Stops waiting for what `kill` did not end.
-  virtual void abandon() = 0;
-  virtual void pass_on(int /*signal*/) {}
-  /// "2 ranks"; empty if nothing runs that the user knows of.
-  virtual std::string still_running() const = 0;
-  /// Answered by `concluded`. It is called again if a stop signal comes before that.
-  virtual void conclude(int stop_signal) = 0;
-  /// Calls `done` within a bounded time.
-  virtual void leave(const Result& /*why*/, const std::function<void()>& done) { done(); }
-
-  using OnStatus = std::function<void(std::vector<analysis::MachineStatus>)>;
-  /// Completes `own`, which has what the JobState knows, and adds the other machines if that is
-  /// wanted. It calls `then` within a bounded time.
-  virtual void describe(const analysis::Question& /*question*/, bool /*whole_job*/,
-                        const analysis::MachineStatus& own, const OnStatus& then) {
-    then({own});
-  }
-
-  // Only ranks are watched for hangs, and have other launchers to tell.
-  virtual void announce(const Notice& /*notice*/) {}
-  /// The seconds without progress that count towards a hang.
-  virtual double idle_for() { return 0; }
-  /// Records where the ranks stand, for the report. A requested stop waits for that.
-  virtual void inspect() {}
-  /// Does so on every machine. Answered by `surveyed`.
-  virtual void survey() {}
-  virtual void stop_hung() {}
-  virtual void request_stacks() {}
-};
+/// Returns the report of a job that `signal` stopped while no attempt was running.
+protocol::Report stopped_by(int signal);
 
 /// What a JobState needs of the event loop.
 class Loop {
  public:
   virtual double now() const = 0;
-  /// Asks for a call of `JobState::wake`, in place of any that was asked for before.
+  /// Asks for a call of `JobState::wake` at that time, in place of any call asked for earlier.
   virtual void wake_at(double time) = 0;
-  /// Gives up on a reader that has taken nothing since the last call, although output waits for it:
-  /// enough to block its writers or, `at_exit`, any.
+  /// Drops accel's output from now on, if its reader has taken nothing since the last call although
+  /// so much is queued that the ranks block. With `at_exit`, any queued output is enough.
   virtual void drop_stuck_output(bool at_exit) = 0;
-  virtual void report(const Result& result) = 0;
+  /// Shows a message that all of the job's launchers have at the same moment.
+  virtual void say(log::Level level, const std::string& text) = 0;
+  /// Shows how an attempt ended. If no attempt follows it, `report` is the job's result.
+  virtual void report(const protocol::Report& report) = 0;
+  /// Ends the event loop, at once or after the queued output has been written.
   virtual void exit(int code, bool after_output) = 0;
 
  protected:
@@ -107,71 +39,89 @@ class Loop {
 };
 
 struct Policy : config::SupervisionOptions {
-  bool alone = true;         ///< Whether the job has no other launcher.
-  double kill_timeout = 30;  ///< How long what was killed may take to end.
-  bool interactive = false;  ///< Whether somebody may be there to press Ctrl-C.
+  bool alone = true;         ///< True if the job has no other launcher.
+  double kill_timeout = 30;  ///< How many seconds a process may take to end after SIGKILL.
+  bool interactive = false;  ///< True if a person may be at the terminal to press Ctrl-C.
 };
 
 class JobState {
  public:
-  enum class Phase { meeting, running, concluding, leaving };
+  /// The first three phases repeat for each attempt.
+  enum class Phase { preparing, running, concluding, leaving };
 
   JobState(Policy policy, Loop& loop) : policy_(std::move(policy)), loop_(loop) {}
 
   void start(Workload& workload);
+  /// Does what has become due. The Loop calls it.
   void wake();
-  /// SIGPIPE stands for a closed output, and SIGKILL for the loss of whoever waits for the job.
+  /// SIGPIPE stands for a closed output, and SIGKILL for the death of the parent process.
   void signalled(int signal);
+  /// Acts on `accel stop`. Unlike SIGTERM, that also ends a job that could go on without this
+  /// machine.
+  void stop_whole_job();
 
-  // From the workload.
-  void met();
-  /// A process ended badly by itself. It `may_be_victim` of one that has yet to exit.
+  // The workload calls these.
+
+  /// This launcher may start its part of the next attempt.
+  void ready();
+  /// A process has failed by itself. It `may_be_victim` of a failure that has yet to show.
   void failed(bool may_be_victim);
-  void noticed(const Notice& notice);
-  /// A rank has an observer, which is worth asking often.
+  /// Another launcher, or the rendezvous, has news of the attempt.
+  void noticed(const protocol::Notice& notice);
+  /// An observer has connected, so progress can be checked more often.
   void observed();
-  /// Why the job makes no progress. Explanations with the same `summary_key` are shown once.
-  void surveyed(const std::string& explanation, const std::string& summary_key);
-  /// All that was started has exited, though not all that it left behind.
+  /// Warnings with the same summary key are shown once in an attempt.
+  void hang_explained(const protocol::HangWarning& warning);
+  /// All processes that accel started have exited. Their orphans may still run.
   void exited();
+  /// The attempt's last process on this machine is gone.
   void ended();
-  void concluded(Result result);
+  /// The verdict on the attempt has come, with the decision on a restart.
+  void concluded(protocol::Report report);
   /// The job cannot go on, because of other machines.
-  void broke(const Error& error);
+  void aborted(const Error& error);
 
   Phase phase() const { return phase_; }
+  bool stops_whole_job() const { return stops_whole_job_; }
+  /// Returns the fields of the machine's status that the state machine knows.
   analysis::MachineStatus status() const;
 
  private:
-  /// Names a deadline by what is done at it.
+  /// A method that is to be called at a deadline.
   using Step = void (JobState::*)();
 
-  /// What is known of the current attempt.
-  struct Attempt {
-    bool announced_failure = false;
-    bool failing = false;  ///< Whether a rank on any machine has failed, even as a consequence.
-    double check_due = 0;  ///< When progress is next looked for.
-    bool observed = false;
+  /// The state of hang detection in the current attempt.
+  struct HangWatch {
+    double check_due = 0;   ///< When progress is next checked.
     double resumed_at = 0;  ///< When this process last went on after being suspended.
-    double idle = 0;        ///< The seconds without progress that were then found.
-    Idleness own_idleness = Idleness::moving;
-    Idleness idleness = Idleness::moving;  ///< The least of all machines.
-    std::set<std::string> explained;
-    bool warning_stands = false;
+    double idle = 0;        ///< The seconds without progress that the last check found.
+    bool observed = false;  ///< True once any rank has an observer.
+    protocol::Idleness own_idleness = protocol::Idleness::moving;
+    protocol::Idleness idleness = protocol::Idleness::moving;  ///< The least of all machines.
+    std::set<std::string> explained;  ///< The summary keys of the warnings that have been shown.
+    bool warning_stands = false;      ///< True from a warning until the next progress.
+  };
+
+  /// How far the stopping of the current attempt has come.
+  struct Shutdown {
+    bool failing = false;  ///< True once a rank on any machine has failed, even as a victim.
+    bool announced_failure = false;
     bool stopping = false;
     bool hung = false;
     bool killed = false;
     std::set<int> signals_sent;
+
+    bool has_begun() const { return stopping || failing; }
   };
 
   void schedule(Step step, double seconds);
   bool is_scheduled(Step step) const;
   bool stops_job(int signal) const;
 
-  void meet();
+  void prepare();
   void await_cause();
   void check_progress();
-  void take_idleness(Idleness idleness);
+  void take_idleness(protocol::Idleness idleness);
   void stop_on(int signal);
   void stop_without_cause();
   void begin_grace();
@@ -183,21 +133,24 @@ class JobState {
   void abandon();
   void check_reader();
   void leave_stopped();
-  void leave(Result result);
+  void leave(protocol::Report report);
   void exit_now();
 
   Policy policy_;
   Loop& loop_;
   Workload* workload_ = nullptr;
+  Processes* processes_ = nullptr;  ///< Valid in the running phase.
   std::multimap<double, Step> deadlines_;
 
-  Phase phase_ = Phase::meeting;
-  Attempt attempt_;
-  int young_deaths_ = 0;  ///< Of the latest attempts in a row.
+  Phase phase_ = Phase::preparing;
+  HangWatch hang_;
+  Shutdown shutdown_;
+  analysis::RestartBackoff backoff_;
   int stop_signal_ = 0;
-  int interrupts_ = 0;
-  bool suspended_ = false;  ///< By Ctrl-Z.
-  std::optional<Result> breakage_;
+  bool stops_whole_job_ = false;
+  int interrupts_ = 0;      ///< How often the user has pressed Ctrl-C.
+  bool suspended_ = false;  ///< True between Ctrl-Z and `fg`.
+  std::optional<protocol::Report> abort_reason_;
   int exit_code_ = 0;
 };
 

@@ -1,109 +1,126 @@
 #include "supervise/supervisor.hpp"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <filesystem>
 
 #include <asio/io_context.hpp>
-#include <fmt/format.h>
 
 #include "base/log.hpp"
 #include "base/process_tree.hpp"
-#include "plan/plan.hpp"
-#include "supervise/control/control.hpp"
+#include "config/secrets.hpp"
+#include "supervise/control/router.hpp"
+#include "supervise/control/server.hpp"
 #include "supervise/guard.hpp"
-#include "supervise/launchers.hpp"
-#include "supervise/ranks.hpp"
-#include "supervise/uplink.hpp"
 
 namespace accel::supervise {
 namespace {
 
-/// The one event loop. It carries signals, time and output between a JobState and the world.
+job::Started describe_launch(const Setup& setup) {
+  const text::Strings& command = setup.options.program.command;
+  const std::string& logs = setup.logs.folder();
+  std::error_code ignored;
+  return {
+      .command = command.empty() ? "accel test" : text::printable(config::masked_command(command)),
+      .directory = setup.host.working_folder,
+      .host = setup.host.name,
+      .pid = getpid(),
+      .log_dir = logs.empty() ? "" : std::filesystem::canonical(logs, ignored).string()};
+}
+
+/// Carries signals, time and output between a JobState and the world.
 class Supervisor final : private Loop {
  public:
-  Supervisor(const Policy& policy, analysis::JobInfo card, const Environment& inherited, Fd signals,
-             Uplink* uplink)
-      : uplink_(uplink),
+  Supervisor(const Setup& setup, job::Started started, Fd signals)
+      : parent_(setup.parent),
         consoles_(io_, [this](int error) { output_failed(error); }),
-        log_(log::console, [this](std::string_view line) { write_log(line); }),
-        state_(policy, *this),
-        journal_(std::move(card)),
+        log_(log::console,
+             [this](std::string_view line) { parent_.write_log(consoles_.err(), line); }),
+        state_(setup.policy, *this),
+        recorder_(setup.job_id, std::move(started),
+                  setup.keeps_record ? job::Directory::of(setup.host.environment) : std::nullopt,
+                  job::Redactor(setup.options.variables.over(setup.host.environment),
+                                setup.options.program.command)),
         signals_(io_, std::move(signals), [this](int signal) { state_.signalled(signal); }),
-        context_{io_, children_, consoles_, state_, journal_, inherited, policy.shutdown_timeout} {
+        context_{.io = io_,
+                 .children = children_,
+                 .consoles = consoles_,
+                 .state = state_,
+                 .recorder = recorder_,
+                 .set_job_id = std::bind_front(&Supervisor::set_job_id, this),
+                 .inherited = setup.host.environment,
+                 .shutdown_timeout = setup.policy.shutdown_timeout} {
     raise_descriptor_limit();
   }
 
   const Context& context() const { return context_; }
 
-  int run(std::unique_ptr<Workload> workload, bool takes_orders = false) {
-    state_.start(*workload);
-    std::optional<Uplink::Listener> orders;
-    if (takes_orders) orders.emplace(io_, *uplink_, state_, *workload);
-    const analysis::JobInfo& card = journal_.card();
-    const ControlServer control(
-        io_, {card.id, card.pid},
-        [&](const analysis::Question& question, const ControlServer::Reply& reply) {
-          workload->describe(question, /*whole_job=*/true, state_.status(),
-                             [this, reply](std::vector<analysis::MachineStatus> machines) {
-                               reply({journal_.card(), journal_.seconds(), std::move(machines)});
-                             });
-        });
+  int run(Workload& workload) {
+    state_.start(workload);
+    const Router router(state_, workload, recorder_);
+    const auto listening = parent_.listen(context_, router);
+    control_.emplace(io_, control_address(), router);
     io_.run();
     return exit_code_;
   }
 
  private:
+  ControlAddress control_address() {
+    return {recorder_.record().id, recorder_.record().started.pid};
+  }
+
+  void set_job_id(const std::string& id) {
+    if (id == recorder_.record().id || !job::is_id(id)) return;
+    recorder_.set_id(id);
+    control_->listen_at(control_address());
+  }
+
   double now() const override { return accel::now(); }
 
   void wake_at(double time) override {
     timer_.start(time - now(), [this] { state_.wake(); });
   }
 
-  bool behind_ssh() const { return uplink_ && uplink_->through_ssh(); }
-
-  void write_log(std::string_view line) {
-    const bool is_reply = uplink_ && line.starts_with(marker_of(uplink_->job()));
-    is_reply || behind_ssh() ? consoles_.err().write_aside(line)
-                             : consoles_.err().write(nullptr, line);
-  }
-
-  // Behind ssh the reader is another accel, which decides for itself when to give up.
   void drop_stuck_output(bool at_exit) override {
-    if (behind_ssh()) return;
+    if (parent_.relays_output()) return;
     if (consoles_.out().drop_if_stuck(at_exit))
       log::warn("output is being dropped: nobody reads it");
     if (&consoles_.err() != &consoles_.out()) consoles_.err().drop_if_stuck(at_exit);
   }
 
-  void report(const Result& result) override { uplink_ ? uplink_->report(result) : show(result); }
+  void say(log::Level level, const std::string& text) override { parent_.say(level, text); }
+
+  void report(const protocol::Report& report) override {
+    if (!report.restart.goes_on) recorder_.add(job::Ended{report});
+    parent_.report(report);
+  }
 
   void exit(int code, bool after_output) override {
     exit_code_ = code;
+    // Only the death of the parent process ends the job without a report.
+    if (!recorder_.record().ended) recorder_.add(job::Ended{stopped_by(SIGKILL)});
     if (!after_output) return io_.stop();
-    if (behind_ssh()) {
-      consoles_.out().write_aside(marker_of(uplink_->job()) + "\n");
-      consoles_.err().write_aside(marker_of(uplink_->job()) + "\n");
-    }
+    parent_.end_output(consoles_);
     consoles_.when_drained([this] { io_.stop(); });
   }
 
   void output_failed(int error) {
-    // If Ctrl-C has ended the reader, its signal is still on the way through the front.
+    // Ctrl-C also ends the reader of a pipe, and its SIGINT may still be on the way here.
     constexpr double kTimeForSignal = 0.2;
     if (error != EPIPE) return log::warn("output is being dropped: " + errno_text(error));
     closed_output_timer_.start(kTimeForSignal, [this] { state_.signalled(SIGPIPE); });
   }
 
-  Uplink* uplink_;
+  Parent& parent_;
   asio::io_context io_{1};
   Children children_{io_};
   Consoles consoles_;
   log::Override<log::Writer> log_;
   JobState state_;
-  Journal journal_;
+  /// The socket outlives the recorder, so whoever sees it vanish finds the record complete.
+  std::optional<ControlServer> control_;
+  job::Recorder recorder_;
   Signals signals_;
   Timer timer_{io_};
   Timer closed_output_timer_{io_};
@@ -111,96 +128,37 @@ class Supervisor final : private Loop {
   int exit_code_ = 0;
 };
 
-/// A private folder for the ranks' error files. The front only names it, and both processes remove
-/// it, so that none is left whichever of them is killed, and whenever.
-class Scratch {
- public:
-  explicit Scratch(std::string path) : path_(std::move(path)) {}
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() {
-    std::error_code ignored;
-    if (rmdir(path_.c_str()) != 0 && errno != ENOENT) std::filesystem::remove_all(path_, ignored);
-  }
-
-  const std::string& path() const { return path_; }
-  /// Returns its path; empty if it cannot be made, in which case the job does without.
-  std::string make() const { return mkdir(path_.c_str(), 0700) == 0 ? path_ : ""; }
-
- private:
-  std::string path_;
+/// Kills what is left of the job when it goes out of scope, also if an exception passes.
+struct KillDescendants {
+  KillDescendants() = default;
+  KillDescendants(const KillDescendants&) = delete;
+  KillDescendants& operator=(const KillDescendants&) = delete;
+  ~KillDescendants() { kill_descendants(); }
 };
 
-/// Lets the logs be written while it lives. No process of the job waits for their last lines.
-class Writing {
+/// Lets the logs be written while it lives, and waits a bounded time for their last lines.
+class WritingLogs {
  public:
-  explicit Writing(Logs& logs) : logs_(logs) { logs_.start_writing(); }
-  Writing(const Writing&) = delete;
-  Writing& operator=(const Writing&) = delete;
-  ~Writing() {
-    kill_descendants();
-    logs_.flush();
-  }
+  explicit WritingLogs(Logs& logs) : logs_(logs) { logs_.start_writing(); }
+  WritingLogs(const WritingLogs&) = delete;
+  WritingLogs& operator=(const WritingLogs&) = delete;
+  ~WritingLogs() { logs_.flush(); }
 
  private:
   Logs& logs_;
 };
 
-/// A hook that is saving gets the shutdown timeout on top of its own, and so do its leftovers.
-double longest_hook_time(const config::SupervisionOptions& options) {
-  return options.hook_timeout + 2 * (options.shutdown_timeout + kTimeBeforeKill);
-}
-
-/// The same on all of a job's machines.
-std::string id_of(const plan::ClusterSpec& cluster, const Uplink* uplink) {
-  if (uplink) return uplink->job().token;
-  if (cluster.launchers == 1) return text::random_token();
-  const std::string meeting =
-      fmt::format("{} {} {}", cluster.address, cluster.port, cluster.job_id);
-  return fmt::format("{:016x}", std::hash<std::string>{}(meeting));
-}
-
 }  // namespace
 
-int run(const plan::JobSpec& job, const host::Host& host, Uplink* uplink) {
-  Logs logs(job.options.output, job.cluster.job_id, plan::keeps_logs(job), host.environment);
-  const Scratch scratch(temporary_folder(host.environment) + "/accel-" + text::random_token());
-  const Policy policy{job.options.supervision, !job.cluster.has_peers(), /*kill_timeout=*/30,
-                      /*interactive=*/!uplink && isatty(STDERR_FILENO)};
-  const auto card =
-      make_card(id_of(job.cluster, uplink), job.options.program.command, logs.folder());
+int supervise(const Setup& setup,
+              const std::function<std::unique_ptr<Workload>(const Context&)>& make_workload) {
+  const job::Started started = describe_launch(setup);
   return guarded([&](Fd signals) {
-    const Scratch here(scratch.path());
-    const Writing writing(logs);
-    Supervisor supervisor(policy, card, host.environment, std::move(signals), uplink);
-    return supervisor.run(
-        std::make_unique<Ranks>(supervisor.context(), job, host, logs, here.make()),
-        /*takes_orders=*/uplink && (uplink->through_ssh() || job.cluster.index == 0));
-  });
-}
-
-int run(plan::Placement placement, const host::Host& host) {
-  placement.shared.token = text::random_token();
-  // The launchers keep the logs, restart, and watch for hangs. They also kill their own ranks at
-  // the shutdown timeout, and get a little longer to report on that.
-  const config::Options& options = placement.shared.options;
-  const bool keeps_trace =
-      options.log_level == log::Level::debug && !options.output.log_dir.empty();
-  Logs trace(options.output, "hosts", keeps_trace, host.environment);
-  const double hook_time =
-      options.supervision.on_failure.empty() ? 0 : longest_hook_time(options.supervision);
-  const Policy policy{{.shutdown_timeout = options.supervision.shutdown_timeout +
-                                           options.supervision.failure_grace + 3 + hook_time,
-                       .stop_signals = options.supervision.stop_signals},
-                      /*alone=*/true,
-                      /*kill_timeout=*/2,
-                      /*interactive=*/isatty(STDERR_FILENO) != 0};
-  const auto workload = options.machines.via == config::Via::ssh ? ssh_launchers : mpirun;
-  const auto card = make_card(placement.shared.token, options.program.command, trace.folder());
-  return guarded([&](Fd signals) {
-    const Writing writing(trace);
-    Supervisor supervisor(policy, card, host.environment, std::move(signals), nullptr);
-    return supervisor.run(workload(supervisor.context(), placement));
+    const WritingLogs writing(setup.logs);
+    Supervisor supervisor(setup, started, std::move(signals));
+    // The job's processes die before the supervisor waits for a slow disk.
+    const KillDescendants killer;
+    return supervisor.run(*make_workload(supervisor.context()));
   });
 }
 

@@ -1,16 +1,27 @@
+// The supervisor: the process whose one event loop runs a job to its end.
 #pragma once
 
+#include <functional>
+#include <memory>
+
 #include "host/host.hpp"
-#include "plan/job.hpp"
+#include "supervise/output/logs.hpp"
+#include "supervise/parent.hpp"
 
 namespace accel::supervise {
 
-class Uplink;
+struct Setup {
+  Policy policy;
+  const config::Options& options;
+  const host::Host& host;
+  std::string job_id;
+  bool keeps_record = true;  ///< If false, the job's record is not written to disk.
+  Logs& logs;
+  Parent& parent;
+};
 
-// Both run the job to its end, report on it, and return accel's exit code.
-
-/// `uplink` leads to the accel that started this one, if one did.
-int run(const plan::JobSpec& job, const host::Host& host, Uplink* uplink = nullptr);
-int run(plan::Placement placement, const host::Host& host);
+/// Forks the supervisor, which makes its workload and runs it. Returns accel's exit code.
+int supervise(const Setup& setup,
+              const std::function<std::unique_ptr<Workload>(const Context&)>& make_workload);
 
 }  // namespace accel::supervise

@@ -1,25 +1,14 @@
-// The judge's findings, as they pass between launchers.
+// Turns the outcomes of an attempt's machines into what the user is told.
 #pragma once
 
-#include <string>
-#include <vector>
-
-#include "render/report.hpp"
-#include "rendezvous/verdict.hpp"
+#include "rendezvous/session.hpp"
 
 namespace accel::supervise {
 
-struct Judgement {
-  render::Report report;
-  rendezvous::Verdict verdict;  ///< Has the report too, but of a large job not all its ranks.
-};
+/// Judges an attempt that has ended, and decides whether the job restarts.
+protocol::Report judge_attempt(const rendezvous::Outcomes& outcomes,
+                               const analysis::AttemptContext& context);
 
-/// Of the encoded outcomes of an attempt's launchers, which are empty for those that are lost.
-Judgement judge_attempt(const std::vector<std::string>& outcomes,
-                        const rendezvous::AttemptContext& circumstances, int max_restarts);
-render::Report report_in(const rendezvous::Verdict& verdict);
-
-std::string explain_stall(const std::vector<std::string>& outcomes);
-render::HangWarning stall_in(const std::string& explanation);
+protocol::HangWarning explain_hang(const rendezvous::Outcomes& outcomes);
 
 }  // namespace accel::supervise

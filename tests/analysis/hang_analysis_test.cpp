@@ -51,7 +51,7 @@ std::vector<Outcome> job_of(const std::vector<RankSnapshot>& positions) {
                            .status = {.signal = runs ? SIGTERM : 0},
                            .signalled = runs,
                            .position = position};
-    machines.push_back(decode(encode({.ranks = {rank}, .hung_after = 5, .idle = 5}, 1 << 20)));
+    machines.push_back(read_outcome(Outcome{.ranks = {rank}, .hung_after = 5, .idle = 5}));
   }
   return machines;
 }

@@ -1,2 +1,2 @@
-accel_test(base SOURCES message_test.cpp text_test.cpp LINK accel::base)
+accel_test(base SOURCES text_test.cpp LINK accel::base)
 accel_test(secrets SOURCES secrets_test.cpp LINK accel::config)

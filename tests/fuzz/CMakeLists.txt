@@ -3,7 +3,7 @@ set(checkpoint "${PROJECT_SOURCE_DIR}/lib/runtime/checkpoint")
 find_package(ZLIB REQUIRED)
 accel_program(fuzz
   SOURCES checkpoints.cpp main.cpp messages.cpp "${checkpoint}/files.cpp" "${checkpoint}/manifest.cpp"
-  LINK accel::supervise ZLIB::ZLIB)
+  LINK accel::remote ZLIB::ZLIB)
 target_include_directories(fuzz PRIVATE "${PROJECT_SOURCE_DIR}/lib/runtime")
 target_compile_options(fuzz PRIVATE -O0)
 if(ACCEL_RUNTIME)

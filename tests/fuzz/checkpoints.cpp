@@ -1,9 +1,9 @@
 #include <fstream>
 
-#include "base/message.hpp"
 #include "checkpoint/files.hpp"
 #include "checkpoint/manifest.hpp"
 #include "process/heartbeat.hpp"
+#include "protocol/shared/envelope.hpp"
 #include "target.hpp"
 
 // No launcher watches this program.
@@ -14,7 +14,9 @@ namespace {
 
 void take_manifest(const std::string& bytes) {
   // With the right sum, if it can have one, so that the rest of the reader gets its turn.
-  auto text = message::decode<nlohmann::json>(bytes, bytes.size()).value_or(nullptr);
+  auto text = protocol::decode(R"({"type": "manifest", "body": )" + bytes + "}")
+                  .value_or(protocol::Envelope{})
+                  .body;
   if (text.is_object() && text.erase("crc32") > 0) {
     const auto sum = detail::crc32_of(text.dump());
     text["crc32"] = sum;

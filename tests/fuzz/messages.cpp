@@ -2,11 +2,13 @@
 #include <stdexcept>
 
 #include "protocol/shared/observer.hpp"
+#include "remote/framing.hpp"
 #include "render/report.hpp"
+#include "render/report_json.hpp"
 #include "render/status_data.hpp"
 #include "render/status_text.hpp"
 #include "rendezvous/coordinator/coordinator.hpp"
-#include "supervise/uplink.hpp"
+#include "supervise/parent.hpp"
 #include "supervise/verdicts.hpp"
 #include "target.hpp"
 
@@ -48,13 +50,19 @@ analysis::Outcome outcome_of(int first_rank, double hung_after = 0) {
   return outcome;
 }
 
-std::string encoded(const analysis::Outcome& outcome) { return analysis::encode(outcome, 1 << 20); }
+std::string encoded(const analysis::Outcome& outcome) {
+  return protocol::encode({"outcome", 0, outcome});
+}
+
+/// Returns the body of a message from another machine, as a launcher takes it.
+protocol::Json body_of(const std::string& bytes) {
+  return protocol::printable(protocol::decode(bytes).value_or(protocol::Envelope{}).body);
+}
 
 void judge_beside_a_sound_one(const std::string& outcome) {
-  const std::vector<std::string> all{encoded(outcome_of(0)), outcome};
-  const supervise::Judgement judgement = supervise::judge_attempt(all, {}, 1);
-  require_printable(supervise::report_in(judgement.verdict).text);
-  require_printable(supervise::stall_in(supervise::explain_stall(all)).text);
+  const rendezvous::Outcomes all{outcome_of(0), analysis::read_outcome(body_of(outcome))};
+  require_printable(supervise::judge_attempt(all, {.max_restarts = 1}).text);
+  require_printable(supervise::explain_hang(all).text);
 }
 
 void take_fact(const std::string& bytes) {
@@ -103,11 +111,11 @@ std::string conversation() {
                                                      {Notice{.kind = Notice::Kind::idle}, "b"},
                                                      {Shared{}, "b"},
                                                      {Heartbeat{.next_broadcast = 1}, "b"},
-                                                     {Question{"?", "t", 1}, "b"},
+                                                     {Question{{"?"}, "t", 1}, "b"},
                                                      {Notice{Notice::Kind::failed}, "b"},
                                                      {Concluded{}, "a"},
                                                      {Concluded{}, "b"},
-                                                     {Judged{true, {true, 1, 1}}, "a"},
+                                                     {Judged{true, {true, 1}, 1}, "a"},
                                                      {Ready{1, 60, 1}, "a"},
                                                      {Ready{2, 60, 1}, "b"},
                                                      {Vanished{}, "b"},
@@ -115,7 +123,7 @@ std::string conversation() {
                                                      {End{1, "bye"}, "c"}}) {
     messages.push_back(nlohmann::json::parse(encode(message)));
   }
-  return messages.dump();
+  return protocol::encode({"inbox", 0, messages});
 }
 
 void coordinate(const std::string& bytes) {
@@ -124,15 +132,14 @@ void coordinate(const std::string& bytes) {
       [](const std::string&, const rendezvous::Body& body) { rendezvous::encode({body}); },
       [](const std::string&) { return false; });
   rendezvous::decode(bytes);
-  for (const nlohmann::json& each : message::decode<nlohmann::json>(bytes).value_or(nullptr)) {
-    if (const auto message = rendezvous::decode(message::encode(each)))
-      coordinator.receive(*message);
+  for (const nlohmann::json& each : body_of(bytes)) {
+    if (const auto message = rendezvous::decode(each.dump())) coordinator.receive(*message);
     coordinator.pass(1);
     coordinator.take_obsolete_keys();
   }
 }
 
-analysis::Answer answer() {
+analysis::MachineStatus machine_status() {
   analysis::MachineStatus machine{.host = "a",
                                   .state = "running",
                                   .changes = {"b arrived"},
@@ -141,8 +148,8 @@ analysis::Answer answer() {
                                   .idle = 200};
   machine.ranks = {{.rank = 0, .pid = 5, .state = "waiting"},
                    {.rank = 1, .pid = 6, .state = "running"}};
-  machine.outcome = encoded(outcome_of(0));
-  return {{"abc", 4, "train.py"}, 300, {machine}};
+  machine.outcome = outcome_of(0);
+  return machine;
 }
 
 void show(const analysis::JobStatus& job) {
@@ -151,16 +158,30 @@ void show(const analysis::JobStatus& job) {
   render::status_json(job);
 }
 
-void take_answer(const std::string& bytes) {
-  message::decode<analysis::Question>(bytes);
-  auto taken = message::decode<analysis::Answer>(bytes, bytes.size());
-  if (!taken) return;
+void take_status(const std::string& bytes) {
+  protocol::from_body<protocol::AskMachines>(body_of(bytes));
+  auto machine = protocol::from_body<analysis::MachineStatus>(body_of(bytes));
+  if (!machine) return;
   // A million ranks are allowed, and would take most of the time.
-  for (auto& machine : taken->machines) machine.world_size = std::min(machine.world_size, 300);
-  analysis::JobStatus job(*taken);
-  render::add_verdict(job, *taken);
+  machine->world_size = std::min(machine->world_size, 300);
+  const analysis::Answer answer{{"abc", 4, "train.py"}, 300, {*machine}};
+  analysis::JobStatus job(answer);
+  render::add_verdict(job, answer);
   show(job);
 }
+
+void take_report_json(const std::string& bytes) {
+  if (const auto job = analysis::ended_job(bytes, "logs")) show(*job);
+}
+
+/// Reads a job record whose only event after the start is `event`.
+void take_event(const std::string& event) try {
+  const auto record = job::parse_record(encode(protocol::wrap(job::Started{})) + "\n" + event);
+  take_report_json(render::report_json(job::merge({record.value()}), record->ended));
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch): a later format is rightly refused.
+}
+
+protocol::Report report() { return render::judge({outcome_of(0)}); }
 
 const bool kAdded =
     add({"facts",
@@ -178,22 +199,21 @@ const bool kAdded =
          judge_beside_a_sound_one}) &&
     add({"the inbox", {conversation()}, coordinate}) &&
     add({"ssh",
-         {message::encode(supervise::Order(supervise::order::Describe{})),
-          message::encode(supervise::Reply(supervise::Result{1, "failed"})),
-          message::encode(plan::RemoteJob{})},
+         {encode(wrap(report())), encode(remote::run_job_message({}))},
          [](const std::string& bytes) {
-           message::decode<supervise::Order>(bytes);
-           message::decode<plan::RemoteJob>(bytes);
-           const auto reply = message::decode<supervise::Reply>(bytes);
-           if (const auto* result = reply ? std::get_if<supervise::Result>(&*reply) : nullptr)
-             supervise::show(*result);
+           remote::job_in(bytes);
+           if (const auto sent = protocol::from_body<protocol::Report>(body_of(bytes)))
+             supervise::show(with_fewer_ranks(*sent, 100));
          }}) &&
     add({"the control socket",
-         {message::encode(answer()), message::encode(analysis::Question{})},
-         take_answer}) &&
-    add({"report.json", {render::judge({outcome_of(0)}).json}, [](const std::string& bytes) {
-           if (const auto job = analysis::ended_job(bytes, "logs")) show(*job);
-         }});
+         {protocol::encode({"reply", 1, machine_status()}), encode(wrap(protocol::AskMachines{}))},
+         take_status}) &&
+    add({"job records",
+         {encode(protocol::wrap(job::Started{})),
+          encode(protocol::wrap(job::AttemptEnded{report()})),
+          encode(protocol::wrap(job::Ended{report()}))},
+         take_event}) &&
+    add({"report.json", {report().details.dump()}, take_report_json});
 
 }  // namespace
 }  // namespace accel::fuzz

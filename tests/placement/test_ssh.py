@@ -397,3 +397,13 @@ def test_a_host_beyond_the_count_is_a_spare(accel, login):
     end_well(job)
     assert "the job does without nowhere.invalid" in job.err
     assert job.err.count("waits as a spare") == job.err.count("restart 1 of 1") == 1
+
+
+def test_a_job_is_stopped_and_remembered_where_it_was_started(accel, login):
+    job = start_waiting(accel, login, "--max_restarts", 2, MISBEHAVE)
+    job_id = status_of(accel, job.pid, **login)["id"]
+    accel("stop", job_id, **login)
+    assert finish([job])[0].returncode == 143
+    status = status_of(accel, job_id, **login)
+    assert (status["state"], status["exit_code"]) == ("stopped", 143)
+    assert [rank["host"] for rank in status["ranks"]] == ["node-0", "node-1"]

@@ -1,3 +1,3 @@
 accel_test(plan
   SOURCES cluster_test.cpp placement_test.cpp plan_test.cpp property_test.cpp
-  LINK accel::plan)
+  LINK accel::protocol)

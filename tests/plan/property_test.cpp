@@ -3,6 +3,7 @@
 #include <random>
 
 #include "plan/setup.hpp"
+#include "protocol/texts.hpp"
 
 namespace accel {
 namespace {
@@ -44,8 +45,10 @@ text::Strings describe(const std::function<plan::JobSpec()>& plan, const Setup& 
   if (job.cluster.address.empty()) job.cluster.address = "h0";
   text::Strings lines;
   for (const auto& rank : plan::assign(job, plan::as_configured(job), setup.host.environment)) {
-    lines.push_back(message::encode({rank.rank, rank.device, rank.argv, rank.variables, rank.prefix,
-                                     rank.out.show, rank.out.log, rank.err.show, rank.err.prefix}));
+    lines.push_back(
+        protocol::protect_bytes({rank.rank, rank.device, rank.argv, rank.variables, rank.prefix,
+                                 rank.out.show, rank.out.log, rank.err.show, rank.err.prefix})
+            .dump());
   }
   return lines;
 } catch (const Error&) {
@@ -78,10 +81,11 @@ TEST_CASE("settings plan the same ranks and variables with and without --hosts")
 
     setup.flag("hosts", std::string("h0,h1,h2").substr(0, 3 * hosts - 1));
     const auto through_ssh = [&] {
-      const std::string sent = message::encode(setup.placement().job_of(index));
+      const std::string sent = protocol::protect_bytes(setup.placement().job_of(index)).dump();
       text::Strings warnings;
-      return std::get<plan::JobSpec>(
-          plan::plan(message::decode<plan::RemoteJob>(sent)->options, setup.host, warnings));
+      return std::get<plan::JobSpec>(plan::plan(
+          protocol::restore_bytes(nlohmann::json::parse(sent)).get<plan::RemoteJob>().options,
+          setup.host, warnings));
     };
     REQUIRE(describe(through_ssh, setup) == expected);
     planned += expected.front() != "refused";

@@ -307,8 +307,8 @@ def test_an_unsafe_import_is_left_to_the_ranks(accel, fake_torch, why, source):
         ("import os\nos.environ['OMP_NUM_THREADS'] = '1'", "train.py:2 runs before torch"),
         ("import os\nenv = os.environ\nenv |= {'A': 'b'}", "train.py:3 runs before torch"),
         ("import own", "own.py:2 runs before torch"),
-        ("import killer", "the template was killed by SIGKILL"),
-        ("import sleeper", "the template made no progress"),
+        ("import killer", "the fork server was killed by SIGKILL"),
+        ("import sleeper", "the fork server made no progress"),
     ],
 )
 def test_in_doubt_the_ranks_are_executed(accel, fake_torch, top, why):

@@ -200,10 +200,10 @@ TEST_CASE("a machine that keeps arriving and going interrupts the job ever more 
 
 TEST_CASE("what every launcher has read is erased, and nothing else") {
   Job job(2, 2);
-  job.post(0, Question{"?", "t", 0});
+  job.post(0, Question{{"?"}, "t", 0});
   job.end_attempt(2, {true});
   for (const int from : {0, 1}) job.post(from, Ready{1, 900, 1});
-  job.post(0, Question{"?", "u", 0});
+  job.post(0, Question{{"?"}, "u", 0});
   job.post(0, Heartbeat{.next_broadcast = 1000});
   CHECK(job.coordinator.take_obsolete_keys().empty());
   job.post(1, Heartbeat{.next_broadcast = 2});

@@ -40,7 +40,7 @@ TEST_CASE("the program is found behind its interpreter") {
 
 TEST_CASE("neither code nor arguments are sent as text") {
   for (const char* command : {"bash -lc TOKEN=hunter2", "python -c hunter2", "SCRIPT hunter2"})
-    CHECK_FALSE(text::contains(message::encode(identify(command)), "hunter2"));
+    CHECK_FALSE(text::contains(nlohmann::json(identify(command)).dump(), "hunter2"));
   CHECK(code_differs(identify("bash -lc one"), identify("bash -lc other")));
 }
 

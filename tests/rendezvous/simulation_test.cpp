@@ -279,7 +279,7 @@ class Simulation {
     REQUIRE_FALSE(std::holds_alternative<End>(body));
     if (std::holds_alternative<Notice>(body) && !machine.orphaned) stop(machine);
     if (std::holds_alternative<Concluded>(body) && &machine == host_)
-      post(machine, Judged{true, {.goes_on = true, .culprit = pick(3) - 1}});
+      post(machine, Judged{true, {.goes_on = true}, pick(3) - 1});
     if (std::holds_alternative<Judged>(body)) {
       if (machine.place && !machine.orphaned) return lose_store(machine, /*silent=*/true);
       ++machine.round.verdicts;

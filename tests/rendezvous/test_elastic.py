@@ -10,7 +10,15 @@ import psutil
 import pytest
 import yaml
 
-from support.elastic import REPORTER, await_world, destroy, end_well, final_report, store_of
+from support.elastic import (
+    REPORTER,
+    await_world,
+    destroy,
+    end_well,
+    final_report,
+    loopback_machines,
+    store_of,
+)
 from support.jobs import FAKE_TORCH, MISBEHAVE, ROOT, read_until, wait_for, write
 from support.live import status_of
 from support.network import codes, finish, free_port, needs_store
@@ -20,18 +28,7 @@ pytestmark = needs_store
 
 @pytest.fixture
 def machine(accel):
-    """Starts a launcher. The one named "a" hosts the store."""
-    port = free_port()
-
-    def start(name, nodes, *flags, program=REPORTER, static_rank=None, last_call=0, hosts=None):
-        conf = f"last_call_timeout={last_call},is_host={name == 'a' if hosts is None else hosts}"
-        meeting = ["--rdzv_backend", "c10d", "--rdzv_conf", conf]
-        if static_rank is not None:
-            meeting = ["--node_rank", static_rank]
-        layout = ["--nnodes", nodes, "--rdzv_endpoint", f"127.0.0.1:{port}", *meeting]
-        return accel.start("launch", "--cpu", *layout, *flags, *program, env={"NAME": name})
-
-    return start
+    return loopback_machines(accel)
 
 
 def in_turn(machine, names, *args, **options):

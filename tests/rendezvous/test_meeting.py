@@ -333,11 +333,11 @@ def test_python_hosts_the_store_where_accel_store_is_missing(machine, launcher_a
     assert column(places(finish(started)), "WORLD_SIZE") == [2, 2]
 
 
-def test_the_template_hosts_the_store(machine, launcher_alone):
+def test_the_fork_server_hosts_the_store(machine, launcher_alone):
     flags = ["--verbose", "--preload", "--python", sys.executable, write("train.py", FORKED)]
     first, second = finish([machine(rank, 2, *flags, through=launcher_alone) for rank in range(2)])
     assert (first.out, second.out) == ("2\n", "2\n"), first.err
-    assert [each.err.count("was forked from the template") for each in (first, second)] == [2, 1]
+    assert [each.err.count("was forked from the fork server") for each in (first, second)] == [2, 1]
 
 
 def test_a_python_without_torch_is_explained(machine, launcher_alone):

@@ -9,13 +9,19 @@
 namespace accel::supervise {
 namespace {
 
+using protocol::Idleness;
+using protocol::Notice;
 using Kind = Notice::Kind;
 
-const Result kFailure{7, "rank 1 failed",   "",           /*judged=*/true, /*restartable=*/true,
-                      1, log::Level::error, /*restart=*/1};
+const protocol::Report kFailure{.result = analysis::Result::failed,
+                                .exit_code = 7,
+                                .text = "rank 1 failed",
+                                .attempt = 0,
+                                .seconds = 1,
+                                .restart = {.goes_on = true, .restarts = 1}};
 
 /// A JobState on a clock that tests move, and a list of what it has asked for.
-struct Job final : Workload, Loop {
+struct Job final : Workload, Processes, Loop {
   explicit Job(config::SupervisionOptions options = {}, int launchers = 1)
       : state({std::move(options), launchers == 1}, *this) {
     state.start(*this);
@@ -25,7 +31,7 @@ struct Job final : Workload, Loop {
   std::string asked() { return text::join(std::exchange(steps, {}), ", "); }
 
   Job& running() {
-    state.met();
+    state.ready();
     asked();
     return *this;
   }
@@ -40,8 +46,12 @@ struct Job final : Workload, Loop {
     return asked();
   }
 
-  void meet() override { steps.emplace_back("meet"); }
-  void start() override { steps.emplace_back("start"); }
+  void prepare() override { steps.emplace_back("prepare"); }
+  Processes& start() override {
+    steps.emplace_back("start");
+    return *this;
+  }
+  void answer(const protocol::Envelope&, const protocol::OnReply&) override {}
   void stop(int signal, StopReason why) override {
     if (signal != 0) steps.push_back(signal_name(signal));
     reason = why;
@@ -56,8 +66,8 @@ struct Job final : Workload, Loop {
     announced.push_back(notice.kind);
     idleness = notice.idleness;
   }
-  void inspect() override { ++inspections; }
-  void survey() override { steps.emplace_back("survey"); }
+  void take_snapshots() override { ++snapshots; }
+  void check_hang() override { steps.emplace_back("check hang"); }
   double idle_for() override { return time - last_progress; }
   void stop_hung() override { steps.emplace_back("stop hung"); }
   void request_stacks() override { steps.emplace_back("stacks"); }
@@ -67,7 +77,10 @@ struct Job final : Workload, Loop {
   void drop_stuck_output(bool at_exit) override {
     ++(at_exit ? reader_checks_at_exit : reader_checks);
   }
-  void report(const Result& result) override { steps.push_back("report '" + result.text + "'"); }
+  void say(log::Level, const std::string& text) override { steps.push_back("say '" + text + "'"); }
+  void report(const protocol::Report& report) override {
+    steps.push_back("report '" + report.text + "'");
+  }
   void exit(int code, bool after_output) override {
     steps.push_back(fmt::format("exit {}{}", code, after_output ? "" : " now"));
   }
@@ -75,7 +88,7 @@ struct Job final : Workload, Loop {
   text::Strings steps;
   std::vector<Kind> announced;
   Idleness idleness = Idleness::moving;
-  int inspections = 0;
+  int snapshots = 0;
   bool spares_a_save = false;
   StopReason reason = StopReason::none;
   double time = 0;
@@ -92,8 +105,8 @@ config::SupervisionOptions options(int max_restarts = 0, double hang_timeout = 0
 
 TEST_CASE("a job that goes well is left alone") {
   Job job(options());
-  job.state.met();
-  CHECK(job.asked() == "meet, start");
+  job.state.ready();
+  CHECK(job.asked() == "prepare, start");
   CHECK(job.alarm == 10);
   job.state.observed();
   CHECK(job.alarm == 1);
@@ -164,7 +177,7 @@ TEST_CASE(
   SECTION("here") { job.state.failed(false); }
   SECTION("elsewhere") { job.state.noticed({Kind::failed}); }
   SECTION("as a consequence") { job.state.failed(true); }
-  SECTION("as a lost machine") { job.state.broke(Error("lost")); }
+  SECTION("as a lost machine") { job.state.aborted(Error("lost")); }
   CHECK(job.pass(59).empty());
   CHECK(job.pass(2) == "SIGTERM");
 
@@ -210,15 +223,15 @@ TEST_CASE("restarts back off") {
   Job job(options(3));
   job.running().state.ended();
   job.state.concluded(kFailure);
-  CHECK(job.pass(0.001) == "conclude 0, report 'rank 1 failed', meet");
+  CHECK(job.pass(0.001) == "conclude 0, report 'rank 1 failed', prepare");
   for (const double pause : {0.1, 0.2}) {
     job.running().state.ended();
     job.state.concluded(kFailure);
     CHECK(job.pass(pause - 0.01) == "conclude 0, report 'rank 1 failed'");
-    CHECK(job.pass(0.02) == "meet");
+    CHECK(job.pass(0.02) == "prepare");
   }
   job.running().state.ended();
-  job.state.concluded({7, "rank 1 failed"});
+  job.state.concluded(protocol::report_of(7, "rank 1 failed"));
   CHECK(job.pass(100) == "conclude 0, report 'rank 1 failed', exit 7");
 }
 
@@ -242,11 +255,23 @@ TEST_CASE("a stop signal or a closed output in any phase prevents a restart") {
       job.state.concluded(kFailure);
       if (moment == 2) job.state.signalled(signal);
       const std::string steps = job.pass(100);
-      CHECK_FALSE(text::contains(steps, "meet"));
+      CHECK_FALSE(text::contains(steps, "prepare"));
       CHECK(text::contains(steps, "exit"));
       CHECK(job.reader_checks_at_exit > 1);
     }
   }
+}
+
+TEST_CASE("'accel stop' acts like SIGTERM, once, also where that signal would not stop the job") {
+  Job job({.max_restarts = 5, .shutdown_timeout = 30, .stop_signals = {SIGINT}});
+  job.running().state.stop_whole_job();
+  job.state.stop_whole_job();
+  CHECK(job.asked() == "SIGTERM");
+  CHECK(job.reason == StopReason::requested);
+  job.state.ended();
+  job.state.concluded(kFailure);
+  CHECK(job.asked() ==
+        "conclude 15, report 'rank 1 failed', report 'stopped by SIGTERM', exit 143");
 }
 
 TEST_CASE("a job hangs only once every machine does") {
@@ -270,11 +295,11 @@ TEST_CASE("each way of being stuck is explained once, and the job runs on") {
   job.running();
   for (const auto& [summary_key, shown] : {std::pair{"a", true}, {"a", false}, {"b", true}}) {
     CHECK(job.pass(9).empty());
-    CHECK(job.pass(500) == "survey");
-    job.state.surveyed("why", summary_key);
-    CHECK(job.asked().starts_with("report 'why") == shown);
+    CHECK(job.pass(500) == "check hang");
+    job.state.hang_explained({"why", summary_key});
+    CHECK(job.asked().starts_with("say 'why") == shown);
     job.last_progress = job.time + 1;
-    CHECK(job.pass(1) == (shown ? "report 'the job makes progress again'" : ""));
+    CHECK(job.pass(1) == (shown ? "say 'the job makes progress again'" : ""));
   }
 }
 
@@ -288,13 +313,13 @@ TEST_CASE(
   SECTION("a signal after a long silence") { job.pass(11); }
   SECTION("a signal at work") { expected = 0; }
   job.state.signalled(SIGTERM);
-  CHECK(job.inspections == expected);
+  CHECK(job.snapshots == expected);
 }
 
 TEST_CASE("a lost machine stops the ranks, and is the job's result") {
   Job job(options(5), 2);
-  job.running().state.broke(Error("lost machine 1", kExitTimeout));
-  job.state.broke(Error("another host failed", kExitFailure));
+  job.running().state.aborted(Error("lost machine 1", kExitTimeout));
+  job.state.aborted(Error("another host failed", kExitFailure));
   job.state.ended();
   CHECK(job.pass(100) == "SIGTERM, report 'lost machine 1', exit 124");
 }

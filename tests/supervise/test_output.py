@@ -222,9 +222,16 @@ def test_a_log_folder_that_cannot_be_made(accel):
 
 def test_verbose_shows_a_timed_trace_which_the_logs_always_keep(accel):
     job = ["--cpu", "--num_processes", 2, MISBEHAVE, "1:exit=7", "sleep"]
-    steps = ["attempt 0: meeting", "is rank 1", "exited with code 7", "stopping with SIGTERM"]
+    steps = [
+        "attempt 0: joining the rendezvous",
+        "is rank 1",
+        "exited with code 7",
+        "stopping with SIGTERM",
+    ]
     shown = accel("launch", "--verbose", *job, code=7).stderr
-    assert re.search(r"^\d\d:\d\d:\d\d\.\d{3} accel: attempt 0: meeting$", shown, re.M)
+    assert re.search(
+        r"^\d\d:\d\d:\d\d\.\d{3} accel: attempt 0: joining the rendezvous$", shown, re.M
+    )
     assert steps[0] not in accel("launch", "--log_dir", "logs", *job, code=7).stderr
     [kept] = Path("logs").glob("*_*/accel.log")
     for trace in (shown, kept.read_text()):

@@ -6,6 +6,7 @@ from pathlib import Path
 import psutil
 
 from support.jobs import wait_for
+from support.network import free_port
 
 # Says where it stands in the file named for its machine, and runs until the file `done` exists.
 REPORTER = [
@@ -17,6 +18,21 @@ REPORTER = [
     until [ -e done ]; do [ -e fail.$NAME ] && rm fail.$NAME && exit 3; sleep 0.02; done
     """,
 ]
+
+
+def loopback_machines(accel):
+    """Returns a function that starts a launcher. The one named "a" hosts the store."""
+    port = free_port()
+
+    def start(name, nodes, *flags, program=REPORTER, static_rank=None, last_call=0, hosts=None):
+        conf = f"last_call_timeout={last_call},is_host={name == 'a' if hosts is None else hosts}"
+        meeting = ["--rdzv_backend", "c10d", "--rdzv_conf", conf]
+        if static_rank is not None:
+            meeting = ["--node_rank", static_rank]
+        layout = ["--nnodes", nodes, "--rdzv_endpoint", f"127.0.0.1:{port}", *meeting]
+        return accel.start("launch", "--cpu", *layout, *flags, *program, env={"NAME": name})
+
+    return start
 
 
 def await_world(restarts, *names):

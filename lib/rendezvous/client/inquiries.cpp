@@ -11,12 +11,12 @@ constexpr std::string_view kNothingYet = "?";
 }  // namespace
 
 struct Inquiries::Inquiry {
-  Session::OnAnswers then;
+  protocol::OnMachineReplies then;
   Timer deadline;
   Timer next_poll;
   std::string token = text::random_token();
   std::set<int> missing;
-  std::vector<Session::Response> answers;
+  std::vector<protocol::MachineReply> answers;
 };
 
 Inquiries::Inquiries(asio::io_context& io, std::optional<Link>& link) : io_(io), link_(link) {}
@@ -29,7 +29,8 @@ void Inquiries::begin(const Round& round, std::optional<int> seat, const std::st
   if (seat) link_->writer().set(key::host(attempt_, index_), host);
 }
 
-void Inquiries::ask(const std::string& question, double patience, Session::OnAnswers then) {
+void Inquiries::ask(const protocol::Envelope& request, double timeout,
+                    protocol::OnMachineReplies then) {
   const auto inquiry = std::make_shared<Inquiry>(std::move(then), Timer(io_), Timer(io_));
   open_.push_back(inquiry);
   for (int other = 0; other < std::ssize(hosts_); ++other) {
@@ -42,12 +43,13 @@ void Inquiries::ask(const std::string& question, double patience, Session::OnAns
                                hosts_[other] = text::printable(host.substr(0, 255));
                            });
   }
-  link_->post(Question{question, inquiry->token, index_});
-  inquiry->deadline.start(patience, [this, weak = std::weak_ptr(inquiry)] { finish(weak.lock()); });
+  link_->post(Question{request, inquiry->token, index_});
+  inquiry->deadline.start(timeout, [this, weak = std::weak_ptr(inquiry)] { finish(weak.lock()); });
   poll(inquiry);
 }
 
-void Inquiries::answer(const Question& asked, const std::string& answer) {
+void Inquiries::answer(const Question& asked, const protocol::Json& body) {
+  const std::string answer = protocol::encode({std::string(protocol::kReply), 0, body});
   if (link_ && answer.size() <= StoreClient::kLargestValue) {
     // An asker that has stopped waiting has erased the key, which must not come back.
     link_->writer().replace(key::reply(asked.token, index_), kNothingYet, answer);
@@ -59,18 +61,19 @@ void Inquiries::poll(const std::shared_ptr<Inquiry>& inquiry) {
   const std::weak_ptr weak = inquiry;
   for (const int other : inquiry->missing) {
     const bool last = other == *inquiry->missing.rbegin();
-    link_->writer().create(key::reply(inquiry->token, other), kNothingYet,
-                           [=, this](std::string_view bytes) {
-                             const auto self = weak.lock();
-                             if (!self) return;
-                             if (bytes != kNothingYet) {
-                               self->missing.erase(other);
-                               self->answers.push_back({hosts_[other], std::string(bytes)});
-                             }
-                             if (last)
-                               self->next_poll.start(self->missing.empty() ? 0 : 0.01,
-                                                     [=, this] { poll(weak.lock()); });
-                           });
+    link_->writer().create(
+        key::reply(inquiry->token, other), kNothingYet, [=, this](std::string_view bytes) {
+          const auto self = weak.lock();
+          if (!self) return;
+          if (bytes != kNothingYet) {
+            self->missing.erase(other);
+            self->answers.push_back(
+                {hosts_[other], protocol::decode(bytes).value_or(protocol::Envelope{}).body});
+          }
+          if (last)
+            self->next_poll.start(self->missing.empty() ? 0 : 0.01,
+                                  [=, this] { poll(weak.lock()); });
+        });
   }
 }
 

@@ -21,8 +21,8 @@ class Inquiries {
 
   /// For each attempt. A spare has no `seat`, and only asks.
   void begin(const Round& round, std::optional<int> seat, const std::string& host);
-  void ask(const std::string& question, double patience, Session::OnAnswers then);
-  void answer(const Question& asked, const std::string& answer);
+  void ask(const protocol::Envelope& request, double timeout, protocol::OnMachineReplies then);
+  void answer(const Question& asked, const protocol::Json& body);
 
  private:
   struct Inquiry;

@@ -48,7 +48,7 @@ Hello introduce(const plan::JobSpec& job, const host::Host& host) {
 }  // namespace
 
 SharedSession::SharedSession(asio::io_context& io, Children& children, const plan::JobSpec& job,
-                             const host::Host& host, Listener& listener)
+                             const host::Host& host, Listener& listener, const std::string& job_id)
     : io_(io),
       listener_(listener),
       options_(job.options),
@@ -62,7 +62,9 @@ SharedSession::SharedSession(asio::io_context& io, Children& children, const pla
       reminder_(io),
       next_turn_(io),
       next_lookup_(io),
-      lease_(io) {}
+      lease_(io) {
+  hello_.record_id = job_id;
+}
 
 // Ranks still run here only if this launcher is going down by force, as after `kill -9`. Saying
 // that they are gone spares the other machines the wait for the heartbeat timeout.
@@ -73,15 +75,15 @@ SharedSession::~SharedSession() {
   link_->writer().flush_at_exit();
 }
 
-void SharedSession::attend() {
+void SharedSession::join() {
   asked_at_ = now();
   if (phase_ == Phase::idle) start_looking();
 }
 
-void SharedSession::leave(const Error& why, std::function<void()> done) {
+void SharedSession::leave(const Error& why, bool ends_job, std::function<void()> done) {
   ranks_ended();
   on_left_ = std::move(done);
-  if (phase_ != Phase::over) say_goodbye(why);
+  if (phase_ != Phase::over) say_goodbye(why, ends_job);
   if (!link_) deadline_.start(0, [this] { finish_leaving(); });
 }
 
@@ -145,7 +147,7 @@ void SharedSession::found(const std::string& address, const Greeting& greeting) 
     return break_with(Error(fmt::format(
         "{} runs another version of accel; install the same on every machine", greeting.name)));
   }
-  log::debug(fmt::format("found the store of {} at {}", greeting.name, address));
+  log::debug("found the store of {} at {}", greeting.name, address);
   if (phase_ != Phase::finding) await_admission();
   if (!connector_.hosts()) introduction();
   store_ = greeting;
@@ -179,6 +181,7 @@ void SharedSession::take_answer(std::string_view bytes) {
       cluster_.fixed_launchers == 0)
     watch_meeting_place();
   round_ = answer->round;
+  listener_.identified(hello_.record_id = round_.record_id);
   // The coordinator now waits for these ranks, unless it has gone on without knowing of them.
   if (round_.id != hello_.history.round.id) {
     kill_ranks_in(0);
@@ -245,7 +248,9 @@ void SharedSession::lose_store(const Error& loss, Loss how) {
   // The first of the others acts for a store's host that is lost.
   if (interrupts && loss.what() != kDropped)
     leads_ = part_->place.index == (part_->place.store_seat == 0 ? 1 : 0);
-  const bool has_restart = !round_.running || round_.restarts < hello_.max_restarts;
+  const AttemptContext context{round_.attempt, round_.restarts, hello_.max_restarts};
+  const RestartDecision restart = decide_restart(analysis::Result::failed, context);
+  const bool has_restart = !round_.running || restart.goes_on;
   const bool replaceable =
       cluster_.fixed_launchers == 0 ||
       (cluster_.fixed_launchers > cluster_.min_machines && !connector_.hosts());
@@ -255,11 +260,11 @@ void SharedSession::lose_store(const Error& loss, Loss how) {
   if (cluster_.fixed_launchers > 0 || !has_restart) return break_with(loss);
 
   if (interrupts)
-    part_->orphaned = {round_.attempt, round_.restarts,
+    part_->orphaned = {round_.attempt, round_.restarts, hello_.max_restarts,
                        loss.what() == kDropped ? hello_.host_name
                        : connector_.hosts()    ? "its store"
                                                : store_.name};
-  round_.restarts += std::exchange(round_.running, false);
+  if (std::exchange(round_.running, false)) round_.restarts = restart.restarts;
   History& history = hello_.history;
   const int restarts = std::max(history.round.restarts, round_.restarts);
   if (round_.attempt >= 0 && round_.id != history.round.id) history = {.round = round_};
@@ -298,10 +303,10 @@ void SharedSession::break_with(const Error& error) {
   // A coordinator would take a goodbye to mean that the ranks have ended.
   if (phase_ == Phase::finding && ranks_run_) link_.reset();
   say_goodbye(error);
-  listener_.broke(error);
+  listener_.aborted(error);
 }
 
-void SharedSession::say_goodbye(const Error& why) {
+void SharedSession::say_goodbye(const Error& why, bool ends_job) {
   phase_ = Phase::over;
   connector_.stop();
   for (Timer* timer : {&reminder_, &deadline_, &next_turn_, &next_lookup_}) timer->cancel();
@@ -313,7 +318,8 @@ void SharedSession::say_goodbye(const Error& why) {
     if (on_left_) finish_leaving();
   };
   said_goodbye_ = true;
-  link_->post(End{std::clamp(why.exit_code(), 0, 255), why.what()}, hang_up);
+  link_->post(End{std::clamp(why.exit_code(), 0, 255), why.what(), /*only_store=*/false, ends_job},
+              hang_up);
   deadline_.start(kGoodbyeTimeout, hang_up);
 }
 

@@ -17,19 +17,20 @@ namespace accel::rendezvous {
 class SharedSession final : public Session, private StoreConnector::Owner {
  public:
   SharedSession(asio::io_context& io, Children& children, const plan::JobSpec& job,
-                const host::Host& host, Listener& listener);
+                const host::Host& host, Listener& listener, const std::string& job_id);
   SharedSession(const SharedSession&) = delete;
   SharedSession& operator=(const SharedSession&) = delete;
   ~SharedSession() override;
 
-  void attend() override;
+  void join() override;
   void offer(const std::string& fault) override;
   void announce(const Notice& notice) override;
-  void share(const std::string& outcome) override { publish(outcome, Shared{}); }
-  void conclude(const std::string& outcome) override;
-  void ask(const std::string& question, double patience, const OnAnswers& then) override;
+  void share(const analysis::Outcome& outcome) override { publish(outcome, Shared{}); }
+  void conclude(const analysis::Outcome& outcome) override;
+  void ask_others(const protocol::Envelope& request, double timeout,
+                  const protocol::OnMachineReplies& then) override;
   Standing standing() const override;
-  void leave(const Error& why, std::function<void()> done) override;
+  void leave(const Error& why, bool ends_job, std::function<void()> done) override;
 
  private:
   enum class Phase { idle, finding, admitted, finished, over };
@@ -43,7 +44,7 @@ class SharedSession final : public Session, private StoreConnector::Owner {
   /// This launcher's part in an attempt, until the verdict.
   struct Part {
     Place place;
-    std::optional<std::string> outcome;
+    std::optional<analysis::Outcome> outcome;
     /// Set once the store is lost. It then judges the attempt by itself.
     std::optional<AttemptContext> orphaned;
   };
@@ -65,7 +66,7 @@ class SharedSession final : public Session, private StoreConnector::Owner {
   void kill_ranks_in(double seconds);
   void ranks_ended();
   void break_with(const Error& error);
-  void say_goodbye(const Error& why);
+  void say_goodbye(const Error& why, bool ends_job = false);
   void finish_leaving();
 
   // shared_session_attempts.cpp: what is said through it.
@@ -82,9 +83,9 @@ class SharedSession final : public Session, private StoreConnector::Owner {
   void take(const Judged& judged);
   void take(const auto& /*other*/) { follow_broadcasts(); }
   void take_place(Place place);
-  void publish(const std::string& outcome, const Body& kind);
+  void publish(const analysis::Outcome& outcome, const Body& kind);
   void judge_for_all(const std::optional<AttemptContext>& circumstances);
-  void take_verdict(const Verdict& verdict);
+  void take_verdict(const protocol::Report& report);
   void judge_alone();
   /// Whether it has a part in the attempt that its store knows of.
   bool takes_part() const { return phase_ == Phase::admitted && part_ && !part_->orphaned; }
@@ -102,6 +103,8 @@ class SharedSession final : public Session, private StoreConnector::Owner {
   Round round_;
   std::optional<Part> part_;
   std::optional<std::string> offer_;
+  /// The report that this launcher has made for all. The copy in the store may lack some ranks.
+  std::optional<protocol::Report> own_report_;
   bool leads_ = false;
   bool ranks_run_ = false;
   double lease_end_ = 0;  ///< That of the last link.

@@ -4,9 +4,24 @@
 
 #include <fmt/format.h>
 
+#include "protocol/texts.hpp"
 #include "rendezvous/client/shared_session.hpp"
 
 namespace accel::rendezvous {
+namespace {
+
+/// Returns the body of an envelope that another launcher has left in the store, or null.
+protocol::Json body_in(std::string_view bytes) {
+  return protocol::printable(protocol::decode(bytes).value_or(protocol::Envelope{}).body);
+}
+
+/// Every launcher reads the report, so the more launchers there are, the fewer ranks it lists.
+std::string encode_for_all(const protocol::Report& report, std::size_t launchers) {
+  const std::size_t budget = std::clamp<std::size_t>((8 << 20) / launchers, 8 << 10, 256 << 10);
+  return protocol::encode(wrap(with_fewer_ranks(report, budget)));
+}
+
+}  // namespace
 
 void SharedSession::offer(const std::string& fault) {
   const auto make = [this, fault] {
@@ -34,23 +49,25 @@ void SharedSession::announce(const Notice& notice) {
   if (takes_part() && link_) link_->post(notice);
 }
 
-void SharedSession::conclude(const std::string& outcome) {
+void SharedSession::conclude(const analysis::Outcome& outcome) {
   ranks_ended();
   if (!part_ || phase_ == Phase::over) return;
   part_->outcome = outcome;
   part_->orphaned ? judge_alone() : publish(outcome, Concluded{});
 }
 
-void SharedSession::publish(const std::string& outcome, const Body& kind) {
+void SharedSession::publish(const analysis::Outcome& outcome, const Body& kind) {
   if (!takes_part() || !link_) return;
   link_->writer().set(key::outcome(round_.attempt, part_->place.index),
-                      outcome.substr(0, kLargestOutcome));
+                      protocol::encode({"outcome", 0, analysis::trimmed(outcome)})
+                          .substr(0, StoreClient::kLargestValue));
   link_->post(kind);
 }
 
-void SharedSession::ask(const std::string& question, double patience, const OnAnswers& then) {
+void SharedSession::ask_others(const protocol::Envelope& request, double timeout,
+                               const protocol::OnMachineReplies& then) {
   const bool possible = phase_ == Phase::admitted && round_.running && link_;
-  possible ? inquiries_.ask(question, patience, then) : then({});
+  possible ? inquiries_.ask(request, timeout, then) : then({});
 }
 
 // The listener may leave when it is called, so each `take` waits for the next before it does so.
@@ -92,13 +109,14 @@ void SharedSession::take(const Question& question) {
   follow_broadcasts();
   link_->show_life();  // The coordinator can erase the question once all have read it.
   if (!takes_part() || question.launcher == part_->place.index) return;
-  listener_.asked(question.text, [this, question](const std::string& answer) {
+  listener_.asked(question.request, [this, question](const protocol::Json& answer) {
     inquiries_.answer(question, answer);
   });
 }
 
 void SharedSession::take(const Met& met) {
   round_ = met.round;
+  listener_.identified(hello_.record_id = round_.record_id);
   missing_.clear();
   connector_.trust_address();
   link_->reader().create(key::place(token_), "none", [this](std::string_view bytes) {
@@ -129,7 +147,7 @@ void SharedSession::take_place(Place place) {
   if (!interface) interface = interface_of(address_towards(hello_.dialled).value_or(""));
   if (place.master_addr.empty()) place.master_addr = own;
   if (place.machines > 1) place.interface = interface.value_or("");
-  listener_.met(place);
+  listener_.assigned(place);
 }
 
 void SharedSession::take(const Shared& /*shared*/) { judge_for_all(std::nullopt); }
@@ -143,47 +161,64 @@ void SharedSession::judge_for_all(const std::optional<AttemptContext>& circumsta
   keys.reserve(round_.launchers);
   for (int seat = 0; seat < round_.launchers; ++seat)
     keys.push_back(key::outcome(round_.attempt, seat));
-  link_->reader().get(keys, [=, this](text::Strings outcomes) {
+  link_->reader().get(keys, [=, this](const text::Strings& values) {
     if (phase_ != Phase::admitted) return;
-    std::ranges::replace(outcomes, encode({Vanished{}}), "");
-    const Verdict verdict = circumstances ? listener_.judge(outcomes, *circumstances)
-                                          : Verdict{.report = listener_.explain(outcomes)};
-    link_->writer().set(key::verdict(round_.attempt, circumstances.has_value()), verdict.report);
-    link_->post(Judged{circumstances.has_value(), verdict.ruling});
+    Outcomes outcomes(values.size());
+    for (std::size_t index = 0; index < values.size(); ++index) {
+      const bool is_lost = values[index].empty() || values[index] == encode({Vanished{}});
+      if (!is_lost) outcomes[index] = analysis::read_outcome(body_in(values[index]));
+    }
+    const std::string key = key::verdict(round_.attempt, circumstances.has_value());
+    if (circumstances) {
+      own_report_ = listener_.judge(outcomes, *circumstances);
+      link_->writer().set(key, encode_for_all(*own_report_, values.size()));
+      link_->post(Judged{true, own_report_->restart, own_report_->culprit});
+    } else {
+      link_->writer().set(key, protocol::encode(wrap(listener_.explain(outcomes))));
+      link_->post(Judged{});
+    }
     follow_broadcasts();
   });
 }
 
 void SharedSession::take(const Judged& judged) {
-  const auto read = [this, judged](std::string_view report) {
+  const auto read = [this, judged](std::string_view bytes) {
     if (phase_ != Phase::admitted) return;
+    if (judged.final) {
+      auto report = std::exchange(own_report_, std::nullopt);
+      if (!report || report->attempt != round_.attempt)
+        report = protocol::from_body<protocol::Report>(body_in(bytes));
+      if (!report || !report->is_verdict()) return lose_link(kGarbled, /*silent=*/false);
+      follow_broadcasts();
+      return take_verdict(*report);
+    }
     follow_broadcasts();
-    if (judged.final) return take_verdict({judged.ruling, std::string(report)});
-    if (takes_part()) listener_.surveyed(std::string(report));
+    const auto warning = protocol::from_body<protocol::HangWarning>(body_in(bytes));
+    if (warning && takes_part()) listener_.hang_explained(*warning);
   };
   link_->reader().get(key::verdict(round_.attempt, judged.final), read);
 }
 
-void SharedSession::take_verdict(const Verdict& verdict) {
+void SharedSession::take_verdict(const protocol::Report& report) {
   const bool left_out = takes_part() && !part_->outcome;
-  if (part_ && (left_out || part_->orphaned) && !verdict.ruling.goes_on)
+  if (part_ && (left_out || part_->orphaned) && !report.restart.goes_on)
     return break_with(Error("the job has ended without this machine", kExitTimeout));
   if (left_out) return lose_link(std::string(kDropped), /*silent=*/true);
   round_.running = false;
-  round_.restarts = verdict.ruling.restarts;
+  round_.restarts = report.restart.restarts;
   ++round_.verdicts;
   if (part_ && part_->orphaned) return;
-  if (!verdict.ruling.goes_on) phase_ = Phase::finished;
+  if (!report.restart.goes_on) phase_ = Phase::finished;
   part_.reset();
   offer_.reset();
-  listener_.concluded(verdict);
+  listener_.concluded(report);
 }
 
 void SharedSession::judge_alone() {
   next_turn_.start(0, [this] {
-    const Verdict verdict = listener_.judge({*part_->outcome}, *part_->orphaned);
+    const protocol::Report report = listener_.judge({*part_->outcome}, *part_->orphaned);
     part_.reset();
-    listener_.concluded(verdict);
+    listener_.concluded(report);
   });
 }
 

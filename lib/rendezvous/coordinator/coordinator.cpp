@@ -16,6 +16,7 @@ Coordinator::Coordinator(Hello own, std::string token, double heartbeat_timeout,
       heartbeat_timeout_(heartbeat_timeout),
       put_(std::move(put)),
       has_closed_(std::move(has_closed)) {
+  round_.record_id = own_.record_id;
   if (earlier) {
     // That store's host held this port, so it has either died with its ranks or is this launcher.
     fence_.inherit(earlier->round, heartbeat_timeout_ - earlier->age, /*host_until=*/0);
@@ -146,7 +147,7 @@ void Coordinator::hear(Launcher& sender, const Judged& judged) {
   deadline_.reset();
   for (Launcher& launcher : launchers_) {
     if (is_seated(launcher))
-      launcher.strikes = launcher.seat == ruling.culprit ? launcher.strikes + 1 : 0;
+      launcher.strikes = launcher.seat == judged.culprit ? launcher.strikes + 1 : 0;
     // One that failed its check may take its whole deadline to do so again.
     if (launcher.state == State::ready) set_state(launcher, State::expected);
   }

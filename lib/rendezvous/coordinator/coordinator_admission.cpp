@@ -111,6 +111,7 @@ void Coordinator::carry_job_on(Launcher& survivor) {
   if (has_started_one_ || past.round.attempt < round_.attempt) return;
   if (!has_begun())
     changes_.push_back(fmt::format("{} hosts the store, and carries the job on", name_of(own_)));
+  round_.record_id = past.round.record_id;
   round_.id = past.round.id;
   round_.attempt = past.round.attempt;
   round_.launchers = std::min(past.round.launchers, own_.launchers);
@@ -168,7 +169,7 @@ bool Coordinator::may_leave() const {
 }
 
 void Coordinator::hear(Launcher& launcher, const End& end) {
-  const bool bearable = may_leave() || (has_begun() && !is_seated(launcher));
+  const bool bearable = !end.ends_job && (may_leave() || (has_begun() && !is_seated(launcher)));
   const bool hosts = launcher.token == token_;
   const End why{std::max(end.code, kExitFailure),
                 name(launcher) + " left the job" + (end.why.empty() ? "" : ": " + end.why)};
@@ -249,7 +250,8 @@ void Coordinator::dismiss(const std::vector<Launcher*>& gone, const End& why, bo
   const int still_coming = std::max(0, own_.fixed_launchers - admitted_);
   const bool too_few =
       own_.fixed_launchers > 0 && std::ssize(launchers_) + still_coming < own_.min_machines;
-  const bool too_costly = interrupts && round_.restarts >= own_.max_restarts;
+  const bool too_costly =
+      interrupts && !decide_restart(analysis::Result::failed, circumstances_).goes_on;
   // With its ranks finished, the attempt may yet be the job's last.
   const bool may_not_matter = phase_ != Phase::meeting && !interrupts;
   if (may_not_matter && (!bearable || too_few)) {

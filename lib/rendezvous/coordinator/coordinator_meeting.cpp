@@ -108,7 +108,7 @@ void Coordinator::start_attempt(const std::vector<Launcher*>& members) {
   }
   phase_ = Phase::running;
   round_state_ = RoundState(round_.launchers);
-  circumstances_ = {round_.attempt, round_.restarts};
+  circumstances_ = {round_.attempt, round_.restarts, own_.max_restarts};
   lost_.clear();
   publish_changes();
   publish(Met{round_});

@@ -5,9 +5,12 @@
 #include <set>
 #include <vector>
 
-#include "rendezvous/notice.hpp"
+#include "protocol/notice.hpp"
 
 namespace accel::rendezvous {
+
+using protocol::Idleness;
+using protocol::Notice;
 
 /// What the launchers of one attempt have said, by their seats. No call takes longer with more.
 class RoundState {

@@ -4,12 +4,13 @@
 
 #include "analysis/stacks.hpp"
 #include "base/process_tree.hpp"
+#include "protocol/collect.hpp"
 
 namespace accel::supervise {
 namespace {
 
-using analysis::Question;
 using analysis::RankStatus;
+using protocol::GetStatus;
 
 /// What a C++ rank has posted, in the terms of an observer's sample.
 protocol::Sample sample_of(const contract::Progress& posted) {
@@ -119,21 +120,22 @@ RankStatus Monitor::describe(std::size_t slot) {
   return status;
 }
 
-void Monitor::answer(const Question& question, analysis::MachineStatus status,
+void Monitor::answer(const GetStatus& question, analysis::MachineStatus status,
                      const std::function<void(analysis::MachineStatus)>& then) {
   constexpr std::size_t kLongestBacklog = 4;
   constexpr double kFresh = 10;
   constexpr int kRecentLines = 20;
   watched_at_ = now();
   status.ranks = describe();
-  if (question.topic == Question::Topic::status || attempt_.inspector.backlog() > kLongestBacklog) {
+  if (question.topic == GetStatus::Topic::status ||
+      attempt_.inspector.backlog() > kLongestBacklog) {
     return then(std::move(status));
   }
-  if (question.topic == Question::Topic::positions) {
+  if (question.topic == GetStatus::Topic::snapshots) {
     const auto finish = [this, status, then]() mutable {
       analysis::Outcome so_far = attempt_.outcome_so_far();
       so_far.idle = std::max(status.idle, 0.0);
-      status.outcome = encode_outcome(so_far);
+      status.outcome = analysis::trimmed(so_far);
       then(std::move(status));
     };
     // Positions are dropped as soon as there is progress, and belong to the report once it stops.
@@ -160,6 +162,19 @@ void Monitor::answer(const Question& question, analysis::MachineStatus status,
     }
     then(std::move(status));
   });
+}
+
+void Monitor::ask_ranks(const protocol::AskRanks& ask, const protocol::OnReply& reply) {
+  std::vector<Worker*> asked;
+  for (Worker& worker : attempt_.workers) {
+    if (ask.rank < 0 || ask.rank == worker.outcome.rank) asked.push_back(&worker);
+  }
+  const auto take = protocol::collect<protocol::RankReply>(asked.size(), reply);
+  for (std::size_t index = 0; index < asked.size(); ++index) {
+    asked[index]->observation.ask(ask.request, ask.timeout,
+                                  [=, rank = asked[index]->outcome.rank](
+                                      const protocol::Json& body) { take(index, {rank, body}); });
+  }
 }
 
 }  // namespace accel::supervise

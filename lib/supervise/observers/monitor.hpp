@@ -19,8 +19,10 @@ class Monitor {
   void resume();
   std::vector<analysis::RankStatus> describe();
   /// Adds stacks or positions, if the question asks for them.
-  void answer(const analysis::Question& question, analysis::MachineStatus status,
+  void answer(const protocol::GetStatus& question, analysis::MachineStatus status,
               const std::function<void(analysis::MachineStatus)>& then);
+  /// Passes a request on to the ranks' observers, and replies with all of their replies.
+  void ask_ranks(const protocol::AskRanks& ask, const protocol::OnReply& reply);
 
  private:
   struct Reading {

@@ -151,6 +151,10 @@ std::optional<pid_t> Observation::pid() const {
                                                  : std::nullopt;
 }
 
+void Observation::ask(const protocol::Envelope& request, double timeout, protocol::OnReply then) {
+  pid() ? program_->link->channel.request(request, timeout, std::move(then)) : then(nullptr);
+}
+
 void Observation::request_sample() {
   if (!pid()) return sample_.reset();
   // Only a process that meets other ranks can keep them waiting, and needs frequent samples.

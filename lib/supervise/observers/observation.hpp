@@ -43,6 +43,8 @@ class Observation {
 
   /// The program's, while it is observed.
   std::optional<pid_t> pid() const;
+  /// Gives any request to the program's observer. Without one, `then` gets null at once.
+  void ask(const protocol::Envelope& request, double timeout, protocol::OnReply then);
   void request_sample();
   /// The last that has come.
   const std::optional<protocol::Sample>& sample() const { return sample_; }

@@ -5,9 +5,9 @@
 #include <string>
 #include <string_view>
 
+#include "base/file_queue.hpp"
 #include "base/log.hpp"
 #include "plan/job.hpp"
-#include "supervise/output/file_queue.hpp"
 
 namespace accel::supervise {
 
@@ -55,7 +55,7 @@ class Logs {
 
   const config::OutputOptions& output_;
   std::string folder_;
-  FileQueue queue_;
+  FileQueue queue_{"the file system of the logs does not answer"};
   std::optional<log::Override<log::Writer>> trace_;
 };
 

@@ -9,13 +9,8 @@
 
 #include "base/log.hpp"
 #include "base/process_tree.hpp"
-#include "rendezvous/session.hpp"
 
 namespace accel::supervise {
-
-std::string encode_outcome(const analysis::Outcome& outcome) {
-  return analysis::encode(outcome, rendezvous::kLargestOutcome / 16);
-}
 
 Attempt::Attempt(const Context& context, int ranks, std::function<void()> on_observer)
     : board(contract::Board::create(ranks)),
@@ -35,7 +30,7 @@ Attempt::~Attempt() {
 void Attempt::greet(const std::shared_ptr<Observed>& process) {
   const protocol::Hello& hello = process->hello;
   if (hello.role == "store") {
-    log::debug(fmt::format("pid {} is ready to host the workers' store", process->pid));
+    log::debug("pid {} is ready to host the workers' store", process->pid);
     store_hosts_.insert(process->pid);
     children_.adopt(process->pid, [this, pid = process->pid](ExitStatus status) {
       store_hosts_.erase(pid);

@@ -63,7 +63,4 @@ struct Attempt {
   std::uint64_t beats_ = 0;
 };
 
-/// As it goes to other machines.
-std::string encode_outcome(const analysis::Outcome& outcome);
-
 }  // namespace accel::supervise

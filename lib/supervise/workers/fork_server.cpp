@@ -50,7 +50,7 @@ void ForkServer::start() {
   try {
     process_->start(std::move(command), -1, [this](ExitStatus status) {
       const std::string said = text::printable(text::last_line(printed_[1]));
-      give_up(status.code == 1 && !said.empty() ? said : "the template " + status.describe());
+      give_up(status.code == 1 && !said.empty() ? said : "the fork server " + status.describe());
     });
   } catch (const std::exception& error) {
     give_up(error.what());
@@ -82,15 +82,14 @@ void ForkServer::take_reply(const protocol::Json& body) {
   if (!channel_->is_open()) return;
   const auto reply =
       protocol::from_body<protocol::Fork::Reply>(protocol::printable(body, kLongestReason));
-  if (!reply || requests_.empty()) return give_up("the template cannot be understood");
+  if (!reply || requests_.empty()) return give_up("the fork server cannot be understood");
   process_->out.drain();
   process_->err.drain();
   if (!reply->forked) {
     if (reply->module.empty()) {
-      log::info(fmt::format("--preload imports again, since {}", reply->why));
+      log::info("--preload imports again, since {}", reply->why);
     } else if (left_out_.emplace(reply->module, reply->effects).second) {
-      log::warn(fmt::format("--preload leaves {} to the ranks: importing it {}", reply->module,
-                            reply->why));
+      log::warn("--preload leaves {} to the ranks: importing it {}", reply->module, reply->why);
     } else {
       return give_up(fmt::format("importing {} {}", reply->module, reply->why));
     }
@@ -127,12 +126,12 @@ void ForkServer::check_progress() {
   const bool moves = std::exchange(resident_, usage.resident) != usage.resident;
   idle_checks_ = moves || usage.state == 'D' ? 0 : idle_checks_ + 1;
   if (idle_checks_ < kLongestStandstill) return watchdog_.start(1, [this] { check_progress(); });
-  give_up(fmt::format("the template made no progress for {} s", kLongestStandstill));
+  give_up(fmt::format("the fork server made no progress for {} s", kLongestStandstill));
 }
 
 void ForkServer::give_up(const std::string& why) {
   if (std::exchange(given_up_, true)) return;
-  log::warn(fmt::format("--preload is off, and each rank imports for itself: {}", why));
+  log::warn("--preload is off, and each rank imports for itself: {}", why);
   watchdog_.cancel();
   stop();
   blanks_.clear();
@@ -161,7 +160,7 @@ pid_t ForkServer::spawn(const Command& command) {
   std::vector<int> descriptors = command.descriptors;
   std::ranges::replace(descriptors, -1, nothing.get());
   const bool taken = is_child(blank.pid) && send_whole(blank.socket.get(), line, descriptors);
-  if (taken) log::debug(fmt::format("pid {} was forked from the template", blank.pid));
+  if (taken) log::debug("pid {} was forked from the fork server", blank.pid);
   return taken ? blank.pid : accel::spawn(command);
 }
 

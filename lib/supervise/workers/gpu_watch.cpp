@@ -76,8 +76,8 @@ void GpuWatch::await_release(double deadline, std::function<void()> then) {
       if (state.memory > baseline + kSlack) {
         if (now() < deadline)
           return timer_.start(0.02, [=, this] { await_release(deadline, then); });
-        log::warn(fmt::format("GPU {} still has {} in use after {}; restarting all the same", entry,
-                              text::bytes(state.memory), text::duration(kTimeToRelease)));
+        log::warn("GPU {} still has {} in use after {}; restarting all the same", entry,
+                  text::bytes(state.memory), text::duration(kTimeToRelease));
       }
       if (state.memory >= 0 && now() >= deadline) baseline = state.memory;
     }

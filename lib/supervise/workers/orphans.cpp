@@ -68,8 +68,8 @@ bool Orphans::sweep(bool ranks_run) {
       end(pid, process);
     } else if (!process.work.empty() && now() - process.found_at > kNoticeableWait &&
                !is_exiting(pid) && !std::exchange(process.announced, true)) {
-      log::info(fmt::format("waiting up to {} for {}, which the job left behind and is still {}",
-                            text::duration(shutdown_timeout_), describe(pid), process.work));
+      log::info("waiting up to {} for {}, which the job left behind and is still {}",
+                text::duration(shutdown_timeout_), describe(pid), process.work);
     }
   }
   return !left.empty();
@@ -111,17 +111,17 @@ void Orphans::end(pid_t pid, Process& process) {
   if (is_news && !is_exiting(pid) && !std::exchange(process.named, true)) {
     const std::string name = describe(pid);
     if (process.work.empty()) {
-      log::warn(fmt::format("ending {}, which the job left behind and {}", name,
-                            ignored_signal ? "has not exited on SIGTERM" : "is idle"));
+      log::warn("ending {}, which the job left behind and {}", name,
+                ignored_signal ? "has not exited on SIGTERM" : "is idle");
     } else {
-      log::warn(fmt::format(
+      log::warn(
           "ending {}, which the job left behind and is still {}; --shutdown_timeout allows longer",
-          name, process.work));
+          name, process.work);
       cut_short_.push_back(fmt::format("{} was still {} when accel ended it", name, process.work));
     }
   }
   if (!std::exchange(process.signalled, true))
-    log::debug(fmt::format("stopping pid {}, which a rank left behind", pid));
+    log::debug("stopping pid {}, which a rank left behind", pid);
   ::kill(pid, killing_ ? SIGKILL : SIGTERM);
   ::kill(pid, SIGCONT);
 }

@@ -8,7 +8,7 @@ Preparation::Preparation(const Context& context, const plan::JobSpec& job, GpuWa
                          Hook::OnEnd on_result)
     : job_(job),
       consoles_(context.consoles),
-      journal_(context.journal),
+      recorder_(context.recorder),
       gpus_(gpus),
       on_result_(std::move(on_result)),
       health_check_(context, job.options.supervision.health_check,
@@ -58,7 +58,8 @@ void Preparation::check_health() {
   if (job_.options.supervision.health_check.empty()) return on_result_("");
   // The job was stopped on the strength of the last check. If another could undo that, a check
   // that passes only now and then would stop the job without end.
-  if (healthy_ && journal_.has_regrouped()) return on_result_("");
+  const auto& last = recorder_.record().report;
+  if (healthy_ && last && last->result == analysis::Result::regrouped) return on_result_("");
   health_check_.run({}, [this](const std::string& fault) {
     healthy_ = fault.empty();
     if (healthy_) return on_result_("");
@@ -69,7 +70,7 @@ void Preparation::check_health() {
 }
 
 std::string Preparation::awaited() const {
-  return forking_                  ? "waiting for the template to import"
+  return forking_                  ? "waiting for the fork server to import"
          : health_check_.running() ? "waiting for the health check"
                                    : awaited_;
 }

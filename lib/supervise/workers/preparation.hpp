@@ -37,7 +37,7 @@ class Preparation {
 
   const plan::JobSpec& job_;
   Consoles& consoles_;
-  const Journal& journal_;
+  job::Recorder& recorder_;
   GpuWatch& gpus_;
   const char* awaited_ = "";
   Hook::OnEnd on_result_;

@@ -86,7 +86,7 @@ void Worker::program_ended() {
   const auto& [facts, process] = *observation.end();
   ended_late_ = outcome.signalled || !running();
   if (facts.code == 0 || ended_late_) return;
-  log::debug(fmt::format("the program of rank {} has failed", outcome.rank));
+  log::debug("the program of rank {} has failed", outcome.rank);
   // A wrapper may go on after its program's failure, unless that program never exits. A call of
   // exit, or a KeyboardInterrupt, may answer a signal that has yet to reach accel.
   const bool certain = process->pid == pid();
@@ -116,7 +116,7 @@ void Worker::await_exit(double deadline) {
   if (saves || !overdue) {
     timer_.start(kLookInterval, [=, this] { await_exit(deadline); });
   } else {
-    log::debug(fmt::format("rank {} has failed but does not exit; stopping it", outcome.rank));
+    log::debug("rank {} has failed but does not exit; stopping it", outcome.rank);
     outcome.lingered = true;
     signal(SIGTERM, /*group=*/true);
   }
@@ -193,8 +193,7 @@ void Worker::announce_wait() {
                                        text::duration(shutdown_timeout_), outcome.rank, saving);
   if (!is_failing()) return log::info(wait);
   read_error();
-  log::error(
-      fmt::format("rank {} has failed: {}", outcome.rank, text::last_line(outcome.words.text)));
+  log::error("rank {} has failed: {}", outcome.rank, text::last_line(outcome.words.text));
   log::info(wait);
 }
 
@@ -202,7 +201,7 @@ void Worker::note_cut_save() {
   if (!running() || !outcome.cut_save.empty()) return;
   outcome.cut_save = activity.saving();
   if (outcome.cut_save.empty()) return;
-  log::warn(fmt::format("ending rank {} while it is still {}", outcome.rank, outcome.cut_save));
+  log::warn("ending rank {} while it is still {}", outcome.rank, outcome.cut_save);
 }
 
 bool Worker::owes_stack() const {

@@ -1,0 +1,77 @@
+#include "ended_jobs.hpp"
+
+#include <filesystem>
+
+#include <fmt/format.h>
+
+#include <accel/contract.hpp>
+
+#include "job/directory.hpp"
+#include "jobs.hpp"
+#include "render/report_json.hpp"
+
+namespace accel {
+namespace {
+
+analysis::JobStatus read_log_folder(const std::string& name) {
+  constexpr std::size_t kLargestReport = 256 << 20;
+  const std::string folder = run_folder(name), path = folder + "/report.json";
+  std::error_code ignored;
+  const bool reported = std::filesystem::is_regular_file(path, ignored);
+  if (!reported && !std::filesystem::exists(folder + "/accel.log", ignored)) {
+    throw Error(
+        fmt::format("'{}' holds no run of accel; give the folder of --log_dir, or one run's in it",
+                    text::printable(name)),
+        kExitFailure);
+  }
+  const auto bytes = reported ? read_file(path, kLargestReport) : "{}";
+  if (!bytes) throw_errno("cannot read " + text::printable(path));
+  const auto job = analysis::ended_job(*bytes, folder,
+                                       "this folder has no final report: its accel was killed, is "
+                                       "stopped or runs on another machine, "
+                                       "or a later attempt followed");
+  if (job) return *job;
+  throw Error(text::printable(path) + " is damaged; accel.log beside it may say how the run ended",
+              kExitFailure);
+}
+
+analysis::JobStatus status_of(const job::Record& record, bool is_running) {
+  const std::string host = text::printable(record.started.host);
+  const std::string if_unfinished =
+      is_running
+          ? fmt::format("this job runs on {0}; run 'accel status {1}' there", host, record.id)
+          : fmt::format(
+                "this job's record has no end: its accel on {} was killed, or the "
+                "machine went down",
+                host);
+  auto job = analysis::ended_job(render::report_json(record, /*final=*/record.ended && !is_running),
+                                 text::printable(record.started.log_dir), if_unfinished);
+  if (!job) throw Error(fmt::format("the record of job {} is damaged", record.id), kExitFailure);
+  job->attempt = std::clamp(record.attempt, 0, 1 << 30);
+  return *job;
+}
+
+}  // namespace
+
+analysis::JobStatus find_ended_job(const std::string& name) {
+  const auto records = job::Directory::of(contract::current_variables());
+  if (const auto record = records ? records->read(name) : std::nullopt)
+    return status_of(*record, records->is_running(name));
+  if (std::error_code ignored; std::filesystem::is_directory(name, ignored))
+    return read_log_folder(name);
+  if (!name.empty()) {
+    throw Error(
+        fmt::format("'{}' is not the id or pid of a job of yours on this machine, nor a log "
+                    "folder; see 'accel ps'",
+                    text::printable(name)),
+        kExitFailure);
+  }
+  const text::Strings ids = records ? records->newest_first() : text::Strings();
+  throw Error("no job of yours runs on this machine; " +
+                  (ids.empty() ? "for one that has ended, give its id or its log folder"
+                               : fmt::format("'accel status {}' shows how the last one ended",
+                                             ids.front())),
+              kExitFailure);
+}
+
+}  // namespace accel

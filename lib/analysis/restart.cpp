@@ -1,0 +1,27 @@
+#include "analysis/restart.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace accel::analysis {
+
+RestartDecision decide_restart(Result result, const AttemptContext& context, Signalled signalled) {
+  // A stop signal ends the job, unless it reached only machines that the job can do without.
+  const bool machines_left = signalled == Signalled::some && context.may_leave;
+  const bool needs_restart = signalled == Signalled::none
+                                 ? result == Result::failed || result == Result::hung
+                                 : machines_left && result != Result::not_started;
+  const bool restarts = needs_restart && context.restarts < context.max_restarts;
+  return {.goes_on = restarts || result == Result::regrouped,
+          .restarts = context.restarts + restarts,
+          .out_of_restarts = needs_restart && !restarts};
+}
+
+double RestartBackoff::next_delay(double attempt_seconds) {
+  constexpr double kQuickFailure = 10, kShortestDelay = 0.1, kLongestDelay = 5;
+  quick_failures_ = attempt_seconds < kQuickFailure ? quick_failures_ + 1 : 0;
+  if (quick_failures_ < 2) return 0;
+  return std::min(std::ldexp(kShortestDelay, quick_failures_ - 2), kLongestDelay);
+}
+
+}  // namespace accel::analysis

@@ -1,0 +1,65 @@
+// The restart policy: the one place that decides whether another attempt follows, and how soon.
+#pragma once
+
+#include <string>
+
+#include "protocol/shared/envelope.hpp"
+
+namespace accel::analysis {
+
+/// How an attempt or a job ended. These are the values of "result" in report.json.
+enum class Result {
+  succeeded,
+  failed,
+  hung,
+  stopped,      ///< A stop signal ended it.
+  not_started,  ///< A rank's program could not be executed.
+  regrouped,    ///< accel stopped it, so that machines that had arrived could join.
+};
+
+NLOHMANN_JSON_SERIALIZE_ENUM(Result, {{Result::failed, "failed"},
+                                      {Result::succeeded, "succeeded"},
+                                      {Result::hung, "hung"},
+                                      {Result::stopped, "stopped"},
+                                      {Result::not_started, "not_started"},
+                                      {Result::regrouped, "regrouped"}})
+
+/// What is known of an attempt besides its ranks' outcomes.
+struct AttemptContext {
+  int attempt = 0;   ///< The attempt's number, from 0.
+  int restarts = 0;  ///< How many restarts the job had used before this attempt.
+  int max_restarts = 0;
+  std::string lost;  ///< The machines that were lost during the attempt: "machine 2 (node-c)".
+  bool regrouped = false;  ///< True if the ranks were stopped so that more machines could join.
+  bool may_leave = false;  ///< True if a stop signal takes only its own machine out of the job.
+
+  ACCEL_FIELDS(AttemptContext, attempt, restarts, max_restarts, lost, regrouped, may_leave)
+};
+
+/// Which of an attempt's launchers got a stop signal.
+enum class Signalled { none, some, all };
+
+struct RestartDecision {
+  bool goes_on = false;  ///< True if another attempt follows.
+  int restarts = 0;      ///< How many restarts the job has used, counting the one that follows.
+  /// True if another attempt would have followed, had --max_restarts allowed it.
+  bool out_of_restarts = false;
+
+  ACCEL_FIELDS(RestartDecision, goes_on, restarts, out_of_restarts)
+};
+
+/// A lost machine counts as `Result::failed`. An attempt that only regrouped uses no restart.
+RestartDecision decide_restart(Result result, const AttemptContext& context,
+                               Signalled signalled = Signalled::none);
+
+/// Slows down a job whose attempts keep failing soon after they start.
+class RestartBackoff {
+ public:
+  /// Returns the seconds to wait before restarting an attempt that ran for `attempt_seconds`.
+  double next_delay(double attempt_seconds);
+
+ private:
+  int quick_failures_ = 0;  ///< How many of the latest attempts in a row failed quickly.
+};
+
+}  // namespace accel::analysis

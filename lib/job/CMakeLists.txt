@@ -1,0 +1,1 @@
+accel_library(job SOURCES directory.cpp record.cpp recorder.cpp redactor.cpp PUBLIC accel::protocol)

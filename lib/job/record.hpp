@@ -1,0 +1,57 @@
+// What is known of a job, running or ended: the sum of its events. It touches no file.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "analysis/status.hpp"
+#include "job/events.hpp"
+
+namespace accel::job {
+
+/// Returns a new job id: eight random hexadecimal digits.
+std::string new_id();
+bool is_id(std::string_view text);
+
+/// Formats seconds since 1970 as "2026-03-01T09:30:00Z".
+std::string utc_time(double time);
+
+/// Returns `report` with only those details that the history of attempts needs.
+protocol::Report summary_of(protocol::Report report);
+
+struct Record {
+  void apply(const Started& event);
+  void apply(const AttemptStarted& event);
+  void apply(const AttemptEnded& event);
+  void apply(const MembershipChanged& event);
+  void apply(const Advised& event);
+  void apply(const Ended& event);
+
+  analysis::JobInfo info() const;
+  double seconds() const { return time - started.time; }
+
+  std::string id;
+  Started started;
+  double time =
+      0;  ///< The time of the latest event, or the present for a job that is recorded now.
+  int attempt = -1;                    ///< The number of the latest attempt that has started.
+  std::vector<AttemptEnded> attempts;  ///< The summaries of the attempts that have ended.
+  double productive = 0;               ///< The seconds of progress in those attempts.
+  std::vector<MembershipChanged> changes;
+  std::string advice;
+  /// The job's final report or, until there is one, the report on its last attempt.
+  std::optional<protocol::Report> report;
+  bool ended = false;
+};
+
+/// Reads the events that one launcher wrote. Skips a line that is damaged, as the last one may be
+/// after SIGKILL. Returns nothing if no Started event is left, and throws an Error if a later
+/// release wrote the events in a new format.
+std::optional<Record> parse_record(std::string_view events);
+
+/// Combines the records that several launchers kept of one job. `records` must not be empty.
+Record merge(std::vector<Record> records);
+
+}  // namespace accel::job

@@ -1,0 +1,52 @@
+// Keeps the record of a running job in memory, and appends its events to a file.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "base/events.hpp"
+#include "base/file_queue.hpp"
+#include "job/directory.hpp"
+#include "job/redactor.hpp"
+
+namespace accel::job {
+
+/// A thread does all the writing, and a failure is no error, so a full, slow or read-only home
+/// directory never fails or stalls the job. The file then lacks events.
+class Recorder {
+ public:
+  /// Without a `directory`, the record is only kept in memory.
+  Recorder(std::string id, Started started, std::optional<Directory> directory, Redactor redactor);
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+  /// Waits up to a second for the last events to be written.
+  ~Recorder();
+
+  /// Returns the record, with its time set to the present.
+  const Record& record();
+
+  template <typename Event>
+  void add(Event event) {
+    event.time = record().time;
+    record_.apply(event);
+    write(event);
+  }
+
+  /// Gives the job the id on which its launchers have agreed.
+  void set_id(const std::string& id);
+
+ private:
+  struct File;
+
+  void write(const auto& event) { append(protocol::wrap(event), /*is_last=*/false); }
+  void write(const AttemptEnded& event);
+  void write(const Ended& event);
+  void append(protocol::Envelope event, bool is_last);
+
+  Record record_;
+  const double started_at_ = now();  ///< On the clock that only moves forward.
+  FileQueue queue_{"the file system of the job's record does not answer"};
+  std::shared_ptr<File> file_;  ///< Only the queue's thread uses it. Null if nothing is written.
+};
+
+}  // namespace accel::job

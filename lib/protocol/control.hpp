@@ -1,0 +1,89 @@
+// The requests with which commands such as `accel status` and `accel stop` reach a running job.
+//
+// A command sends AskMachines to one launcher. That launcher gives the request inside to every
+// machine, through the store or ssh, and returns the replies unread. AskRanks does the same for
+// the ranks of one machine. So a new request to the ranks needs no change in the launcher.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "analysis/status.hpp"
+#include "protocol/shared/envelope.hpp"
+
+namespace accel::protocol {
+
+struct MachineReply {
+  std::string host;
+  Json body;  ///< Null if the machine did not answer in time.
+
+  ACCEL_FIELDS(MachineReply, host, body)
+};
+
+using OnMachineReplies = std::function<void(std::vector<MachineReply>)>;
+
+struct AskMachines {
+  static constexpr auto kType = "ask_machines";
+
+  struct Reply {
+    analysis::JobInfo job;
+    double seconds = 0;  ///< How long the job has run.
+    std::vector<MachineReply> machines;
+
+    ACCEL_FIELDS(Reply, job, seconds, machines)
+  };
+
+  Envelope request;        ///< One of the requests below.
+  double timeout = 1;      ///< How many seconds the other machines have to answer.
+  bool everywhere = true;  ///< If false, only the launcher that is asked answers.
+
+  ACCEL_FIELDS(AskMachines, request, timeout, everywhere)
+};
+
+// The requests that one machine answers.
+
+struct GetStatus {
+  static constexpr auto kType = "status";
+  using Reply = analysis::MachineStatus;
+
+  enum class Topic {
+    summary,    ///< The launcher's own state, without its ranks.
+    status,     ///< Adds what each rank is doing.
+    stacks,     ///< Adds the ranks' stacks and recent output.
+    snapshots,  ///< Adds the evidence for a hang analysis, which costs the ranks a tenth of a
+                ///< second.
+  };
+
+  Topic topic = Topic::summary;
+  int rank = -1;  ///< The only rank whose stack is wanted, or -1 for all ranks.
+
+  ACCEL_FIELDS(GetStatus, topic, rank)
+};
+
+/// Stops the whole job as SIGTERM does, so that the ranks can save. The reply comes at once.
+struct Stop {
+  static constexpr auto kType = "stop";
+  struct Reply {};
+};
+
+struct RankReply {
+  int rank = 0;
+  Json body;  ///< Null if the rank has no observer, does not know the request, or was too slow.
+
+  ACCEL_FIELDS(RankReply, rank, body)
+};
+
+/// Gives `request`, one of those in shared/observer.hpp, to the observers of the machine's ranks.
+struct AskRanks {
+  static constexpr auto kType = "ask_ranks";
+  using Reply = std::vector<RankReply>;
+
+  Envelope request;
+  int rank = -1;       ///< The only rank to ask, or -1 for all ranks.
+  double timeout = 3;  ///< How many seconds the ranks have to answer.
+
+  ACCEL_FIELDS(AskRanks, request, rank, timeout)
+};
+
+}  // namespace accel::protocol

@@ -1,0 +1,169 @@
+#include "remote/uplink.hpp"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <array>
+#include <cmath>
+#include <csignal>
+#include <utility>
+
+#include "plan/plan.hpp"
+
+namespace accel::remote {
+
+/// Carries the parent's messages to the supervisor.
+class Uplink::Listener {
+ public:
+  Listener(Uplink& uplink, const supervise::Context& context, protocol::Handler handler)
+      : uplink_(uplink),
+        state_(context.state),
+        handler_(std::move(handler)),
+        channel_(context.io, std::bind_front(&Uplink::send_line, &uplink),
+                 std::bind_front(&Listener::handle, this)),
+        reader_(
+            context.io, Fd(checked(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0), "cannot read stdin")),
+            kLongestLine,
+            [this](std::string_view line) {
+              channel_.receive(std::exchange(uplink_.unread_, {}) += line);
+            },
+            [this] { lose_connection("the ssh connection was closed"); }),
+        timer_(context.io) {
+    if (uplink.through_ssh()) count_silence();
+    while (text::contains(uplink.unread_, "\n")) channel_.receive(uplink.await_line(0));
+  }
+
+ private:
+  static constexpr std::size_t kLongestLine = 1 << 20;
+
+  void handle(const protocol::Envelope& message, const protocol::OnReply& reply) {
+    missed_pings_ = 0;
+    if (message.type == protocol::Ping::kType) {
+      reply(protocol::to_body(protocol::Ping::Reply{}));
+    } else if (message.type == protocol::Abort::kType) {
+      state_.aborted(Error("another host failed", kExitTimeout));
+    } else if (const auto signal = protocol::unwrap<protocol::Signal>(message)) {
+      state_.signalled(signal->number);
+    } else {
+      handler_(message, reply);
+    }
+  }
+
+  // Silence is counted in ticks, so time for which this process was suspended does not count.
+  void count_silence() {
+    constexpr int kMostMissed = 8;
+    if (++missed_pings_ > kMostMissed)
+      return lose_connection("the ssh connection has fallen silent (--heartbeat_timeout)");
+    timer_.start(ping_interval(uplink_.job_), [this] { count_silence(); });
+  }
+
+  // The ranks are stopped as after a failure, so that they can save.
+  void lose_connection(const std::string& why) {
+    constexpr double kTimeToLeave = 30;
+    if (!uplink_.through_ssh() || std::exchange(lost_, true)) return;
+    // Output to a silent connection never drains, and this launcher must not wait for ever.
+    const config::SupervisionOptions& limits = uplink_.job_.options.supervision;
+    timer_.start(
+        limits.failure_grace + limits.shutdown_timeout + limits.hook_timeout + kTimeToLeave,
+        [this] { state_.signalled(SIGKILL); });
+    state_.aborted(Error(why, kExitTimeout));
+  }
+
+  Uplink& uplink_;
+  supervise::JobState& state_;
+  protocol::Handler handler_;
+  protocol::Channel channel_;
+  LineReader reader_;
+  Timer timer_;
+  int missed_pings_ = 0;
+  bool lost_ = false;
+};
+
+Uplink::Uplink() {
+  const char* variable = std::getenv(plan::kRemoteVariable);
+  const auto job = job_in(variable ? variable : await_line(60));
+  if (!job) throw Error("the hosts have different versions of accel; install the same on each");
+  job_ = *job;
+  unsetenv(plan::kRemoteVariable);
+  if (!through_ssh()) return;
+  log_.emplace(log::diversion, [this](log::Level level, std::string_view text) {
+    send(protocol::LogLine{level, std::string(text)});
+  });
+  // A launcher that was stopped must wake to see that sshd is gone.
+  prctl(PR_SET_PDEATHSIG, SIGCONT);
+  for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) write_all(fd, marker_of(job_) + "\n");
+}
+
+void Uplink::await_start(plan::ClusterSpec& cluster) {
+  has_input_ = through_ssh() || cluster.index == 0;  // mpirun gives its input to the first task.
+  if (!through_ssh()) return;
+  port_ = reserve_port(0).value();
+  const char* connection = std::getenv("SSH_CONNECTION");
+  text::Strings ends = text::split(connection ? connection : "", " ");
+  ends.resize(4);
+  send(protocol::HostReady{port_.number, ends[0], ends[2]});
+
+  const std::string line = await_line(job_.options.machines.join_timeout.value + 60);
+  const auto start = protocol::unwrap<protocol::Start>(protocol::decode(line).value()).value();
+  if (cluster.address.empty()) cluster.address = start.address;
+  cluster.fixed_launchers = start.launchers;
+  if (cluster.port == 0 && cluster.has_peers()) cluster.port = start.port;
+  if (job_.options.machines.run_id.empty()) cluster.job_id = job_.token;
+}
+
+// No rank has started yet, so this process can simply die if the parent is gone or silent.
+std::string Uplink::await_line(double seconds) {
+  alarm(static_cast<unsigned>(std::min(std::ceil(seconds), 1e9)));
+  std::array<char, 16 << 10> chunk;
+  while (!text::contains(unread_, "\n")) {
+    const ssize_t got = read(STDIN_FILENO, chunk.data(), chunk.size());
+    if (got == 0 || (got < 0 && errno != EINTR && errno != EAGAIN)) _exit(kExitFailure);
+    unread_.append(chunk.data(), std::max<ssize_t>(got, 0));
+  }
+  alarm(0);
+  std::string line = unread_.substr(0, unread_.find('\n'));
+  unread_.erase(0, line.size() + 1);
+  return line;
+}
+
+std::shared_ptr<void> Uplink::listen(const supervise::Context& context,
+                                     const protocol::Handler& handler) {
+  return has_input_ ? std::make_shared<Listener>(*this, context, handler) : nullptr;
+}
+
+void Uplink::send_line(std::string_view line) const {
+  log::console(fmt::format("{}{}\n", marker_of(job_), line));
+}
+
+// The parent takes a message out of the stream again, so it must not break a rank's open line.
+void Uplink::write_log(supervise::Console& console, std::string_view line) const {
+  line.starts_with(marker_of(job_)) || through_ssh() ? console.write_aside(line)
+                                                     : console.write(nullptr, line);
+}
+
+void Uplink::say(log::Level level, const std::string& text) const {
+  if (!through_ssh()) return log::say(level, text);
+  if (log::file) log::file(text + "\n");
+  send(protocol::LogLine{level, text, /*from_all=*/true});
+}
+
+void Uplink::report(const protocol::Report& report) const {
+  constexpr std::size_t kLargestDetails = 256 << 10;
+  if (through_ssh()) {
+    if (log::file && !report.text.empty()) log::file(report.text + "\n");
+    return send(with_fewer_ranks(report, kLargestDetails));
+  }
+  supervise::show(report);
+  if (!report.restart.goes_on)
+    send(protocol::Report{
+        .result = report.result, .exit_code = report.exit_code, .attempt = report.attempt});
+}
+
+void Uplink::end_output(supervise::Consoles& consoles) const {
+  if (!through_ssh()) return;
+  consoles.out().write_aside(marker_of(job_) + "\n");
+  consoles.err().write_aside(marker_of(job_) + "\n");
+}
+
+}  // namespace accel::remote

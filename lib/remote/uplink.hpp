@@ -1,0 +1,52 @@
+// A launcher's connection to the accel that started it through ssh or mpirun.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/network.hpp"
+#include "remote/framing.hpp"
+#include "supervise/parent.hpp"
+
+namespace accel::remote {
+
+/// Through ssh, this process's log goes to the parent as messages while the Uplink lives. mpirun
+/// tears long lines apart, so its tasks print their own log and send only their exit code.
+class Uplink final : public supervise::Parent {
+ public:
+  /// Takes the job from mpirun's variable, or waits for it. Throws an Error if it is unreadable.
+  Uplink();
+
+  bool through_ssh() const { return job_.options.machines.via == config::Via::ssh; }
+  const plan::RemoteJob& job() const { return job_; }
+
+  /// Completes `cluster`. Through ssh, it says that this host is ready and waits to be told the
+  /// rendezvous endpoint.
+  void await_start(plan::ClusterSpec& cluster);
+
+  std::string job_id() const override { return job_id_of(job_); }
+  bool is_interactive() const override { return false; }
+  bool relays_output() const override { return through_ssh(); }
+  /// Through ssh, the result also stops the ranks once the parent's messages stop coming.
+  std::shared_ptr<void> listen(const supervise::Context& context,
+                               const protocol::Handler& handler) override;
+  void write_log(supervise::Console& console, std::string_view line) const override;
+  void say(log::Level level, const std::string& text) const override;
+  void report(const protocol::Report& report) const override;
+  void end_output(supervise::Consoles& consoles) const override;
+
+ private:
+  class Listener;
+
+  void send_line(std::string_view line) const;
+  void send(const auto& message) const { send_line(encode(protocol::wrap(message))); }
+  std::string await_line(double seconds);
+
+  std::string unread_;  ///< What `await_line` has read beyond its line.
+  plan::RemoteJob job_;
+  bool has_input_ = true;
+  ReservedPort port_;  ///< In case this host becomes the rendezvous endpoint.
+  std::optional<log::Override<log::Diversion>> log_;
+};
+
+}  // namespace accel::remote

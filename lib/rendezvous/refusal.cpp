@@ -1,0 +1,52 @@
+#include "rendezvous/refusal.hpp"
+
+#include <csignal>
+
+#include <asio/io_context.hpp>
+
+#include "rendezvous/session.hpp"
+
+namespace accel::rendezvous {
+namespace {
+
+/// The coordinator answers a refusal by aborting the job or by turning this launcher away. No
+/// attempt includes this launcher, so the other events never come.
+class Refuser final : Session::Listener {
+ public:
+  Refuser(const plan::JobSpec& job, const host::Host& host)
+      : session_(open_session(io_, children_, job, host, *this, /*job_id=*/"")) {}
+
+  void run() {
+    session_->join();
+    io_.run();
+  }
+
+ private:
+  void aborted(const Error& error) override {
+    session_->leave(error, /*ends_job=*/false, [this] { io_.stop(); });
+  }
+  void needs_python(std::function<void(const Spawner&)> then) override { then(spawn); }
+
+  void identified(const std::string&) override {}
+  void assigned(const plan::Membership&) override {}
+  void noticed(const protocol::Notice&) override {}
+  void changed(const std::string&) override {}
+  protocol::Report judge(const Outcomes&, const analysis::AttemptContext&) override { return {}; }
+  void concluded(protocol::Report) override {}
+  protocol::HangWarning explain(const Outcomes&) override { return {}; }
+  void hang_explained(const protocol::HangWarning&) override {}
+  void asked(const protocol::Envelope&, const protocol::OnReply&) override {}
+
+  asio::io_context io_{1};
+  Children children_{io_};
+  std::unique_ptr<Session> session_;
+};
+
+}  // namespace
+
+void deliver_refusal(const plan::JobSpec& job, const host::Host& host) {
+  std::signal(SIGCHLD, SIG_DFL);  // If it is ignored, the exit of the store's process goes unseen.
+  Refuser(job, host).run();
+}
+
+}  // namespace accel::rendezvous

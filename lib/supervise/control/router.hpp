@@ -1,0 +1,29 @@
+// Gives each request of protocol/control.hpp to the part of the supervisor that answers it.
+#pragma once
+
+#include "job/recorder.hpp"
+#include "supervise/job_state.hpp"
+
+namespace accel::supervise {
+
+/// Answers a request that is meant for this launcher alone, wherever it came from.
+void answer_here(JobState& state, Workload& workload, const protocol::Envelope& request,
+                 const protocol::OnReply& reply);
+
+/// A protocol::Handler that also answers AskMachines.
+class Router {
+ public:
+  Router(JobState& state, Workload& workload, job::Recorder& recorder)
+      : state_(state), workload_(workload), recorder_(recorder) {}
+
+  void operator()(const protocol::Envelope& request, const protocol::OnReply& reply) const;
+
+ private:
+  void ask_machines(const protocol::AskMachines& ask, const protocol::OnReply& reply) const;
+
+  JobState& state_;
+  Workload& workload_;
+  job::Recorder& recorder_;
+};
+
+}  // namespace accel::supervise

@@ -1,0 +1,35 @@
+// The supervisor's end of the control socket.
+#pragma once
+
+#include <list>
+#include <optional>
+
+#include "base/unix_socket.hpp"
+#include "protocol/channel.hpp"
+#include "supervise/control/address.hpp"
+
+namespace accel::supervise {
+
+/// It limits the number of its clients and how long each may stay, so that none can harm the job.
+class ControlServer {
+ public:
+  ControlServer(asio::io_context& io, const ControlAddress& address, protocol::Handler handler);
+
+  /// Moves the socket to a new name. The clients that are connected stay.
+  void listen_at(const ControlAddress& address);
+
+ private:
+  struct Client {
+    Timer deadline;
+    std::optional<protocol::SocketChannel> channel;
+  };
+
+  void accept(Fd socket);
+
+  asio::io_context& io_;
+  protocol::Handler handler_;
+  std::list<Client> clients_;
+  std::optional<UnixListener> listener_;
+};
+
+}  // namespace accel::supervise

@@ -1,0 +1,275 @@
+#include "supervise/local_job.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include <fmt/format.h>
+
+#include "base/log.hpp"
+#include "base/network.hpp"
+#include "plan/plan.hpp"
+#include "rendezvous/session.hpp"
+#include "supervise/control/router.hpp"
+#include "supervise/failure_hook.hpp"
+#include "supervise/supervisor.hpp"
+#include "supervise/verdicts.hpp"
+#include "supervise/workers/rank_processes.hpp"
+
+namespace accel::supervise {
+namespace {
+
+using analysis::Result;
+using protocol::Report;
+
+/// A private folder for the ranks' error files. The parent process only names it, and both it and
+/// the supervisor remove it, so that none is left whichever of the two is killed.
+class ScratchFolder {
+ public:
+  explicit ScratchFolder(std::string path) : path_(std::move(path)) {}
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder() {
+    std::error_code ignored;
+    if (rmdir(path_.c_str()) != 0 && errno != ENOENT) std::filesystem::remove_all(path_, ignored);
+  }
+
+  /// Makes the folder and returns its path. The path is empty if that fails; the job does without.
+  std::string make() const { return mkdir(path_.c_str(), 0700) == 0 ? path_ : ""; }
+
+ private:
+  std::string path_;
+};
+
+/// Connects the state machine with the rendezvous, and makes a RankProcesses for each attempt.
+class LocalJob final : public Workload, private rendezvous::Session::Listener {
+ public:
+  LocalJob(const Context& context, const plan::JobSpec& job, const host::Host& host, Logs& logs,
+           const std::string& scratch_path)
+      : context_(context),
+        job_(job),
+        scratch_(scratch_path),
+        session_(rendezvous::open_session(context.io, context.children, job, host, *this,
+                                          context.recorder.record().id)),
+        gpus_(context.io, job, host),
+        preparation_(context, job, gpus_,
+                     [this](const std::string& fault) { session_->offer(fault); }),
+        shared_{context, job, logs, gpus_, preparation_, scratch_.make()},
+        files_(context.recorder, logs),
+        on_failure_(context, job.options.supervision, files_, shared_.error_folder),
+        files_timer_(context.io) {
+    logs.mark_as_latest();
+    if (!job.options.output.log_dir.empty()) refresh_files_in(0.5);
+  }
+
+  void prepare() override {
+    log::debug("attempt {}: joining the rendezvous", session_->standing().attempt);
+    session_->join();
+    on_failure_.when_idle([this] { preparation_.begin(); });
+  }
+
+  Processes& start() override {
+    context_.recorder.add(
+        job::AttemptStarted{membership_.attempt, membership_.machines, membership_.world_size});
+    return ranks_.emplace(shared_, membership_);
+  }
+
+  void conclude(int stop_signal) override {
+    ranks_->attempt().outcome.stop_signal = stop_signal;
+    session_->conclude(ranks_->attempt().outcome);
+  }
+
+  void leave(const Report& why, const std::function<void()>& done) override {
+    preparation_.cancel();
+    preparation_.discard_rest();
+    files_timer_.cancel();
+    files_.write_report(/*final=*/true);
+    const rendezvous::Session::Standing standing = session_->standing();
+    // An attempt that ends without a verdict, as when a machine is lost, has failed too.
+    if (!why.is_verdict() && why.result == Result::failed && standing.running && standing.leads)
+      on_failure_.run(/*final=*/true);
+    if (!job_.options.output.log_dir.empty()) write_metrics(/*ended=*/true);
+    on_failure_.when_idle([] {});  // This replaces the preparation of the next attempt.
+    session_->leave(Error(why.is_verdict() ? "" : why.text, why.exit_code),
+                    context_.state.stops_whole_job(),
+                    [this, done] { on_failure_.finish([this, done] { await_logs(done); }); });
+  }
+
+  void announce(const protocol::Notice& notice) override { session_->announce(notice); }
+
+  void check_hang() override {
+    ranks_->attempt().outcome.warned = true;
+    ranks_->attempt().inspect([this] {
+      if (!ranks_->are_gone()) session_->share(ranks_->attempt().outcome_so_far());
+    });
+  }
+
+  void answer(const protocol::Envelope& request, const protocol::OnReply& reply) override {
+    if (const auto ask = protocol::unwrap<protocol::AskRanks>(request); ask && ranks_)
+      return ranks_->monitor().ask_ranks(*ask, reply);
+    const auto wanted = protocol::unwrap<protocol::GetStatus>(request);
+    if (!wanted) return reply(nullptr);
+    if (!ranks_ || wanted->topic == protocol::GetStatus::Topic::summary) return reply(status());
+    const bool runs = context_.state.status().state == "running";
+    const double idle = runs ? ranks_->idle_for() : 0;  // This also updates the productive time.
+    analysis::MachineStatus own = status();
+    if (runs) own.idle = idle;
+    ranks_->monitor().answer(*wanted, own, reply);
+  }
+
+  void ask_others(const protocol::Envelope& request, double timeout,
+                  const protocol::OnMachineReplies& then) override {
+    session_->ask_others(request, timeout, then);
+  }
+
+  bool runs_ranks() const override { return true; }
+
+ private:
+  void identified(const std::string& job_id) override { context_.set_job_id(job_id); }
+
+  void assigned(const plan::Membership& membership) override {
+    log::debug("attempt {}: this is machine {} of {}; rank 0 is at {}", membership.attempt,
+               membership.machine_rank, membership.machines,
+               endpoint_text(membership.master_addr, membership.master_port));
+    membership_ = membership;
+    context_.state.ready();
+  }
+
+  void noticed(const protocol::Notice& notice) override { context_.state.noticed(notice); }
+
+  void changed(const std::string& what) override {
+    log::info(what);
+    context_.recorder.add(job::MembershipChanged{what});
+  }
+
+  Report judge(const rendezvous::Outcomes& outcomes,
+               const analysis::AttemptContext& context) override {
+    return judge_attempt(outcomes, context);
+  }
+
+  protocol::HangWarning explain(const rendezvous::Outcomes& outcomes) override {
+    return explain_hang(outcomes);
+  }
+
+  void hang_explained(const protocol::HangWarning& warning) override {
+    context_.state.hang_explained(warning);
+  }
+
+  void concluded(Report report) override {
+    preparation_.cancel();
+    context_.recorder.add(job::AttemptEnded{report});
+    if (report.uses_restart()) advise_preloading(report);
+    const bool final = !report.restart.goes_on;
+    files_.write_attempt_report(final);
+    const bool went_wrong = report.result == Result::failed || report.result == Result::hung ||
+                            report.result == Result::not_started;
+    if (went_wrong && session_->standing().leads) on_failure_.run(final);
+    if (files_.is_report_due()) files_.write_report(/*final=*/false);
+    ranks_.reset();
+    if (const std::string& folder = shared_.logs.folder(); !folder.empty())
+      report.note = "the logs and the report are in " + folder;
+    context_.state.concluded(std::move(report));
+  }
+
+  void asked(const protocol::Envelope& request, const protocol::OnReply& reply) override {
+    answer_here(context_.state, *this, request, reply);
+  }
+
+  void needs_python(std::function<void(const Spawner&)> then) override {
+    preparation_.spare_python(std::move(then));
+  }
+
+  void aborted(const Error& error) override { context_.state.aborted(error); }
+
+  /// Tells the user, once, what --preload would save each restart.
+  void advise_preloading(Report& report) {
+    constexpr double kWorthSaving = 1.5;
+    if (!job_.can_preload || job_.options.program.preload || report.importing < kWorthSaving ||
+        !context_.recorder.record().advice.empty()) {
+      return;
+    }
+    const std::string advice = fmt::format(
+        "each restart imports for about {:.0f} s; --preload imports once", report.importing);
+    context_.recorder.add(job::Advised{advice});
+    report.text += "\n\n  " + advice;
+  }
+
+  /// Returns this machine's status, without its ranks.
+  analysis::MachineStatus status() {
+    constexpr std::size_t kRecentChanges = 3;
+    const job::Record& record = context_.recorder.record();
+    const rendezvous::Session::Standing standing = session_->standing();
+    analysis::MachineStatus own = context_.state.status();
+    own.host = job_.host_name;
+    if (own.state == "running" && ranks_ && ranks_->attempt().paused) own.state = "suspended";
+    if (own.state == "meeting" && standing.spare) own.state = "spare";
+    own.attempt = own.state == "ending" && !ranks_ ? std::max(record.attempt, 0) : standing.attempt;
+    own.restarts = standing.restarts;
+    own.awaited = on_failure_.running() ? "waiting for --on_failure" : preparation_.awaited();
+    if (own.awaited.empty()) own.awaited = standing.awaited;
+    const std::span changes(record.changes);
+    for (const auto& change : changes.last(std::min(changes.size(), kRecentChanges)))
+      own.changes.push_back(job::utc_time(change.time) + " " + change.text);
+    if (ranks_ && job_.devices.kind != plan::DeviceKind::xla)
+      own.world_size = membership_.world_size;
+    own.productive = record.productive + (ranks_ ? ranks_->attempt().outcome.productive : 0);
+    return own;
+  }
+
+  void refresh_files_in(double seconds) {
+    constexpr double kInterval = 2;
+    files_timer_.start(seconds, [this] {
+      if (files_.is_report_due()) files_.write_report(/*final=*/false);
+      write_metrics(/*ended=*/false);
+      refresh_files_in(kInterval);
+    });
+  }
+
+  void write_metrics(bool ended) {
+    analysis::MachineStatus own = status();
+    if (ranks_) own.ranks = ranks_->monitor().describe();
+    if (ended) own.state = "ended";
+    files_.write_metrics(own);
+  }
+
+  void await_logs(const std::function<void()>& then) {
+    if (shared_.logs.is_settled()) return then();
+    files_timer_.start(0.001, [this, then] { await_logs(then); });
+  }
+
+  const Context& context_;
+  const plan::JobSpec& job_;
+  ScratchFolder scratch_;
+  std::unique_ptr<rendezvous::Session> session_;
+  GpuWatch gpus_;
+  Preparation preparation_;
+  RankProcesses::Shared shared_;
+  RunFiles files_;
+  FailureHook on_failure_;
+  plan::Membership membership_;
+  std::optional<RankProcesses> ranks_;  ///< Set from an attempt's start until its verdict.
+  Timer files_timer_;
+};
+
+}  // namespace
+
+int run(const plan::JobSpec& job, const host::Host& host, Parent& parent) {
+  Logs logs(job.options.output, job.cluster.job_id, plan::keeps_logs(job), host.environment);
+  const std::string scratch = temporary_folder(host.environment) + "/accel-" + text::random_token();
+  const ScratchFolder in_parent(scratch);
+  const Setup setup{.policy = {job.options.supervision, /*alone=*/!job.cluster.has_peers(),
+                               /*kill_timeout=*/30, parent.is_interactive()},
+                    .options = job.options,
+                    .host = host,
+                    .job_id = parent.job_id(),
+                    // Of a scheduler's many tasks, only those that print keep a record.
+                    .keeps_record = !job.cluster.silent,
+                    .logs = logs,
+                    .parent = parent};
+  return supervise(setup, [&](const Context& context) {
+    return std::make_unique<LocalJob>(context, job, host, logs, scratch);
+  });
+}
+
+}  // namespace accel::supervise

@@ -1,0 +1,13 @@
+// Runs this machine's part of a job: the workload of a launcher that has ranks.
+#pragma once
+
+#include "host/host.hpp"
+#include "plan/job.hpp"
+#include "supervise/parent.hpp"
+
+namespace accel::supervise {
+
+/// Runs the job to its end, reports on it, and returns accel's exit code.
+int run(const plan::JobSpec& job, const host::Host& host, Parent& parent);
+
+}  // namespace accel::supervise

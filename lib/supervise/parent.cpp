@@ -1,0 +1,16 @@
+#include "supervise/parent.hpp"
+
+#include <unistd.h>
+
+namespace accel::supervise {
+
+void show(const protocol::Report& report) {
+  if (report.text.empty()) return;
+  log::error(report.text);
+  if (!report.note.empty())
+    log::say(report.restart.goes_on ? log::Level::warning : log::Level::info, report.note);
+}
+
+bool Parent::is_interactive() const { return isatty(STDERR_FILENO) != 0; }
+
+}  // namespace accel::supervise

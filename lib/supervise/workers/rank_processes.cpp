@@ -1,0 +1,219 @@
+#include "supervise/workers/rank_processes.hpp"
+
+#include <algorithm>
+#include <csignal>
+
+#include <fmt/format.h>
+
+#include "base/log.hpp"
+#include "base/process_tree.hpp"
+#include "host/resources.hpp"
+#include "plan/plan.hpp"
+
+namespace accel::supervise {
+
+RankProcesses::RankProcesses(const Shared& shared, const plan::Membership& membership)
+    : shared_(shared),
+      context_(shared.context),
+      number_(membership.attempt),
+      attempt_(context_, shared.job.local_ranks, [this] { context_.state.observed(); }),
+      oom_kills_before_(host::Cgroup().oom_kills()),
+      orphans_(context_.io, context_.children, context_.shutdown_timeout, membership.master_port,
+               [this](pid_t pid) { return attempt_.kind_of_orphan(pid); }),
+      reap_timer_(context_.io) {
+  const plan::JobSpec& job = shared.job;
+  attempt_.outcome = {.host = job.host_name,
+                      .machines = membership.machines,
+                      .world_size = membership.world_size,
+                      .store_port = membership.master_port};
+  const plan::Channels channels{attempt_.board.path(), shared.error_folder,
+                                attempt_.observers->name()};
+  std::vector<plan::RankPlan> plans = plan::assign(job, membership, context_.inherited, channels);
+  for (const plan::RankPlan& rank : plans) {
+    attempt_.workers.emplace_back(context_, shared.logs, membership, rank,
+                                  job.options.supervision.failure_grace);
+    shared.gpus.add(rank.device);
+  }
+  monitor_.emplace(context_.io, attempt_, shared.gpus);
+  const auto start_failed = [this] {
+    if (attempt_.running == 0) reap_in(0);
+    context_.state.failed(/*may_be_victim=*/false);
+  };
+  starter_.emplace(context_, job, shared.preparation, attempt_, std::move(plans),
+                   std::bind_front(&RankProcesses::worker_exited, this), start_failed);
+}
+
+void RankProcesses::worker_exited(Worker& worker) {
+  worker.outcome.ended = worker.failed_at.value_or(now()) - attempt_.began;
+  const bool was_last = --attempt_.running == 0 && starter_->is_done();
+  if (was_last) context_.state.exited();
+  if (was_last || reap_timer_.running()) reap_in(0);
+}
+
+void RankProcesses::stop(int signal, StopReason reason) {
+  starter_->cancel();
+  if (reason > attempt_.board.stop_reason()) attempt_.board.set_stop_reason(reason);
+  reap_in(0);
+  if (signal == 0) return;
+  const auto send = [=, this] {
+    attempt_.stop_ranks(signal == SIGPIPE ? SIGTERM : signal, reason);
+  };
+  if (reason != StopReason::requested) return send();
+  for (Worker& worker : attempt_.workers)
+    worker.outcome.stop_requested |=
+        worker.running() && !worker.is_interrupted() && !worker.is_failing();
+  attempt_.inspector.when_idle(send);
+}
+
+void RankProcesses::stop_hung() {
+  attempt_.outcome.hung_after = shared_.job.options.supervision.hang_timeout;
+  attempt_.inspect([this] {
+    stop(0, StopReason::peer_failed);
+    for (Worker& worker : attempt_.workers) {
+      attempt_.pending_stops.add(worker, PendingStops::Wait::any_save, [&worker] {
+        // A rank without an observer is aborted, which makes it print its stack. If it has its own
+        // SIGTERM handler it gets to run that first, and is aborted only if it then does not exit.
+        const bool cleans_up =
+            catches_signal(worker.pid(), SIGTERM) && worker.outcome.position.step < 0;
+        worker.owes_stack() && !cleans_up ? worker.abort_with_stack() : worker.stop(SIGTERM);
+      });
+    }
+    attempt_.pending_stops.poll();
+  });
+}
+
+void RankProcesses::request_stacks() {
+  for (Worker& worker : attempt_.workers) {
+    if (worker.owes_stack()) worker.abort_with_stack();
+  }
+}
+
+bool RankProcesses::stop_waiting() {
+  const bool waited_for_ranks = attempt_.pending_stops.stop_waiting();
+  return orphans_.stop_waiting() || waited_for_ranks;
+}
+
+void RankProcesses::kill() {
+  starter_->cancel();
+  // The orphans go first, so that those in a rank's process group are named before they die.
+  orphans_.kill();
+  orphans_.sweep();
+  Connections connections(attempt_.outcome.store_port);
+  for (Worker& worker : attempt_.workers) {
+    worker.look_for_save(connections);
+    worker.note_cut_save();
+    worker.stop(SIGKILL, /*group=*/true);
+  }
+  reap_in(0);
+}
+
+void RankProcesses::abandon() {
+  std::vector<pid_t> stuck = context_.children.orphans();
+  for (Worker& worker : attempt_.workers) {
+    if (!worker.running()) continue;
+    stuck.push_back(worker.pid());
+    context_.children.forget(worker.pid());
+    worker.outcome.status = {.signal = SIGKILL};
+  }
+  log::warn("SIGKILL did not end pid {}, which is stuck in the kernel or not ours to kill",
+            text::ranges(stuck));
+  finish();
+}
+
+void RankProcesses::pass_on(int signal) {
+  if (signal == SIGCONT && !attempt_.paused) return;
+  if (signal == SIGTSTP || signal == SIGCONT) {
+    attempt_.paused = signal == SIGTSTP;
+    attempt_.look_for_progress(/*excused=*/true);
+  }
+  if (signal == SIGCONT) starter_->resume();
+  for (Worker& worker : attempt_.workers) {
+    if (signal == SIGWINCH) {
+      worker.out.copy_window_size();
+      worker.err.copy_window_size();
+    }
+    // The kernel discards SIGTSTP for a process group whose session has no shell to resume it.
+    worker.signal(signal == SIGTSTP ? SIGSTOP : signal,
+                  /*group=*/signal != SIGUSR1 && signal != SIGUSR2);
+  }
+}
+
+std::string RankProcesses::still_running() const {
+  return attempt_.running > 0 ? text::count(attempt_.running, "rank") : "";
+}
+
+double RankProcesses::idle_for() {
+  // Ranks that wait for a slow reader of their output, or for the other ranks to start, are not
+  // hung.
+  attempt_.look_for_progress(/*excused=*/context_.consoles.is_full() || shared_.logs.is_behind() ||
+                             !starter_->is_done());
+  monitor_->resume();
+  return attempt_.idle_for();
+}
+
+// No event tells of a new orphan, so this polls.
+void RankProcesses::reap_in(double seconds) {
+  reap_timer_.start(seconds, [this] {
+    const bool has_orphans = orphans_.sweep(/*ranks_run=*/attempt_.running > 0);
+    if (attempt_.running == 0 && !has_orphans) return finish();
+    reap_in(attempt_.running == 0 ? 0.005 : 0.05);
+  });
+}
+
+void RankProcesses::finish() {
+  if (std::exchange(are_gone_, true)) return;
+  attempt_.inspector.when_idle([this] {
+    complete_outcome();
+    examine_gpus([this] {
+      reap_timer_.cancel();
+      log::debug("attempt {}: ended", number_);
+      context_.state.ended();
+    });
+  });
+}
+
+void RankProcesses::complete_outcome() {
+  finish_output(attempt_.workers);
+  analysis::Outcome& outcome = attempt_.outcome;
+  outcome.seconds = now() - attempt_.began;
+  outcome.cut_orphans = orphans_.cut_short();
+  constexpr int kLongTraceback = 60;
+  bool went_wrong = false;
+  for (Worker& worker : attempt_.workers) {
+    if (worker.pid() == 0) {
+      if (outcome.start_error.empty()) outcome.ranks.push_back(worker.outcome);
+      continue;
+    }
+    if (attempt_.board.stop_reason() == StopReason::requested) worker.take_exit_of_program();
+    if (!worker.outcome.status.ok() || outcome.idle > 0) {
+      worker.read_error();
+      went_wrong = true;
+    } else if (text::contains(worker.recent_output(kLongTraceback), "Traceback")) {
+      worker.read_error();  // The rank may have given up with code 0, and left others waiting.
+    }
+    outcome.ranks.push_back(worker.outcome);
+  }
+  if (!went_wrong) return attempt_.look_for_progress(/*excused=*/false);  // Since the last check.
+  const host::Cgroup cgroup;
+  const auto oom_kills = cgroup.oom_kills();
+  if (oom_kills && oom_kills_before_) outcome.oom_kills = *oom_kills - *oom_kills_before_;
+  outcome.memory_limit = cgroup.memory_limit().value_or(0);
+  const host::Space shm = host::shared_memory().value_or(host::Space{});
+  outcome.shm_size = shm.total;
+  outcome.shm_free = shm.free;
+}
+
+void RankProcesses::examine_gpus(std::function<void()> then) {
+  analysis::Outcome& outcome = attempt_.outcome;
+  const auto failed = [](const analysis::RankOutcome& rank) { return !rank.status.ok(); };
+  const bool requested = attempt_.board.stop_reason() == StopReason::requested;
+  if (requested || std::ranges::none_of(outcome.ranks, failed)) return then();
+  std::vector<int> pids(outcome.ranks.size());
+  std::ranges::transform(outcome.ranks, pids.begin(), &analysis::RankOutcome::pid);
+  shared_.gpus.examine(pids, [&outcome, then = std::move(then)](const text::Strings& faults) {
+    outcome.gpu_faults = faults;
+    then();
+  });
+}
+
+}  // namespace accel::supervise
