@@ -202,7 +202,7 @@ def test_a_machine_that_is_done_waits_for_the_others_result(machine):
 def test_a_launcher_that_refuses_its_plan_stops_the_others(machine, refuser):
     others = [machine(rank, 3, "--verbose", MISBEHAVE) for rank in range(3) if rank != refuser]
     for other in others:
-        read_until(other, "2 of 3 machines here" if refuser else "attempt 0: meeting")
+        read_until(other, "2 of 3 machines here" if refuser else "attempt 0: joining")
     (own,) = finish([machine(refuser, 3, "./absent")])
     assert own.err.count("cannot find the program") == 1
     assert codes([own, *finish(others)]) == [127] * 3

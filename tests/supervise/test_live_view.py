@@ -134,7 +134,7 @@ def test_another_user_gets_no_answer(accel):
             try:
                 with socket.socket(socket.AF_UNIX) as client, contextlib.suppress(ConnectionError):
                     client.connect(name)
-                    client.send(b'{"topic": 0, "rank": -1}\n')
+                    client.send(b'{"type": "status", "id": 1, "body": {}}\n')
                     return client.recv(10000)
             finally:
                 os.seteuid(0)
