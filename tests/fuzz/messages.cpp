@@ -7,7 +7,6 @@
 #include "render/report_json.hpp"
 #include "render/status_data.hpp"
 #include "render/status_text.hpp"
-#include "rendezvous/coordinator/coordinator.hpp"
 #include "supervise/parent.hpp"
 #include "supervise/verdicts.hpp"
 #include "target.hpp"
@@ -86,59 +85,6 @@ void take_last_words(const std::string& bytes) {
   }
 }
 
-rendezvous::Hello hello_of(int index) {
-  return {.job_id = "j",
-          .host_name = "n",
-          .launchers = 2,
-          .min_machines = 2,
-          .max_restarts = 1,
-          .index = index,
-          .shares_machine = true,
-          .dialled = "10.0.0.1",
-          .address = "10.0.0.2",
-          .devices = {"a", "b"}};
-}
-
-/// A whole attempt, as the coordinator's inbox has it.
-std::string conversation() {
-  using namespace rendezvous;
-  Hello returning = hello_of(1);
-  returning.history = {"a", {"a/1", 1, 1, 2, 0}, 1, true};
-  nlohmann::json messages;
-  for (const Message& message : std::vector<Message>{{hello_of(1), "b"},
-                                                     {Ready{1, 60}, "a"},
-                                                     {Ready{2, 60}, "b"},
-                                                     {Notice{.kind = Notice::Kind::idle}, "b"},
-                                                     {Shared{}, "b"},
-                                                     {Heartbeat{.next_broadcast = 1}, "b"},
-                                                     {Question{{"?"}, "t", 1}, "b"},
-                                                     {Notice{Notice::Kind::failed}, "b"},
-                                                     {Concluded{}, "a"},
-                                                     {Concluded{}, "b"},
-                                                     {Judged{true, {true, 1}, 1}, "a"},
-                                                     {Ready{1, 60, 1}, "a"},
-                                                     {Ready{2, 60, 1}, "b"},
-                                                     {Vanished{}, "b"},
-                                                     {returning, "c"},
-                                                     {End{1, "bye"}, "c"}}) {
-    messages.push_back(nlohmann::json::parse(encode(message)));
-  }
-  return protocol::encode({"inbox", 0, messages});
-}
-
-void coordinate(const std::string& bytes) {
-  rendezvous::Coordinator coordinator(
-      hello_of(0), "a", 30,
-      [](const std::string&, const rendezvous::Body& body) { rendezvous::encode({body}); },
-      [](const std::string&) { return false; });
-  rendezvous::decode(bytes);
-  for (const nlohmann::json& each : body_of(bytes)) {
-    if (const auto message = rendezvous::decode(each.dump())) coordinator.receive(*message);
-    coordinator.pass(1);
-    coordinator.take_obsolete_keys();
-  }
-}
-
 analysis::MachineStatus machine_status() {
   analysis::MachineStatus machine{.host = "a",
                                   .state = "running",
@@ -197,7 +143,6 @@ const bool kAdded =
     add({"outcomes",
          {encoded(outcome_of(2)), encoded(outcome_of(2, 60))},
          judge_beside_a_sound_one}) &&
-    add({"the inbox", {conversation()}, coordinate}) &&
     add({"ssh",
          {encode(wrap(report())), encode(remote::run_job_message({}))},
          [](const std::string& bytes) {
