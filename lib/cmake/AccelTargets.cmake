@@ -32,18 +32,23 @@ function(accel_compile_options target)
   endif()
 endfunction()
 
-# accel_launcher_options(TARGET) keeps the launcher quick to build. The sources of each
-# directory are compiled as one file, on accel::base's precompiled header unless the target does
-# without that library. The launcher's time goes into system calls, so optimising for size costs it
-# nothing and compiles twice as fast.
-function(accel_launcher_options target)
+# accel_compile_by_directory(TARGET SOURCE...) compiles the given sources of each directory as one
+# file, so that the templates of the headers which they share are instantiated once.
+function(accel_compile_by_directory target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-  get_target_property(sources ${target} SOURCES)
-  foreach(source IN LISTS sources)
+  foreach(source IN LISTS ARGN)
     cmake_path(GET source PARENT_PATH directory)
     string(MAKE_C_IDENTIFIER "in_${directory}" group)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endforeach()
+endfunction()
+
+# accel_launcher_options(TARGET) keeps the launcher quick to build. A target is compiled by
+# directory, on accel::base's precompiled header unless it does without that library. The launcher's
+# time goes into system calls, so optimising for size costs it nothing and compiles twice as fast.
+function(accel_launcher_options target)
+  get_target_property(sources ${target} SOURCES)
+  accel_compile_by_directory(${target} ${sources})
   # A program gets -fPIE, with which the header would not fit.
   target_compile_options(${target} PRIVATE -fPIC $<$<NOT:$<CONFIG:Debug>>:-Os>)
   if(NOT target MATCHES "^accel_(os|contract|protocol_shared|base)$")

@@ -66,6 +66,7 @@ target_link_libraries(accel_runtime PUBLIC accel::torch
                               ${CMAKE_DL_LIBS} rt)
 target_link_options(accel_runtime PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
 accel_compile_options(accel_runtime)
+accel_compile_by_directory(accel_runtime ${with_torch})
 target_precompile_headers(accel_runtime PRIVATE <torch/optim.h> <ATen/core/dispatch/Dispatcher.h>
                           <torch/csrc/distributed/c10d/ProcessGroup.hpp>)
 set_source_files_properties(${without_torch} comm/cuda.cpp comm/no_cuda.cpp process/symbols_cpptrace.cpp

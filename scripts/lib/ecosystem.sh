@@ -1,9 +1,10 @@
 # shellcheck shell=bash disable=SC2154
-# Sourced after environment.sh: installs the frameworks that `pytest -m ecosystem` runs.
+# Sourced after environment.sh: installs the frameworks that the tests run.
 
 accelerate_package=accelerate==1.15.0
 transformers_package=transformers==5.27.1
-ecosystem_packages=("$transformers_package" lightning==2.6.6 deepspeed==0.20.3)
+framework_packages=("$transformers_package" lightning==2.6.6)
+deepspeed_package=deepspeed==0.20.3
 # fastai also asks for torchvision and spaCy. No test needs them, and they would bring another torch.
 fastai_package=fastai==2.8.12
 fastai_dependencies=(fastcore==2.3.24 fastdownload==0.0.8 fastprogress==1.1.6 fasttransform==0.0.5
@@ -14,11 +15,18 @@ packages_folder() { "$1" -c 'import sysconfig; print(sysconfig.get_path("purelib
 
 # On top of the test environment, whose torch and accelerate it shares.
 install_frameworks() {
-  local python=$cache/ecosystem/bin/python
-  say "Installing ${ecosystem_packages[*]} $fastai_package into $cache/ecosystem (once)"
-  python -m venv --clear "$cache/ecosystem" &&
+  local python=$cache/frameworks/bin/python
+  say "Installing ${framework_packages[*]} into $cache/frameworks (once)"
+  rm -f "$cache/stamps/more-frameworks"
+  python -m venv --clear "$cache/frameworks" &&
     packages_folder python >"$(packages_folder "$python")/base.pth" &&
-    "$python" -m pip install --quiet "${ecosystem_packages[@]}" "${fastai_dependencies[@]}" &&
+    "$python" -m pip install --quiet "${framework_packages[@]}"
+}
+
+install_more_frameworks() {
+  local python=$cache/frameworks/bin/python
+  say "Installing $deepspeed_package $fastai_package into $cache/frameworks (once)"
+  "$python" -m pip install --quiet "$deepspeed_package" "${fastai_dependencies[@]}" &&
     "$python" -m pip install --quiet --no-deps "$fastai_package"
 }
 
@@ -41,13 +49,15 @@ install_once() {
 }
 
 use_frameworks() {
-  install_once ecosystem "${ecosystem_packages[*]} $fastai_package ${fastai_dependencies[*]}" \
-    install_frameworks || die "cannot install the frameworks"
-  export ACCEL_TEST_ECOSYSTEM_PYTHON=$cache/ecosystem/bin/python
+  install_once frameworks "${framework_packages[*]}" install_frameworks ||
+    die "cannot install transformers and Lightning"
+  export ACCEL_TEST_ECOSYSTEM_PYTHON=$cache/frameworks/bin/python
 }
 
 use_ecosystem() {
   use_frameworks
+  once more-frameworks "$deepspeed_package $fastai_package ${fastai_dependencies[*]}" \
+    install_more_frameworks || die "cannot install DeepSpeed and fastai"
   install_once xla "${xla_packages[*]}" install_xla || die "cannot install torch_xla"
   export ACCEL_TEST_XLA_PYTHON=$cache/xla/bin/python
   export HF_HUB_CACHE=${HF_HUB_CACHE:-$cache/models} TPU_SKIP_MDS_QUERY=1

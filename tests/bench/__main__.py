@@ -136,7 +136,9 @@ def clean_slate() -> Iterator[None]:
             del os.environ[name]
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        os.environ.update(XDG_CONFIG_HOME=folder, HF_HOME=folder, TMPDIR=folder)
+        os.environ.update(
+            XDG_CONFIG_HOME=folder, XDG_STATE_HOME=folder, HF_HOME=folder, TMPDIR=folder
+        )
         yield
 
 

@@ -14,6 +14,8 @@ from support.jobs import BUILD
     [
         ("plan", "config/options.hpp", True),
         ("plan", "supervise/job_state.hpp", False),
+        ("analysis", "render/report.hpp", False),
+        ("supervise", "remote/uplink.hpp", False),
         ("config", "host/host.hpp", False),
         ("contract", "base/os/fd.hpp", True),
         ("contract", "base/log.hpp", False),
@@ -21,7 +23,7 @@ from support.jobs import BUILD
 )
 def test_layers(library, header, allowed):
     entries = json.loads((BUILD / "compile_commands.json").read_text())
-    [entry] = [entry for entry in entries if f"accel_{library}.dir/Unity" in entry["file"]]
+    entry = next(entry for entry in entries if f"accel_{library}.dir/Unity" in entry["file"])
     words = shlex.split(entry["command"])
     command = [words[0], *(word for word in words if word.startswith("-I")), "-M", "-xc++", "-"]
     probe = f'#if __has_include("{header}")\n#error found\n#endif\n'

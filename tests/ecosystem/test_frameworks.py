@@ -8,7 +8,7 @@ import pytest
 
 from support.jobs import ACCEL, ROOT
 
-pytestmark = [pytest.mark.ecosystem, pytest.mark.torch, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.torch, pytest.mark.timeout(900)]
 
 JOBS = Path(__file__).parent / "jobs"
 TWO_RANKS = ["launch", "--cpu", "--num_processes", 2]
@@ -29,11 +29,19 @@ def verdicts(result):
 BOTH_LEARNED = ["learned: rank 0 of 2", "learned: rank 1 of 2"]
 
 
-@pytest.mark.parametrize("job", ["transformers_trainer", "lightning_ddp", "deepspeed_zero"])
+@pytest.mark.parametrize(
+    "job",
+    [
+        "transformers_trainer",
+        "lightning_ddp",
+        pytest.param("deepspeed_zero", marks=pytest.mark.ecosystem),
+    ],
+)
 def test_it_trains(accel, job):
     assert verdicts(accel(*TWO_RANKS, JOBS / f"{job}.py")) == BOTH_LEARNED
 
 
+@pytest.mark.ecosystem
 def test_fastai_needs_cuda_under_accel_as_under_torchrun(accel, python):
     ours = accel(*TWO_RANKS, JOBS / "fastai_fit.py", code=1)
     torchrun = [python, "-m", "torch.distributed.run", "--nproc_per_node=2", "--rdzv_backend=c10d"]
@@ -49,10 +57,12 @@ def test_fastai_needs_cuda_under_accel_as_under_torchrun(accel, python):
         assert "LongTensor(t).cuda()" in result.stderr
 
 
+@pytest.mark.ecosystem
 def test_fastai_fits_once_that_call_is_harmless(accel):
     assert verdicts(accel(*TWO_RANKS, JOBS / "fastai_fit.py", "--no-cuda")) == BOTH_LEARNED
 
 
+@pytest.mark.ecosystem
 def test_a_fastai_learner_made_in_a_notebook_fits(accel, python):
     cell = """if True:
         from fastai.distributed import *

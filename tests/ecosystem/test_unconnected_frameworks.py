@@ -7,7 +7,7 @@ import pytest
 
 from support.jobs import gpus, report_of, write
 
-pytestmark = [pytest.mark.ecosystem, pytest.mark.torch, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.torch, pytest.mark.timeout(900)]
 
 CPU = ["--cpu", "--num_processes", 2]
 LIGHTNING = """
@@ -31,7 +31,9 @@ def launch(accel, script, *flags, **options):
     return accel("launch", "--python", python, *flags, write("t.py", script), **options)
 
 
-@pytest.mark.parametrize("package", ["lightning", "pytorch_lightning"])
+@pytest.mark.parametrize(
+    "package", ["lightning", pytest.param("pytorch_lightning", marks=pytest.mark.ecosystem)]
+)
 def test_lightning_on_its_default_devices_fails(accel, package):
     script = LIGHTNING.format(package=package) + "trainer().fit(Net(), data)"
     report = report_of(launch(accel, script, *CPU, code=1))
@@ -53,6 +55,7 @@ print("done")
     assert result.stdout.count("done") == 2
 
 
+@pytest.mark.ecosystem
 @pytest.mark.parametrize(
     ("package", "call"),
     [("lightning", "launch()"), ("lightning_fabric", "setup(net, torch.optim.SGD([net.bias]))")],
@@ -62,6 +65,7 @@ def test_fabric_on_its_default_devices_fails(accel, package, call):
     assert 'Fabric(devices=2, strategy="ddp")' in report_of(launch(accel, script, *CPU, code=1))
 
 
+@pytest.mark.ecosystem
 def test_fabric_on_two_devices_runs(accel):
     script = "import lightning as L; f = L.Fabric(devices=2); f.launch(); f.barrier()"
     launch(accel, script + "; import torch; torch.distributed.destroy_process_group()", *CPU)

@@ -112,7 +112,7 @@ class Machine:
         """Runs the command in an empty folder, out of reach of the user's configs."""
         with tempfile.TemporaryDirectory() as folder:
             variables = {
-                **dict.fromkeys(["XDG_CONFIG_HOME", "HF_HOME"], folder),
+                **dict.fromkeys(["XDG_CONFIG_HOME", "XDG_STATE_HOME", "HF_HOME"], folder),
                 **(SHARING if self.gpus == 1 else {}),
                 **({"ACCEL_TEST_GPU": "1"} if self.gpus else {}),
                 "ACCEL_LAUNCHER": str(self.build / "bin" / "accel"),

@@ -113,10 +113,12 @@ def test_bad_clients_hold_nothing_up(accel):
             b"{",
             b"\xff\n",
             b"[" * 1000 + b"\n",
-            b'{"topic": 99, "rank": -7}\n',
+            b'{"type": "status", "id": 1, "body": {"topic": 99, "rank": -7}}\n',
+            b'{"type": "ask_ranks", "id": 1, "body": {"timeout": -1e300}}\n',
+            b'{"type": "ask_machines", "id": 1, "body": {"request": {"type": "ask_machines"}}}\n',
             b"x" * 5000,
         ]
-        for question in [*questions, b'{"topic": 1, "rank": -1}\n'] * 10:
+        for question in [*questions, b'{"type": "status", "id": 1, "body": {"topic": 1}}\n'] * 10:
             client = stack.enter_context(socket.socket(socket.AF_UNIX))
             client.connect(name)
             client.send(question)
