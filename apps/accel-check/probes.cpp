@@ -121,7 +121,7 @@ json probe_precision(const Accelerator& accelerator, const json& /*request*/) {
   const Autocast autocast(accelerator);
   const at::Tensor product = at::mm(matrix, matrix).cpu();
   return {{"name", to_string(precision)},
-          {"able",
+          {"supported",
            product.scalar_type() == type && at::equal(product.to(at::kFloat), at::eye(16) * 9)}};
 }
 
@@ -210,9 +210,9 @@ void host_store() {
 json connect(std::optional<Accelerator>& accelerator, const json& request) {
   for (const auto& [name, value] : request.at("variables").get<contract::Variables>())
     setenv(name.c_str(), value.c_str(), /*replace=*/1);
-  const std::chrono::duration<double> patience(request.at("patience").get<double>());
+  const std::chrono::duration<double> timeout(request.at("timeout").get<double>());
   accelerator.emplace(
-      AcceleratorOptions{.timeout = std::chrono::ceil<std::chrono::seconds>(patience)});
+      AcceleratorOptions{.timeout = std::chrono::ceil<std::chrono::seconds>(timeout)});
   const std::string backend = accelerator->backend();
   return {{"rank", accelerator->rank()},
           {"size", accelerator->world_size()},
@@ -235,7 +235,7 @@ json answer(const json& request) try {
   const std::string what = request.at("do");
   if (kProbes.contains(what)) return kProbes.at(what)(accelerator.value(), request);
   if (what == "connect") return connect(accelerator, request);
-  if (what == "meet") host_store();
+  if (what == "open_store") host_store();
   if (what == "close") accelerator.reset();
   return json::object();
 } catch (const c10::Error& error) {

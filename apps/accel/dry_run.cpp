@@ -69,7 +69,7 @@ void print_text(const plan::JobSpec& job, const host::Host& host) {
     });
   }
   fmt::print("every rank {}runs\n  {}\nwith\n",
-             job.fork_server_folder.empty() ? "" : "is forked from a template, and ",
+             job.fork_server_folder.empty() ? "" : "is forked from a fork server, and ",
              quoted(job.argv));
   for (const auto& [name, value] : shared) print_variable(name, value);
   for (const plan::RankPlan& rank : ranks) {

@@ -56,7 +56,7 @@ text::Strings abstract_listeners(const std::string& prefix) {
   return names;
 }
 
-bool send_whole(int socket, std::string_view bytes, std::span<const int> descriptors) {
+bool send_all(int socket, std::string_view bytes, std::span<const int> descriptors) {
   iovec data{const_cast<char*>(bytes.data()), bytes.size()};
   msghdr message{.msg_iov = &data, .msg_iovlen = 1};
   std::vector<char> control(CMSG_SPACE(descriptors.size_bytes()));

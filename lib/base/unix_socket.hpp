@@ -26,7 +26,7 @@ text::Strings abstract_listeners(const std::string& prefix);
 
 /// Sends `bytes`, and copies of `descriptors`, without blocking. Returns true only if the socket
 /// took all the bytes.
-bool send_whole(int socket, std::string_view bytes, std::span<const int> descriptors = {});
+bool send_all(int socket, std::string_view bytes, std::span<const int> descriptors = {});
 
 /// Accepts connections from this user's processes, and closes those from other users. If the name
 /// is already taken, the listener never gets a connection.

@@ -72,7 +72,7 @@ Finding check_precision(Rank& rank, const char* name, bool inject_fault) {
                 fmt::format("it has {} and rank 0 has {}; give every machine the same config",
                             precision, first)};
   }
-  if (seen.at("able") == true && !inject_fault) return {precision};
+  if (seen.at("supported") == true && !inject_fault) return {precision};
   return {.problem = fmt::format("its {} does not compute in {}; choose another --mixed_precision",
                                  rank.connection.value("device", ""), precision)};
 }

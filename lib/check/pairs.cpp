@@ -108,7 +108,7 @@ class Tournament {
 
   void run() {
     rank_.begin("connection");
-    rank_.ask("meet", connect_request(rank_.options));
+    rank_.ask("open_store", connect_request(rank_.options));
     rank_.await([this] { return store_.is_open(); });
     arrive("here");
     get<bool>("here");

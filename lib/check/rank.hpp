@@ -63,10 +63,10 @@ class Rank {
   bool has_heading_ = false;
 };
 
-/// Returns the arguments of a "meet" or "connect" request. torch's timeout, "patience", is longer
-/// than the check's deadline, because accel's message names the missing ranks and torch's does not.
+/// Returns the arguments of an "open_store" or "connect" request. torch's timeout is longer than
+/// the check's deadline, because accel's message names the missing ranks and torch's does not.
 inline nlohmann::json connect_request(const Options& options, const Environment& variables = {}) {
-  return {{"patience", 2 * options.timeout + 10}, {"variables", variables}};
+  return {{"timeout", 2 * options.timeout + 10}, {"variables", variables}};
 }
 
 std::string host_name();

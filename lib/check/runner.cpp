@@ -30,8 +30,8 @@ std::string describe_own_gpu(const Rank& rank) {
   if (!gpu) return "null";
   const host::GpuState state = host::read_gpu_state(nvml, gpu->index);
   return json{{"index", gpu->index},
-              {"damage", state.damage()},
-              {"crowding", state.crowding({}, state.memory)},
+              {"hardware_fault", state.hardware_fault()},
+              {"foreign_memory_use", state.foreign_memory_use({}, state.memory)},
               {"full", state.memory > state.capacity / 4 * 3}}
       .dump();
 }
@@ -51,11 +51,11 @@ bool check_gpu_health(Rank& rank) {
   }
   if (gpu.is_null()) return false;
   const std::string name = fmt::format("GPU {} on {} ", gpu["index"].get<int>(), host_name());
-  const std::string damage = gpu["damage"], crowding = gpu["crowding"];
-  if (!damage.empty()) rank.fail(name + damage + "; reset it, or leave it out with --gpu_ids");
-  if (!crowding.empty() && gpu["full"] == true)
-    rank.fail(name + crowding + "; end that, or choose another GPU with --gpu_ids");
-  if (!crowding.empty()) write_all(STDERR_FILENO, "warning: " + name + crowding + "\n");
+  const std::string fault = gpu["hardware_fault"], foreign_use = gpu["foreign_memory_use"];
+  if (!fault.empty()) rank.fail(name + fault + "; reset it, or leave it out with --gpu_ids");
+  if (!foreign_use.empty() && gpu["full"] == true)
+    rank.fail(name + foreign_use + "; end that, or choose another GPU with --gpu_ids");
+  if (!foreign_use.empty()) write_all(STDERR_FILENO, "warning: " + name + foreign_use + "\n");
   return true;
 }
 

@@ -14,8 +14,8 @@ namespace accel::check {
 /// JSON too, with an "error" field if the worker threw an exception. Arguments stand in braces:
 ///
 ///   hello                          Does nothing. The answer shows that the worker has started.
-///   meet {patience}                Opens the job's store, without connecting the ranks.
-///   connect {patience, variables}  Sets the variables and joins the job, with "patience" seconds
+///   open_store {timeout}           Opens the job's store, without connecting the ranks.
+///   connect {timeout, variables}   Sets the variables and joins the job, with "timeout" seconds
 ///                                  as torch's timeout. Answers "rank", "size", "backend",
 ///                                  "library", "device" and "device_name".
 ///   exchange {text}                Answers every rank's text in "texts", without relying on the
@@ -25,8 +25,8 @@ namespace accel::check {
 ///     all-reduce                   in "wrong".
 ///   sharding {samples}             Shards a data set, and answers "wrong" in the same way.
 ///   random state                   Takes rank 0's random state, and answers some "draws".
-///   precision                      Answers the mixed precision's "name", and in "able" whether the
-///                                  device computes in that precision.
+///   precision                      Answers the mixed precision's "name", and in "supported"
+///                                  whether the device computes in that precision.
 ///   training                       Trains a small model. Answers the "gap" between its weights and
 ///                                  those from a single process, and the "tolerance" for that gap.
 ///   time {bytes, repeats}          Answers the "seconds" that each of several all-reduces took.

@@ -48,7 +48,7 @@ text::Strings Config::problems() const {
 
 Entry Config::get(Key key) const {
   if (const Entry* entry = strongest(key)) return *entry;
-  return {key, text::split(key->fallback, ",")};
+  return {key, text::split(key->default_value, ",")};
 }
 
 Source Config::source(Key key) const {

@@ -147,8 +147,8 @@ std::string Editor::bytes() const {
 
 void Editor::set(Key setting, const Strings& items) {
   const std::string value = text::join(items, ",");
-  if (value.empty() ||
-      (setting->accel_only && parse_value(*setting, {std::string(setting->fallback)}) == items)) {
+  if (value.empty() || (setting->accel_only &&
+                        parse_value(*setting, {std::string(setting->default_value)}) == items)) {
     return unset(setting);
   }
   if (!text::is_utf8(value))

@@ -197,8 +197,9 @@ class Reader {
       return;
     }
     if (Key(row) == "compute_environment" && !parse_value(row, *items)) {
-      warn(node, fmt::format("compute_environment is '{}', but must be {}; going on as {}",
-                             excerpt(text::join(*items, ",")), allowed_values(row), row.fallback));
+      warn(node,
+           fmt::format("compute_environment is '{}', but must be {}; going on as {}",
+                       excerpt(text::join(*items, ",")), allowed_values(row), row.default_value));
       return;
     }
     result_.config.set(row, *items, origin(node));

@@ -62,7 +62,7 @@ struct Setting {
   std::string_view help;
   Section section = Section::job;
   /// The default value. Empty if there is none, or if accel detects the value.
-  std::string_view fallback;
+  std::string_view default_value;
   std::string_view choices;   ///< The allowed words, such as "no|fp16|bf16".
   std::string_view synonyms;  ///< Old spellings of choices: "TPU=XLA|MPS=NO"
   std::int64_t min = 0;
@@ -104,7 +104,7 @@ class Row {
   constexpr Row(Text key, Type type, Text help)
       : setting_{.key = key, .type = type, .help = help} {}
 
-  constexpr Row& fallback(Text value) { return set(setting_.fallback, value); }
+  constexpr Row& default_value(Text value) { return set(setting_.default_value, value); }
   constexpr Row& choices(Text list) { return set(setting_.choices, list); }
   constexpr Row& synonyms(Text list) { return set(setting_.synonyms, list); }
   constexpr Row& from(std::int64_t min) { return set(setting_.min, min); }

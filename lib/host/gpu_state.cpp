@@ -8,14 +8,14 @@
 
 namespace accel::host {
 
-std::string GpuState::damage() const {
+std::string GpuState::hardware_fault() const {
   if (lost) return "is lost: it has fallen off the bus, or needs a reset (see dmesg for its Xid)";
   if (ecc_errors <= 0) return "";
   return fmt::format("has had {} since its driver was loaded",
                      text::count(ecc_errors, "uncorrected ECC error"));
 }
 
-std::string GpuState::crowding(const std::vector<int>& own, std::int64_t before) const {
+std::string GpuState::foreign_memory_use(const std::vector<int>& own, std::int64_t before) const {
   std::int64_t foreign = 0;
   std::vector<int> pids;
   for (const User& user : users) {

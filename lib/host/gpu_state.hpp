@@ -27,11 +27,11 @@ struct GpuState {
 
   /// Describes a hardware fault, as in "has had 3 uncorrected ECC errors ...". Empty for a healthy
   /// GPU.
-  std::string damage() const;
+  std::string hardware_fault() const;
   /// If other processes use at least a quarter of the GPU's memory, returns a text such as "has 71
   /// GiB of its 80 GiB taken by another process (pid 4242)"; otherwise an empty string. `own` lists
   /// the job's pids, and `before` is the memory that was in use before the job started.
-  std::string crowding(const std::vector<int>& own, std::int64_t before) const;
+  std::string foreign_memory_use(const std::vector<int>& own, std::int64_t before) const;
 };
 
 /// Reads the GPU with this NVML index. NVML must be initialised. The call may never return for a

@@ -15,7 +15,7 @@ namespace {
 using config::Config;
 using config::Section;
 
-bool is_default(const config::Entry& entry) { return entry.text() == entry.setting->fallback; }
+bool is_default(const config::Entry& entry) { return entry.text() == entry.setting->default_value; }
 
 text::Strings details(const Config& setup, bool with_defaults) {
   text::Strings lines;

@@ -99,7 +99,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--seed", type=int, default=0, help="picks each job's ranks, culprit, step and launchers")
     add("--no_peers", action="store_true", help="score accel alone")
     add("--jobs", type=int, default=1, help="how many to run at a time")
-    add("--preload", action="store_true", help="fork accel's ranks from a template")
+    add("--preload", action="store_true", help="fork accel's ranks from a fork server")
     add("--ft_launcher", metavar="PATH", help="also score this launcher of nvidia-resiliency-ext")
     options = parser.parse_args()
     if unknown := [kind for kind in options.kind if kind not in zoo.KINDS]:

@@ -119,7 +119,8 @@ TEST_CASE("the strongest source wins, key by key, in whatever order the sources 
     for (const Source source : {Source::detected, Source::file, Source::scheduler, Source::flag}) {
       if (random.below(2) == 0) given.push_back({row, random.value_for(row), {source, "here"}});
     }
-    const Strings expected = given.empty() ? text::split(row.fallback, ",") : given.back().items;
+    const Strings expected =
+        given.empty() ? text::split(row.default_value, ",") : given.back().items;
     const Source strongest = given.empty() ? Source::built_in : given.back().origin.source;
     Config config;
     while (!given.empty()) {

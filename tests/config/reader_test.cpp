@@ -64,7 +64,7 @@ TEST_CASE("the table's keys are unique, reachable from a file, and have valid de
   for (const Setting& row : settings()) {
     INFO(row.key);
     CHECK(keys.insert(row.key).second);
-    if (!row.fallback.empty()) CHECK(parse_value(row, {std::string(row.fallback)}));
+    if (!row.default_value.empty()) CHECK(parse_value(row, {std::string(row.default_value)}));
     if (!row.in_file()) continue;
     CHECK(setting_in(row.block(), row.name_in_file()) == &row);
     CHECK(&setting_named(row.key) == &row);

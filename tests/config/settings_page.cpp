@@ -44,7 +44,7 @@ void print_group(const SectionInfo& section) {
     if (in_file)
       fmt::print("| {}{} ", code(setting.name_in_file()), setting.accel_only ? " †" : "");
     fmt::print("| {} | {} | {} | {} |\n", flags_of(setting), allowed_values(setting),
-               code(setting.fallback), meaning_of(setting));
+               code(setting.default_value), meaning_of(setting));
   }
 }
 

@@ -58,7 +58,7 @@ os.write(1, json.dumps({**variables, "host": os.uname().nodename}).encode() + b"
 """,
 ]
 
-# A script whose ranks each print how many of them were forked from a template.
+# A script whose ranks each print how many of them were forked from a fork server.
 FORKED = """
 import os, sys, torch, torch.distributed as dist
 dist.init_process_group("gloo")

@@ -81,7 +81,8 @@ std::string description(const Flag& flag) {
     words += (setting.type == config::Type::choice ? ": " : "; also ") +
              text::join(setting.choice_list(), ", ");
   }
-  return setting.fallback.empty() ? words : fmt::format("{} [{}]", words, setting.fallback);
+  return setting.default_value.empty() ? words
+                                       : fmt::format("{} [{}]", words, setting.default_value);
 }
 
 std::string overview() {

@@ -191,7 +191,7 @@ void list_common_settings(Resolution& job) {
   for (const Setting& row : settings()) {
     const bool applies = row.section == engine->second || row.section == Section::parallelism;
     if (applies && !row.variable.empty() && row.type != Type::path &&
-        job.config.text(row) != row.fallback) {
+        job.config.text(row) != row.default_value) {
       list(row);
     }
   }

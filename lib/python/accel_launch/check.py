@@ -198,7 +198,7 @@ def connect(request: Json) -> Job:
         return XlaJob()
     if "RANK" not in os.environ:
         return Job(choose_device())
-    return C10dJob(choose_device(), request["patience"])
+    return C10dJob(choose_device(), request["timeout"])
 
 
 def compare(found: torch.Tensor, wanted: torch.Tensor) -> Json:
@@ -272,7 +272,7 @@ def probe_precision(job: Job, _: Json) -> Json:
         with torch.autocast(job.device.type, dtype) if name != "no" else contextlib.nullcontext():
             product = matrix @ matrix
         supported = product.dtype == dtype and torch.equal(product.float().cpu(), torch.eye(16) * 9)
-    return {"name": "fp32" if name == "no" else name, "able": supported}
+    return {"name": "fp32" if name == "no" else name, "supported": supported}
 
 
 def probe_training(job: Job, _: Json) -> Json:
@@ -334,8 +334,8 @@ class Worker:
     def answer(self, request: Json) -> Json:
         if probe := PROBES.get(request["do"]):
             return probe(self.job, request)
-        if request["do"] == "meet":
-            rendezvous(request["patience"])
+        if request["do"] == "open_store":
+            rendezvous(request["timeout"])
         elif request["do"] == "close":
             self.job.close()
         elif request["do"] == "connect":

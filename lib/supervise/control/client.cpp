@@ -16,7 +16,7 @@ std::optional<protocol::AskMachines::Reply> ask_launcher(const ControlAddress& a
   constexpr double kTimeToGather = 3;
   const double deadline = now() + request.timeout + (request.everywhere ? kTimeToGather : 0);
   const Fd socket = connect_abstract(address.name());
-  if (!socket || !send_whole(socket.get(), encode(wrap(request, /*id=*/1)) + "\n"))
+  if (!socket || !send_all(socket.get(), encode(wrap(request, /*id=*/1)) + "\n"))
     return std::nullopt;
   std::string line;
   std::array<char, 64 << 10> chunk;

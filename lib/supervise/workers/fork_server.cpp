@@ -159,7 +159,7 @@ pid_t ForkServer::spawn(const Command& command) {
   const Fd nothing(open("/dev/null", O_RDWR | O_CLOEXEC));
   std::vector<int> descriptors = command.descriptors;
   std::ranges::replace(descriptors, -1, nothing.get());
-  const bool taken = is_child(blank.pid) && send_whole(blank.socket.get(), line, descriptors);
+  const bool taken = is_child(blank.pid) && send_all(blank.socket.get(), line, descriptors);
   if (taken) log::debug("pid {} was forked from the fork server", blank.pid);
   return taken ? blank.pid : accel::spawn(command);
 }

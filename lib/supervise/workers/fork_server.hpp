@@ -20,7 +20,7 @@ namespace accel::supervise {
 /// Where it cannot, it says why, and commands are executed as they would be without it.
 class ForkServer {
  public:
-  /// The template is started when it is first needed.
+  /// The fork server is started when it is first needed.
   ForkServer(const Context& context, plan::ForkServerPlan plan);
 
   /// Calls `then` from the event loop, once `count` more processes wait or none will come.

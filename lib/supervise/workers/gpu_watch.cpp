@@ -51,7 +51,8 @@ void GpuWatch::examine(std::vector<int> pids, std::function<void(const text::Str
   read([this, pids = std::move(pids), then = std::move(then)](const States& states) {
     text::Strings faults;
     for (const auto& [entry, state] : states) {
-      for (const std::string& fault : {state.damage(), state.crowding(pids, baselines_[entry])}) {
+      for (const std::string& fault :
+           {state.hardware_fault(), state.foreign_memory_use(pids, baselines_[entry])}) {
         if (!fault.empty()) faults.push_back(fmt::format("GPU {} {}", entry, fault));
       }
     }

@@ -11,7 +11,7 @@
 namespace accel::supervise {
 
 /// Gets this machine ready for an attempt: the last one's output is read and its GPU memory
-/// freed, the template forks, and the machine's health is checked.
+/// freed, the fork server forks, and the machine's health is checked.
 class Preparation {
  public:
   /// `on_result` gets why the machine is unfit, or nothing. The check is repeated while it is.
