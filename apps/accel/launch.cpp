@@ -23,13 +23,13 @@
 namespace accel {
 namespace {
 
-void warn_of(const text::Strings& warnings) {
+void print_warnings(const text::Strings& warnings) {
   for (const std::string& warning : warnings) log::warn(warning);
 }
 
-void introduce(const plan::JobSpec& job, const text::Strings& warnings) {
+void print_summary(const plan::JobSpec& job, const text::Strings& warnings) {
   if (job.cluster.silent) log::set_level(log::Level::warning);
-  warn_of(warnings);
+  print_warnings(warnings);
   log::info(job.summary);
 }
 
@@ -53,7 +53,7 @@ int plan_and_run(const Invocation& invocation, const config::Loaded& loaded, hos
   if (invocation.operands.empty()) options.program.kind = config::ProgramOptions::Kind::check;
   const auto planned = plan_here(options, host, warnings);
   const auto* job = std::get_if<plan::JobSpec>(&planned);
-  job ? introduce(*job, warnings) : warn_of(warnings);
+  job ? print_summary(*job, warnings) : print_warnings(warnings);
 
   warnings.insert(warnings.begin(), loaded.warnings.begin(), loaded.warnings.end());
   return std::visit(
@@ -65,6 +65,8 @@ int plan_and_run(const Invocation& invocation, const config::Loaded& loaded, hos
       planned);
 }
 
+/// Plans just enough of a refused job to reach its other launchers. Returns nothing if there is no
+/// launcher to tell, or if the settings do not say where they are.
 std::optional<plan::JobSpec> plan_refusal(const config::Loaded& loaded, const host::Host& host,
                                           const Error& why) try {
   if (loaded.config.is_on("dry_run")) return std::nullopt;
@@ -73,11 +75,11 @@ std::optional<plan::JobSpec> plan_refusal(const config::Loaded& loaded, const ho
   return std::nullopt;
 }
 
-/// Without operands, it runs the checks of `accel test`.
+/// Runs `accel launch`, or `accel test` if the invocation names no program.
 int launch(const Invocation& invocation) {
   host::Host host = host::probe(contract::current_variables());
   const config::Loaded loaded = load_settings(invocation, host);
-  warn_of(loaded.warnings);
+  print_warnings(loaded.warnings);
   try {
     return plan_and_run(invocation, loaded, host);
   } catch (const Error& error) {
@@ -101,7 +103,7 @@ int run_remote(remote::Uplink& uplink) {
 
   text::Strings warnings;
   auto job = std::get<plan::JobSpec>(plan_here(remote.options, host, warnings));
-  introduce(job, warnings);
+  print_summary(job, warnings);
   uplink.await_start(job.cluster);
   return supervise::run(job, host, uplink);
 }

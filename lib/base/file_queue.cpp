@@ -11,10 +11,12 @@
 namespace accel {
 namespace {
 
-constexpr std::size_t kBehind = 2 << 20;
-constexpr std::size_t kFull = 32 << 20;
-/// One piece of work that takes this long means that the file system stalls.
-constexpr double kStall = 3;
+/// With more than this queued, writers are asked to wait.
+constexpr std::size_t kThrottleBytes = 2 << 20;
+/// With more than this queued on a stalled file system, new work is dropped.
+constexpr std::size_t kDropBytes = 32 << 20;
+/// The file system counts as stalled if one piece of work takes longer than this many seconds.
+constexpr double kStallTime = 3;
 
 }  // namespace
 
@@ -24,8 +26,9 @@ struct FileQueue::State {
     std::size_t size;
   };
 
-  bool stalls() const { return !items.empty() && now() - moved_at > kStall; }
+  bool is_stalled() const { return !items.empty() && now() - progress_at > kStallTime; }
 
+  /// Keeps only the queue's first fault. An empty text means success.
   void fail(std::string what) {
     if (!what.empty() && !std::exchange(failed, true)) fault = std::move(what);
   }
@@ -36,12 +39,14 @@ struct FileQueue::State {
       changed.wait(lock, [this] { return !items.empty(); });
       Work work = std::move(items.front().work);
       lock.unlock();
-      std::string outcome = std::exchange(work, nullptr)();  // Its files may close with it.
+      // Destroying the work may close a file, which can block, so that too happens without the
+      // lock.
+      std::string outcome = std::exchange(work, nullptr)();
       lock.lock();
       fail(std::move(outcome));
       queued -= items.front().size;
       items.pop_front();
-      moved_at = now();
+      progress_at = now();
       if (items.empty()) changed.notify_all();
     }
   }
@@ -50,7 +55,7 @@ struct FileQueue::State {
   std::condition_variable changed;
   std::deque<Item> items;
   std::size_t queued = 0;
-  double moved_at = 0;
+  double progress_at = 0;  ///< When the work at the front of the queue began.
   bool started = false;
   bool failed = false;
   std::string fault;
@@ -70,9 +75,9 @@ void FileQueue::post(Work work, std::size_t size) {
   constexpr std::size_t kOverhead = 128;
   if (!state_->started) return state_->fail(work());
   const std::lock_guard lock(state_->mutex);
-  if (size > 0 && state_->queued > kFull && state_->stalls())
+  if (size > 0 && state_->queued > kDropBytes && state_->is_stalled())
     return state_->fail(state_->stall_fault);
-  if (state_->items.empty()) state_->moved_at = now();
+  if (state_->items.empty()) state_->progress_at = now();
   state_->items.push_back({std::move(work), size + kOverhead});
   state_->queued += size + kOverhead;
   state_->changed.notify_all();
@@ -80,24 +85,24 @@ void FileQueue::post(Work work, std::size_t size) {
 
 bool FileQueue::is_behind() const {
   const std::lock_guard lock(state_->mutex);
-  return state_->queued > kBehind && !state_->stalls();
+  return state_->queued > kThrottleBytes && !state_->is_stalled();
 }
 
 bool FileQueue::is_settled() const {
   const std::lock_guard lock(state_->mutex);
-  return state_->items.empty() || state_->stalls();
+  return state_->items.empty() || state_->is_stalled();
 }
 
 bool FileQueue::flush(double timeout) const {
   std::unique_lock lock(state_->mutex);
   return state_->changed.wait_for(lock,
-                                  std::chrono::duration<double>(state_->stalls() ? 0 : timeout),
+                                  std::chrono::duration<double>(state_->is_stalled() ? 0 : timeout),
                                   [this] { return state_->items.empty(); });
 }
 
 std::string FileQueue::take_fault(bool at_end) {
   const std::lock_guard lock(state_->mutex);
-  if (at_end && state_->stalls()) state_->fail(state_->stall_fault);
+  if (at_end && state_->is_stalled()) state_->fail(state_->stall_fault);
   return std::exchange(state_->fault, {});
 }
 

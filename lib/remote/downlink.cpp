@@ -55,13 +55,15 @@ void Downlink::connect(Command command, std::function<void(ExitStatus)> on_exit)
   writer_.emplace(io_, input_->fd());
 }
 
+/// Splits a stream's bytes into the launcher's messages, which go to the channel, and the job's
+/// output, which goes to `show`. Output of the host's login scripts is not shown.
 void Downlink::take_messages(Stream& stream, std::string_view bytes, const Relay::Sink& show) {
   has_received_ = true;
   std::string& held = stream.held += bytes;
   while (true) {
     std::size_t start = held.find(marker_);
     const std::size_t end = held.find('\n', start);
-    if (start == held.npos) {
+    if (start == held.npos) {  // The last bytes may be the first part of a marker.
       start = held.rfind(marker_.front());
       if (start == held.npos || !marker_.starts_with(held.substr(start))) start = held.size();
     }
@@ -78,6 +80,7 @@ void Downlink::take_messages(Stream& stream, std::string_view bytes, const Relay
     start += marker_.size();
     const std::string line = held.substr(start, end - start);
     held.erase(0, end + 1);
+    // A marker with no message begins or ends the job's output.
     if (line.empty()) stream.part = stream.part == Part::before ? Part::job : Part::after;
     channel.receive(line);
   }

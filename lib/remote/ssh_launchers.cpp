@@ -17,15 +17,18 @@ using supervise::Context;
 using supervise::JobState;
 using supervise::StopReason;
 
+/// ssh exits with this code for its own errors, and otherwise with the remote command's code.
 constexpr int kSshFailed = 255;
-/// sshd starts to drop connections once 10 have yet to log in, and a jump host gets them all.
+/// The limit on simultaneous logins. By default sshd starts to drop connections once 10 have not
+/// yet logged in, and with a jump host, one sshd gets the connections to all hosts.
 constexpr int kMostConnecting = 8;
-/// A connection that takes longer than this no longer counts towards that limit.
+/// A login that has taken more than this many seconds no longer counts towards kMostConnecting.
 constexpr double kConnectingTime = 3;
 constexpr int kMostTries = 8;
 constexpr double kTick = 0.1;
 
-/// Whether ssh was dropped before it could log in, as a busy sshd does to some.
+/// True if ssh's stderr shows that the connection was dropped before the login. A busy sshd does
+/// that at random, so another try may succeed.
 bool was_dropped(std::string_view complaints) {
   const auto says = [&](std::string_view words) { return text::contains(complaints, words); };
   const bool final = says("open failed") || says("Permission denied") || says("ssh: ");
@@ -34,8 +37,8 @@ bool was_dropped(std::string_view complaints) {
 }
 
 Error connection_error(const std::string& host, const Downlink& ssh, const ExitStatus& status) {
-  std::string said = text::last_line(ssh.complaints());
-  if (said.empty()) said = "ssh " + status.describe();
+  std::string last_line = text::last_line(ssh.complaints());
+  if (last_line.empty()) last_line = "ssh " + status.describe();
   if (status.code == kExitNotFound) {
     return Error(fmt::format("accel is not installed on {}; put it at the same path as here, or on "
                              "the PATH that ssh gets there",
@@ -43,11 +46,12 @@ Error connection_error(const std::string& host, const Downlink& ssh, const ExitS
                  kExitNotFound);
   }
   if (status.code != kSshFailed) {
-    return Error(fmt::format("accel does not start on {}: {}", host, said), kExitNotExecutable);
+    return Error(fmt::format("accel does not start on {}: {}", host, last_line),
+                 kExitNotExecutable);
   }
   return Error(
       fmt::format("cannot reach {0}: {1}\n'ssh {0} true' must work without asking anything", host,
-                  said),
+                  last_line),
       kExitTimeout);
 }
 
@@ -59,7 +63,7 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
         placement_(placement),
         hosts_(placement_.launchers.size()),
         timer_(context.io),
-        linger_(context.io) {}
+        close_timer_(context.io) {}
 
   void prepare() override { connect_some(); }
 
@@ -79,7 +83,7 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
     reason == StopReason::requested ? pass_on(signal) : send_all(protocol::Abort{});
   }
 
-  // Each launcher takes these as two presses of Ctrl-C.
+  // A launcher takes two SIGINTs as two presses of Ctrl-C, and kills its ranks.
   void kill() override {
     pass_on(SIGINT);
     pass_on(SIGINT);
@@ -138,8 +142,8 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
     double connect_at = 0;  ///< When ssh was last started for this host, or is to be started next.
     std::optional<protocol::HostReady> ready;
     bool has_result = false;
-    bool dropped =
-        false;  ///< True if the host failed before the start, and the job does without it.
+    /// True if the host failed before the start, and the job runs without it.
+    bool dropped = false;
     int missed_pings = 0;
   };
 
@@ -162,6 +166,7 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
     return fmt::format("{} of {} hosts ready, waiting for {}", ready_, hosts_.size(), awaited());
   }
 
+  /// Starts ssh for as many hosts as kMostConnecting allows. It repeats until all hosts are ready.
   void connect_some() {
     if (now() - began_ >= placement_.shared.options.machines.join_timeout.value) {
       return fail(
@@ -204,7 +209,8 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
   void take(std::size_t index, const protocol::HostReady& ready) {
     if (!is_connecting() || hosts_[index].ready || hosts_[index].dropped) return;
     log::debug(name(index) + " is ready");
-    // A launcher on this machine inherits the connection by which the user logged in.
+    // A launcher on this machine is started without ssh. The addresses that it reports are those of
+    // the user's own ssh login, if any, so they are ignored.
     const bool remote = placement_.launchers[index].argv.front() == "ssh";
     hosts_[index].ready = remote ? ready : protocol::HostReady{ready.free_port};
     ++ready_;
@@ -216,7 +222,7 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
   }
 
   void take(std::size_t index, const protocol::LogLine& line) {
-    // The first host speaks for all wherever the launchers say the same.
+    // A line that all launchers send is shown only once, from the first host.
     if (index != 0 && (line.from_all || line.level == log::Level::info)) return;
     if (is_connecting() && line.level != log::Level::debug) {
       held_[{line.level, line.text}].push_back(name(index));
@@ -231,10 +237,11 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
     if (index == 0 && report.is_verdict()) context_.recorder.add(job::AttemptEnded{report});
     if (report.restart.goes_on) return index == 0 ? supervise::show(report) : void();
     hosts_[index].has_result = true;
-    if (state_.phase() == JobState::Phase::running && !linger_.running()) close_finished();
+    if (state_.phase() == JobState::Phase::running && !close_timer_.running()) close_finished();
     if (!report.is_verdict())
       return lose(index, Error(on(name(index), report.text), report.exit_code));
-    if (index != 0 && can_spare_hosts()) return;  // That host may have left a job that goes on.
+    // In an elastic job, a host other than the first may leave while the job goes on.
+    if (index != 0 && can_spare_hosts()) return;
     if (!result_ || (result_->is_verdict() && index == 0)) result_ = report;
   }
 
@@ -242,7 +249,8 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
     return fmt::format("on {}: {}", hosts, text);
   }
 
-  /// Shows what the hosts said of their plans: each message once, and warnings first.
+  /// Shows the messages that the hosts logged while they planned: each message once, warnings
+  /// first.
   void show_held_messages() {
     for (const auto& [message, hosts] : std::exchange(held_, {})) {
       const auto& [level, text] = message;
@@ -251,16 +259,16 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
     }
   }
 
-  /// Returns the address of the first host. A name that ssh takes may be an alias, so this is the
-  /// address that sshd saw. If the first host is this machine, it is the address from which another
-  /// host was reached.
+  /// Returns the address at which the other hosts can reach the first host. Its name may be an
+  /// alias in ssh's config, so this uses the address that its sshd saw. If the first host is this
+  /// machine, this uses the address from which another host's sshd saw this machine connect.
   std::string rendezvous_address() const {
-    const auto is_here = [](const Remote& host) {
+    const auto is_local = [](const Remote& host) {
       return !host.ready || host.ready->server_address.empty() ||
              is_loopback(host.ready->server_address);
     };
-    if (!is_here(hosts_.front())) return hosts_.front().ready->server_address;
-    const auto other = std::ranges::find_if_not(hosts_, is_here);
+    if (!is_local(hosts_.front())) return hosts_.front().ready->server_address;
+    const auto other = std::ranges::find_if_not(hosts_, is_local);
     return other == hosts_.end() ? "127.0.0.1" : other->ready->client_address;
   }
 
@@ -268,7 +276,9 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
     for (Remote& host : hosts_) host.ssh->channel.send(protocol::wrap(event));
   }
 
-  // Silence is counted in ticks, and not while a slow reader here keeps the hosts from being heard.
+  /// Pings all hosts, and gives up on those that have been silent for --heartbeat_timeout. The
+  /// timeout is counted in pings, so time in which accel is suspended does not count. Neither does
+  /// time in which the console is full, because accel reads nothing from the hosts then.
   void ping() {
     constexpr int kMostMissed = 10;
     timer_.start(ping_interval(placement_.shared), [this] { ping(); });
@@ -285,7 +295,7 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
                  kExitTimeout));
       host.ssh->signal(SIGKILL, /*group=*/true);
     }
-    // Any bytes from a host show that it lives, so the reply itself is of no interest.
+    // The replies are ignored, because any bytes from a host count as its heartbeat.
     for (Remote& host : hosts_)
       host.ssh->channel.request(wrap(protocol::Ping{}), 0, [](const auto&) {});
   }
@@ -298,7 +308,7 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
     for (const Remote& host : hosts_) {
       if (host.ssh->finished()) finished.push_back(host.ssh.get());
     }
-    linger_.start(kTimeToExit, [this, finished] {
+    close_timer_.start(kTimeToExit, [this, finished] {
       for (const Downlink* ssh : finished) ssh->signal(SIGKILL, /*group=*/true);
       close_finished();
     });
@@ -324,10 +334,11 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
                  kExitTimeout));
     }
     if (host.dropped) return;
-    // The first host has the job's result, and the store without which the others cannot go on.
+    // The first host has the job's result and runs the store. When it exits, the other hosts cannot
+    // go on, so their shutdown timeout starts.
     if (index == 0 && can_spare_hosts() && !is_connecting()) state_.exited();
     if (state_.phase() != JobState::Phase::running || ++ended_ < hosts_.size()) return;
-    linger_.cancel();
+    close_timer_.cancel();
     auto children =
         hosts_ | std::views::transform([](Remote& each) -> supervise::Child& { return *each.ssh; });
     supervise::finish_output(children);
@@ -340,7 +351,9 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
   }
   bool can_spare_hosts() const { return min_machines() < std::ssize(hosts_); }
 
-  /// Acts on the loss of a host. Once the launchers run, they decide whether the job goes on.
+  /// Handles the loss of a host. The job fails unless it is elastic and the host is not the first.
+  /// Before the start, an elastic job drops the host here; after it, the launchers decide whether
+  /// to go on.
   void lose(std::size_t index, const Error& error) {
     if (index == 0 || !can_spare_hosts()) return fail(error);
     if (!is_connecting()) return log::debug(error.what());
@@ -353,7 +366,7 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
     start_if_ready();
   }
 
-  /// Ends the job. The first error becomes its result, unless a stop signal came before that.
+  /// Ends the job. The first error becomes its result, unless a stop signal came earlier.
   void fail(const Error& error) {
     if (is_connecting()) {
       std::erase_if(held_, [](const auto& held) { return held.first.first == log::Level::info; });
@@ -372,12 +385,13 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
   const plan::Placement& placement_;
   std::vector<Remote> hosts_;
   Timer timer_;
-  Timer linger_;
+  Timer close_timer_;
 
   double began_ = now();
   double remind_at_ = began_ + 4;
-  std::size_t ready_ = 0;
-  std::size_t ended_ = 0;
+  std::size_t ready_ = 0;  ///< The number of hosts that have planned their ranks.
+  std::size_t ended_ = 0;  ///< The number of hosts that were dropped or whose ssh has exited.
+  /// The messages that are held back until all hosts are ready, each with the hosts that sent it.
   std::map<std::pair<log::Level, std::string>, text::Strings, std::greater<>> held_;
   bool stopped_by_signal_ = false;
   std::optional<protocol::Report> result_;

@@ -26,7 +26,7 @@ void Child::start(Command command, int input, std::function<void(ExitStatus)> on
 
 void Child::signal(int signal, bool group) const {
   if (!running_) return;
-  // A program may have left the group that it was started in.
+  // The program may have left its original process group, so fall back to signalling only its pid.
   if (!group || kill(-pid_, signal) != 0) kill(pid_, signal);
 }
 

@@ -10,7 +10,7 @@
 
 namespace accel::supervise {
 
-/// What a workload is given to run with.
+/// The parts of the supervisor that a workload and its processes use.
 struct Context {
   asio::io_context& io;
   Children& children;
@@ -19,7 +19,7 @@ struct Context {
   job::Recorder& recorder;
   /// Gives the job the id on which its launchers have agreed.
   std::function<void(const std::string&)> set_job_id;
-  const Environment& inherited;
+  const Environment& inherited;  ///< The environment that accel was started with.
   double shutdown_timeout;
 };
 
@@ -28,7 +28,8 @@ class Child {
  public:
   Child(const Context& context, Relay::Options out, Relay::Options err);
 
-  /// Gives it `input`, or /dev/null for -1. `on_exit` comes after what it wrote has been read.
+  /// Starts the process with `input` as its stdin, or with /dev/null for -1. `on_exit` is called
+  /// after the process has exited and its output has been read.
   /// Throws an Error if the program cannot be executed.
   void start(Command command, int input, std::function<void(ExitStatus)> on_exit,
              const Spawner& spawner = spawn);
@@ -47,7 +48,8 @@ class Child {
   bool running_ = false;
 };
 
-/// Writes out the last of the children's output, starting with a line that one of them left open.
+/// Writes out the children's remaining output. A child that has left a line unfinished on the
+/// console goes first, so that no other child's output breaks that line.
 void finish_output(auto& children) {
   for (const bool only_mid_line : {true, false}) {
     for (Child& child : children) {

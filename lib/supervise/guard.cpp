@@ -18,8 +18,8 @@
 namespace accel::supervise {
 namespace {
 
-constexpr std::array kPassedOn{SIGINT,  SIGTERM, SIGHUP,  SIGQUIT, SIGUSR1,
-                               SIGUSR2, SIGTSTP, SIGCONT, SIGWINCH};
+constexpr std::array kForwardedSignals{SIGINT,  SIGTERM, SIGHUP,  SIGQUIT, SIGUSR1,
+                                       SIGUSR2, SIGTSTP, SIGCONT, SIGWINCH};
 
 void set_blocked(int signal, bool blocked) {
   sigset_t one;
@@ -29,11 +29,13 @@ void set_blocked(int signal, bool blocked) {
 }
 
 [[noreturn]] void supervise(const std::function<int(Fd)>& body, Fd signals) {
-  // Signals stay blocked here. Those from a terminal, a scheduler or pkill also reach the front,
-  // and counting only that copy is what delivers each of them once.
+  // Signals stay blocked in the supervisor. A terminal, a scheduler or pkill also signals the
+  // parent process, and taking only the copy that the parent forwards delivers each signal exactly
+  // once.
   setsid();
   prctl(PR_SET_CHILD_SUBREAPER, 1);
-  prctl(PR_SET_PDEATHSIG, SIGCONT);  // If it was stopped, it must wake to see that the front died.
+  // A supervisor that is suspended must wake up to notice that the parent process has died.
+  prctl(PR_SET_PDEATHSIG, SIGCONT);
   int code = kExitFailure;
   try {
     code = body(std::move(signals));
@@ -45,15 +47,16 @@ void set_blocked(int signal, bool blocked) {
   std::exit(code);
 }
 
-ExitStatus pass_signals_on(const sigset_t& awaited, pid_t supervisor, const Fd& pipe) {
+/// Runs in the parent process until the supervisor exits, and returns the supervisor's exit status.
+ExitStatus forward_signals(const sigset_t& awaited, pid_t supervisor, const Fd& pipe) {
   const auto send = [&](int signal) {
     write_all(pipe.get(), std::string(1, static_cast<char>(signal)));
-    kill(supervisor, SIGCONT);  // In case it was stopped.
+    kill(supervisor, SIGCONT);  // A suspended supervisor would not read the pipe.
   };
   while (true) {
     const int signal = sigwaitinfo(&awaited, nullptr);
     if (signal == SIGCHLD) {
-      // As PID 1 of a container, the front also reaps what is not its own.
+      // If accel is PID 1 of a container, it must also reap processes that it did not start.
       int status = 0;
       for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         if (pid == supervisor) return ExitStatus::from_wait(status);
@@ -61,9 +64,13 @@ ExitStatus pass_signals_on(const sigset_t& awaited, pid_t supervisor, const Fd& 
     } else if (signal == SIGTSTP) {
       send(SIGTSTP);
       raise(SIGTSTP);
-      set_blocked(SIGTSTP, false);  // Stops here until `fg`, unless there is no shell to return to.
+      // Unblocking SIGTSTP suspends this process until `fg`. If no shell could resume the process,
+      // the kernel discards the signal instead. In both cases the job must then continue.
+      set_blocked(SIGTSTP, false);
       set_blocked(SIGTSTP, true);
-      kill(getpid(), SIGCONT);  // Unlike raise, it comes after the SIGTERM of a shell's `kill %1`.
+      // A shell's `kill %1` sends SIGTERM and SIGCONT. With kill(), this loop takes the SIGTERM
+      // first. A signal from raise() would overtake the SIGTERM.
+      kill(getpid(), SIGCONT);
     } else if (signal > 0) {
       send(signal);
     }
@@ -75,7 +82,7 @@ ExitStatus pass_signals_on(const sigset_t& awaited, pid_t supervisor, const Fd& 
 int guarded(const std::function<int(Fd)>& body) {
   sigset_t awaited;
   sigemptyset(&awaited);
-  for (const int signal : kPassedOn) {
+  for (const int signal : kForwardedSignals) {
     if (!ignored_from_start(signal)) sigaddset(&awaited, signal);
   }
   sigaddset(&awaited, SIGCHLD);
@@ -84,8 +91,9 @@ int guarded(const std::function<int(Fd)>& body) {
   std::signal(SIGXFSZ, SIG_IGN);
   sigprocmask(SIG_BLOCK, &awaited, nullptr);
 
-  // A shell that execs accel may leave it children, such as the tee of `> >(tee log)`.
-  const std::vector<pid_t> strangers = children_of(getpid());
+  // A shell that execs accel may hand down children, such as the tee in `> >(tee log)`. They are
+  // not part of the job, and must not be killed with it.
+  const std::vector<pid_t> inherited_children = children_of(getpid());
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   Pipe signals = make_pipe();
   const pid_t supervisor = fork();
@@ -96,9 +104,9 @@ int guarded(const std::function<int(Fd)>& body) {
   }
   signals.read.close();
 
-  const ExitStatus status = pass_signals_on(awaited, supervisor, signals.write);
+  const ExitStatus status = forward_signals(awaited, supervisor, signals.write);
   if (status.signal != 0) {
-    kill_descendants(strangers);
+    kill_descendants(inherited_children);
     log::error("the supervising process (pid {}) {}; the job was ended", supervisor,
                status.describe());
   }

@@ -8,17 +8,18 @@
 
 namespace accel::supervise {
 
-/// Runs `body` in a child that has a session of its own and adopts every orphan below it, and
-/// returns its exit code. This process, the front, only passes on the signals that it gets, through
-/// the pipe given to `body`. Whatever `body` leaves running is killed, also if it dies.
+/// Forks the supervisor, runs `body` in it, and returns its exit code. The supervisor has a session
+/// of its own and adopts every orphan below it. The calling process, the parent, only forwards its
+/// signals through the pipe that `body` gets. When the supervisor exits or is killed, all processes
+/// that it has left running are killed.
 int guarded(const std::function<int(Fd signals)>& body);
 
-/// The supervising end of that pipe.
+/// Receives, in the supervisor, the signals that the parent process forwards.
 class Signals {
  public:
-  /// `on_signal` gets INT, TERM, HUP, QUIT, USR1, USR2, TSTP, CONT and WINCH as the front does,
-  /// and SIGKILL if the front has died. SIGTERM also counts when it is sent to this process alone,
-  /// so it may arrive twice.
+  /// `on_signal` is called for each INT, TERM, HUP, QUIT, USR1, USR2, TSTP, CONT and WINCH that the
+  /// parent process gets, and with SIGKILL if the parent dies. A SIGTERM that is sent directly to
+  /// the supervisor counts too, so one SIGTERM to both processes is reported twice.
   Signals(asio::io_context& io, Fd pipe, std::function<void(int)> on_signal);
 
  private:

@@ -16,7 +16,7 @@ Hook::Hook(const Context& context, std::string command, double timeout, bool sho
       deadline_(context.io) {}
 
 void Hook::run(const Environment& variables, OnEnd on_end) {
-  static constexpr std::size_t kKept = 300;
+  static constexpr std::size_t kOutputKept = 300;
   cancel();
   on_end_ = std::move(on_end);
   close_output();
@@ -26,7 +26,8 @@ void Hook::run(const Environment& variables, OnEnd on_end) {
                               .terminal = false,
                               .filter = [this](std::string_view bytes, const Relay::Sink& show) {
                                 output_ += bytes;
-                                output_.erase(0, output_.size() - std::min(output_.size(), kKept));
+                                output_.erase(
+                                    0, output_.size() - std::min(output_.size(), kOutputKept));
                                 show(bytes);
                               }};
   Environment environment = variables;
@@ -34,28 +35,29 @@ void Hook::run(const Environment& variables, OnEnd on_end) {
   const auto finish_in = [this](double seconds, const std::string& fault) {
     deadline_.start(seconds, [this, fault] { finish(fault); });
   };
-  // A save is recognized from several looks, so these begin before the deadline.
-  constexpr double kTimeToLook = 2;
+  // Detecting a save takes several scans of the process, so the scans begin before the deadline.
+  constexpr double kTimeToDetectSave = 2;
   activity_ = {};
-  deadline_.start(std::max(timeout_ - kTimeToLook, timeout_ / 2),
-                  [this, deadline = now() + timeout_] { watch(deadline); });
+  deadline_.start(std::max(timeout_ - kTimeToDetectSave, timeout_ / 2),
+                  [this, deadline = now() + timeout_] { enforce_deadline(deadline); });
   process_ = std::make_unique<Child>(context_, stream, stream);
   try {
     process_->start({{"/bin/sh", "-c", command_}, environment}, -1, [=, this](ExitStatus status) {
-      const std::string said = text::last_line(output_);
-      finish_in(0, status.ok() ? "" : status.describe() + (said.empty() ? "" : ": " + said));
+      const std::string last_line = text::last_line(output_);
+      finish_in(0,
+                status.ok() ? "" : status.describe() + (last_line.empty() ? "" : ": " + last_line));
     });
   } catch (const std::exception& error) {
     finish_in(0, fmt::format("could not start: {}", error.what()));
   }
 }
 
-void Hook::watch(double deadline) {
+void Hook::enforce_deadline(double deadline) {
   Connections connections;
   activity_.look(process_->pid(), Activity::Stage::finishing, connections);
   const std::string saving = activity_.saving();
   if (now() < deadline + (saving.empty() ? 0 : context_.shutdown_timeout))
-    return deadline_.start(kLookInterval, [=, this] { watch(deadline); });
+    return deadline_.start(kLookInterval, [=, this] { enforce_deadline(deadline); });
   finish(fmt::format("took over {} (--hook_timeout){}", text::duration(timeout_),
                      saving.empty() ? "" : ", and was still " + saving + " when accel ended it"));
 }

@@ -1,3 +1,4 @@
+// Runs a shell command that the user gave, such as --health_check or --on_failure, with a timeout.
 #pragma once
 
 #include <functional>
@@ -9,27 +10,28 @@
 
 namespace accel::supervise {
 
-/// A shell command of the user's, with a deadline. A command that is saving or uploading at its
-/// deadline gets the shutdown timeout too. What it writes goes to accel's stderr.
+/// A command that is still saving or uploading at its timeout gets the shutdown timeout on top.
 class Hook {
  public:
-  /// Gets what went wrong, as in "exited with code 1: no GPU"; empty if nothing did.
+  /// `fault` says what went wrong, as in "exited with code 1: no GPU". It is empty on success.
   using OnEnd = std::function<void(const std::string& fault)>;
 
+  /// If `shown`, the command's stdout and stderr go to accel's stderr.
   Hook(const Context& context, std::string command, double timeout, bool shown);
 
-  /// Replaces a run that has not ended. All that the command learns of the job is in `variables`.
+  /// Starts the command with `variables` added to accel's own environment; the ranks' variables are
+  /// not set. An earlier run that has not ended is killed.
   void run(const Environment& variables, OnEnd on_end);
   void cancel();
   bool running() const { return process_ != nullptr; }
   bool has_run() const { return last_run_ != nullptr; }
-  /// Stops relaying the output of what the last run has left behind.
+  /// Stops relaying the output of the processes that the last run has left behind.
   void close_output();
-  /// Calls `then` once no run goes on, which may be at once.
+  /// Calls `then` when the current run ends, or at once if the command is not running.
   void when_idle(std::function<void()> then);
 
  private:
-  void watch(double deadline);
+  void enforce_deadline(double deadline);
   void finish(const std::string& fault);
 
   const Context& context_;
@@ -37,8 +39,9 @@ class Hook {
   double timeout_;
   bool shown_;
   std::unique_ptr<Child> process_;
-  std::unique_ptr<Child> last_run_;  ///< What it left running would die of a closed pipe.
-  std::string output_;               ///< Its end.
+  /// Keeps the last run's pipes open, so that its background processes do not die of SIGPIPE.
+  std::unique_ptr<Child> last_run_;
+  std::string output_;  ///< The last bytes of the command's output, for the error message.
   Activity activity_;
   OnEnd on_end_;
   std::function<void()> on_idle_;

@@ -1,3 +1,4 @@
+// Draws the full-screen display of `accel top` with FTXUI, and handles its keys.
 #include <unistd.h>
 
 #include <algorithm>
@@ -22,8 +23,8 @@ namespace {
 
 using namespace ftxui;
 
-/// Fetches a view each second, and at once for a new request. Its thread is left behind on
-/// quitting, since a job that does not answer would hold that up.
+/// Fetches a view every second, and at once when the request changes. The fetching thread is
+/// detached, so that a job that does not answer cannot keep the user from quitting.
 class Feed {
  public:
   Feed(const Source& source, std::function<void()> on_view) {
@@ -78,7 +79,7 @@ Element lines(const std::vector<std::string>& texts, std::size_t from = 0) {
   const int width = Terminal::Size().dimx;
   Elements rows;
   for (std::size_t at = from; at < texts.size(); ++at) {
-    // Wrapped as a terminal would, which keeps columns in line.
+    // Wrap at the last column, as a terminal does. Wrapping between words would misalign tables.
     std::string row;
     for (int column = 0; const std::string& glyph : Utf8ToGlyphs(texts[at])) {
       if (column++ == width) {
@@ -104,7 +105,7 @@ class Top {
     screen_.ForceHandleCtrlC(false);
     const Component root = Renderer([this] { return render(); });
     Loop loop(&screen_, root | CatchEvent([this](const Event& event) { return handle(event); }));
-    // FTXUI does not notice a terminal that hangs up.
+    // FTXUI does not notice when the terminal is closed, so the loop checks that with isatty.
     while (!loop.HasQuitted() && isatty(STDIN_FILENO)) loop.RunOnceBlocking();
   }
 
@@ -116,7 +117,7 @@ class Top {
                                                                                  : 0;
     (open ? scrolled_ : selected_) += down;
     if (event == Event::Character('q') || event == Event::CtrlC ||
-        (event == Event::Escape && !open) || view_.over) {
+        (event == Event::Escape && !open) || view_.job_ended) {
       screen_.Exit();
     } else if (event == Event::Return || event == Event::Escape) {
       request_.rank = open || view_.rows.empty() ? -1 : view_.rows[selected_].rank;
@@ -131,7 +132,7 @@ class Top {
 
   Element render() {
     view_ = feed_.view();
-    if (view_.over) screen_.Exit();
+    if (view_.job_ended) screen_.Exit();
     selected_ = std::max(0, std::min(selected_, static_cast<int>(view_.rows.size()) - 1));
     const bool open = request_.rank >= 0;
     return vbox({text(view_.heading) | bold, graphs(), (open ? rank() : table()) | yflex,
@@ -146,7 +147,8 @@ class Top {
       const auto heights = [values = series.values](int width, int height) {
         std::vector<int> bars(width);
         const double most = 1.3 * std::max(std::ranges::max(values), 1e-9);
-        // FTXUI draws two bars in a column, and each value gets both.
+        // FTXUI draws two bars in each character cell. Each value fills a whole cell, so it gets
+        // two bars.
         for (int bar = 0; bar < width && bar / 2 < std::ssize(values); ++bar) {
           bars[width - 1 - bar] =
               static_cast<int>(height * values[values.size() - 1 - bar / 2] / most);
@@ -163,11 +165,11 @@ class Top {
   Element table() const {
     Elements rows;
     for (int at = 0; const View::Row& row : view_.rows) {
-      const Element line = row.odd ? text(row.text) | alarm_ : text(row.text);
+      const Element line = row.highlighted ? text(row.text) | alarm_ : text(row.text);
       rows.push_back(at++ == selected_ ? line | inverted | focus : line);
     }
     const int most = Terminal::Size().dimy / 2;
-    return vbox({text(view_.titles) | bold, vbox(std::move(rows)) | yframe | yflex,
+    return vbox({text(view_.column_titles) | bold, vbox(std::move(rows)) | yframe | yflex,
                  lines(view_.notes) | alarm_ | size(HEIGHT, LESS_THAN, most)});
   }
 

@@ -24,11 +24,12 @@ class Viewer {
     if (request.rank >= 0) add_rank(job_.stacks(request.rank), request.rank, view);
     return view;
   } catch (const Error& error) {
-    return {.heading = error.what(), .over = job_.has_ended()};
+    return {.heading = error.what(), .job_ended = job_.has_ended()};
   }
 
  private:
-  /// Each shows the mean over the ranks of which it is known.
+  /// Adds the current values to the history, and returns the graphs. Each value is the mean over
+  /// the ranks that report it.
   std::vector<Graph> graphs(const JobStatus& job) {
     constexpr std::size_t kLongestHistory = 200;
     std::vector<Graph> shown;
@@ -60,7 +61,7 @@ class Viewer {
     for (const JobStatus::Rank& rank : job.ranks) rows.push_back({&rank});
     if (!request.unfolded) rows = render::fold_ranks(job);
     const text::Strings table = render::status_table(rows, request.width);
-    view.titles = table.front();
+    view.column_titles = table.front();
     for (std::size_t at = 0; at < rows.size(); ++at) {
       const JobStatus::Rank& first = *rows[at].front();
       const bool late =

@@ -1,3 +1,4 @@
+// Turns a running job's status into the views that `accel top` draws.
 #pragma once
 
 #include "../jobs.hpp"
@@ -5,7 +6,7 @@
 
 namespace accel::top {
 
-/// Makes views of the job, and keeps the history for their graphs.
+/// Returns a Source that asks `job` at each call, and remembers past values for the graphs.
 Source source_of(const RunningJob& job);
 
 }  // namespace accel::top

@@ -1,5 +1,5 @@
-// What `accel top` draws. The drawing is a module of its own, since loading FTXUI would slow every
-// launch.
+// The data that `accel top` draws. The drawing code is a shared library that is loaded on demand,
+// because loading FTXUI would slow down every launch.
 #pragma once
 
 #include <cstddef>
@@ -11,37 +11,38 @@ namespace accel::top {
 
 struct Request {
   std::size_t width = 80;
-  int rank = -1;  ///< The one whose stack and output are wanted, if any.
-  bool unfolded = false;
+  int rank = -1;          ///< The rank whose stack and output are wanted, or -1 for none.
+  bool unfolded = false;  ///< If false, ranks in a similar state share one row.
 };
 
 struct Graph {
   std::string title;
-  std::vector<double> values;  ///< The newest last.
+  std::vector<double> values;  ///< In order of time, with the newest value last.
 };
 
 struct View {
   struct Row {
     std::string text;
-    int rank = 0;  ///< Its first.
-    bool odd = false;
+    int rank = 0;              ///< The first of the ranks that the row stands for.
+    bool highlighted = false;  ///< True for a straggler, or a failed, stopped or unknown rank.
   };
 
   std::string heading;
   std::vector<Graph> graphs;
-  std::string titles;
+  std::string column_titles;
   std::vector<Row> rows;
   std::vector<std::string> notes;
-  int rank = -1;
-  std::vector<std::string> stack;  ///< Of that rank.
+  int rank = -1;  ///< The rank that `stack` and `output` belong to, or -1.
+  std::vector<std::string> stack;
   std::vector<std::string> output;
-  bool over = false;  ///< Whether the job has ended.
+  bool job_ended = false;
 };
 
-/// May take seconds, so it is called on a thread, and never on two at once.
+/// Fetches a view from the job. A call may take seconds, so it runs on a background thread. Calls
+/// never overlap.
 using Source = std::function<View(const Request&)>;
 
 }  // namespace accel::top
 
-/// The module's entry point. Returns when the user quits or the job ends.
+/// The shared library's entry point. Returns when the user quits or the job ends.
 extern "C" void accel_show_top(const accel::top::Source& source, bool colour);

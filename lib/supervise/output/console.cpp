@@ -17,9 +17,9 @@ namespace accel::supervise {
 namespace {
 
 constexpr std::size_t kMostQueued = 512 << 10;
-/// A reader that takes this much counts as alive.
-constexpr std::size_t kPiece = 64 << 10;
-constexpr double kPatience = 1.0;
+/// Output is written in chunks of this size. A reader that takes a whole chunk is not stuck.
+constexpr std::size_t kChunkSize = 64 << 10;
+constexpr double kOpenLineTimeout = 1.0;
 
 bool same_file(int a, int b) {
   struct stat first{}, second{};
@@ -29,7 +29,8 @@ bool same_file(int a, int b) {
 
 }  // namespace
 
-/// What the event loop shares with the writing thread, which a stuck reader can keep for ever.
+/// The state that the event loop shares with the writing thread. A stuck reader can block that
+/// thread for ever, so the state may outlive its Console.
 struct Console::Queue {
   void write_to(int fd, int event) {
     std::unique_lock lock(mutex);
@@ -40,14 +41,15 @@ struct Console::Queue {
       writing = true;
       lock.unlock();
       int failure = 0;
-      for (std::size_t at = 0; at < batch.size() && failure == 0; at += kPiece, ++pieces_written) {
-        if (!write_all(fd, std::string_view(batch).substr(at, kPiece))) failure = errno;
+      for (std::size_t at = 0; at < batch.size() && failure == 0;
+           at += kChunkSize, ++chunks_written) {
+        if (!write_all(fd, std::string_view(batch).substr(at, kChunkSize))) failure = errno;
       }
       lock.lock();
       writing = false;
       if (closed) return;
       error = failure;
-      if (std::exchange(awaited, false) || failure != 0) eventfd_write(event, 1);
+      if (std::exchange(notify_loop, false) || failure != 0) eventfd_write(event, 1);
       if (failure != 0) return bytes.clear();
     }
   }
@@ -55,9 +57,9 @@ struct Console::Queue {
   std::mutex mutex;
   std::condition_variable changed;
   std::string bytes;
-  std::atomic<std::size_t> pieces_written = 0;
+  std::atomic<std::size_t> chunks_written = 0;
   bool writing = false;
-  bool awaited = false;  ///< Whether the loop wants to hear of the next finished write.
+  bool notify_loop = false;  ///< True if the event loop is to be woken after the next write.
   bool closed = false;
   int error = 0;
   std::thread thread;
@@ -69,9 +71,9 @@ Console::Console(asio::io_context& io, int fd, std::function<void(int)> on_failu
       on_failure_(std::move(on_failure)),
       queue_(std::make_shared<Queue>()),
       writer_event_(io, Fd(checked(eventfd(0, EFD_CLOEXEC), "cannot make an eventfd"))),
-      patience_(io),
+      open_line_timeout_(io),
       wake_up_(io) {
-  // Now, since the ranks may use up the limit on processes.
+  // The thread starts now, because the ranks may later use up the limit on processes.
   queue_->thread = start_thread(std::bind_front(&Queue::write_to, queue_, fd_, writer_event_.fd()));
   await_writer();
 }
@@ -88,7 +90,7 @@ Console::~Console() {
 bool Console::is_full() const {
   const std::lock_guard lock(queue_->mutex);
   const bool full = queue_->bytes.size() >= kMostQueued;
-  queue_->awaited |= full;
+  queue_->notify_loop |= full;
   return full;
 }
 
@@ -96,10 +98,10 @@ bool Console::take_turn(Source& source, bool insist) {
   const bool taken = line_ == Line::open && owner_->process() != source.process();
   if (!taken && !is_full()) return true;
   if (std::ranges::count(waiters_, &source) == 0) waiters_.push_back(&source);
-  if (taken && insist && !patience_.running()) {
-    patience_.start(kPatience, [this] {
-      // A slow reader is no fault of the line's owner.
-      if (line_ == Line::open && !is_full()) line_ = Line::yielding;
+  if (taken && insist && !open_line_timeout_.running()) {
+    open_line_timeout_.start(kOpenLineTimeout, [this] {
+      // While the queue is full, the line's owner cannot finish its line, so it keeps its turn.
+      if (line_ == Line::open && !is_full()) line_ = Line::interruptible;
       resume_waiters();
     });
   }
@@ -108,10 +110,11 @@ bool Console::take_turn(Source& source, bool insist) {
 
 void Console::write(Source* source, std::string_view bytes, Line line) {
   // On a terminal, the bars of several ranks draw over each other instead of scrolling.
-  const bool redraws = is_terminal_ && owner_ && line_ == Line::yielding && bytes.starts_with('\r');
+  const bool redraws =
+      is_terminal_ && owner_ && line_ == Line::interruptible && bytes.starts_with('\r');
   const bool breaks_line = line_ != Line::ended && (!source || owner_ != source) && !redraws;
   if (line_ == Line::open && (line != Line::open || owner_ != source)) {
-    patience_.cancel();
+    open_line_timeout_.cancel();
     if (!waiters_.empty()) wake_up_.start(0, [this] { resume_waiters(); });
   }
   line_ = line;
@@ -131,7 +134,7 @@ void Console::release(Source& source) {
   std::erase(waiters_, &source);
   if (owner_ != &source) return;
   owner_ = nullptr;
-  line_ = Line::yielding;
+  line_ = Line::interruptible;
   wake_up_.start(0, [this] { resume_waiters(); });
 }
 
@@ -139,7 +142,7 @@ bool Console::drop_if_stuck(bool any) {
   std::unique_lock lock(queue_->mutex);
   const bool waits =
       !queue_->closed && queue_->writing && (any || queue_->bytes.size() >= kMostQueued);
-  const auto stuck_at = waits ? std::optional(queue_->pieces_written.load()) : std::nullopt;
+  const auto stuck_at = waits ? std::optional(queue_->chunks_written.load()) : std::nullopt;
   if (std::exchange(stuck_at_, stuck_at) != stuck_at || !waits) return false;
   queue_->closed = true;
   queue_->bytes.clear();
@@ -151,7 +154,7 @@ bool Console::drop_if_stuck(bool any) {
 void Console::when_drained(std::function<void()> callback) {
   std::unique_lock lock(queue_->mutex);
   if (!queue_->closed && (queue_->writing || !queue_->bytes.empty())) {
-    queue_->awaited = true;
+    queue_->notify_loop = true;
     on_drained_ = std::move(callback);
     return;
   }

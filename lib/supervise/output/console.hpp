@@ -1,3 +1,4 @@
+// accel's stdout and stderr, which many processes share without their lines getting mixed.
 #pragma once
 
 #include <functional>
@@ -11,27 +12,27 @@
 
 namespace accel::supervise {
 
-/// accel's stdout or stderr, shared by many sources whose lines must not mix. Writing never blocks
-/// the event loop: a thread does it, since the descriptor is also the shell's and must stay
-/// blocking.
+/// One of accel's output streams. A thread does the writing, so the event loop never blocks. The
+/// descriptor cannot be made non-blocking instead, because the user's shell shares it.
 class Console {
  public:
+  /// A stream that writes to the console, such as one rank's stdout.
   class Source {
    public:
-    /// A turn that was refused may now be had.
+    /// Called when a source that `take_turn` has refused should try again.
     virtual void resume() = 0;
-    /// The streams of one process have the same number, and never wait for each other.
+    /// Identifies the source's process. Two sources of one process never wait for each other.
     virtual int process() const = 0;
 
    protected:
     ~Source() = default;
   };
 
-  /// How a write leaves the current line.
+  /// The state in which a write leaves the console's last line.
   enum class Line {
     ended,
-    open,      ///< Others wait for its end, up to a second.
-    yielding,  ///< A progress bar, or the end of a stream: others break it at once.
+    open,           ///< Unfinished. Other sources wait up to a second for the rest of the line.
+    interruptible,  ///< Unfinished, but nobody waits: a progress bar, or a closed stream's end.
   };
 
   /// `on_failure` gets the errno of the first write that fails. Later output is dropped.
@@ -42,25 +43,29 @@ class Console {
 
   int fd() const { return fd_; }
   bool is_terminal() const { return is_terminal_; }
-  /// Whether the reader has fallen so far behind that sources must wait.
+  /// True if the reader has fallen so far behind that sources must wait.
   bool is_full() const;
   bool is_mid_line(const Source& source) const { return owner_ == &source; }
 
-  /// Whether `source` may write now; if not, it is resumed later. One that does not `insist` waits
-  /// for as long as another's line stays open.
+  /// Returns true if `source` may write now. Otherwise its `resume` is called later. While another
+  /// source's line is open, a source that `insist`s waits for at most a second, and one that does
+  /// not waits until that line ends.
   bool take_turn(Source& source, bool insist);
-  /// Starts a new line first if another source's is open. A null source is accel itself.
+  /// Queues `bytes`, after a newline if another source's line is unfinished. `source` is null for
+  /// accel's own messages.
   void write(Source* source, std::string_view bytes, Line line = Line::ended);
-  /// For bytes that the reader takes out again, and which so belong to no line.
+  /// Queues `bytes` without regard to lines. This is for messages to the accel at the other end of
+  /// ssh or mpirun, which removes them from the stream again.
   void write_aside(std::string_view bytes);
-  /// The source has no more to say.
+  /// Forgets a source that has closed, so that no other source waits for the end of its line.
   void release(Source& source);
 
-  /// Drops all output from now on, and returns true, if none was written since the last call
-  /// although the queue was full or, with `any`, not empty.
+  /// Gives up on a reader that has taken nothing since the last call although the queue was full.
+  /// With `any`, the queue need not be full. If so, this returns true, and all further output is
+  /// dropped.
   bool drop_if_stuck(bool any);
 
-  /// Calls back once all that was written has reached the descriptor.
+  /// Calls `callback` once all queued output has been written to the descriptor.
   void when_drained(std::function<void()> callback);
 
  private:
@@ -75,15 +80,16 @@ class Console {
   std::function<void()> on_drained_;
   std::shared_ptr<Queue> queue_;
   Watch writer_event_;
-  Source* owner_ = nullptr;
+  Source* owner_ = nullptr;  ///< The source whose line is unfinished, if there is one.
+  /// The number of chunks written at the last `drop_if_stuck`, if output was waiting then.
   std::optional<std::size_t> stuck_at_;
   Line line_ = Line::ended;
   std::vector<Source*> waiters_;
-  Timer patience_;
+  Timer open_line_timeout_;
   Timer wake_up_;
 };
 
-/// accel's stdout and stderr. If both lead to the same place they are one Console.
+/// accel's stdout and stderr. If both go to the same file, pipe or terminal, they share a Console.
 class Consoles {
  public:
   Consoles(asio::io_context& io, const std::function<void(int)>& on_failure);

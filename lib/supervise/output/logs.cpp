@@ -17,7 +17,8 @@
 namespace accel::supervise {
 namespace {
 
-/// Passes on, behind `prefix`, the lines that hold any of `words`.
+/// Returns a sink that passes each line that contains any of `words` to `sink`, with `prefix`
+/// added.
 Logs::Sink filtered(Logs::Sink sink, const text::Strings& words, const std::string& prefix) {
   return [sink = std::move(sink), &words, prefix,
           line = std::string()](std::string_view bytes) mutable {
@@ -35,7 +36,8 @@ Logs::Sink filtered(Logs::Sink sink, const text::Strings& words, const std::stri
   };
 }
 
-/// With its folders. A FIFO in its place fails instead of waiting for a reader.
+/// Creates the file and its folders if needed. If the path is a FIFO without a reader, the call
+/// fails instead of blocking.
 Fd open_for_appending(const std::filesystem::path& path, mode_t mode = 0600) {
   std::error_code ignored;
   std::filesystem::create_directories(path.parent_path(), ignored);
@@ -46,7 +48,8 @@ std::string cannot_write(const std::string& path) {
   return fmt::format("cannot write {}: {}", path, errno_text());
 }
 
-/// A file that only the queue touches. Closing, too, may wait for a file server.
+/// A file that is opened, written and closed on the queue's thread. Even closing a file can block
+/// on a network file system.
 struct QueuedFile {
   QueuedFile(FileQueue& owner, const std::string& name) : queue(owner), path(name) {
     queue.post(
@@ -72,7 +75,8 @@ struct QueuedFile {
   std::shared_ptr<Fd> fd = std::make_shared<Fd>();
 };
 
-/// A link is a convenience, so a failure is ignored. What is not a link is the user's, and stays.
+/// Creates or replaces a symbolic link. Errors are ignored, since the link is only a convenience. A
+/// file or folder of that name belongs to the user, and is left alone.
 void replace_link(const std::filesystem::path& link, const std::filesystem::path& target) {
   namespace fs = std::filesystem;
   std::error_code error;
@@ -84,13 +88,13 @@ void replace_link(const std::filesystem::path& link, const std::filesystem::path
   fs::rename(draft, link, error);
 }
 
-/// A job's id is any text, and the folder's name is listed, completed and printed by other
-/// programs.
+/// Makes a job's id, which may be any text, safe as a folder name. Control characters are escaped
+/// too, because shells and other programs print folder names.
 std::string as_folder_name(const std::string& job_id) {
   return text::replace_all(text::replace_all(text::escaped(job_id), "/", "_"), "\\", "_");
 }
 
-/// Empty, with errno set, if it cannot be made.
+/// Returns the new folder's path, or an empty string with errno set.
 std::string make_unique_folder(const std::string& stem) {
   std::string path = stem + "XXXXXX";
   return mkdtemp(path.data()) ? path : "";
@@ -105,7 +109,8 @@ std::string temporary_folder(const Environment& environment) {
 std::string replace_file(const std::string& path, std::string_view content) {
   const std::string draft = path + ".new";
   unlink(draft.c_str());
-  // People open a run's folder to a collector of metrics. Its other files may hold secrets.
+  // Users may open a run's folder to a metrics collector, so others may read the metrics file. All
+  // other files stay private, because they may hold secrets.
   const Fd file = open_for_appending(draft, path.ends_with(".prom") ? 0666 : 0600);
   if (file && write_all(file.get(), content) && rename(draft.c_str(), path.c_str()) == 0) return "";
   std::string fault = cannot_write(path);
@@ -124,7 +129,8 @@ Logs::Logs(const config::OutputOptions& output, const std::string& job_id, bool 
   std::filesystem::create_directories(parent, error);
   if (!error) folder_ = make_unique_folder(fmt::format("{}/{}_", parent, name));
   if (!folder_.empty()) {
-    // A warning that this file cannot be written would go to this file.
+    // Writing to accel.log must not warn of errors, since the warning would be written to
+    // accel.log.
     trace_.emplace(log::file, open_file(folder_ + "/accel.log", /*warns=*/false));
     if (!chosen) log::info("logs are kept in " + folder_ + "; --log_dir chooses the place");
     return;

@@ -1,3 +1,4 @@
+// Writes a job's log files, in the same layout as torchrun.
 #pragma once
 
 #include <functional>
@@ -11,16 +12,16 @@
 
 namespace accel::supervise {
 
-/// $TMPDIR, or /tmp.
+/// Returns $TMPDIR, or /tmp if that is not set.
 std::string temporary_folder(const Environment& environment);
 
-/// Replaces a file in one step, for readers that may come at any time. Returns what went wrong.
+/// Replaces a file atomically, so that a reader never sees a part of it. Returns an error message,
+/// or an empty string on success.
 std::string replace_file(const std::string& path, std::string_view content);
 
-/// A job's log files, laid out as torchrun's: RUN/attempt_N/LOCAL_RANK/stdout.log, with
-/// accel's own messages and trace in RUN/accel.log, and a link RUN/ranks/RANK to each rank's
-/// newest. A file that cannot be written, or only after a stall, is a warning and never holds up
-/// the job.
+/// A rank's output goes to RUN/attempt_N/LOCAL_RANK/stdout.log and stderr.log, and the link
+/// RUN/ranks/RANK points to the rank's newest folder. accel's own messages and its trace go to
+/// RUN/accel.log. A failing or stalled disk causes a warning, and never holds up the job.
 class Logs {
  public:
   using Sink = std::function<void(std::string_view)>;
@@ -29,23 +30,25 @@ class Logs {
   Logs(const config::OutputOptions& output, const std::string& job_id, bool wanted,
        const Environment& environment);
 
-  /// Empty if nothing is logged.
+  /// Returns the run's folder, or an empty string if no logs are kept.
   const std::string& folder() const { return folder_; }
 
-  /// Called in the process that is to write them.
+  /// Starts the writing thread. Call it in the supervisor, since a thread does not survive a fork.
   void start_writing();
   bool is_behind() const { return queue_.is_behind(); }
-  /// Whether all is written, or else has been given up on.
+  /// True if everything has been written, or if the disk has stalled. Warns of any logs that are
+  /// lost.
   bool is_settled();
-  /// Waits a bounded time for all to be written, and says whether it is.
+  /// Waits up to a second for everything to be written. Returns false if that was not enough.
   bool flush() const;
 
-  /// Where one of a rank's streams is logged. Null if it is not.
+  /// Returns the function that logs a rank's stdout or stderr, or null if that stream is not
+  /// logged.
   Sink open(int attempt, const plan::RankPlan& rank, bool is_stderr);
 
-  /// Makes LOG_DIR/latest lead to this run.
+  /// Points the link LOG_DIR/latest to this run.
   void mark_as_latest();
-  /// Replaces a file of the run in one step, for readers that may come at any time.
+  /// Queues an atomic replacement of the file `name` in the run's folder.
   void keep(const std::string& name, std::string_view content);
 
  private:

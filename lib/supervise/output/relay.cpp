@@ -18,9 +18,10 @@ namespace {
 using Line = Console::Line;
 
 constexpr std::size_t kMostHeld = 64 << 10;
-/// How long the start of a line waits for its end before it is taken for a prompt.
+/// A line that stays unfinished for this many seconds is taken for a prompt, and is shown.
 constexpr double kPromptDelay = 0.05;
-/// A crash dump whose process lives on this long was a grandchild's, and no report will show it.
+/// If the child still runs this many seconds after a crash dump, then one of its subprocesses
+/// crashed. No report will show that dump, so the relay shows it.
 constexpr double kCrashDelay = 5;
 
 std::optional<Pipe> make_terminal() {
@@ -29,7 +30,7 @@ std::optional<Pipe> make_terminal() {
   Fd slave(ioctl(master.get(), TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC));
   termios modes{};
   if (!slave || tcgetattr(slave.get(), &modes) != 0) return std::nullopt;
-  modes.c_oflag &= ~OPOST;  // The real terminal turns \n into \r\n.
+  modes.c_oflag &= ~OPOST;  // Leave it to the user's terminal to turn \n into \r\n.
   tcsetattr(slave.get(), TCSANOW, &modes);
   return Pipe{std::move(master), std::move(slave)};
 }
@@ -84,7 +85,8 @@ std::size_t Relay::read_some() {
     options_.filter ? options_.filter(bytes, std::bind_front(&Relay::accept, this)) : accept(bytes);
     return got;
   }
-  if (got == 0 || (errno != EAGAIN && errno != EINTR)) source_.reset();  // A terminal ends in EIO.
+  // A pseudo-terminal reports the end of its output as the error EIO.
+  if (got == 0 || (errno != EAGAIN && errno != EINTR)) source_.reset();
   return 0;
 }
 
@@ -114,7 +116,8 @@ void Relay::release_crash_dump() {
 }
 
 void Relay::drain() {
-  // A grandchild may go on writing for ever, but no pipe holds more than this.
+  // A subprocess of the child may go on writing for ever, so stop after a full pipe's worth of
+  // output.
   constexpr std::size_t kLargestPipe = 1 << 20;
   for (std::size_t total = 0, got = 1; got > 0 && total < kLargestPipe; total += got) {
     got = read_some();
@@ -129,12 +132,14 @@ void Relay::finish() {
   show(/*open_line_too=*/true, /*without_waiting=*/true);
 }
 
+/// Writes the complete lines in `pending_` to the console, once this relay has its turn there. With
+/// `open_line_too`, an unfinished line is written as well.
 void Relay::show(bool open_line_too, bool without_waiting) {
   Console* const console = options_.console;
   if (!console) return;
   const std::size_t whole = pending_.rfind('\n') + 1;
   const std::string_view rest = std::string_view(pending_).substr(whole);
-  // A \r at the very end may be half of a \r\n.
+  // A \r marks a progress bar, except as the last byte, where it may be the first half of a \r\n.
   const bool bar = (whole == 0 && is_bar_) || rest.find('\r') < rest.size() - 1;
   const bool too_long = rest.size() >= kMostHeld;
   const bool all = (open_line_too && (whole == 0 || !source_)) || bar || too_long ||
@@ -143,7 +148,9 @@ void Relay::show(bool open_line_too, bool without_waiting) {
 
   const bool insist = whole > 0 || too_long || !source_ || console->is_terminal();
   if (size > 0 && (without_waiting || console->take_turn(*this, insist))) {
-    const Line line = size == whole ? Line::ended : bar || !source_ ? Line::yielding : Line::open;
+    const Line line = size == whole     ? Line::ended
+                      : bar || !source_ ? Line::interruptible
+                                        : Line::open;
     emit(std::string_view(pending_).substr(0, size), line);
     pending_.erase(0, size);
     is_bar_ = bar && size > whole;
@@ -159,6 +166,8 @@ void Relay::show(bool open_line_too, bool without_waiting) {
   }
 }
 
+/// Writes `bytes` to the console, with the prefix before each line and each redraw of a progress
+/// bar.
 void Relay::emit(std::string_view bytes, Line line) {
   if (last_shown_ != '\n' && !is_mid_line()) {  // Another source has ended the line.
     last_shown_ = '\n';

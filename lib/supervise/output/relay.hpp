@@ -1,3 +1,4 @@
+// Carries one output stream of one child process to a Console, in whole lines.
 #pragma once
 
 #include <functional>
@@ -9,22 +10,23 @@
 
 namespace accel::supervise {
 
-/// Carries one output stream of one child to a Console, in whole lines. The start of a line is
-/// shown early if it is a progress bar, a prompt, or too long to hold. A relay that cannot write
-/// stops reading, so memory is bounded and a slow reader slows the child.
+/// An unfinished line is shown early if it is a progress bar or a prompt, or is too long to buffer.
+/// A relay that cannot write stops reading, so memory is bounded and a slow reader slows the child.
 class Relay final : private Console::Source {
  public:
   using Sink = std::function<void(std::string_view bytes)>;
 
   struct Options {
-    Console* console = nullptr;  ///< None for a stream that is not shown.
+    Console* console = nullptr;  ///< Null for a stream that is not shown.
     std::string prefix;
-    int process = 0;  ///< The same for the relays of one child.
+    int process = 0;  ///< Identifies the child. Its stdout and stderr have the same number.
     /// Keeps a crash dump off the console, since the report will show it.
     bool hold_crash_dump = false;
-    bool terminal = true;  ///< Whether the child gets a terminal where the console is one.
-    std::function<bool()> must_wait;  ///< Whether `filter` can take no more just now.
-    /// Sees every byte as it is read, and says what is to be shown.
+    /// If true, and the console is a terminal, the child writes to a pseudo-terminal.
+    bool terminal = true;
+    /// Returns true while reading must pause, because `filter` cannot take more.
+    std::function<bool()> must_wait;
+    /// Gets every byte that is read, and calls `show` with the bytes that go to the console.
     std::function<void(std::string_view bytes, const Sink& show)> filter;
   };
 
@@ -33,19 +35,20 @@ class Relay final : private Console::Source {
   Relay& operator=(const Relay&) = delete;
   ~Relay();
 
-  /// The end that the child writes to, which the caller closes once the child has it. On a
-  /// pseudo-terminal the child keeps its colours and bars.
+  /// Returns the descriptor that the child is to write to. The caller closes it after starting the
+  /// child. On a pseudo-terminal, the child keeps its colours and progress bars.
   Fd open();
 
-  /// Reads all that is waiting, as when the child has exited.
+  /// Reads all output that is available now. Call it when the child has exited.
   void drain();
   /// Shows a crash dump that was held back.
   void release_crash_dump();
-  /// Drains, writes out what is left, and closes. Call it first where `is_mid_line`.
+  /// Reads and shows the remaining output, and closes the stream. Among several relays, finish the
+  /// one that `is_mid_line` first, so that its line is not broken.
   void finish();
   bool is_mid_line() const { return options_.console && options_.console->is_mid_line(*this); }
 
-  /// Tells the child's terminal the size of the console.
+  /// Gives the child's pseudo-terminal the console's size, less the width of the prefix.
   void copy_window_size() const;
 
  private:
@@ -64,8 +67,8 @@ class Relay final : private Console::Source {
   std::string pending_;
   std::string crash_dump_;
   char last_shown_ = '\n';
-  bool is_bar_ = false;   ///< Whether the current line has a carriage return.
-  bool overdue_ = false;  ///< Whether its start has waited long enough for its end.
+  bool is_bar_ = false;  ///< True if the current line has a carriage return, as a progress bar has.
+  bool overdue_ = false;  ///< True if the unfinished line has waited long enough to be shown.
   unsigned lines_seen_ = 0;
   Timer open_line_timer_;
   Timer crash_timer_;

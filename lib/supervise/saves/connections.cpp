@@ -47,7 +47,8 @@ Connection connection_in(nlmsghdr* message) {
                       info.tcpi_last_data_sent < info.tcpi_last_data_recv};
 }
 
-/// Asks sock_diag(7), since /proc does not count the bytes of a connection.
+/// Adds the established TCP connections of one address family to `found`, by socket inode. This
+/// uses sock_diag(7), because /proc does not count a connection's bytes.
 void add_established(std::uint8_t family, std::map<ino_t, Connection>& found) {
   constexpr unsigned kEstablished = 1;
   struct {
@@ -72,7 +73,8 @@ void add_established(std::uint8_t family, std::map<ino_t, Connection>& found) {
   }
 }
 
-/// Whether the kernel hands this port out to programs that ask for any, as Gloo and NCCL do.
+/// True if the port is in the range that the kernel assigns automatically. Gloo and NCCL listen on
+/// such ports, whereas storage servers have fixed ports.
 bool is_ephemeral(int port) {
   static const text::Strings range = text::split(
       read_file("/proc/sys/net/ipv4/ip_local_port_range").value_or("32768 60999"), " \t\n");

@@ -22,7 +22,7 @@ namespace {
 using Words = std::initializer_list<std::string_view>;
 
 std::optional<WrittenFile> written_file(pid_t pid, int fd, const std::string& path) {
-  // The file begins with "pos: DECIMAL" and "flags: OCTAL".
+  // An fdinfo file begins with "pos: DECIMAL" and "flags: OCTAL".
   const text::Strings info =
       text::split(read_file(fmt::format("/proc/{}/fdinfo/{}", pid, fd)).value_or(""), " \t\n");
   if (info.size() < 4) return std::nullopt;

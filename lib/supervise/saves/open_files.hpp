@@ -12,14 +12,15 @@ namespace accel::supervise {
 
 /// What a file that is open for writing is probably for.
 enum class FileUse {
-  checkpoint,  ///< Its name says so. It is being saved for as long as it is open.
+  checkpoint,  ///< Named like a checkpoint. It counts as a save for as long as it is open.
   binary,      ///< An archive, an array or the like, which is of no use until it is complete.
-  log,         ///< A log, a lock or shared memory, which a job holds from its start to its end.
+  log,         ///< A log, a lock or shared memory, which stays open for the whole job.
   records,     ///< Lines or rows, such as metrics, which a running job adds to at every step.
   unknown,
 };
 
-/// `streamed` says that the file is opened for appending, or is a standard stream.
+/// Guesses a file's use from its name. `streamed` is true if the file is open for appending, or is
+/// a standard stream.
 FileUse use_of(std::string_view path, bool streamed);
 
 struct WrittenFile {
@@ -34,7 +35,8 @@ struct OpenFiles {
   std::vector<ino_t> sockets;
 };
 
-/// Asks no file server, since one may hang. Empty if the process is gone or is another user's.
+/// Returns nothing for a process that has exited or belongs to another user. Only cached file
+/// attributes are read, because a network file server may hang.
 OpenFiles open_files_of(pid_t pid);
 
 }  // namespace accel::supervise

@@ -27,8 +27,9 @@ double seconds_in(const timespec& time) {
   return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) / 1e9;
 }
 
-/// The least time that is left of the timeout at `address` in the process's memory. It is a time on
-/// `clock`, or without one a duration that began at some moment of the process's life.
+/// Returns a lower bound on the seconds until a sleep ends. `address` points to the sleep's
+/// timespec in the process's memory. With a `clock`, the timespec is an absolute time. Otherwise it
+/// is a duration with an unknown start, so the sleep is assumed to be as old as the process.
 double time_left(pid_t pid, std::uint64_t address, std::optional<clockid_t> clock = {}) {
   if (address == 0) return kNever;
   const Fd memory(open(fmt::format("/proc/{}/mem", pid).c_str(), O_RDONLY | O_CLOEXEC));
@@ -45,9 +46,10 @@ bool is_epoll(std::uint64_t call) {
   return call == SYS_epoll_pwait;
 }
 
-/// The seconds until a thread runs although nothing else wakes it.
+/// Returns the seconds until a blocked thread wakes up by its own timeout: kNever if it has no
+/// timeout, and 0 if the kernel does not show what the thread waits for.
 double time_to_wake(pid_t pid, pid_t thread) {
-  // The file holds the number of the system call and its arguments, or else "running".
+  // This file holds the current system call's number and arguments, or the word "running".
   const text::Strings words = text::split(
       read_file(fmt::format("/proc/{}/task/{}/syscall", pid, thread)).value_or(""), " ");
   std::array<std::uint64_t, 6> call{};
@@ -62,7 +64,8 @@ double time_to_wake(pid_t pid, pid_t thread) {
     return call[2] & TIMER_ABSTIME ? time_left(pid, call[3], static_cast<clockid_t>(call[1]))
                                    : time_left(pid, call[3]);
   }
-  // The pools of libraries wait with timeouts too, and so does a worker that polls its queue.
+  // Idle threads in a library's pool, or threads that poll a queue, also wait with timeouts. So the
+  // waits below count as a pause in real work only on the main thread.
   if (thread != pid) return kNever;
   if (call[0] == SYS_futex && (call[2] & FUTEX_CMD_MASK) == FUTEX_WAIT_BITSET) {
     return time_left(pid, call[4],

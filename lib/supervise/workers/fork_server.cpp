@@ -15,8 +15,9 @@
 namespace accel::supervise {
 namespace {
 
-/// Any import makes a process grow, or wait for a disk.
-constexpr int kLongestStandstill = 10;
+/// A process that is importing either grows or waits for a disk. The fork server counts as stuck
+/// after this many checks, one second apart, that find it doing neither.
+constexpr int kMostIdleChecks = 10;
 constexpr std::size_t kMostPrinted = 16 << 10;
 
 }  // namespace
@@ -25,7 +26,7 @@ ForkServer::ForkServer(const Context& context, plan::ForkServerPlan plan)
     : context_(context),
       plan_(std::move(plan)),
       name_("accel-" + text::random_token()),
-      listener_(context.io, name_, std::bind_front(&ForkServer::welcome, this)),
+      listener_(context.io, name_, std::bind_front(&ForkServer::accept, this)),
       next_turn_(context.io),
       watchdog_(context.io) {}
 
@@ -37,7 +38,8 @@ void ForkServer::fork(int count, std::function<void()> then) {
 void ForkServer::start() {
   const auto stream = [this](int index, Console& console, bool shown) {
     printed_[index].clear();
-    // Nothing is shown, but the imports find a terminal where they would in a rank.
+    // The filter shows nothing. The console is set only so that the imports see a terminal wherever
+    // a rank would see one.
     return Relay::Options{.console = shown ? &console : nullptr,
                           .filter = [this, index](std::string_view bytes, const Relay::Sink&) {
                             if (printed_[index].size() <= kMostPrinted) printed_[index] += bytes;
@@ -49,8 +51,9 @@ void ForkServer::start() {
   command.argv.insert(command.argv.begin(), {plan_.argv.front(), plan_.script, name_});
   try {
     process_->start(std::move(command), -1, [this](ExitStatus status) {
-      const std::string said = text::printable(text::last_line(printed_[1]));
-      give_up(status.code == 1 && !said.empty() ? said : "the fork server " + status.describe());
+      const std::string last_line = text::printable(text::last_line(printed_[1]));
+      give_up(status.code == 1 && !last_line.empty() ? last_line
+                                                     : "the fork server " + status.describe());
     });
   } catch (const std::exception& error) {
     give_up(error.what());
@@ -65,13 +68,14 @@ void ForkServer::stop() {
   process_.reset();
 }
 
-void ForkServer::welcome(Fd socket, pid_t peer) {
+void ForkServer::accept(Fd socket, pid_t peer) {
   if (given_up_ || requests_.empty()) return;
   if (process_ && peer == process_->pid()) {
-    // The server sends only replies. If it hangs up, its exit says why.
+    // Both callbacks are empty: the server sends only replies, and if it closes the socket, the
+    // handler of its exit reports why.
     channel_.emplace(context_.io, std::move(socket), kMostPrinted, [](auto&&...) {}, [] {});
   } else {
-    blanks_.push_back({peer, std::move(socket)});
+    forked_children_.push_back({peer, std::move(socket)});
     ++arrived_;
   }
   advance();
@@ -101,6 +105,8 @@ void ForkServer::take_reply(const protocol::Json& body) {
   advance();
 }
 
+/// Completes the requests whose children are ready. Then starts the server, or sends it the next
+/// request, if either is needed.
 void ForkServer::advance() {
   while (!requests_.empty()) {
     Request& request = requests_.front();
@@ -120,13 +126,13 @@ void ForkServer::advance() {
                     std::bind_front(&ForkServer::take_reply, this));
 }
 
-// It counts checks and not seconds, which pass also while the whole job is suspended.
+// This counts checks instead of seconds, so that time in which the job is suspended does not count.
 void ForkServer::check_progress() {
   const Usage usage = usage_of_tree(process_->pid());
-  const bool moves = std::exchange(resident_, usage.resident) != usage.resident;
-  idle_checks_ = moves || usage.state == 'D' ? 0 : idle_checks_ + 1;
-  if (idle_checks_ < kLongestStandstill) return watchdog_.start(1, [this] { check_progress(); });
-  give_up(fmt::format("the fork server made no progress for {} s", kLongestStandstill));
+  const bool progresses = std::exchange(resident_, usage.resident) != usage.resident;
+  idle_checks_ = progresses || usage.state == 'D' ? 0 : idle_checks_ + 1;
+  if (idle_checks_ < kMostIdleChecks) return watchdog_.start(1, [this] { check_progress(); });
+  give_up(fmt::format("the fork server made no progress for {} s", kMostIdleChecks));
 }
 
 void ForkServer::give_up(const std::string& why) {
@@ -134,14 +140,14 @@ void ForkServer::give_up(const std::string& why) {
   log::warn("--preload is off, and each rank imports for itself: {}", why);
   watchdog_.cancel();
   stop();
-  blanks_.clear();
+  forked_children_.clear();
   next_turn_.start(0, [this] { advance(); });
 }
 
 pid_t ForkServer::spawn(const Command& command) {
-  if (blanks_.empty()) return accel::spawn(command);
-  const Blank blank = std::move(blanks_.front());
-  blanks_.pop_front();
+  if (forked_children_.empty()) return accel::spawn(command);
+  const ForkedChild child = std::move(forked_children_.front());
+  forked_children_.pop_front();
 
   Environment variables = command.environment;
   std::erase_if(variables, [this](const auto& variable) {
@@ -159,9 +165,9 @@ pid_t ForkServer::spawn(const Command& command) {
   const Fd nothing(open("/dev/null", O_RDWR | O_CLOEXEC));
   std::vector<int> descriptors = command.descriptors;
   std::ranges::replace(descriptors, -1, nothing.get());
-  const bool taken = is_child(blank.pid) && send_all(blank.socket.get(), line, descriptors);
-  if (taken) log::debug("pid {} was forked from the fork server", blank.pid);
-  return taken ? blank.pid : accel::spawn(command);
+  const bool taken = is_child(child.pid) && send_all(child.socket.get(), line, descriptors);
+  if (taken) log::debug("pid {} was forked from the fork server", child.pid);
+  return taken ? child.pid : accel::spawn(command);
 }
 
 }  // namespace accel::supervise

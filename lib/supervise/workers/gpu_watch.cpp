@@ -10,6 +10,7 @@ namespace {
 constexpr double kTimeToAnswer = 2;
 constexpr double kTimeToRelease = 10;
 
+/// Returns the GPU's index or UUID: "3" for "GPU 3".
 std::string entry_of(const std::string& device) { return device.substr(device.rfind(' ') + 1); }
 
 }  // namespace
@@ -69,7 +70,8 @@ void GpuWatch::await_release(std::function<void()> then) {
 }
 
 void GpuWatch::await_release(double deadline, std::function<void()> then) {
-  /// Less than a CUDA context with a model in it, and more than a desktop's needs vary by.
+  // A GPU counts as free within this margin of its baseline. The margin is smaller than a CUDA
+  // context with a model in it, and larger than the swings in a desktop's memory use.
   static constexpr std::int64_t kSlack = 256 << 20;
   read([this, deadline, then = std::move(then)](const States& states) {
     for (const auto& [entry, state] : states) {

@@ -22,11 +22,11 @@ void Input::take_back() {
 
 void Input::guard() {
   timer_.start(0.02, [this] {
-    const pid_t front = getppid();
-    if (!reader_ || !reader_->running() || !is_in_background(front)) return;
+    const pid_t parent = getppid();
+    if (!reader_ || !reader_->running() || !is_in_background(parent)) return;
     if (!waits_for_input(reader_->pid())) return guard();
     log::info("a rank waits for input from the terminal, so the job is suspended; 'fg' resumes it");
-    kill(front, SIGTSTP);
+    kill(parent, SIGTSTP);
   });
 }
 

@@ -14,10 +14,10 @@
 namespace accel::supervise {
 namespace {
 
-/// A process is idle once it has shown no life for this long, which takes several looks.
+/// The orphans count as idle once none has worked for this many seconds, which spans several scans.
 constexpr double kIdleTime = 0.1;
 
-/// Whether Python or PyTorch started the process to serve a rank.
+/// True if Python or PyTorch started the process to serve a rank.
 bool is_helper(pid_t pid) {
   const std::string command = name_of(pid) + " " + text::join(command_of(pid), " ");
   return std::ranges::any_of(
@@ -27,7 +27,7 @@ bool is_helper(pid_t pid) {
       [&](std::string_view sign) { return text::contains(command, sign); });
 }
 
-/// "pid 8812 (aws s3 cp last.pt s3://runs/7)"
+/// Returns a text such as "pid 8812 (aws s3 cp last.pt s3://runs/7)", with secrets masked.
 std::string describe(pid_t pid) {
   constexpr std::size_t kLongest = 160;
   text::Strings words = command_of(pid);
@@ -54,20 +54,20 @@ bool Orphans::sweep(bool ranks_run) {
   std::erase_if(processes_,
                 [&](const auto& entry) { return std::ranges::count(left, entry.first) == 0; });
   const bool may_wait = waiting_ && !killing_;
-  if (may_wait && left.size() == processes_.size() && now() < looked_at_ + kIdleTime / 2)
+  if (may_wait && left.size() == processes_.size() && now() < scanned_at_ + kIdleTime / 2)
     return !left.empty();
 
-  looked_at_ = now();
+  scanned_at_ = now();
   Connections connections(store_port_);
-  for (const pid_t pid : left) look_at(pid, processes_[pid], connections);
-  const bool others_work = ranks_run || looked_at_ < worked_at_ + kIdleTime;
+  for (const pid_t pid : left) scan(pid, processes_[pid], connections);
+  const bool others_work = ranks_run || scanned_at_ < worked_at_ + kIdleTime;
   for (auto& [pid, process] : processes_) {
     if (process.signalled && !killing_) continue;
     const bool stays = !process.work.empty() || (process.kind == Kind::independent && others_work);
     if (!stays || !may_wait) {
       end(pid, process);
     } else if (!process.work.empty() && now() - process.found_at > kNoticeableWait &&
-               !is_exiting(pid) && !std::exchange(process.announced, true)) {
+               !is_exiting(pid) && !std::exchange(process.announced_wait, true)) {
       log::info("waiting up to {} for {}, which the job left behind and is still {}",
                 text::duration(shutdown_timeout_), describe(pid), process.work);
     }
@@ -75,7 +75,7 @@ bool Orphans::sweep(bool ranks_run) {
   return !left.empty();
 }
 
-void Orphans::look_at(pid_t pid, Process& process, Connections& connections) {
+void Orphans::scan(pid_t pid, Process& process, Connections& connections) {
   if (process.signalled && !killing_) return;
   if (!process.signalled) process.kind = is_helper(pid) ? Kind::part_of_job : classify_(pid);
   process.work.clear();
@@ -84,13 +84,15 @@ void Orphans::look_at(pid_t pid, Process& process, Connections& connections) {
   process.activity.look(pid, independent ? Activity::Stage::finishing : Activity::Stage::training,
                         connections);
   process.work = process.activity.saving();
-  if (independent && process.work.empty() && shows_life(pid, process, connections))
+  if (independent && process.work.empty() && is_busy(pid, process, connections))
     process.work = "working";
   if (!process.work.empty()) worked_at_ = now();
   if (independent) worked_at_ = std::max(worked_at_, process.found_at);
 }
 
-bool Orphans::shows_life(pid_t pid, Process& process, Connections& connections) const {
+/// True if the process or a descendant has used the CPU since the last scan, will wake from a sleep
+/// within the shutdown timeout, or is talking to a server outside the job.
+bool Orphans::is_busy(pid_t pid, Process& process, Connections& connections) const {
   const double cpu_seconds = usage_of_tree(pid).cpu_seconds;
   if (std::exchange(process.cpu_seconds, cpu_seconds) != cpu_seconds) return true;
   const auto is_in_use = [&](ino_t socket) {
@@ -105,10 +107,12 @@ bool Orphans::shows_life(pid_t pid, Process& process, Connections& connections) 
 }
 
 void Orphans::end(pid_t pid, Process& process) {
-  // The report says that accel stopped a rank, which covers the parts of it that end without ado.
+  // An idle part of a rank that exits on SIGTERM needs no message, because the report already says
+  // that accel stopped the rank.
   const bool ignored_signal = process.signalled && !is_helper(pid);
-  const bool is_news = process.kind == Kind::independent || !process.work.empty() || ignored_signal;
-  if (is_news && !is_exiting(pid) && !std::exchange(process.named, true)) {
+  const bool tell_user =
+      process.kind == Kind::independent || !process.work.empty() || ignored_signal;
+  if (tell_user && !is_exiting(pid) && !std::exchange(process.announced_end, true)) {
     const std::string name = describe(pid);
     if (process.work.empty()) {
       log::warn("ending {}, which the job left behind and {}", name,

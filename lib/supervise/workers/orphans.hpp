@@ -1,4 +1,4 @@
-// Ends the processes that ranks or hooks have left behind, but lets those that work finish first.
+// Ends the processes that ranks or hooks have left behind, but lets busy ones finish their work.
 #pragma once
 
 #include <functional>
@@ -12,13 +12,20 @@
 
 namespace accel::supervise {
 
-/// Orphans become this process's children, whatever group or session they have moved to.
+/// The supervisor is a subreaper, so every orphan becomes its child, whichever process group or
+/// session the orphan has moved to.
 class Orphans {
  public:
   enum class Kind {
-    independent,  ///< Such as an upload. It may finish any work, and is named if it is ended.
-    part_of_job,  ///< Of no use without its rank. It may finish only a save.
-    handles_stop  ///< A program behind a wrapper, which needs SIGTERM in order to save.
+    /// A process with a task of its own, such as an upload. It may finish any work, and the user is
+    /// told if accel ends it.
+    independent,
+    /// A process that is useless without its rank, such as a loader worker. It may only finish a
+    /// save.
+    part_of_job,
+    /// A training program whose wrapper script has exited. It gets SIGTERM at once, so that it
+    /// saves.
+    handles_stop
   };
   using Classifier = std::function<Kind(pid_t)>;
 
@@ -26,17 +33,19 @@ class Orphans {
   Orphans(asio::io_context& io, Children& children, double shutdown_timeout, int store_port,
           Classifier classify);
 
-  /// Sends SIGTERM to those that have nothing to finish. False once none is left. An idle process
-  /// stays while ranks run or other leftovers work, since it may serve them, as in a pipeline.
+  /// Sends SIGTERM to the orphans that have nothing to finish, and returns whether any orphan is
+  /// left. An idle, independent orphan is spared while ranks run or other orphans work, because it
+  /// may be waiting for their output, as in a shell pipeline.
   bool sweep(bool ranks_run = false);
-  /// Sends SIGTERM to those that are still waited for. False if there was none.
+  /// Sends SIGTERM to the orphans that have been spared so far. Returns false if there were none.
   bool stop_waiting();
-  /// Makes every later sweep send SIGKILL.
+  /// From now on, orphans get SIGKILL instead of SIGTERM, and none is spared.
   void kill() { killing_ = true; }
-  /// Does all of the above, each at its time. It calls `then` within a bounded time.
+  /// Waits up to the shutdown timeout for busy orphans, then sends SIGTERM, and then SIGKILL. Calls
+  /// `then` when no orphan is left, or shortly after the SIGKILL.
   void end_all(const std::function<void()>& then);
 
-  /// A sentence for each process that was ended in the middle of its work.
+  /// Returns a sentence for each orphan that was ended in the middle of its work.
   const text::Strings& cut_short() const { return cut_short_; }
 
  private:
@@ -44,15 +53,15 @@ class Orphans {
     Activity activity;
     Kind kind = Kind::independent;
     double found_at = now();
-    std::string work;  ///< "working", or what Activity::saving says. Empty if it was idle.
+    std::string work;  ///< "working", or what Activity::saving says. Empty for an idle process.
     double cpu_seconds = 0;
-    bool announced = false;
+    bool announced_wait = false;  ///< True once the user was told that accel waits for the process.
     bool signalled = false;
-    bool named = false;
+    bool announced_end = false;  ///< True once the user was told that accel ends the process.
   };
 
-  void look_at(pid_t pid, Process& process, Connections& connections);
-  bool shows_life(pid_t pid, Process& process, Connections& connections) const;
+  void scan(pid_t pid, Process& process, Connections& connections);
+  bool is_busy(pid_t pid, Process& process, Connections& connections) const;
   void end(pid_t pid, Process& process);
 
   Children& children_;
@@ -61,9 +70,9 @@ class Orphans {
   Classifier classify_;
   std::map<pid_t, Process> processes_;
   std::optional<double> deadline_;
-  double looked_at_ = 0;
-  double worked_at_ =
-      0;  ///< When a process was last seen to work, or an independent one was found.
+  double scanned_at_ = 0;
+  /// When an orphan was last seen working, or a new independent orphan was found.
+  double worked_at_ = 0;
   bool waiting_ = true;
   bool killing_ = false;
   text::Strings cut_short_;

@@ -20,11 +20,12 @@ Preparation::Preparation(const Context& context, const plan::JobSpec& job, GpuWa
 
 void Preparation::begin() {
   cancel();
-  wanted_ = true;
+  active_ = true;
   await_reader();
 }
 
-// What ranks write as they die is queued whatever the backlog, which each restart would add to.
+// The last output of exiting ranks is queued even if the console is full. Without this wait, each
+// restart would add to the backlog of a slow reader, without limit.
 void Preparation::await_reader() {
   if (consoles_.is_full()) {
     awaited_ = "waiting for the output to be read";
@@ -38,15 +39,17 @@ void Preparation::fork_ranks() {
   awaited_ = "";
   if (!fork_server_) return check_health();
   if (std::exchange(forking_, true)) return;
-  discard_rest();  // Those of a spare, which may be older than the program.
+  // A spare machine may still have children from an attempt that it sat out. The script may have
+  // been edited since they were forked.
+  discard_rest();
   fork_server_->fork(job_.local_ranks, [this] {
     forking_ = false;
-    if (wanted_) check_health();
+    if (active_) check_health();
   });
 }
 
 void Preparation::cancel() {
-  wanted_ = false;
+  active_ = false;
   awaited_ = "";
   gpus_.cancel();
   health_check_.cancel();
@@ -54,17 +57,18 @@ void Preparation::cancel() {
 }
 
 void Preparation::check_health() {
-  static constexpr double kLongestPause = 30;
+  static constexpr double kLongestRetryDelay = 30;
   if (job_.options.supervision.health_check.empty()) return on_result_("");
-  // The job was stopped on the strength of the last check. If another could undo that, a check
-  // that passes only now and then would stop the job without end.
+  // After a regroup, a machine that passed its last check is not checked again. The job may have
+  // been stopped just to admit this machine, and a flaky check would otherwise stop the job again
+  // and again.
   const auto& last = recorder_.record().report;
   if (healthy_ && last && last->result == analysis::Result::regrouped) return on_result_("");
   health_check_.run({}, [this](const std::string& fault) {
     healthy_ = fault.empty();
     if (healthy_) return on_result_("");
-    next_check_.start(pause_, [this] { check_health(); });
-    pause_ = std::min(2 * pause_, kLongestPause);
+    next_check_.start(retry_delay_, [this] { check_health(); });
+    retry_delay_ = std::min(2 * retry_delay_, kLongestRetryDelay);
     on_result_("its health check " + fault);
   });
 }

@@ -1,3 +1,4 @@
+// Gets this machine ready for an attempt.
 #pragma once
 
 #include <functional>
@@ -10,24 +11,28 @@
 
 namespace accel::supervise {
 
-/// Gets this machine ready for an attempt: the last one's output is read and its GPU memory
-/// freed, the fork server forks, and the machine's health is checked.
+/// The steps are, in order: wait until the last attempt's output has been read, wait until its GPU
+/// memory is free, have the fork server fork the ranks' processes, and run --health_check.
 class Preparation {
  public:
-  /// `on_result` gets why the machine is unfit, or nothing. The check is repeated while it is.
+  /// `on_result` gets an empty string if the machine is ready, or else why its health check failed.
+  /// A failed check is repeated until it passes, and `on_result` is called each time.
   Preparation(const Context& context, const plan::JobSpec& job, GpuWatch& gpus,
               Hook::OnEnd on_result);
 
   void begin();
   void cancel();
-  /// Empty unless it waits for something.
+  /// Returns a text for the status, such as "waiting for the health check"; empty if nothing is
+  /// awaited.
   std::string awaited() const;
 
-  /// What starts the ranks.
+  /// Returns the function that starts a rank: from the fork server if there is one, or else by
+  /// exec.
   Spawner spawner();
   /// Ends the forked processes that have not become ranks.
   void discard_rest();
-  /// Calls `then` with the best way to start one more process of the job's Python.
+  /// Calls `then` with a spawner for one Python process besides the ranks, such as the store's
+  /// host.
   void spare_python(std::function<void(const Spawner&)> then);
 
  private:
@@ -44,9 +49,10 @@ class Preparation {
   std::optional<ForkServer> fork_server_;
   Hook health_check_;
   Timer next_check_;
-  bool healthy_ = false;  ///< Whether the last health check passed.
-  double pause_ = 1;      ///< Before the next check after a failure. It grows over the whole job.
-  bool wanted_ = false;
+  bool healthy_ = false;  ///< True if the last health check passed.
+  /// The seconds from a failed health check to the next check. It doubles, and is never reset.
+  double retry_delay_ = 1;
+  bool active_ = false;  ///< True from `begin` until `cancel`.
   bool forking_ = false;
 };
 
