@@ -44,7 +44,7 @@ def test_ordinary_arguments_are_not_masked(accel):
 
 
 def test_env_masks_a_schedulers_settings(accel):
-    shown = accel("env", "--probe_timeout", 0.1, env={"PET_RDZV_CONF": "token=swordfish"}).stdout
+    shown = accel("env", "--python", "nowhere", env={"PET_RDZV_CONF": "token=swordfish"}).stdout
     assert "token=***" in shown and "swordfish" not in shown
 
 

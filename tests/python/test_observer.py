@@ -1,6 +1,7 @@
 """Tests that the observer reports how a program ends, and otherwise changes nothing in it."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -280,4 +281,6 @@ def test_torch_is_left_as_it_was(accel):
     read_until(job, "runs on")
     Path("go").touch()
     assert job.stdout.read() == "True False\n" * 2
-    assert (job.stderr.read(), job.wait()) == ("", 0)
+    # On a slow machine the last barrier may take long enough for another warning.
+    rest = re.sub(r".*job may be hung(?s:.*?)the job runs on.*\n", "", job.stderr.read())
+    assert (rest, job.wait()) == ("", 0)

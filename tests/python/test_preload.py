@@ -420,8 +420,10 @@ def test_nothing_outlives_the_job(accel, fake_torch, number, phase):
 
 
 def test_slow_restarts_bring_up_the_flag(accel, packages):
-    install("heavy", "import time; time.sleep(4)")
-    write("train.py", "import heavy, os; exit(os.environ['TORCHELASTIC_RESTART_COUNT'] == '0')")
+    # accel advises from 1.5 s of imports on, which it measures on the real clock, once a second.
+    first_attempt = "os.environ['TORCHELASTIC_RESTART_COUNT'] == '0'"
+    install("heavy", f"import os, time\nif {first_attempt}: time.sleep(8)")
+    write("train.py", f"import heavy, os; exit({first_attempt})")
     result = accel(*LAUNCH, "--max_restarts", 1, "--log_dir", "logs", "train.py")
     assert "--preload imports once" in result.stderr
     assert "--preload" in json.loads(Path("logs/latest/report.json").read_text())["advice"]

@@ -1,5 +1,6 @@
 """Tests accel's hang reports and warnings for ranks that use the C++ runtime."""
 
+from itertools import pairwise
 from pathlib import Path
 
 from runtime.ranks import OBSERVED, WORKER, needs, on, place_of
@@ -7,9 +8,13 @@ from support.live import running, status_when
 
 pytestmark = needs(OBSERVED)
 
+# These timeouts must expire, so they run on the real clock. They must not expire while a rank is
+# still loading LibTorch, which takes seconds on a busy machine.
+TIMEOUT = 8
+
 
 def report_of_hang(accel, ranks, program):
-    stderr = accel(*on(ranks), "--hang_timeout", 3, OBSERVED, program, code=124).stderr
+    stderr = accel(*on(ranks), "--hang_timeout", TIMEOUT, OBSERVED, program, code=124).stderr
     return stderr[stderr.rindex("accel: job ") :].splitlines()
 
 
@@ -32,8 +37,11 @@ def test_a_sleeping_rank_gives_its_stack_once_the_job_is_ended(accel):
 
 def test_a_warning_names_the_system_call_of_a_sleeping_rank(accel):
     job = accel.start(*on(2), "--hang_warning", 1, OBSERVED, "late_asleep")
-    assert any("no stack can be taken safely" in line for line in job.stderr)
-    assert "nanosleep" in job.stderr.readline()
+    # A slow start may bring an earlier warning, about another system call.
+    assert any(
+        "no stack can be taken safely" in line and "nanosleep" in following
+        for line, following in pairwise(job.stderr)
+    )
     Path("go").touch()
     job.communicate()
     assert job.returncode == 0
@@ -51,7 +59,7 @@ def test_ranks_in_different_collectives_are_each_shown(accel):
 
 
 def test_a_timeout_is_blamed_on_the_rank_that_stayed_away(accel):
-    stderr = accel(*on(2), "--env", "TIMEOUT=5", WORKER, "hangs", code=1).stderr
+    stderr = accel(*on(2), "--env", f"TIMEOUT={TIMEOUT}", WORKER, "hangs", code=1).stderr
     assert has_line(stderr.splitlines(), "job failed", "rank 1 ", "never entered"), stderr
 
 

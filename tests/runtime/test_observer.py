@@ -167,7 +167,7 @@ def test_a_rank_that_waits_in_gloo_shows_its_stack(join, monkeypatch):
     monkeypatch.setenv("ACCEL_SHM", "0")
     first, last = join("late", 0), join("late", 1)
     first.snapshot_when(waits_at("sums"))
-    assert waits_at("sums")(first.until_asleep().snapshot())
+    wait_for(lambda: waits_at("sums")(first.until_asleep().snapshot()), "the sleeping rank's stack")
     Path("go").touch()
     assert [first.finish(), last.finish()] == ["done\n"] * 2
 
@@ -202,7 +202,8 @@ def test_heartbeats_tell_progress_and_stillness(start):
     used = sum(process.cpu_times())
     wait_for(lambda: sum(process.cpu_times()) > used + 0.05)
     assert rank.heartbeat() == {**before, "stalled": False}
-    assert rank.snapshot()["threads"][0]["stack"]
+    # A snapshot has no stack if the busy thread gets no CPU for a second.
+    rank.snapshot_when(lambda snapshot: snapshot["threads"][0]["stack"])
 
 
 def test_a_snapshot_is_not_taken_for_movement(start):

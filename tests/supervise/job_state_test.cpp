@@ -187,6 +187,17 @@ TEST_CASE(
   CHECK(interrupted.asked() == "SIGINT");
 }
 
+TEST_CASE("the hang timeout counts from the latest progress") {
+  Job job(options(0, /*hang_timeout=*/10));
+  job.running();
+  for (int step = 0; step < 5; ++step) {
+    CHECK(job.pass(9).empty());
+    job.last_progress = job.time;
+  }
+  CHECK(job.pass(9).empty());
+  CHECK(job.pass(1) == "stop hung");
+}
+
 TEST_CASE("time for which the whole job was suspended is no hang") {
   Job job(options(0, 10));
   job.running().pass(5);

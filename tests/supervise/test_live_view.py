@@ -159,7 +159,8 @@ def test_the_logs_of_a_run_while_it_goes_and_after(accel):
         assert (
             status_of(accel, "logs")["id"] == status_of(accel, "logs/latest")["id"] == status["id"]
         )
-        assert Path("logs/latest/ranks/1/stdout.log").read_text().startswith("rank 1\n")
+        log = Path("logs/latest/ranks/1/stdout.log")
+        wait_for(lambda: log.exists() and log.read_text().startswith("rank 1\n"), "rank 1's log")
         labels = f'job_id="{status["id"]}",host="{os.uname().nodename}"'
         metrics = Path("logs/latest/metrics.prom")
         wait_for(

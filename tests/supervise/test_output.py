@@ -3,6 +3,7 @@
 import re
 import resource
 import subprocess
+import time
 from pathlib import Path
 
 import psutil
@@ -27,17 +28,28 @@ def test_no_line_is_torn_or_lost(accel, count, width, prefix):
 
 
 def test_a_line_written_slowly_stays_whole(accel):
-    script = "printf 'rank %s ' $RANK; sleep 0.2; echo ends"
-    out = accel("launch", "--num_processes", 4, "sh", "-c", script).stdout
-    assert sorted(out.splitlines()) == [f"rank {rank} ends" for rank in range(4)]
+    script = "printf 'rank %s ' $RANK; $0 touch=ready{} await=go{} say=ends"
+    job = accel.start("launch", "--num_processes", 4, "sh", "-c", script, MISBEHAVE)
+    ranks_ready(4)
+    lines = []
+    for _ in range(4):
+        # Each rank ends its line only after accel has shown the start of that line.
+        start = job.stdout.read(len("rank 0 "))
+        Path(f"go{start.split()[1]}").touch()
+        lines.append(start + job.stdout.readline())
+    assert sorted(lines) == [f"rank {rank} ends\n" for rank in range(4)]
+    assert (job.stdout.read(), job.wait()) == ("", 0)
 
 
-def test_an_unended_line_does_not_silence_the_others(accel):
+def test_an_unended_line_delays_the_others_but_does_not_silence_them(accel):
     script = "if [ $RANK = 0 ]; then printf open; else $0 await=go say=heard; fi; $0 await=done"
     job = accel.start("launch", "--num_processes", 2, "sh", "-c", script, MISBEHAVE)
     assert job.stdout.read(4) == "open"
+    began = time.monotonic()
     Path("go").touch()
     assert job.stdout.readline() + job.stdout.readline() == "\nheard\n"
+    # accel gives the open line a second to end. A slow machine can only make this wait longer.
+    assert time.monotonic() - began > 0.9
     Path("done").touch()
     assert job.communicate()[0] == ""
 

@@ -2,6 +2,10 @@
 
 A save here lasts until the test makes the file `go`, which it does once accel has said that it is
 waiting. Where nothing may be waited for, the shutdown timeout is longer than any test may take.
+
+accel takes a pause of 2 s for the end of a save, and no flag changes that. So the tests of saves
+that pause, between two files or two parts of an upload, need the real clock. Their pauses are just
+long enough for accel to look a few times meanwhile.
 """
 
 import json
@@ -25,7 +29,8 @@ SAVE = ("0:open=last.pt", "touch=ready{}", "0:await=go", "0:close")
 PEER_FAILS = ("1:await=ready0", "1:exit=7")
 PRELUDE = """
 import atexit, os, signal, socket, subprocess, sys, threading, time
-def touch(name): open(name, "w").close()
+# This opens no file, since accel could take one that is open for a moment for a save.
+def touch(name): os.path.exists(name) or os.mknod(name)
 def until(name):
     while not os.path.exists(name): time.sleep(0.01)
 def save(name="last.pt", lines=1):
@@ -171,7 +176,10 @@ def test_a_rank_that_handles_sigterm_gets_it_during_a_save(accel):
 
 
 def test_a_hang_timeout_waits_for_a_save(accel):
-    job = accel.start("launch", *PATIENT, "--hang_timeout", 1, MISBEHAVE, *SAVE, "sleep")
+    # The hang timeout must expire, but only after the save has begun. Until its first output a job
+    # gets twice the timeout, which leaves 6 s for that.
+    actions = ("open=last.pt", "say=saving", "await=go", "close", "sleep")
+    job = accel.start("launch", *PATIENT, "--hang_timeout", 3, MISBEHAVE, *actions)
     let_finish(job)
     assert job.returncode == 124 and is_complete()
 
@@ -365,8 +373,10 @@ def test_a_busy_program_behind_a_wrapper_is_not_waited_for(accel):
 
 
 def test_a_hook_that_saves_gets_the_shutdown_timeout_too(accel):
-    hook = "exec 3> copy.pt; sleep 3; printf complete >&3"
-    accel("launch", "--hook_timeout", 1, "--on_failure", hook, MISBEHAVE, "exit=3", code=3)
+    # accel says nothing while it waits for a hook, so this needs the real clock. The hook has 5 s
+    # to open its file, and always sleeps past its timeout.
+    hook = "exec 3> copy.pt; sleep 6; printf complete >&3"
+    accel("launch", "--hook_timeout", 5, "--on_failure", hook, MISBEHAVE, "exit=3", code=3)
     assert is_complete("copy.pt")
 
 

@@ -117,20 +117,18 @@ def test_a_rank_gets_the_shutdown_timeout_to_save(accel, path):
     assert job.wait() == 143
 
 
-@pytest.mark.parametrize(("actions", "code"), [(["1:exit=4"], 4), ([], 124)])
-def test_a_rank_that_will_not_stop_is_killed(accel, actions, code):
-    flags = ("--num_processes", 2, "--shutdown_timeout", 0.2, "--hang_timeout", 2)
-    result = accel(
-        "launch",
-        *flags,
-        MISBEHAVE,
-        "ignore=15",
-        "touch=ready{}",
-        "await=ready0",
-        *actions,
-        "sleep",
-        code=code,
-    )
+def test_a_rank_that_will_not_stop_after_a_failure_is_killed(accel):
+    flags = ("--num_processes", 2, "--shutdown_timeout", 0.2)
+    actions = ("ignore=15", "touch=ready{}", "await=ready0", "1:exit=4", "sleep")
+    result = accel("launch", *flags, MISBEHAVE, *actions, code=4)
+    assert "--shutdown_timeout allows longer" in result.stderr
+
+
+def test_a_hung_rank_that_will_not_stop_is_killed(accel):
+    # The hang timeout must expire, but only after a rank ignores SIGTERM. Until its first output a
+    # job gets twice the timeout, which leaves 6 s for that.
+    flags = ("--num_processes", 2, "--shutdown_timeout", 0.2, "--hang_timeout", 3)
+    result = accel("launch", *flags, MISBEHAVE, "ignore=15", "say=ready", "sleep", code=124)
     assert "--shutdown_timeout allows longer" in result.stderr
 
 
@@ -184,12 +182,10 @@ def test_ctrl_z_and_fg(accel):
 
 
 def test_a_shells_other_children_are_left_alone(accel):
-    accel(
-        "launch",
-        MISBEHAVE,
-        "say=hello",
-        through=("bash", "-c", 'exec "$0" "$@" > >(sleep 0.3; cat > out; touch done)'),
-    )
+    reader = f"{MISBEHAVE} await=go; cat > out; touch done"
+    shell = ("bash", "-c", f'exec "$0" "$@" > >({reader})')
+    assert accel.start("launch", MISBEHAVE, "say=hello", through=shell).wait() == 0
+    Path("go").touch()
     wait_for(Path("done").exists)
     wait_for(lambda: not accel.survivors())
     assert Path("out").read_text() == "hello\n"
