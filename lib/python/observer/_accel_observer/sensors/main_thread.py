@@ -47,19 +47,29 @@ def _loop_state(thread: int, calls: list[thread_state.Call]) -> object:
     return None
 
 
-def _task_file(thread: int | None, name: str) -> bytes | None:
-    """Returns the start of one of the thread's files under /proc, or None if it cannot be read."""
+def _open_io_counters(thread: int | None) -> int:
+    """Returns a descriptor for the thread's I/O counters, or -1 if Linux does not keep them."""
     try:
-        with open(f"/proc/self/task/{thread}/{name}", "rb", buffering=0) as file:
-            return file.read(256)
+        return os.open(f"/proc/self/task/{thread}/io", os.O_RDONLY)
+    except OSError:
+        return -1
+
+
+def _read_writes(counters: int) -> bytes | None:
+    """Returns how often a thread has called write(), from its I/O counters; None without them."""
+    try:
+        return os.pread(counters, 256, 0).partition(b"syscw:")[2].partition(b"\n")[0]
     except OSError:
         return None
 
 
 def _writes(thread: int | None) -> bytes | None:
-    """Returns how often the thread has called write(), or None if Linux does not count that."""
-    counters = _task_file(thread, "io")
-    return counters and counters.partition(b"syscw:")[2].partition(b"\n")[0]
+    if (counters := _open_io_counters(thread)) < 0:
+        return None
+    try:
+        return _read_writes(counters)
+    finally:
+        os.close(counters)
 
 
 class _OtherThreads:
@@ -103,7 +113,9 @@ class MainThread:
         self.ident = threading.get_ident()
         self.imports = ImportWatcher()
         self._clock = time.pthread_getcpuclockid(self.ident)
-        self._native_id = threading.get_native_id()
+        # This descriptor is never closed. A program may close all descriptors at any moment, and
+        # closing the number afterwards would close whatever the program has opened in its place.
+        self._io_counters = _open_io_counters(threading.get_native_id())
         self._others = _OtherThreads()
         self._location: object = None
         self._loop: object = None
@@ -154,7 +166,7 @@ class MainThread:
         elapsed, process_cpu, main_cpu = (now - then for now, then in zip(self._times, before))  # noqa: B905
         stack = thread_state.calls(self.ident)
 
-        writes = _writes(self._native_id)
+        writes = _read_writes(self._io_counters)
         location = writes, [(id(code), instruction) for code, _, instruction in stack]
         others_work = not waiting and self._others.have_worked(self.ident, stack)
         unchanged, self._location = location == self._location and not others_work, location
