@@ -1,5 +1,6 @@
 #include "job/directory.hpp"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -32,6 +33,15 @@ std::vector<fs::path> entries_of(const fs::path& directory) {
     entries.push_back(entry->path());
   }
   return entries;
+}
+
+/// Every launch calls this, so it builds no paths, unlike `entries_of`.
+std::size_t count_entries(const fs::path& directory) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(directory.c_str()), closedir);
+  std::size_t count = 0;
+  while (const dirent* entry = listing ? readdir(listing.get()) : nullptr)
+    count += entry->d_name[0] != '.';
+  return count;
 }
 
 }  // namespace
@@ -73,7 +83,7 @@ text::Strings Directory::newest_first() const {
 
 void Directory::prune(std::size_t kept) const {
   // Most launches only list the directory. Reading every record's age takes far longer.
-  if (entries_of(path_).size() <= kept + kept / 10) return;
+  if (count_entries(path_) <= kept + kept / 10) return;
   for (const std::string& id : newest_first() | std::views::drop(kept)) {
     std::error_code ignored;
     if (!is_running(id)) fs::remove_all(path_ / id, ignored);

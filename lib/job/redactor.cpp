@@ -5,9 +5,11 @@
 #include "config/secrets.hpp"
 
 namespace accel::job {
+namespace {
 
-Redactor::Redactor(const Environment& environment, const text::Strings& command) {
-  const auto learn = [this](std::string_view plain, std::string_view masked) {
+text::Strings find_secrets(const Environment& environment, const text::Strings& command) {
+  text::Strings secrets;
+  const auto learn = [&](std::string_view plain, std::string_view masked) {
     // A shorter value, as in USE_AUTH=1, would be found in every text.
     constexpr std::size_t kShortest = 6;
     // The secret is the part in which the two differ: "KEY=abc" and "KEY=***" give "abc".
@@ -17,23 +19,27 @@ Redactor::Redactor(const Environment& environment, const text::Strings& command)
     if (size < start + kShortest) return;
     // Output is kept line by line, so the lines of a private key are secrets of their own.
     for (std::string& line : text::split(plain.substr(start, size - start), "\r\n")) {
-      if (line.size() >= kShortest) secrets_.push_back(std::move(line));
+      if (line.size() >= kShortest) secrets.push_back(std::move(line));
     }
   };
   for (const auto& [name, value] : environment) learn(value, config::masked_value(name, value));
   const text::Strings masked = config::masked_words(command);
   for (std::size_t at = 0; at < command.size(); ++at) learn(command[at], masked[at]);
   // One secret may contain another.
-  std::ranges::sort(secrets_, std::greater(), &std::string::size);
+  std::ranges::sort(secrets, std::greater(), &std::string::size);
+  return secrets;
 }
 
-protocol::Json Redactor::redact(protocol::Json value) const {
+}  // namespace
+
+protocol::Json Redactor::redact(protocol::Json value) {
+  if (!secrets_) secrets_ = find_secrets(environment_, command_);
   if (value.is_structured()) {
     for (protocol::Json& child : value) child = redact(std::move(child));
   }
   if (!value.is_string()) return value;
   std::string text = value;
-  for (const std::string& secret : secrets_) text = text::replace_all(text, secret, "***");
+  for (const std::string& secret : *secrets_) text = text::replace_all(text, secret, "***");
   // After a name such as "password:", masked_text masks all the rest, so it gets one line at a
   // time.
   std::string redacted;
