@@ -44,10 +44,12 @@ std::string run_folder(const std::string& name) {
 
 std::vector<RunningJob> RunningJob::all() {
   std::vector<RunningJob> jobs;
-  for (const ControlAddress& socket : supervise::find_control_sockets()) {
+  const std::vector<ControlAddress> sockets = supervise::find_control_sockets();
+  for (const ControlAddress& socket : sockets) {
     const auto same = std::ranges::find(jobs, socket.id, &RunningJob::id);
     (same == jobs.end() ? jobs.emplace_back() : *same).sockets_.push_back(socket);
   }
+  for (RunningJob& job : jobs) job.known_sockets_ = sockets;
   return jobs;
 }
 
@@ -75,11 +77,16 @@ std::optional<RunningJob> RunningJob::find(const std::string& name) {
   return std::nullopt;
 }
 
+// The pid alone would not do, since launchers in different containers may all have pid 1.
 void RunningJob::follow_new_id() const {
-  for (const RunningJob& job : all()) {
-    const auto pid = &ControlAddress::pid;
-    if (std::ranges::find_first_of(job.sockets_, sockets_, {}, pid, pid) != job.sockets_.end())
-      return void(sockets_ = job.sockets_);
+  const std::vector<RunningJob> jobs = all();
+  if (std::ranges::count(jobs, id(), &RunningJob::id) > 0) return;
+  const auto is_ours_renamed = [this](const ControlAddress& socket) {
+    return std::ranges::count(sockets_, socket.pid, &ControlAddress::pid) > 0 &&
+           std::ranges::count(known_sockets_, socket) == 0;
+  };
+  for (const RunningJob& job : jobs) {
+    if (std::ranges::any_of(job.sockets_, is_ours_renamed)) return void(sockets_ = job.sockets_);
   }
 }
 
@@ -144,7 +151,8 @@ JobStatus RunningJob::status() const {
   return job;
 }
 
-// Every launcher here is told, since between attempts they pass no requests on to one another.
+// The request goes to each of the job's launchers on this machine. While an attempt runs, one would
+// be enough, but between attempts a launcher passes no request on to the others.
 void RunningJob::stop() const {
   bool has_answered = false;
   for (const ControlAddress& socket : sockets_)

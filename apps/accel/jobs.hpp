@@ -55,6 +55,8 @@ class RunningJob {
   /// A launcher takes its job's id when it joins the rendezvous, and its socket's name changes
   /// then.
   mutable std::vector<supervise::ControlAddress> sockets_;
+  /// The sockets of all jobs, when this one was found.
+  std::vector<supervise::ControlAddress> known_sockets_;
   /// Where each straggler spends its time, for those whose samples do not say.
   mutable std::map<int, std::string> sites_;
 };

@@ -34,8 +34,8 @@ struct Record {
 
   std::string id;
   Started started;
-  double time =
-      0;  ///< The time of the latest event, or the present for a job that is recorded now.
+  /// The time of the latest event. In the record of a running job, the Recorder sets it to now.
+  double time = 0;
   int attempt = -1;                    ///< The number of the latest attempt that has started.
   std::vector<AttemptEnded> attempts;  ///< The summaries of the attempts that have ended.
   double productive = 0;               ///< The seconds of progress in those attempts.

@@ -58,13 +58,17 @@ Recorder::Recorder(std::string id, Started started, std::optional<Directory> dir
     return file->fd ? "" : errno_text();
   });
   write(started);
-  queue_.post([file = file_] { return file->directory.prune(), ""; });
 }
 
 Recorder::~Recorder() {
   if (!file_) return;
-  // Closing a file may wait for its server, so the thread does that too.
-  queue_.post([file = std::move(file_)] { return file->fd.close(), ""; });
+  // Closing a file may wait for its server, so the thread does that too. Pruning comes last, so
+  // that on a slow disk it never costs this job its own events.
+  queue_.post([file = std::move(file_)] {
+    file->fd.close();
+    file->directory.prune();
+    return "";
+  });
   const std::string fault = queue_.flush(kTimeToFinish) ? queue_.take_fault() : "the disk is slow";
   if (!fault.empty()) log::debug("the job's record on disk is incomplete: " + fault);
 }

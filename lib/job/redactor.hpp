@@ -17,9 +17,17 @@ class Redactor {
       : environment_(std::move(environment)), command_(std::move(command)) {}
 
   /// Returns `value` with the secrets in all of its texts masked.
-  protocol::Json redact(protocol::Json value);
+  protocol::Json redact(protocol::Json value) {
+    return mask(std::move(value), /*by_pattern=*/true);
+  }
+  /// The same, but only for the values of the job's own secrets, and not for what looks like one.
+  protocol::Json redact_known(protocol::Json value) {
+    return mask(std::move(value), /*by_pattern=*/false);
+  }
 
  private:
+  protocol::Json mask(protocol::Json value, bool by_pattern);
+
   Environment environment_;
   text::Strings command_;
   /// Found on first use, which is on the recorder's thread, so the ranks start a millisecond

@@ -14,8 +14,9 @@ struct Notice {
   enum class Kind {
     failed,     ///< A rank of the sender has failed.
     lost_peer,  ///< A rank has failed, probably only because a rank elsewhere failed first.
-    /// A launcher sends its own `idleness` when that changes. It receives the least idleness of
-    /// all launchers when that changes.
+    /// From a launcher to the coordinator: that machine's `idleness` has changed. From the
+    /// coordinator to all: the `idleness` of the least idle machine, and so of the whole job, has
+    /// changed.
     idle,
     signalled,  ///< The sender got the stop signal `signal`.
     // The rendezvous itself sends the rest.

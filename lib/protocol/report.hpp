@@ -48,7 +48,7 @@ struct HangWarning {
   static constexpr auto kType = "hang_warning";
 
   std::string text;
-  std::string summary_key;  ///< Two warnings have the same key if the ranks are stuck alike.
+  std::string summary_key;  ///< Equal for warnings whose ranks are stuck at the same lines.
 
   ACCEL_FIELDS(HangWarning, text, summary_key)
 };

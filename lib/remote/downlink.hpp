@@ -11,7 +11,8 @@
 
 namespace accel::remote {
 
-/// It passes the job's output on to the consoles, and takes the launcher's messages out of it.
+/// A Downlink relays the job's output to the consoles. It cuts the launcher's messages out of that
+/// output, and gives them to `channel`.
 class Downlink : public supervise::Child {
  public:
   using OnEvent = std::function<void(const protocol::Envelope&)>;

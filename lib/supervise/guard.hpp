@@ -5,6 +5,7 @@
 
 #include "base/events.hpp"
 #include "base/os/fd.hpp"
+#include "base/process_tree.hpp"
 
 namespace accel::supervise {
 
@@ -28,6 +29,14 @@ class Signals {
   Watch pipe_;
   Watch own_sigterm_;
   std::function<void(int)> on_signal_;
+};
+
+/// Kills what is left of the job when it goes out of scope, also if an exception passes.
+struct KillDescendants {
+  KillDescendants() = default;
+  KillDescendants(const KillDescendants&) = delete;
+  KillDescendants& operator=(const KillDescendants&) = delete;
+  ~KillDescendants() { kill_descendants(); }
 };
 
 }  // namespace accel::supervise

@@ -201,6 +201,8 @@ void JobState::stop_whole_job() {
 void JobState::stop_on(int signal) {
   // Ctrl-C also ends the reader of a pipe, and that SIGPIPE must not disturb the ranks' saving.
   if (signal == SIGPIPE && stop_signal_ != 0) return;
+  // Behind ssh, `accel stop` arrives both as a request and as the parent's SIGTERM.
+  if (signal == SIGTERM && stop_signal_ == SIGTERM && stops_whole_job_) return;
   const bool first = stop_signal_ == 0 || stop_signal_ == SIGPIPE;
   if (first) stop_signal_ = signal;
   if (signal == SIGINT) ++interrupts_;
@@ -284,7 +286,8 @@ void JobState::ended() {
 
 void JobState::concluded(Report report) {
   if (phase_ != Phase::concluding && phase_ != Phase::preparing) return;
-  // If the verdict knows of this launcher's stop signal, the job may go on, but without it.
+  // A launcher that got a stop signal always leaves. If the verdict has counted that signal and
+  // still goes on, the other machines of an elastic job do so without this one.
   if (!report.restart.goes_on || (stop_signal_ != 0 && report.stop_signal != 0))
     return leave(std::move(report));
   report.note.clear();

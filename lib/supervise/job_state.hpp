@@ -56,8 +56,7 @@ class JobState {
   void wake();
   /// SIGPIPE stands for a closed output, and SIGKILL for the death of the parent process.
   void signalled(int signal);
-  /// Acts on `accel stop`. Unlike SIGTERM, that also ends a job that could go on without this
-  /// machine.
+  /// Stops the job for `accel stop`. SIGTERM would take only this machine out of an elastic job.
   void stop_whole_job();
 
   // The workload calls these.

@@ -13,6 +13,7 @@
 #include "rendezvous/session.hpp"
 #include "supervise/control/router.hpp"
 #include "supervise/failure_hook.hpp"
+#include "supervise/guard.hpp"
 #include "supervise/supervisor.hpp"
 #include "supervise/verdicts.hpp"
 #include "supervise/workers/rank_processes.hpp"
@@ -77,7 +78,7 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
 
   void conclude(int stop_signal) override {
     ranks_->attempt().outcome.stop_signal = stop_signal;
-    session_->conclude(ranks_->attempt().outcome);
+    session_->conclude(without_own_secrets(ranks_->attempt().outcome));
   }
 
   void leave(const Report& why, const std::function<void()>& done) override {
@@ -90,7 +91,8 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
     if (!why.is_verdict() && why.result == Result::failed && standing.running && standing.leads)
       on_failure_.run(/*final=*/true);
     if (!job_.options.output.log_dir.empty()) write_metrics(/*ended=*/true);
-    on_failure_.when_idle([] {});  // This replaces the preparation of the next attempt.
+    // `prepare` may be waiting for the hook in order to begin an attempt. This cancels that.
+    on_failure_.when_idle([] {});
     session_->leave(Error(why.is_verdict() ? "" : why.text, why.exit_code),
                     context_.state.stops_whole_job(),
                     [this, done] { on_failure_.finish([this, done] { await_logs(done); }); });
@@ -182,6 +184,14 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
 
   void aborted(const Error& error) override { context_.state.aborted(error); }
 
+  /// Masks the values of this machine's secret variables in an outcome that goes to other machines.
+  /// Those keep the report in their job records, and could not recognise these values.
+  analysis::Outcome without_own_secrets(const analysis::Outcome& outcome) const {
+    if (!job_.cluster.has_peers() && job_.options.machines.via != config::Via::ssh) return outcome;
+    job::Redactor redactor(job_.options.variables.over(context_.inherited), {});
+    return analysis::read_outcome(redactor.redact_known(outcome));
+  }
+
   /// Tells the user, once, what --preload would save each restart.
   void advise_preloading(Report& report) {
     constexpr double kWorthSaving = 1.5;
@@ -241,6 +251,8 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
   const Context& context_;
   const plan::JobSpec& job_;
   ScratchFolder scratch_;
+  KillDescendants
+      killer_;  ///< The ranks die before the scratch folder, whose disk may stall, goes.
   std::unique_ptr<rendezvous::Session> session_;
   GpuWatch gpus_;
   Preparation preparation_;
@@ -263,7 +275,8 @@ int run(const plan::JobSpec& job, const host::Host& host, Parent& parent) {
                     .options = job.options,
                     .host = host,
                     .job_id = parent.job_id(),
-                    // Of a scheduler's many tasks, only those that print keep a record.
+                    // A scheduler may start a launcher for each rank, and only the first on a
+                    // machine keeps a record.
                     .keeps_record = !job.cluster.silent,
                     .logs = logs,
                     .parent = parent};

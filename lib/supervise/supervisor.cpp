@@ -128,14 +128,6 @@ class Supervisor final : private Loop {
   int exit_code_ = 0;
 };
 
-/// Kills what is left of the job when it goes out of scope, also if an exception passes.
-struct KillDescendants {
-  KillDescendants() = default;
-  KillDescendants(const KillDescendants&) = delete;
-  KillDescendants& operator=(const KillDescendants&) = delete;
-  ~KillDescendants() { kill_descendants(); }
-};
-
 /// Lets the logs be written while it lives, and waits a bounded time for their last lines.
 class WritingLogs {
  public:
@@ -158,7 +150,13 @@ int supervise(const Setup& setup,
     Supervisor supervisor(setup, started, std::move(signals));
     // The job's processes die before the supervisor waits for a slow disk.
     const KillDescendants killer;
-    return supervisor.run(*make_workload(supervisor.context()));
+    try {
+      return supervisor.run(*make_workload(supervisor.context()));
+    } catch (const std::exception& error) {
+      supervisor.context().recorder.add(
+          job::Ended{protocol::report_of(exit_code_of(error), error.what())});
+      throw;
+    }
   });
 }
 

@@ -121,6 +121,13 @@ TEST_CASE("secrets are masked by their values, their names and their shapes") {
   CHECK(report.details["cause"]["error"] == report.text);
 }
 
+TEST_CASE("each secret inside a shell command is recognised by itself") {
+  Redactor redactor(
+      {}, {"sh", "-c",
+           "t.py --api_key 'first one' --hf_token second-one --lr 1; A_KEY=third-one t.py"});
+  CHECK(redactor.redact_known("first one, second-one, third-one, t.py") == "***, ***, ***, t.py");
+}
+
 TEST_CASE("a history that outgrows its limit still gets its end") {
   const Home home;
   {

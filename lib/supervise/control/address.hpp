@@ -14,6 +14,7 @@ struct ControlAddress {
   int pid = 0;     ///< The pid of the launcher, since one job may have several on a machine.
 
   std::string name() const;
+  bool operator==(const ControlAddress&) const = default;
 };
 
 /// Returns the sockets of this user's launchers in this network namespace.

@@ -10,7 +10,8 @@
 
 namespace accel::supervise {
 
-/// It limits the number of its clients and how long each may stay, so that none can harm the job.
+/// The server keeps at most 32 clients, for 15 s each, so that a stuck command cannot use up the
+/// supervisor's descriptors.
 class ControlServer {
  public:
   ControlServer(asio::io_context& io, const ControlAddress& address, protocol::Handler handler);
