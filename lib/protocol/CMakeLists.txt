@@ -1,3 +1,3 @@
 accel_library(protocol
-  SOURCES channel.cpp report.cpp texts.cpp
+  SOURCES channel.cpp rendezvous.cpp report.cpp texts.cpp
   PUBLIC accel::analysis accel::plan accel::protocol_shared)

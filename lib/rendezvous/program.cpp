@@ -14,10 +14,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// notebook_launcher writes this script afresh for each call, on each machine.
+/// notebook_launcher writes a script of this name for each call and on each machine, so its code
+/// is not compared.
 constexpr std::string_view kNotebookScript = "accel_rank.py";
 
-/// "python" for `/opt/venv/bin/python3.12`.
+/// Returns "python" for `/opt/venv/bin/python3.12`.
 std::string unversioned_name(const std::string& word) {
   const std::string name = fs::path(word).filename();
   return name.substr(0, name.find_last_not_of("0123456789.") + 1);
@@ -30,12 +31,13 @@ bool is_interpreter(const std::string& word) {
   return is_python(word) || std::ranges::count(kOthers, unversioned_name(word)) > 0;
 }
 
-/// Whether code follows the word, as after `python -c` and `bash -lc`.
+/// True if the word after `word` is source code, as in `python -c` and `bash -lc`.
 bool precedes_code(const std::string& word) {
   return word.starts_with('-') && !word.starts_with("--") && word.ends_with('c');
 }
 
-/// The index of the program in a command such as `nsys profile python -u train.py --epochs 3`.
+/// Returns the index of the word that names the program, which is "train.py" in
+/// `nsys profile python -u train.py --epochs 3`.
 std::size_t find_program(const text::Strings& words, const fs::path& folder) {
   if (words.front().ends_with(".py")) return 0;
   const std::size_t interpreter =
@@ -47,13 +49,14 @@ std::size_t find_program(const text::Strings& words, const fs::path& folder) {
     std::error_code ignored;
     if (word.starts_with('-') || is_interpreter(word)) continue;
     if (fs::is_regular_file(folder / word, ignored)) return at;
-    // What is left is an option's value, a variable, uv's subcommand, or a program on PATH.
+    // The word is a program on PATH, unless it is an option's value, a variable or uv's `run`.
     if (!before.starts_with('-') && !text::contains(word, "=") && word != "run") return at;
   }
   return 0;
 }
 
-/// None for a compiled program, of which each machine may have its own build.
+/// Returns the script's code without its #! line. Returns nothing for a compiled program, because
+/// each machine may have its own build.
 std::optional<std::string> read_script(const fs::path& path) {
   std::error_code ignored;
   auto code = fs::is_regular_file(path, ignored) ? read_file(path) : std::nullopt;
@@ -62,7 +65,7 @@ std::optional<std::string> read_script(const fs::path& path) {
   return code;
 }
 
-/// The file of a module in `folder`, where `python -m` looks first. It may not exist.
+/// Returns the path that `python -m` tries first for a module, in `folder`. The file may not exist.
 fs::path module_file(const std::string& module, const fs::path& folder) {
   const fs::path stem = folder / text::replace_all(module, ".", "/");
   std::error_code ignored;
@@ -71,9 +74,10 @@ fs::path module_file(const std::string& module, const fs::path& folder) {
 
 }  // namespace
 
-Program identify_program(const config::Options& options, const std::string& working_folder) {
+ProgramIdentity identify_program(const config::Options& options,
+                                 const std::string& working_folder) {
   const text::Strings& words = options.program.command;
-  Program program{.role = options.ranks.role, .name = "accel test"};
+  ProgramIdentity program{.role = options.ranks.role, .name = "accel test"};
   if (words.empty()) return program;
 
   const std::size_t at = find_program(words, working_folder);
@@ -98,12 +102,12 @@ Program identify_program(const config::Options& options, const std::string& work
   return program;
 }
 
-bool code_differs(const Program& first, const Program& second) {
+bool code_differs(const ProgramIdentity& first, const ProgramIdentity& second) {
   if (first.code.empty() || second.code.empty() || first.code == second.code) return false;
   return first.path.empty() || first.path != second.path;
 }
 
-bool is_same_command(const Program& first, const Program& second) {
+bool is_same_command(const ProgramIdentity& first, const ProgramIdentity& second) {
   return first.name == second.name && first.arguments == second.arguments &&
          first.context == second.context;
 }

@@ -12,10 +12,10 @@
 namespace accel::rendezvous {
 namespace {
 
-/// The session of a job's only launcher, which has nobody to wait for.
-class Solo final : public Session {
+/// The session of a job that has only one launcher. It needs no store.
+class SoloSession final : public Session {
  public:
-  Solo(asio::io_context& io, const plan::JobSpec& job, Listener& listener)
+  SoloSession(asio::io_context& io, const plan::JobSpec& job, Listener& listener)
       : next_turn_(io),
         deadline_(io),
         listener_(listener),
@@ -23,7 +23,7 @@ class Solo final : public Session {
         wanted_port_(job.cluster.port),
         needs_port_(job.distributed),
         max_restarts_(job.options.supervision.max_restarts),
-        patience_(job.options.machines.join_timeout.value) {}
+        join_timeout_(job.options.machines.join_timeout.value) {}
 
   void join() override {}
 
@@ -70,18 +70,19 @@ class Solo final : public Session {
     if (std::exchange(fault_, fault) != fault)
       next_turn_.start(0, [this] { listener_.changed("this machine sits out: " + fault_); });
     if (deadline_.running()) return;
-    deadline_.start(patience_, [this] {
+    deadline_.start(join_timeout_, [this] {
       listener_.aborted(Error(fault_ + "; gave up at --rdzv_timeout", kExitTimeout));
     });
   }
 
-  /// Only the first attempt asks for the wanted port: the last one's connections may linger on it.
+  /// Reserves a port for the workers' store. Only the first attempt asks for the configured port,
+  /// because the connections of an earlier attempt may linger on that port.
   int reserve() {
     const int wanted = std::exchange(wanted_port_, 0);
     auto port = reserve_port(wanted);
     if (!port) {
       port = reserve_port(0);
-      log::warn("port {} is in use, so the ranks meet on port {}", wanted, port->number);
+      log::warn("port {} is in use, so the ranks use port {}", wanted, port->number);
     }
     port_ = std::move(*port);
     return port_.number;
@@ -94,7 +95,7 @@ class Solo final : public Session {
   int wanted_port_;
   bool needs_port_;
   int max_restarts_;
-  double patience_;
+  double join_timeout_;
   ReservedPort port_;
   std::string fault_;
 };
@@ -106,7 +107,7 @@ std::unique_ptr<Session> open_session(asio::io_context& io, Children& children,
                                       Session::Listener& listener, const std::string& job_id) {
   if (job.cluster.has_peers())
     return std::make_unique<SharedSession>(io, children, job, host, listener, job_id);
-  return std::make_unique<Solo>(io, job, listener);
+  return std::make_unique<SoloSession>(io, job, listener);
 }
 
 }  // namespace accel::rendezvous

@@ -1,3 +1,4 @@
+// Tests how a launcher identifies its program.
 #include "rendezvous/program.hpp"
 
 #include <algorithm>
@@ -9,26 +10,26 @@
 namespace accel::rendezvous {
 namespace {
 
-/// The word SCRIPT stands for a file that exists.
-Program identify(const std::string& command) {
+/// Identifies the program in `command`, where the word SCRIPT stands for a file that exists.
+ProgramIdentity identify(const std::string& command) {
   const auto script = std::filesystem::temp_directory_path() / text::random_token();
   std::ofstream(script) << "print('training')\n";
   config::Options options;
   options.program.command = text::split(command, " ");
   std::ranges::replace(options.program.command, std::string("SCRIPT"), script.string());
-  Program program = identify_program(options, "/");
+  ProgramIdentity program = identify_program(options, "/");
   std::filesystem::remove(script);
   return program;
 }
 
 TEST_CASE("the program is found behind its interpreter") {
-  const Program plain = identify("SCRIPT --epochs 3");
+  const ProgramIdentity plain = identify("SCRIPT --epochs 3");
   REQUIRE_FALSE(plain.code.empty());
   for (const std::string before :
        {"python", "/opt/venv/bin/python3.12 -u", "python -X faulthandler", "env A=1 python",
         "bash -euo pipefail", "uv run --with numpy", "taskset -c 0-3 python3"}) {
     CAPTURE(before);
-    const Program program = identify(before + " SCRIPT --epochs 3");
+    const ProgramIdentity program = identify(before + " SCRIPT --epochs 3");
     CHECK(program.arguments == plain.arguments);
     CHECK(program.code == plain.code);
   }

@@ -1,3 +1,4 @@
+// Tests the choice of an attempt's launchers.
 #include "rendezvous/coordinator/quorum.hpp"
 
 #include "support/catch.hpp"
@@ -8,12 +9,12 @@ namespace {
 using enum Candidate::State;
 using Chosen = std::vector<int>;
 
-Chosen choose(const std::vector<Candidate>& candidates, const Moment& moment = {}) {
-  return quorum(candidates, {.min_machines = 2, .most = 3, .last_call = 30}, moment);
+Chosen choose(const std::vector<Candidate>& candidates, const Timing& timing = {}) {
+  return quorum(candidates, {.min_machines = 2, .max_machines = 3, .last_call = 30}, timing);
 }
 
 TEST_CASE("a job starts with the most machines, or at the last call with enough") {
-  const Moment early{.now = 29, .absent = std::nullopt}, late{.now = 30, .absent = std::nullopt};
+  const Timing early{.now = 29, .absent = std::nullopt}, late{.now = 30, .absent = std::nullopt};
   CHECK(choose({{ready}, {ready}}, early).empty());
   CHECK(choose({{ready}, {ready}}, late) == Chosen{0, 1});
   CHECK(choose({{ready}, {unfit}, {arriving}}, late).empty());

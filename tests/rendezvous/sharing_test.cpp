@@ -1,3 +1,4 @@
+// Tests how a machine's devices are shared out among a scheduler's tasks.
 #include "rendezvous/coordinator/sharing.hpp"
 
 #include "rendezvous/coordinator/membership.hpp"
@@ -6,18 +7,20 @@
 namespace accel::rendezvous {
 namespace {
 
-/// Each task sees the devices that its word spells. Gives the one that each gets, or the shortage.
+/// Each text lists the devices that one task sees, a letter for each. Returns the letter that each
+/// task gets, or the text of the shortage.
 std::string share(const text::Strings& tasks, bool exclusive = true) {
-  std::vector<Hello> all;
+  std::vector<Join> all;
   for (const std::string& visible : tasks) {
-    Hello& hello =
-        all.emplace_back(Hello{.host_name = "n", .shares_machine = true, .exclusive = exclusive});
-    for (const char device : visible) hello.devices.emplace_back(1, device);
+    Join& join =
+        all.emplace_back(Join{.host_name = "n", .shares_machine = true, .exclusive = exclusive});
+    for (const char device : visible) join.devices.emplace_back(1, device);
   }
-  std::vector<Place> places = places_of(all, all[0], 0);
-  const Shortage shortage = share_devices(all, places);
+  std::vector<Assignment> assignments = assign_ranks(all, all[0], 0);
+  const Shortage shortage = share_devices(all, assignments);
   std::string chosen;
-  for (const Place& place : places) chosen += tasks[place.index][place.devices.at(0)];
+  for (const Assignment& assignment : assignments)
+    chosen += tasks[assignment.index][assignment.devices.at(0)];
   return shortage.text.empty() ? chosen : (shortage.fatal ? "fatal: " : "") + shortage.text;
 }
 

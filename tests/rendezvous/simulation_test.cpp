@@ -1,12 +1,14 @@
-// The real coordinator, among models of launchers that come, die, lag and are cut off, while
-// connections are reset, the store dies, and its host is restarted or replaced.
+// Runs the real coordinator among simulated launchers, and checks that two attempts never overlap.
+//
+// Launchers arrive, die, lag and are cut off. Meanwhile connections are reset, the store dies, and
+// the store's host is restarted or replaced.
 #include <deque>
 #include <list>
 #include <random>
 #include <set>
 
-#include "rendezvous/client/link.hpp"
 #include "rendezvous/coordinator/coordinator.hpp"
+#include "rendezvous/store/keys.hpp"
 #include "support/catch.hpp"
 
 namespace accel::rendezvous {
@@ -21,26 +23,26 @@ constexpr int kRanksEach = 2;
 
 /// Does what SharedSession and JobState do, on the simulation's clock.
 struct Machine {
-  Hello hello;
-  std::string token;  ///< Empty while it has no link.
+  Join join;
+  std::string token;  ///< Empty while the machine has no link.
   std::string store;
   bool admitted = false;
   std::size_t next_broadcast = 0;
   Round round;
-  std::optional<Place> place;  ///< While its ranks run.
-  std::string world;           ///< The store and the attempt of those ranks.
-  double lease_end = -1;       ///< When they are killed, while no coordinator knows of them.
-  bool orphaned = false;
+  std::optional<Assignment> assignment;  ///< Set while the machine's ranks run.
+  std::string world;                     ///< Names the store and the attempt of those ranks.
+  double lease_end = -1;  ///< When the ranks are killed; -1 while a coordinator knows of them.
+  bool lost_store = false;
   bool concluded = false;
   bool offered = false;
   double stops_at = -1;
   double ready_at = 0;
   double beat_at = 0;
-  double heard_at = 0;
+  double contact_at = 0;
   double cut_until = 0;
   double sick_until = 0;
   bool said_sick = false;
-  std::deque<std::pair<double, Message>> outbox;
+  std::deque<std::pair<double, StoreMessage>> outbox;
 };
 
 /// What may happen at the moment at which a machine is cut off.
@@ -50,32 +52,37 @@ const std::vector kAllUpsets{Upset::reset, Upset::store_death, Upset::host_resta
 
 class Simulation {
  public:
-  Simulation(unsigned seed, int least, int most, std::vector<Upset> upsets)
-      : dice_(seed), least_(least), most_(most), upsets_(std::move(upsets)) {
-    for (int count = least + pick(most - least + 3); count > 0; --count) arrive();
+  Simulation(unsigned seed, int min_machines, int max_machines, std::vector<Upset> upsets)
+      : dice_(seed),
+        min_machines_(min_machines),
+        max_machines_(max_machines),
+        upsets_(std::move(upsets)) {
+    for (int count = min_machines + pick(max_machines - min_machines + 3); count > 0; --count)
+      arrive();
   }
 
-  /// `calm` is without mishaps.
+  /// Runs the simulation. If `calm` is true, nothing goes wrong in that time.
   void run(double seconds, bool calm) {
     for (const double end = now_ + seconds; now_ < end; now_ += kTick) {
       if (!calm && chance(0.03)) mishap();
       if (!coordinator_) host_store(machines_.back());
       for (Machine& machine : machines_) step(machine);
-      coordinator_->pass(kTick);
+      coordinator_->advance(kTick);
       record_attempt(coordinator_->unfinished());
       check_worlds();
     }
   }
 
-  /// Whether, without further mishaps, every machine that can have a seat comes to run.
+  /// True if, without further mishaps, the job comes to run on as many machines as it can.
   bool runs_in_full() {
-    while (std::ssize(machines_) < least_) arrive();
+    while (std::ssize(machines_) < min_machines_) arrive();
     run(2 * kTimeout, /*calm=*/true);
     for (int round = 0; round < 10; ++round) {
       run(kTimeout, /*calm=*/true);
-      const auto running = std::ranges::count_if(
-          machines_, [](const Machine& machine) { return machine.place && machine.stops_at < 0; });
-      if (running == std::min<std::ptrdiff_t>(most_, std::ssize(machines_))) return true;
+      const auto running = std::ranges::count_if(machines_, [](const Machine& machine) {
+        return machine.assignment && machine.stops_at < 0;
+      });
+      if (running == std::min<std::ptrdiff_t>(max_machines_, std::ssize(machines_))) return true;
     }
     return false;
   }
@@ -87,24 +94,24 @@ class Simulation {
  private:
   bool chance(double share) { return std::bernoulli_distribution(share)(dice_); }
   int pick(int count) { return std::uniform_int_distribution(0, count - 1)(dice_); }
-  double up_to(double most) { return std::uniform_real_distribution(0.0, most)(dice_); }
+  double up_to(double limit) { return std::uniform_real_distribution(0.0, limit)(dice_); }
 
   void arrive() {
     Machine& machine = machines_.emplace_back();
-    machine.hello = {.host_name = "h" + std::to_string(serial_++),
-                     .launchers = most_,
-                     .min_machines = least_,
-                     .last_call = 10,
-                     .max_restarts = 1 << 20,
-                     .on_arrival = true,
-                     .local_ranks = kRanksEach};
+    machine.join = {.host_name = "h" + std::to_string(serial_++),
+                    .max_launchers = max_machines_,
+                    .min_machines = min_machines_,
+                    .last_call = 10,
+                    .max_restarts = 1 << 20,
+                    .c10d = true,
+                    .local_ranks = kRanksEach};
     machine.ready_at = now_ + up_to(10);
   }
 
   void mishap() {
     if (!coordinator_) return;
     const int kind = pick(8);
-    const int count = 1 + (chance(0.3) ? pick(most_ / 2 + 1) : 0);
+    const int count = 1 + (chance(0.3) ? pick(max_machines_ / 2 + 1) : 0);
     if (kind == 0) {
       for (int each = 0; each < count; ++each) arrive();
       return;
@@ -115,14 +122,14 @@ class Simulation {
     const Upset upset = upsets_[pick(static_cast<int>(upsets_.size()))];
     for (int each = 0; each < count && victim != machines_.end(); ++each) {
       const auto machine = victim++;
-      if (kind == 1 && machine->place) post(*machine, Notice{Notice::Kind::failed});
-      if (kind == 1 && machine->place) stop(*machine);
+      if (kind == 1 && machine->assignment) post(*machine, Notice{Notice::Kind::failed});
+      if (kind == 1 && machine->assignment) stop(*machine);
       if (&*machine == host_) continue;
       if (kind == 2 || (kind == 7 && chance(0.8))) machine->cut_until = until;
       if (kind == 7 && upset == Upset::reset) reset_connection(*machine);
       if (kind == 3) machine->sick_until = until;
       if (kind == 4 && machine->admitted)
-        coordinator_->receive({Vanished{.ranks_ended = chance(0.5)}, machine->token});
+        coordinator_->receive({Disconnected{.ranks_ended = chance(0.5)}, machine->token});
       if (kind == 4 || kind == 5) machines_.erase(machine);
     }
     if (kind != 7) return;
@@ -131,10 +138,10 @@ class Simulation {
     if (upset == Upset::host_move) move_host();
   }
 
-  /// Either end may miss the reset.
+  /// Resets the machine's connection. Either end may fail to notice that.
   void reset_connection(Machine& machine) {
     if (!machine.admitted || machine.store != store_) return;
-    if (chance(0.8)) coordinator_->receive({Vanished{}, machine.token});
+    if (chance(0.8)) coordinator_->receive({Disconnected{}, machine.token});
     if (chance(0.8)) lose_store(machine, /*silent=*/false);
   }
 
@@ -151,8 +158,9 @@ class Simulation {
   /// The endpoint passes to a machine of the job, which has no attempt file.
   void move_host() {
     const auto heir = std::ranges::find_if(machines_, [this](const Machine& machine) {
-      return &machine != host_ && machine.place && !machine.orphaned && machine.store == store_ &&
-             now_ >= machine.cut_until && machine.next_broadcast == broadcasts_.size();
+      return &machine != host_ && machine.assignment && !machine.lost_store &&
+             machine.store == store_ && now_ >= machine.cut_until &&
+             machine.next_broadcast == broadcasts_.size();
     });
     if (heir == machines_.end()) return;
     kill_host();
@@ -160,7 +168,7 @@ class Simulation {
     host_store(*heir);
   }
 
-  /// A new machine can learn of the job only from launchers that reach it.
+  /// Replaces the host by a new machine, which can learn of the job only from other launchers.
   void replace_host() {
     const auto is_away = [this](const Machine& machine) { return now_ < machine.cut_until; };
     if (std::ranges::any_of(machines_, is_away)) return;
@@ -177,12 +185,13 @@ class Simulation {
     keys_.clear();
     broadcasts_.clear();
     host_ = &host;
-    host.hello.history.ranks_run = host.place.has_value();
+    host.join.history.ranks_run = host.assignment.has_value();
     host_->token = store_ = "t" + std::to_string(serial_++);
     coordinator_.emplace(
-        host_->hello, store_, kTimeout,
-        [this](const std::string& key, const Body& body) {
-          if (const auto* met = std::get_if<Met>(&body)) record_attempt(met->round);
+        host_->join, store_, kTimeout,
+        [this](const std::string& key, const StoreBody& body) {
+          if (const auto* started = std::get_if<RoundStarted>(&body))
+            record_attempt(started->round);
           if (!key.starts_with("accel/broadcast/")) return void(keys_[key] = body);
           broadcasts_.push_back(body);
           ++all_broadcasts_;
@@ -191,41 +200,42 @@ class Simulation {
     host_->store = store_;
   }
 
-  void post(Machine& machine, const Body& body) {
+  void post(Machine& machine, const StoreBody& body) {
     machine.outbox.push_back({now_ + (chance(0.1) ? up_to(1) : 0), {body, machine.token}});
   }
 
   void stop(Machine& machine) {
-    if (machine.place && machine.stops_at < 0)
-      machine.stops_at = now_ + up_to(chance(0.1) && most_ < 100 ? kLongestSave : kUsualStop);
+    if (machine.assignment && machine.stops_at < 0)
+      machine.stops_at =
+          now_ + up_to(chance(0.1) && max_machines_ < 100 ? kLongestSave : kUsualStop);
   }
 
   void lose_store(Machine& machine, bool silent) {
-    History& history = machine.hello.history;
+    History& history = machine.join.history;
     if (machine.round.attempt >= 0 && machine.round.id != history.round.id)
       history = {.round = machine.round};
     if (machine.admitted)
-      machine.lease_end = silent ? now_ : machine.heard_at + kTimeout * kShareOfTimeout;
+      machine.lease_end = silent ? now_ : machine.contact_at + kTimeout * protocol::kLeaseShare;
     history.store = machine.store;
-    machine.hello.former_token = std::exchange(machine.token, "");
+    machine.join.former_token = std::exchange(machine.token, "");
     machine.admitted = machine.concluded = machine.offered = false;
     machine.outbox.clear();
-    machine.orphaned = machine.place.has_value();
+    machine.lost_store = machine.assignment.has_value();
     stop(machine);
   }
 
   void step(Machine& machine) {
     const bool cut = now_ < machine.cut_until;
-    if (machine.admitted && now_ - machine.heard_at >= kTimeout * kShareOfTimeout)
+    if (machine.admitted && now_ - machine.contact_at >= kTimeout * protocol::kLeaseShare)
       lose_store(machine, /*silent=*/true);
     if (!cut && !machine.token.empty() && machine.store != store_)
       lose_store(machine, /*silent=*/false);
-    if (machine.place && machine.lease_end >= 0 && now_ >= machine.lease_end)
+    if (machine.assignment && machine.lease_end >= 0 && now_ >= machine.lease_end)
       machine.stops_at = now_;
-    if (machine.place && machine.stops_at >= 0 && now_ >= machine.stops_at) {
-      machine.place.reset();
+    if (machine.assignment && machine.stops_at >= 0 && now_ >= machine.stops_at) {
+      machine.assignment.reset();
       machine.stops_at = -1;
-      machine.concluded = !std::exchange(machine.orphaned, false);
+      machine.concluded = !std::exchange(machine.lost_store, false);
       if (machine.concluded) post(machine, Concluded{});
     }
     if (cut) return;
@@ -233,76 +243,78 @@ class Simulation {
     if (machine.token.empty()) {
       machine.token = "t" + std::to_string(serial_++);
       machine.store = store_;
-      machine.hello.history.ranks_run = machine.place.has_value();
-      coordinator_->receive({machine.hello, machine.token});
+      machine.join.history.ranks_run = machine.assignment.has_value();
+      coordinator_->receive({machine.join, machine.token});
     }
-    if (const auto found = keys_.find(key::answer(machine.token)); found != keys_.end())
-      take_answer(machine, std::get<Answer>(found->second));
+    if (const auto found = keys_.find(key::admission(machine.token)); found != keys_.end())
+      handle_admission(machine, std::get<Admission>(found->second));
     while (machine.admitted && machine.next_broadcast < broadcasts_.size())
-      take(machine, Body(broadcasts_[machine.next_broadcast++]));
-    if (machine.admitted) speak(machine);
+      handle(machine, StoreBody(broadcasts_[machine.next_broadcast++]));
+    if (machine.admitted) send_messages(machine);
     for (; !machine.outbox.empty() && machine.outbox.front().first <= now_;
          machine.outbox.pop_front()) {
       coordinator_->receive(machine.outbox.front().second);
-      machine.heard_at = now_;
+      machine.contact_at = now_;
     }
   }
 
-  void take_answer(Machine& machine, const Answer& answer) {
-    REQUIRE(answer.refusal.empty());
-    if (answer.dropped) return lose_store(machine, /*silent=*/true);
+  void handle_admission(Machine& machine, const Admission& admission) {
+    REQUIRE(admission.refusal.empty());
+    if (admission.dropped) return lose_store(machine, /*silent=*/true);
     if (std::exchange(machine.admitted, true)) return;
-    machine.round = answer.round;
-    if (machine.round.id != machine.hello.history.round.id) {
+    machine.round = admission.round;
+    if (machine.round.id != machine.join.history.round.id) {
       machine.lease_end = now_;
     } else if (now_ < machine.lease_end) {
       machine.lease_end = -1;
     }
-    machine.next_broadcast = answer.next_broadcast;
-    machine.beat_at = machine.heard_at = now_;
+    machine.next_broadcast = admission.next_broadcast;
+    machine.beat_at = machine.contact_at = now_;
   }
 
-  void speak(Machine& machine) {
+  void send_messages(Machine& machine) {
     if (now_ >= machine.beat_at) {
       machine.beat_at = now_ + kBeat;
-      post(machine, Heartbeat{});
+      post(machine, KeepAlive{});
     }
-    if (machine.place || machine.concluded || now_ < machine.ready_at) return;
+    if (machine.assignment || machine.concluded || now_ < machine.ready_at) return;
     const bool sick = now_ < machine.sick_until;
     if (machine.offered && (sick || !machine.said_sick)) return;
     machine.offered = true;
     machine.said_sick = sick;
-    post(machine, Ready{1, 1e9, machine.round.verdicts, sick ? "sick" : ""});
+    post(machine, Offer{1, 1e9, machine.round.verdicts, sick ? "sick" : ""});
   }
 
-  void take(Machine& machine, const Body& body) {
-    REQUIRE_FALSE(std::holds_alternative<End>(body));
-    if (std::holds_alternative<Notice>(body) && !machine.orphaned) stop(machine);
-    if (std::holds_alternative<Concluded>(body) && &machine == host_)
+  void handle(Machine& machine, const StoreBody& body) {
+    REQUIRE_FALSE(std::holds_alternative<JobAborted>(body));
+    REQUIRE_FALSE(std::holds_alternative<StoreClosing>(body));
+    if (std::holds_alternative<Notice>(body) && !machine.lost_store) stop(machine);
+    if (std::holds_alternative<AllConcluded>(body) && &machine == host_)
       post(machine, Judged{true, {.goes_on = true}, pick(3) - 1});
     if (std::holds_alternative<Judged>(body)) {
-      if (machine.place && !machine.orphaned) return lose_store(machine, /*silent=*/true);
+      if (machine.assignment && !machine.lost_store) return lose_store(machine, /*silent=*/true);
       ++machine.round.verdicts;
       machine.concluded = machine.offered = false;
       machine.ready_at = std::max(machine.ready_at, now_ + up_to(1));
     }
-    if (const auto* met = std::get_if<Met>(&body)) {
-      machine.round = met->round;
-      const auto found = keys_.find(key::place(machine.token));
-      if (found != keys_.end() && std::get<Place>(found->second).attempt == met->round.attempt)
-        start(machine, std::get<Place>(found->second));
+    if (const auto* started = std::get_if<RoundStarted>(&body)) {
+      machine.round = started->round;
+      const auto found = keys_.find(key::assignment(machine.token));
+      if (found != keys_.end() &&
+          std::get<Assignment>(found->second).attempt == started->round.attempt)
+        start(machine, std::get<Assignment>(found->second));
     }
   }
 
-  void start(Machine& machine, const Place& place) {
-    REQUIRE_FALSE(machine.place);
-    REQUIRE(place.machines >= least_);
-    REQUIRE(place.machines <= most_);
-    machine.place = place;
-    machine.world = machine.store + "/" + std::to_string(place.attempt);
+  void start(Machine& machine, const Assignment& assignment) {
+    REQUIRE_FALSE(machine.assignment);
+    REQUIRE(assignment.machines >= min_machines_);
+    REQUIRE(assignment.machines <= max_machines_);
+    machine.assignment = assignment;
+    machine.world = machine.store + "/" + std::to_string(assignment.attempt);
     machine.lease_end = -1;
-    machine.hello.history = {.round = machine.round, .seat = place.index};
-    last_attempt_ = std::max(last_attempt_, place.attempt);
+    machine.join.history = {.round = machine.round, .index = assignment.index};
+    last_attempt_ = std::max(last_attempt_, assignment.attempt);
   }
 
   /// No rank of one attempt may run, or even save, beside a rank of another.
@@ -310,16 +322,16 @@ class Simulation {
     const Machine* first = nullptr;
     std::set<int> ranks;
     for (const Machine& machine : machines_) {
-      if (!machine.place) continue;
+      if (!machine.assignment) continue;
       if (!first) first = &machine;
       if (machine.world != first->world) FAIL("two worlds run at " << now_ << " s");
-      if (!ranks.insert(machine.place->first_rank).second) FAIL("a rank is given twice");
+      if (!ranks.insert(machine.assignment->first_rank).second) FAIL("a rank is given twice");
     }
   }
 
   std::mt19937 dice_;
-  int least_;
-  int most_;
+  int min_machines_;
+  int max_machines_;
   std::vector<Upset> upsets_;
   double now_ = 0;
   int serial_ = 0;
@@ -329,8 +341,8 @@ class Simulation {
   std::string store_;
   std::optional<Coordinator> coordinator_;
   std::optional<AttemptFile::Entry> attempt_file_;
-  std::map<std::string, Body> keys_;
-  std::vector<Body> broadcasts_;
+  std::map<std::string, StoreBody> keys_;
+  std::vector<StoreBody> broadcasts_;
   std::size_t all_broadcasts_ = 0;
 };
 
@@ -338,8 +350,9 @@ void simulate(unsigned seeds, const std::vector<Upset>& upsets) {
   unsigned attempts = 0;
   for (unsigned seed = 0; seed < seeds; ++seed) {
     CAPTURE(seed);
-    const int most = 1 + static_cast<int>(seed % 12);
-    Simulation simulation(seed, 1 + static_cast<int>(seed / 12) % most, most, upsets);
+    const int max_machines = 1 + static_cast<int>(seed % 12);
+    Simulation simulation(seed, 1 + static_cast<int>(seed / 12) % max_machines, max_machines,
+                          upsets);
     simulation.run(600, /*calm=*/false);
     REQUIRE(simulation.runs_in_full());
     attempts += simulation.attempts();

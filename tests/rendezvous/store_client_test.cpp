@@ -1,3 +1,4 @@
+// Tests the client of PyTorch's store.
 #include "rendezvous/store/store_client.hpp"
 
 #include <netinet/in.h>
@@ -13,7 +14,7 @@
 namespace accel::rendezvous {
 namespace {
 
-/// Why a client that waits for a key drops a server that says `bytes`.
+/// Returns the cause of the loss that a waiting client reports when the server sends `bytes`.
 std::string loss_after(std::string_view bytes) {
   const Fd listener = listen_on("127.0.0.1", 0);
   sockaddr_in address{};
@@ -39,7 +40,7 @@ TEST_CASE("the client drops a server that is not a sound store") {
   CHECK(loss_after("\0\x09\0\0\0\0\0\0\0half"sv) == "the connection was closed");
 }
 
-// test_store.py runs this against each kind of host.
+// test_store.py runs this case against each program that can host the store.
 TEST_CASE("the client speaks to PyTorch's store", "[.store]") {
   const char* port = std::getenv("ACCEL_TEST_STORE_PORT");
   REQUIRE(port != nullptr);

@@ -32,7 +32,7 @@ def machine(accel):
 
 
 def in_turn(machine, names, *args, **options):
-    """Starts each once the last has been admitted, which settles their order."""
+    """Starts each launcher once the previous one has been admitted, which fixes their order."""
     started = []
     for name in names:
         started.append(machine(name, *args, "--verbose", **options))
@@ -148,11 +148,11 @@ def test_a_spare_steps_in_and_all_exit_alike(accel, machine):
     read_until(d, "waits as a spare")
     assert [rank["rank"] for rank in status_of(accel, d.pid)["ranks"]] == [0, 1]
     destroy(b)
-    (seated,) = wait_for(lambda: [*Path().glob("at.[cd]")], "a spare to step in")
-    await_world(1, "a", seated.suffix[1:])
-    Path(f"fail{seated.suffix}").touch()
+    (chosen,) = wait_for(lambda: [*Path().glob("at.[cd]")], "a spare to step in")
+    await_world(1, "a", chosen.suffix[1:])
+    Path(f"fail{chosen.suffix}").touch()
     assert codes(finish([a, c, d])) == [3, 3, 3]
-    assert [*Path().glob("at.[cd]")] == [seated]
+    assert [*Path().glob("at.[cd]")] == [chosen]
 
 
 def test_a_spare_may_leave_unnoticed(machine):
@@ -202,7 +202,7 @@ def test_a_launcher_that_slept_through_the_end_does_not_run_the_job_again(machin
     await_world(0, "a", "b")
     (supervisor,) = psutil.Process(b.pid).children()
     store = store_of(a)
-    # The reply to its last heartbeat lies unread while it sleeps.
+    # The reply to the launcher's last heartbeat stays unread while the launcher is suspended.
     store.suspend()
     time.sleep(0.2)
     supervisor.suspend()
@@ -274,7 +274,7 @@ def test_a_machine_that_is_the_cause_twice_running_is_swapped(machine):
         await_world(restarts, "a", "b")
         Path("fail.b").touch()
     await_world(2, "a", "c")
-    read_until(a, "was the cause twice running")
+    read_until(a, "caused two failures in a row")
     end_well(a, b, c)
 
 
@@ -339,7 +339,7 @@ def test_the_manuals_pytorchjob(accel):
         return sorted(file.read_text() for file in Path().glob("at.*"))
 
     wait_for(lambda: places() == [f"{rank}/3/0\n" for rank in range(3)])
-    # Evicted, as by Kubernetes. It is likely to be the store's host, which another then replaces.
+    # Evict a pod, as Kubernetes would. It probably hosts the store, which another pod takes over.
     pods["a"].terminate()
     assert codes(finish([pods.pop("a")])) == [143]
     Path("at.a").unlink()

@@ -24,10 +24,10 @@ def node(accel, network):
     network.share_names()
 
     def start(number, nodes, *words, place="node-0", env=None):
-        meeting = ["--rdzv_endpoint", place, "--rdzv_conf", "last_call_timeout=0"]
+        rendezvous = ["--rdzv_endpoint", place, "--rdzv_conf", "last_call_timeout=0"]
         limits = ["--nnodes", nodes, "--max_restarts", 9, "--heartbeat_timeout", 4]
         return accel.start(
-            *["launch", "--cpu", *limits, *meeting, *words],
+            *["launch", "--cpu", *limits, *rendezvous, *words],
             through=network.nodes[number].enter,
             env={"NAME": "abcd"[number], "OMP_NUM_THREADS": "1", **(env or {})},
         )

@@ -1,4 +1,4 @@
-"""Three machines made of namespaces."""
+"""The rendezvous across three machines, which are made of network namespaces."""
 
 import json
 import re
@@ -241,7 +241,7 @@ def test_a_killed_launcher_is_lost_at_once_and_no_rank_is_blamed(
         assert "job failed" not in survivor.err
 
 
-def test_status_while_machines_meet(accel, network, everywhere):
+def test_status_during_the_rendezvous(accel, network, everywhere):
     jobs = everywhere(*WAITER, ranks=(0, 1))
     there = {"through": network.nodes[1].enter}
 

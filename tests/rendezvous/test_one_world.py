@@ -12,8 +12,8 @@ from support.network import needs_store, open_network, tool
 
 pytestmark = needs_store
 
-# Logs its world, over and over. While the file `slow.NAME` exists, a stop signal starts a save
-# that lasts until the file is removed.
+# A rank that keeps logging its name and its MASTER_PORT, which identifies the attempt (its world).
+# While the file `slow.NAME` exists, a stop signal starts a save that lasts until it is removed.
 RANK = """
 trap 'touch saving.$NAME' TERM
 until [ -e done ]; do
@@ -37,11 +37,11 @@ def node(accel, network):
     Path("beats").touch()
 
     def start(number, nodes=2, timeout=8):
-        meeting = ["--rdzv_backend", "c10d", "--rdzv_endpoint", network.nodes[0].address]
-        meeting += ["--rdzv_conf", "last_call_timeout=0", "--heartbeat_timeout", timeout]
+        rendezvous = ["--rdzv_backend", "c10d", "--rdzv_endpoint", network.nodes[0].address]
+        rendezvous += ["--rdzv_conf", "last_call_timeout=0", "--heartbeat_timeout", timeout]
         limits = ["--nnodes", nodes, "--max_restarts", 9, "--shutdown_timeout", NEVER]
         return accel.start(
-            *["launch", "--cpu", *limits, *meeting, "sh", "rank.sh"],
+            *["launch", "--cpu", *limits, *rendezvous, "sh", "rank.sh"],
             through=network.nodes[number].enter,
             env={"NAME": "abc"[number]},
         )

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "rendezvous/store/keys.hpp"
+
 namespace accel::rendezvous {
 namespace {
 
 constexpr double kConnectTimeout = 3;
-/// A store that Python hosts takes connections long before it answers them.
+/// A store that runs in Python accepts connections at once, but answers only after importing torch.
 constexpr double kGreetingTimeout = 30;
 
 std::string short_name(const std::string& name) {
@@ -29,10 +31,10 @@ void EndpointResolver::look() {
     resolver_.emplace(io_).resolve(name_, [this](const text::Strings& resolved) {
       if (resolved.empty()) obstacle_ = "the name does not resolve";
       untried_ = choose_ ? choose_(resolved) : resolved;
-      if (resolver_) dial_next();
+      if (resolver_) try_next_address();
     });
   });
-  // Quick for machines that are started together, and gentle on one that is long in coming.
+  // Retries are quick at first, for machines that start together, and then slow to one a second.
   pause_ = std::min(pause_ * 1.1 + 0.005, 1.0);
 }
 
@@ -43,7 +45,7 @@ void EndpointResolver::stop() {
   pause_ = 0;
 }
 
-void EndpointResolver::dial_next() {
+void EndpointResolver::try_next_address() {
   if (untried_.empty()) return look();
   const std::string address = untried_.front();
   untried_.erase(untried_.begin());
@@ -51,11 +53,14 @@ void EndpointResolver::dial_next() {
   client_.emplace(io_, address, port_,
                   [this](const std::string& cause) { give_up_on_address(cause); });
   client_->await(key::kGreeting, [this, address](std::string_view bytes) {
-    const auto greeting = decode_as<Greeting>(bytes);
-    if (!greeting) return give_up_on_address("the store there is not accel's");
+    // Only accel sets this key. So an unreadable value most likely comes from a release that
+    // encodes messages differently, as 0.2 does.
+    const Greeting greeting = from_store_as<Greeting>(bytes).value_or(
+        Greeting{.name = "the launcher at " + endpoint_text(address, port_)});
     stop();
+    // This is what the user sees if the store never answers the Join.
     obstacle_ = "the store there is busy with another job, or its launcher is frozen";
-    on_found_(address, *greeting);
+    on_found_(address, greeting);
   });
   timer_.start(kConnectTimeout, [this] {
     if (client_->local_port() == 0) return give_up_on_address("no answer; is there a firewall?");
@@ -67,7 +72,7 @@ void EndpointResolver::dial_next() {
 void EndpointResolver::give_up_on_address(const std::string& obstacle) {
   obstacle_ = obstacle;
   client_.reset();
-  dial_next();
+  try_next_address();
 }
 
 std::optional<std::string> own_address(const std::string& name, const text::Strings& resolved,
@@ -78,7 +83,8 @@ std::optional<std::string> own_address(const std::string& name, const text::Stri
     return *outward;
   }
   if (!local.empty() && (is_address(name) || short_name(name) == "localhost")) return local.front();
-  // This machine's own name, for which the others know a better address than it does itself.
+  // The name is this machine's own, but resolves here to loopback or to nothing. Other machines may
+  // resolve it to any of this machine's addresses.
   if (!local.empty() || (resolved.empty() && short_name(name) == short_name(host_name))) {
     return kEveryAddress;
   }

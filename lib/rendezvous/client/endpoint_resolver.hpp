@@ -1,3 +1,4 @@
+// Resolves the rendezvous endpoint, and tries its addresses until one of accel's stores answers.
 #pragma once
 
 #include <functional>
@@ -6,31 +7,32 @@
 
 #include "base/events.hpp"
 #include "base/network.hpp"
-#include "rendezvous/messages.hpp"
+#include "rendezvous/protocol_names.hpp"
 #include "rendezvous/store/store_client.hpp"
 
 namespace accel::rendezvous {
 
-/// Dials a name and port, over and over, until one of accel's stores greets it there. It writes
-/// nothing to what it finds.
+/// It only reads the Greeting, so it changes nothing in a store that belongs to something else.
 class EndpointResolver {
  public:
-  /// Before each round: from what the name resolves to, the addresses to dial.
+  /// Is called each time the name has been resolved, and returns the addresses to try.
   using Choose = std::function<text::Strings(const text::Strings& resolved)>;
+  /// The greeting's `version` is 0 if the store is accel's but its greeting is unreadable.
   using OnFound = std::function<void(const std::string& address, const Greeting& greeting)>;
 
+  /// If `choose` is null, all of the name's addresses are tried.
   EndpointResolver(asio::io_context& io, std::string name, int port, Choose choose,
                    OnFound on_found);
 
-  /// Starts to look, or goes on after a find that came to nothing.
+  /// Looks until a store is found. Call it again if that store turns out to be of no use.
   void look();
   void stop();
 
-  /// Why nothing is found so far: "connection refused".
+  /// Returns why no store has been found so far, such as "connection refused".
   const std::string& obstacle() const { return obstacle_; }
 
  private:
-  void dial_next();
+  void try_next_address();
   void give_up_on_address(const std::string& obstacle);
 
   asio::io_context& io_;
@@ -42,12 +44,12 @@ class EndpointResolver {
   std::optional<StoreClient> client_;
   Timer timer_;
   text::Strings untried_;
-  double pause_ = 0;
+  double pause_ = 0;  ///< The seconds to wait before the name is resolved again.
   std::string obstacle_ = "no answer";
 };
 
-/// Where a launcher that may host the store would listen for the meeting place `name`: one of the
-/// addresses that it resolves to, kEveryAddress, or none if that place is not this machine.
+/// Returns the address on which this machine would listen to serve the endpoint `name`. That is one
+/// of the `resolved` addresses, or kEveryAddress. Returns nothing if `name` is another machine.
 std::optional<std::string> own_address(const std::string& name, const text::Strings& resolved,
                                        const std::string& host_name);
 

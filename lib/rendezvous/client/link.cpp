@@ -1,89 +1,88 @@
 #include "rendezvous/client/link.hpp"
 
-#include <algorithm>
 #include <utility>
 
 #include <fmt/format.h>
 
 #include "base/network.hpp"
+#include "rendezvous/store/keys.hpp"
 
 namespace accel::rendezvous {
 
-double beat_interval(double timeout) { return std::clamp(timeout / 16, 0.001, 2.0); }
-
 Link::Link(asio::io_context& io, const std::string& address, int port, std::string token,
-           std::string process, const OnLoss& on_loss)
+           std::string liveness_socket, const OnLoss& on_loss)
     : token_(std::move(token)),
-      beat_{.dialled = address,
-            .address = address_towards(address).value_or(""),
-            .process = std::move(process)},
+      keep_alive_{.store_address = address,
+                  .address = address_towards(address).value_or(""),
+                  .liveness_socket = std::move(liveness_socket)},
       reader_(io, address, port, [this](const std::string& cause) { lose(cause, false); }),
       writer_(io, address, port, [this](const std::string& cause) { lose(cause, false); }),
-      heart_(io),
+      next_beat_(io),
       on_loss_(on_loss) {}
 
 void Link::lose(const std::string& cause, bool silent) {
-  // This process was suspended, and the store may have closed since the job has ended.
+  // If the lease has already run out, this process was suspended. The store may then have closed
+  // only because the job went on and ended without this launcher.
   const bool overslept = !silent && timeout_ > 0 && now() > lease_end();
   std::exchange(on_loss_, nullptr)(overslept ? std::string(kDropped) : cause, silent || overslept);
 }
 
-void Link::post(const Body& body, std::function<void()> then) {
-  postings_.push_back({encode({body, token_}), std::move(then)});
-  if (postings_.size() == 1) deliver();
+void Link::post(const StoreBody& body, std::function<void()> then) {
+  outbox_.push_back({to_store({body, token_}), std::move(then)});
+  if (outbox_.size() == 1) deliver();
 }
 
 void Link::deliver() {
   writer_.add(key::kTickets, 1, [this](std::int64_t ticket) {
-    writer_.create(key::inbox(ticket), postings_.front().bytes, [this](std::string_view held) {
-      // The coordinator skips a ticket that stays unused for long, and a new one must be taken.
-      if (held != postings_.front().bytes) return deliver();
-      const auto then = std::move(postings_.front().then);
-      postings_.pop_front();
-      if (!postings_.empty()) deliver();
+    writer_.create(key::inbox(ticket), outbox_.front().bytes, [this](std::string_view held) {
+      // The store's host fills a slot that stays empty for too long. Then take a new ticket.
+      if (held != outbox_.front().bytes) return deliver();
+      const auto then = std::move(outbox_.front().then);
+      outbox_.pop_front();
+      if (!outbox_.empty()) deliver();
       if (then) then();
     });
   });
 }
 
-void Link::keep_alive(double timeout) {
+void Link::start_heartbeat(double timeout) {
   timeout_ = timeout;
-  interval_ = beat_interval(timeout);
+  interval_ = protocol::keep_alive_interval(timeout);
   confirmed_at_ = now();
-  beat_.port = reader_.local_port();
-  post(beat_);
-  heart_.start(interval_, [this] { beat(); });
+  keep_alive_.port = reader_.local_port();
+  post(keep_alive_);
+  next_beat_.start(interval_, [this] { beat(); });
 }
 
 void Link::await_broadcast(std::int64_t number, StoreClient::OnValue then) {
-  beat_.next_broadcast = number;
+  keep_alive_.next_broadcast = number;
   reader_.await(key::broadcast(number), std::move(then));
 }
 
-void Link::show_life() {
-  if (postings_.empty()) post(beat_);
+void Link::send_keep_alive() {
+  if (outbox_.empty()) post(keep_alive_);
 }
 
-// Silence is counted in beats, so time that this process spent suspended is not held against
-// others.
 void Link::beat() {
+  // Silence is counted in beats and not by the clock, so that the coordinator is not blamed for
+  // time in which this process was suspended.
   silence_ += interval_;
-  if (silence_ >= timeout_ * kShareOfTimeout) {
+  if (silence_ >= timeout_ * protocol::kLeaseShare) {
     return lose(
         fmt::format("no heartbeat within {} (--heartbeat_timeout)", text::duration(timeout_)),
-        true);
+        /*silent=*/true);
   }
-  show_life();
-  writer_.add(key::kPulse, 0, [this](std::int64_t pulse) {
-    if (std::exchange(pulse_, pulse) != pulse) silence_ = 0;
+  send_keep_alive();
+  writer_.add(key::kCoordinatorTicks, 0, [this](std::int64_t ticks) {
+    if (std::exchange(coordinator_ticks_, ticks) != ticks) silence_ = 0;
   });
-  writer_.get(key::answer(token_), [this, asked_at = now()](std::string_view bytes) {
-    if (decode_as<Answer>(bytes).value_or(Answer{}).dropped)
-      return lose(std::string(kDropped), true);
-    // The reply may have lain unread for any time.
+  writer_.get(key::admission(token_), [this, asked_at = now()](std::string_view bytes) {
+    if (from_store_as<Admission>(bytes).value_or(Admission{}).dropped)
+      return lose(std::string(kDropped), /*silent=*/true);
+    // The time of the request counts, because the reply may have waited unread for a long time.
     confirmed_at_ = asked_at;
   });
-  heart_.start(interval_, [this] { beat(); });
+  next_beat_.start(interval_, [this] { beat(); });
 }
 
 }  // namespace accel::rendezvous

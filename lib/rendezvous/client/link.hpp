@@ -1,3 +1,4 @@
+// One launcher's open line to the store: it posts messages, reads broadcasts and sends heartbeats.
 #pragma once
 
 #include <deque>
@@ -5,51 +6,51 @@
 #include <string>
 
 #include "base/events.hpp"
-#include "rendezvous/messages.hpp"
+#include "rendezvous/protocol_names.hpp"
 #include "rendezvous/store/store_client.hpp"
 
 namespace accel::rendezvous {
 
+/// The cause of a lost link, when the coordinator has removed this launcher from the job.
 inline constexpr std::string_view kDropped =
     "this machine was silent for too long (--heartbeat_timeout), and was given up for lost";
+/// The cause of a lost link, when a message from the store is malformed.
+inline constexpr auto kUnreadable = "it sent something that accel cannot read";
 
-/// A launcher that hears nothing gives up, and ends its ranks, within this share of the heartbeat
-/// timeout. So they are gone before the coordinator, which waits for all of it, goes on.
-inline constexpr double kShareOfTimeout = 0.75;
-
-/// Between a launcher's signs of life.
-double beat_interval(double timeout);
-
-/// A launcher's two connections to the store: one to post messages, one to wait for what comes
-/// back.
+/// Holds two TCP connections, because a connection that waits for a key can do nothing else. The
+/// reader waits for messages from the coordinator, and the writer does everything else.
 class Link {
  public:
-  /// `silent` says that the store may well be there still.
+  /// `silent` is true if the store may well be alive, so that the job may go on at any moment.
   using OnLoss = std::function<void(const std::string& cause, bool silent)>;
 
-  /// `process` is as in Heartbeat.
+  /// For `liveness_socket`, see KeepAlive.
   Link(asio::io_context& io, const std::string& address, int port, std::string token,
-       std::string process, const OnLoss& on_loss);
+       std::string liveness_socket, const OnLoss& on_loss);
 
+  const std::string& token() const { return token_; }
   StoreClient& reader() { return reader_; }
   StoreClient& writer() { return writer_; }
 
-  /// Messages arrive in order. `then` is called once this one is in the inbox.
-  void post(const Body& body, std::function<void()> then = nullptr);
+  /// Sends a message to the coordinator, and calls `then` once the message is in the inbox.
+  /// Messages arrive in the order in which they were posted.
+  void post(const StoreBody& body, std::function<void()> then = nullptr);
 
-  /// Shows life from now on, and is lost if the coordinator shows none, or has seen none.
-  void keep_alive(double timeout);
-  /// The time until which the coordinator is certain not to start an attempt in place of this
-  /// launcher's, less a margin to kill the ranks in.
-  double lease_end() const { return confirmed_at_ + timeout_ * kShareOfTimeout; }
+  /// Starts to send heartbeats. From now on the link is also lost if the coordinator's own
+  /// heartbeat stops, or if the coordinator drops this launcher.
+  void start_heartbeat(double timeout);
+  /// Sends a heartbeat now, unless other messages are on their way, which serve as well.
+  void send_keep_alive();
+  /// Returns the time until which this launcher's ranks may run if the link is lost now. It leaves
+  /// a margin in which to kill the ranks, before the coordinator may start another attempt.
+  double lease_end() const { return confirmed_at_ + timeout_ * protocol::kLeaseShare; }
 
-  /// Gives the broadcast of this number, and lets the coordinator erase all earlier ones.
+  /// Calls `then` with the broadcast of this number, once that exists. The next heartbeat tells the
+  /// coordinator that this launcher no longer needs the earlier broadcasts.
   void await_broadcast(std::int64_t number, StoreClient::OnValue then);
-  /// Sends a heartbeat now, unless other messages are on their way.
-  void show_life();
 
  private:
-  struct Posting {
+  struct Outgoing {
     std::string bytes;
     std::function<void()> then;
   };
@@ -59,17 +60,17 @@ class Link {
   void beat();
 
   std::string token_;
-  Heartbeat beat_;
+  KeepAlive keep_alive_;
   StoreClient reader_;
   StoreClient writer_;
-  std::deque<Posting> postings_;
+  std::deque<Outgoing> outbox_;
 
-  Timer heart_;
+  Timer next_beat_;
   double interval_ = 0;
   double timeout_ = 0;
-  double silence_ = 0;
-  double confirmed_at_ = 0;
-  std::int64_t pulse_ = 0;
+  double silence_ = 0;       ///< The seconds since `coordinator_ticks_` last changed.
+  double confirmed_at_ = 0;  ///< The last time at which this launcher was certainly in the job.
+  std::int64_t coordinator_ticks_ = 0;
   OnLoss on_loss_;
 };
 

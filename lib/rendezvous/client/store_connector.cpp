@@ -19,25 +19,25 @@ StoreConnector::StoreConnector(asio::io_context& io, Children& children, const p
                          std::bind_front(&StoreConnector::host_if_ours, this),
                          std::bind_front(&Owner::found, &owner)),
       resolver_(io) {
-  // The job's own PYTHONPATH may be how its Python finds torch.
+  // A store that runs in Python may need the job's variables, such as PYTHONPATH, to find torch.
   for (const auto& [name, value] : job.variables) host_.environment[name] = value;
 }
 
 void StoreConnector::stop() {
   endpoint_resolver_.stop();
-  if (rival_) rival_->stop();
+  if (competitor_search_) competitor_search_->stop();
 }
 
 text::Strings StoreConnector::host_if_ours(const text::Strings& resolved) {
   if (store_) return {store_->address()};
   if (cluster_.hosting == config::Hosting::never || !may_host_) return resolved;
   const auto own = own_address(cluster_.address, resolved, host_.name);
-  // A place that was this machine and is no more has been given to a replacement.
-  if (!own && (cluster_.hosting == config::Hosting::if_local || place_is_ours_)) {
+  // If the endpoint led to this machine before and no longer does, a replacement has taken it over.
+  if (!own && (cluster_.hosting == config::Hosting::if_local || endpoint_is_ours_)) {
     claim_.close();
     return resolved;
   }
-  place_is_ours_ = own.has_value();
+  endpoint_is_ours_ = own.has_value();
 
   const std::string bound = own.value_or(kEveryAddress);
   const std::string address = bound == kEveryAddress ? "127.0.0.1" : bound;
@@ -46,49 +46,50 @@ text::Strings StoreConnector::host_if_ours(const text::Strings& resolved) {
   } catch (const std::exception& error) {
     owner_.cannot_host(Error(error.what(), exit_code_of(error)));
   }
-  return store_ || busy_rounds_ == 0 ? text::Strings{address} : text::Strings{};
+  return store_ || busy_tries_ == 0 ? text::Strings{address} : text::Strings{};
 }
 
 void StoreConnector::open_store(const std::string& bound, const std::string& address) {
-  /// A port that the last store is just giving up is free within this many tries.
-  constexpr int kMostBusyRounds = 16;
+  // If the previous store is just closing, its port becomes free within this many tries.
+  constexpr int kMostBusyTries = 16;
   if (!claim_) claim_ = claim_port(bound, cluster_.port);
   if (!claim_) {
-    busy_rounds_ = 0;
+    busy_tries_ = 0;
     return;
   }
   Fd listener = listen_on(bound, cluster_.port);
   if (!listener) {
     const int error = errno;
-    if (error == EADDRINUSE && ++busy_rounds_ < kMostBusyRounds) return;
+    if (error == EADDRINUSE && ++busy_tries_ < kMostBusyTries) return;
     throw Error(fmt::format(
         "cannot listen on {} for the other machines: {}. Free that port, or give every machine "
         "another --main_process_port",
         endpoint_text(cluster_.address, cluster_.port),
         error == EADDRINUSE ? "the port is in use" : errno_text(error)));
   }
-  busy_rounds_ = 0;
+  busy_tries_ = 0;
   log::debug("hosting the store on " + endpoint_text(bound, cluster_.port));
   const StoreCommand command = store_command(host_, options_.program.python);
-  const Message own = owner_.introduction();
+  const StoreMessage own = owner_.new_join();
   store_.emplace(
       io_, children_, command, StoreHost::Socket{std::move(listener), address, cluster_.port},
-      std::get<Hello>(own.body), own.from, options_.machines.heartbeat_timeout.value,
-      attempt_file(std::get<Hello>(own.body)), std::bind_front(&Owner::store_died, &owner_));
+      std::get<Join>(own.body), own.from, options_.machines.heartbeat_timeout.value,
+      attempt_file(std::get<Join>(own.body)), std::bind_front(&Owner::store_died, &owner_));
   command.is_python ? listener_.needs_python(store_->starter()) : store_->starter()(spawn);
-  if (!place_is_ours_) watch_for_rival(own.from);
+  if (!endpoint_is_ours_) watch_for_competing_host(own.from);
 }
 
-// Only a job that can outlive the store's host needs the file.
-std::optional<AttemptFile> StoreConnector::attempt_file(const Hello& own) const {
+// Only a job that can go on after losing the store's host needs an attempt file.
+std::optional<AttemptFile> StoreConnector::attempt_file(const Join& own) const {
   if (own.max_restarts == 0 || own.fixed_launchers > 0) return std::nullopt;
-  return AttemptFile({endpoint_text(cluster_.address, cluster_.port), own.job_id, own.program.name,
+  return AttemptFile({endpoint_text(cluster_.address, cluster_.port), own.run_id, own.program.name,
                       host_.name, host_.working_folder});
 }
 
-// The meeting place is not an address of this machine. Either it leads here through NAT, or another
-// machine is the true machine 0, and must be told that there are two.
-void StoreConnector::watch_for_rival(const std::string& token) {
+// This launcher hosts the store as machine 0, but the endpoint is not one of this machine's
+// addresses. Either the endpoint leads here through NAT, or another machine also claims to be
+// machine 0. In the second case this launcher joins that machine's store, which reports the clash.
+void StoreConnector::watch_for_competing_host(const std::string& token) {
   const auto yield = [this, token](const std::string& address, const Greeting& greeting) {
     if (greeting.token == token) return;
     endpoint_resolver_.stop();
@@ -97,11 +98,11 @@ void StoreConnector::watch_for_rival(const std::string& token) {
     cluster_.hosting = config::Hosting::never;
     owner_.found(address, greeting);
   };
-  rival_.emplace(io_, cluster_.address, cluster_.port, nullptr, yield).look();
+  competitor_search_.emplace(io_, cluster_.address, cluster_.port, nullptr, yield).look();
 }
 
 void StoreConnector::verify(std::function<void(Leads)> then) {
-  if (!store_ || !place_is_ours_) return then(Leads::here);
+  if (!store_ || !endpoint_is_ours_) return then(Leads::here);
   resolver_.resolve(cluster_.address, [this, then = std::move(then)](const text::Strings& found) {
     then(own_address(cluster_.address, found, host_.name) ? Leads::here
          : found.empty()                                  ? Leads::nowhere

@@ -1,3 +1,4 @@
+// Finds the store at the rendezvous endpoint, and hosts the store if the endpoint is this machine.
 #pragma once
 
 #include <functional>
@@ -11,50 +12,64 @@
 
 namespace accel::rendezvous {
 
-/// Finds the job's store at the meeting place, and hosts it there if that place is this machine.
 class StoreConnector {
  public:
   class Owner {
    public:
-    /// The store may be another than the last time, and this machine may have given its own up.
+    /// A store has answered at `address`. This is called again if the store on this machine turns
+    /// out not to be the one at the endpoint; this machine's store has then been closed.
     virtual void found(const std::string& address, const Greeting& greeting) = 0;
     /// The process of this machine's store has ended.
     virtual void store_died(const Error& death) = 0;
+    /// This machine should host the store, but cannot.
     virtual void cannot_host(const Error& error) = 0;
-    /// What a coordinator on this machine is to know of its launcher.
-    virtual Message introduction() = 0;
+    /// Returns this launcher's Join with a new token, for the coordinator of a new store here.
+    virtual StoreMessage new_join() = 0;
 
    protected:
     ~Owner() = default;
   };
 
+  /// Where the endpoint's name leads: to this machine, to another machine, or to no address at all.
+  enum class Leads { here, elsewhere, nowhere };
+
   StoreConnector(asio::io_context& io, Children& children, const plan::JobSpec& job,
                  host::Host host, Owner& owner, Session::Listener& listener);
 
+  /// Looks for the store until it is found, or until `stop` is called.
   void look() { endpoint_resolver_.look(); }
-  /// A launcher that has missed a part of the job must not carry that on: it may have ended.
-  void allow_hosting(bool allowed) { may_host_ = allowed; }
   void stop();
+  /// Returns why the store has not been found so far, such as "connection refused".
   const std::string& obstacle() const { return endpoint_resolver_.obstacle(); }
 
+  /// Sets whether `look` may open a store on this machine. At first it may.
+  void allow_hosting(bool allowed) { may_host_ = allowed; }
+  /// True if this launcher hosts the store.
   bool hosts() const { return store_.has_value(); }
-  /// Whether it hosts the store at a meeting place that may not lead here.
-  bool hosts_blindly() const { return rival_.has_value(); }
-  /// Machines have met here, so it does.
-  void trust_address() { rival_.reset(); }
-  enum class Leads { here, elsewhere, nowhere };
-  /// Looks the meeting place up again, if the store is here because that was this machine.
+  /// True if this launcher hosts the store, though the endpoint is not known to lead here.
+  bool hosts_unconfirmed() const { return competitor_search_.has_value(); }
+  /// Call this once other machines have reached the store, which shows that the endpoint works.
+  void trust_endpoint() { competitor_search_.reset(); }
+  /// Resolves the endpoint's name again, if this launcher hosts the store because that name led to
+  /// this machine. In any other case, `then` gets `Leads::here` at once.
   void verify(std::function<void(Leads)> then);
+  /// See Coordinator::misses_machines. It is false unless this launcher hosts the store.
   bool misses_machines() const { return store_ && store_->misses_machines(); }
+
+  /// Kills the store on this machine, if there is one.
   void drop_store() { store_.reset(); }
-  /// Calls `done` once the store here, if any, is deserted, or after `timeout` seconds.
+  /// Closes the store on this machine once no launcher needs it, or after `timeout` seconds. Then
+  /// calls `done`, at once if there is no store.
   void close(double timeout, std::function<void()> done);
 
  private:
+  /// Opens a store if the endpoint is this machine. Returns the addresses to connect to.
   text::Strings host_if_ours(const text::Strings& resolved);
+  /// Listens on `bound`, which this machine reaches at `address`. Opens no store if another
+  /// launcher on this machine has claimed the port, or if the port is briefly busy.
   void open_store(const std::string& bound, const std::string& address);
-  std::optional<AttemptFile> attempt_file(const Hello& own) const;
-  void watch_for_rival(const std::string& token);
+  std::optional<AttemptFile> attempt_file(const Join& own) const;
+  void watch_for_competing_host(const std::string& token);
 
   asio::io_context& io_;
   Children& children_;
@@ -64,15 +79,15 @@ class StoreConnector {
   Owner& owner_;
   Session::Listener& listener_;
   EndpointResolver endpoint_resolver_;
-  std::optional<EndpointResolver> rival_;
+  std::optional<EndpointResolver> competitor_search_;
   Resolver resolver_;
-  /// Keeps this machine's other launchers from hosting. It outlasts a store that dies, since they
-  /// could not know that this launcher's ranks still run.
+  /// Keeps other launchers on this machine from hosting a store on the same port. The claim stays
+  /// when the store dies, because those launchers could not know that this one's ranks still run.
   Fd claim_;
   std::optional<StoreHost> store_;
-  bool place_is_ours_ = false;
+  bool endpoint_is_ours_ = false;  ///< True if the endpoint's name has resolved to this machine.
   bool may_host_ = true;
-  int busy_rounds_ = 0;
+  int busy_tries_ = 0;  ///< How many times in a row the port was in use.
 };
 
 }  // namespace accel::rendezvous

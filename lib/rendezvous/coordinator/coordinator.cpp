@@ -1,183 +1,106 @@
 #include "rendezvous/coordinator/coordinator.hpp"
 
 #include <algorithm>
+#include <concepts>
 #include <utility>
 
-#include <fmt/format.h>
-
 #include "rendezvous/coordinator/membership.hpp"
+#include "rendezvous/store/keys.hpp"
 
 namespace accel::rendezvous {
+namespace {
 
-Coordinator::Coordinator(Hello own, std::string token, double heartbeat_timeout, Put put,
-                         HasClosed has_closed, const std::optional<AttemptFile::Entry>& earlier)
-    : own_(std::move(own)),
-      token_(std::move(token)),
-      heartbeat_timeout_(heartbeat_timeout),
-      put_(std::move(put)),
-      has_closed_(std::move(has_closed)) {
-  round_.record_id = own_.record_id;
+using Phase = CoordinatedJob::Phase;
+
+template <typename Message, typename... Kinds>
+concept OneOf = (std::same_as<Message, Kinds> || ...);
+
+}  // namespace
+
+Coordinator::Coordinator(const Join& host, const std::string& host_token, double heartbeat_timeout,
+                         Broadcaster::Put put, AttemptStarter::HasClosed has_closed,
+                         const std::optional<AttemptFile::Entry>& earlier)
+    : job_{host, host_token, heartbeat_timeout, Broadcaster(std::move(put))},
+      starter_(job_, attempt_, std::move(has_closed)),
+      departures_(job_, attempt_, std::bind_front(&Coordinator::receive, this)) {
+  job_.round.job_id = host.job_id;
   if (earlier) {
-    // That store's host held this port, so it has either died with its ranks or is this launcher.
-    fence_.inherit(earlier->round, heartbeat_timeout_ - earlier->age, /*host_until=*/0);
+    // The previous store's host held this machine's port. So it has either died with its ranks, or
+    // is this launcher, and need not be waited for.
+    job_.fence.inherit(earlier->round, heartbeat_timeout - earlier->age, /*host_until=*/0);
     earlier_ = earlier->round;
   }
-  admit(token_, own_);
-  put_(key::kGreeting, Greeting{.token = token_, .name = name_of(own_)});
+  admissions_.handle(host_token, host);
+  job_.broadcaster.put(key::kGreeting,
+                       Greeting{protocol::kRendezvousVersion, host_token, name_of(host)});
 }
 
-void Coordinator::receive(const Message& message) {
-  const auto found = by_token_.find(message.from);
-  const auto* hello = std::get_if<Hello>(&message.body);
-  if (found == by_token_.end()) {
-    if (hello) admit(message.from, *hello);
+template <typename Message>
+void Coordinator::dispatch(Launcher& sender, const Message& message) {
+  if constexpr (OneOf<Message, Leave, Disconnected>) {
+    return departures_.handle(sender, message);
+  }
+  admissions_.reject_duplicate(sender);  // Any other message proves that the sender is alive.
+  if constexpr (OneOf<Message, KeepAlive>) {
+    sender.next_broadcast = std::max(sender.next_broadcast, message.next_broadcast);
+  } else if constexpr (OneOf<Message, Offer>) {
+    starter_.handle(sender, message);
+  } else if constexpr (OneOf<Message, Notice, PeerRequest, OutcomeShared, Concluded>) {
+    attempt_.handle(sender, message);
+  } else if constexpr (OneOf<Message, Judged>) {
+    if (attempt_.handle(sender, message)) starter_.restart_wait();
+  }
+}
+
+void Coordinator::receive(const StoreMessage& message) {
+  Launcher* sender = job_.launchers.find(message.from);
+  const auto* join = std::get_if<Join>(&message.body);
+  if (!sender) {
+    if (join) admissions_.handle(message.from, *join);
     return;
   }
-  Launcher& launcher = *found->second;
-  launcher.heard = now_;
-  // The store's host is admitted first, before it knows its own addresses.
-  if (hello && message.from == token_) launcher.hello = *hello;
-  const bool goes =
-      std::holds_alternative<End>(message.body) || std::holds_alternative<Vanished>(message.body);
-  if (!goes) refute_challenger(launcher);
-  std::visit([&](const auto& body) { hear(launcher, body); }, message.body);
+  sender->last_seen = job_.now;
+  // The constructor admitted the store's host before that launcher knew its own addresses.
+  if (join && message.from == job_.host_token) sender->join = *join;
+  std::visit([&](const auto& body) { dispatch(*sender, body); }, message.body);
 }
 
-void Coordinator::pass(double seconds) {
-  now_ += seconds;
-  find_lost();
-  if (phase_ == Phase::running) take_in_arrivals();
-  if (phase_ == Phase::meeting) try_to_start();
-  publish_changes();
-  if (phase_ == Phase::meeting) wait_for_more();
+void Coordinator::advance(double seconds) {
+  job_.now += seconds;
+  departures_.remove_silent();
+  if (job_.phase == Phase::running) attempt_.take_in_arrivals();
+  if (job_.phase == Phase::rendezvous) starter_.try_to_start();
+  job_.broadcaster.flush_changes();
+  if (job_.phase == Phase::rendezvous) starter_.keep_waiting();
+}
+
+bool Coordinator::deserted() const {
+  return job_.launchers.size() == 0 && !admissions_.awaits_latecomers();
 }
 
 std::optional<Round> Coordinator::unfinished() const {
   const auto has_ranks = [](const Launcher& each) { return each.ranks.has_value(); };
-  if (failed_ || (now_ >= fence_.until() && std::ranges::none_of(launchers_, has_ranks)))
-    return std::nullopt;
-  const bool earlier_is_later = earlier_ && !has_started_one_ && earlier_->attempt > round_.attempt;
-  return earlier_is_later ? earlier_ : round_;
+  const bool ranks_may_run =
+      job_.now < job_.fence.until() || std::ranges::any_of(job_.launchers, has_ranks);
+  if (job_.aborted_at || !ranks_may_run) return std::nullopt;
+  const bool earlier_is_newer =
+      earlier_ && !job_.has_started_attempt && earlier_->attempt > job_.round.attempt;
+  return earlier_is_newer ? earlier_ : job_.round;
+}
+
+bool Coordinator::misses_machines() const {
+  const auto is_overdue = [this](const Launcher& each) {
+    return each.ranks && job_.now - each.last_seen >= job_.heartbeat_timeout / 2;
+  };
+  return job_.now < job_.fence.until() || std::ranges::any_of(job_.launchers, is_overdue);
 }
 
 text::Strings Coordinator::take_obsolete_keys() {
-  std::int64_t read_by_all = broadcasts_ - 1;  // A latecomer may be told why the job has ended.
-  for (const Launcher& each : launchers_) read_by_all = std::min(read_by_all, each.next_broadcast);
-  text::Strings keys;
-  for (; !expiring_keys_.empty() && expiring_keys_.front().first < read_by_all;
-       expiring_keys_.pop_front()) {
-    keys.push_back(std::move(expiring_keys_.front().second));
-  }
-  return keys;
-}
-
-void Coordinator::hear(Launcher& launcher, const Heartbeat& beat) {
-  launcher.next_broadcast = std::max(launcher.next_broadcast, beat.next_broadcast);
-}
-
-void Coordinator::hear(Launcher& launcher, const Notice& notice) {
-  if (!is_running(launcher)) return;
-  if (notice.kind != Notice::Kind::idle)
-    return tell_all({notice.kind, notice.signal, launcher.seat});
-  round_state_.set_idleness(launcher.seat, notice.idleness);
-  review_attempt();
-}
-
-void Coordinator::tell_all(const Notice& notice) {
-  if (round_state_.is_new(notice)) publish(notice);
-}
-
-void Coordinator::hear(Launcher& /*launcher*/, const Question& question) {
-  if (phase_ == Phase::running) publish(question);
-}
-
-void Coordinator::hear(Launcher& launcher, const Shared& /*shared*/) {
-  if (is_running(launcher) && round_state_.share(launcher.seat)) publish(Shared{});
-}
-
-void Coordinator::hear(Launcher& launcher, const Concluded& /*concluded*/) {
-  if (!is_running(launcher)) return;
-  launcher.ranks.reset();
-  if (round_state_.conclude(launcher.seat)) review_attempt();
-}
-
-void Coordinator::review_attempt() {
-  if (const auto idleness = round_state_.new_idleness())
-    publish(Notice{.kind = Notice::Kind::idle, .idleness = *idleness});
-  if (!round_state_.all_concluded()) return;
-  phase_ = Phase::judging;
-  circumstances_.lost = text::list(std::exchange(missed_, {}));
-  circumstances_.may_leave = may_leave();
-  publish_changes();
-  publish(Concluded{circumstances_});
-}
-
-void Coordinator::take_in_arrivals() {
-  if (ready_ == 0 || circumstances_.regrouped) return;
-  const bool has_room = round_.launchers < own_.launchers;
-  if (has_room && (!round_state_.is_calm() || now_ < regroup_at_)) return;
-  text::Strings names;
-  for (Launcher& launcher : launchers_) {
-    if (launcher.state != State::ready) continue;
-    if (has_room || !std::exchange(launcher.known_as_spare, true)) names.push_back(name(launcher));
-  }
-  if (names.empty()) return;
-  changes_.push_back(fmt::format("{} arrived; {}", text::list(names),
-                                 has_room ? "the job stops and goes on with more machines"
-                                 : names.size() == 1 ? "it waits as a spare"
-                                                     : "they wait as spares"));
-  if (!has_room) return;
-  circumstances_.regrouped = true;
-  publish_changes();
-  tell_all({Notice::Kind::regroup});
-}
-
-void Coordinator::hear(Launcher& sender, const Judged& judged) {
-  if (sender.token != token_) return;
-  if (phase_ != (judged.final ? Phase::judging : Phase::running)) return;
-  publish(judged);
-  if (!judged.final) return;
-
-  const RestartDecision& ruling = judged.ruling;
-  phase_ = ruling.goes_on ? Phase::meeting : Phase::over;
-  round_.running = false;
-  round_.restarts = std::max(round_.restarts, ruling.restarts);
-  ++round_.verdicts;
-  meeting_since_ = now_;
-  deadline_.reset();
-  for (Launcher& launcher : launchers_) {
-    if (is_seated(launcher))
-      launcher.strikes = launcher.seat == judged.culprit ? launcher.strikes + 1 : 0;
-    // One that failed its check may take its whole deadline to do so again.
-    if (launcher.state == State::ready) set_state(launcher, State::expected);
-  }
-}
-
-std::string Coordinator::name(const Launcher& launcher) const {
-  return is_seated(launcher) ? name_of(launcher.hello, launcher.seat) : name_of(launcher.hello);
-}
-
-void Coordinator::fail(int code, const std::string& why) {
-  if (std::exchange(phase_, Phase::over) == Phase::over) return;
-  ended_at_ = now_;
-  failed_ = true;
-  publish_changes();
-  publish(End{code, why});
-}
-
-void Coordinator::publish_changes() {
-  constexpr std::size_t kMostLines = 4;
-  text::Strings lines = std::exchange(changes_, {});
-  if (lines.size() > kMostLines) {
-    lines[kMostLines - 2] = fmt::format("and {} more such changes", lines.size() - kMostLines + 1);
-    lines.erase(lines.begin() + kMostLines - 1, lines.end() - 1);
-  }
-  for (const std::string& line : lines) publish(Change{line});
-}
-
-void Coordinator::publish(const Body& body) {
-  expiring_keys_.emplace_back(broadcasts_, key::broadcast(broadcasts_));
-  put_(key::broadcast(broadcasts_++), body);
+  // The last broadcast always stays, because it may have to tell a latecomer why the job has ended.
+  std::int64_t first_unread = job_.broadcaster.count() - 1;
+  for (const Launcher& each : job_.launchers)
+    first_unread = std::min(first_unread, each.next_broadcast);
+  return job_.broadcaster.take_obsolete_keys(first_unread);
 }
 
 }  // namespace accel::rendezvous

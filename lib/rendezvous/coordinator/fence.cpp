@@ -6,8 +6,8 @@ namespace accel::rendezvous {
 
 void Fence::inherit(const Round& round, double until, double host_until) {
   if (!inherited_.insert(round.id).second) return;
-  for (int seat = 0; seat < round.launchers; ++seat) add({round.id, seat}, until);
-  add({round.id, round.store_seat}, host_until);
+  for (int index = 0; index < round.launchers; ++index) add({round.id, index}, until);
+  add({round.id, round.store_index}, host_until);
 }
 
 double Fence::until() const {

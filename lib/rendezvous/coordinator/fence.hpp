@@ -1,39 +1,43 @@
+// Holds the next attempt back while ranks may still run on machines that are out of contact.
+//
+// Keeping such machines from doing harm, as by writing the same checkpoint, is known as fencing.
 #pragma once
 
 #include <map>
 #include <set>
 #include <string>
 
-#include "rendezvous/messages.hpp"
+#include "rendezvous/protocol_names.hpp"
 
 namespace accel::rendezvous {
 
-/// One launcher's ranks in one attempt.
+/// Names the ranks of one launcher in one attempt.
 struct RankGroup {
-  std::string round;  ///< The Round's id.
-  int seat = 0;
+  std::string round_id;
+  int index = 0;  ///< The launcher's index in that attempt.
 
   auto operator<=>(const RankGroup&) const = default;
 };
 
-/// The ranks that may still run on machines with which the coordinator has no contact. A launcher
-/// without a store kills its ranks within the heartbeat timeout, so each entry expires.
+/// Lists the ranks that are unaccounted for. A launcher that has lost the store kills its ranks
+/// within the heartbeat timeout (see RankLease), so every entry expires.
 class Fence {
  public:
-  /// The group's ranks may run until that time, unless `remove` is called first.
+  /// Records that the group's ranks may run until the time `until`.
   void add(const RankGroup& group, double until) { until_[group] = until; }
+  /// Forgets the group, because its launcher is in contact again.
   void remove(const RankGroup& group) { until_.erase(group); }
   void clear() { until_.clear(); }
-  /// Adds all groups of an attempt that another store started. Only the first call for an attempt
-  /// counts. That store's host has a deadline of its own.
+  /// Adds all groups of an attempt that another store started. The group of that store's host gets
+  /// `host_until` instead of `until`. Later calls for the same attempt do nothing.
   void inherit(const Round& round, double until, double host_until);
 
-  /// The time from which none of these ranks runs.
+  /// Returns the time by which all listed ranks have certainly ended.
   double until() const;
 
  private:
   std::map<RankGroup, double> until_;
-  std::set<std::string> inherited_;
+  std::set<std::string> inherited_;  ///< The ids of the rounds that `inherit` has seen.
 };
 
 }  // namespace accel::rendezvous

@@ -6,60 +6,61 @@
 
 #include "base/network.hpp"
 #include "base/text.hpp"
+#include "rendezvous/program.hpp"
 
 namespace accel::rendezvous {
 namespace {
 
 constexpr std::size_t kMostListed = 16;
 
-std::map<std::string, std::string> settings_of(const Hello& hello, bool with_total) {
-  auto settings = hello.common;
-  settings["num_machines"] = std::to_string(hello.launchers);
-  if (hello.min_machines < hello.launchers)
-    settings["num_machines"].insert(0, std::to_string(hello.min_machines) + ":");
-  settings["rdzv_backend"] = hello.on_arrival ? "c10d" : "static";
-  if (with_total) settings["num_processes"] = std::to_string(hello.total_ranks);
+std::map<std::string, std::string> settings_of(const Join& join, bool with_total) {
+  auto settings = join.common_settings;
+  settings["num_machines"] = std::to_string(join.max_launchers);
+  if (join.min_machines < join.max_launchers)
+    settings["num_machines"].insert(0, std::to_string(join.min_machines) + ":");
+  settings["rdzv_backend"] = join.c10d ? "c10d" : "static";
+  if (with_total) settings["num_processes"] = std::to_string(join.total_ranks);
   return settings;
 }
 
-/// Numbers the machines, and each launcher's ranks on its machine.
-void place_on_machines(const std::vector<Hello>& all, std::vector<Place>& places) {
+/// Fills in each launcher's machine rank and local ranks. Several launchers may share a machine.
+void number_machines(const std::vector<Join>& all, std::vector<Assignment>& assignments) {
   std::map<std::string, int> numbers;
   std::vector<int> sizes;
   for (std::size_t index = 0; index < all.size(); ++index) {
-    const Hello& hello = all[index];
+    const Join& join = all[index];
     const std::string machine =
-        hello.shares_machine ? hello.host_name + " " + hello.address : std::to_string(index);
+        join.shares_machine ? join.host_name + " " + join.address : std::to_string(index);
     const int number = numbers.try_emplace(machine, static_cast<int>(sizes.size())).first->second;
     sizes.resize(numbers.size());
-    places[index].machine_rank = number;
-    places[index].first_local_rank = sizes[number];
-    sizes[number] += hello.local_ranks;
+    assignments[index].machine_rank = number;
+    assignments[index].first_local_rank = sizes[number];
+    sizes[number] += join.local_ranks;
   }
-  for (Place& place : places) {
-    place.machines = static_cast<int>(sizes.size());
-    place.local_world_size = sizes[place.machine_rank];
+  for (Assignment& assignment : assignments) {
+    assignment.machines = static_cast<int>(sizes.size());
+    assignment.local_world_size = sizes[assignment.machine_rank];
   }
 }
 
 }  // namespace
 
-std::string unit_of(const Hello& hello) { return hello.shares_machine ? "task" : "machine"; }
+std::string unit_of(const Join& join) { return join.shares_machine ? "task" : "machine"; }
 
-std::string name_of(const Hello& hello, std::optional<int> index) {
-  return index ? fmt::format("{} {} ({})", unit_of(hello), *index, hello.host_name)
-               : fmt::format("machine {}", hello.host_name);
+std::string name_of(const Join& join, std::optional<int> index) {
+  return index ? fmt::format("{} {} ({})", unit_of(join), *index, join.host_name)
+               : fmt::format("machine {}", join.host_name);
 }
 
-std::string name_of(const Hello& hello) {
-  return name_of(hello, hello.on_arrival ? std::nullopt : std::optional(hello.index));
+std::string name_of(const Join& join) {
+  return name_of(join, join.c10d ? std::nullopt : std::optional(join.requested_index));
 }
 
-bool has_own_id(const Hello& hello) { return hello.job_id != "none"; }
+bool has_run_id(const Join& join) { return join.run_id != "none"; }
 
-std::optional<std::string> program_mismatch(const Hello& first, const Hello& second) {
-  const Program& ours = first.program;
-  const Program& theirs = second.program;
+std::optional<std::string> program_mismatch(const Join& first, const Join& second) {
+  const ProgramIdentity& ours = first.program;
+  const ProgramIdentity& theirs = second.program;
   if (ours.role != theirs.role) return std::nullopt;
   const auto explain = [&](const std::string& one, const std::string& other, const char* remedy) {
     return fmt::format(
@@ -69,13 +70,13 @@ std::optional<std::string> program_mismatch(const Hello& first, const Hello& sec
   };
   if (ours.name != theirs.name)
     return explain(ours.name, theirs.name, "give each program its own --role");
-  if (has_own_id(first) || !code_differs(ours, theirs)) return std::nullopt;
+  if (has_run_id(first) || !code_differs(ours, theirs)) return std::nullopt;
   return explain(ours.path.empty() ? ours.name : ours.path,
                  theirs.path.empty() ? "other code" : theirs.path + ", whose code differs,",
                  "make the code the same, or give all its launchers the same --rdzv_id");
 }
 
-std::optional<std::string> disagreement(const Hello& first, const Hello& second) {
+std::optional<std::string> settings_mismatch(const Join& first, const Join& second) {
   const bool with_total = first.total_ranks > 0 && second.total_ranks > 0;
   auto ours = settings_of(first, with_total);
   auto theirs = settings_of(second, with_total);
@@ -94,59 +95,62 @@ std::optional<std::string> disagreement(const Hello& first, const Hello& second)
          text::join(lines, "\n");
 }
 
-std::optional<std::string> miscount(const std::vector<Hello>& all) {
+std::optional<std::string> rank_count_mismatch(const std::vector<Join>& all) {
   std::int64_t sum = 0;
   text::Strings terms;
-  for (const Hello& hello : all) {
-    sum += hello.local_ranks;
-    if (terms.size() < kMostListed) terms.push_back(std::to_string(hello.local_ranks));
+  for (const Join& join : all) {
+    sum += join.local_ranks;
+    if (terms.size() < kMostListed) terms.push_back(std::to_string(join.local_ranks));
   }
   if (sum > config::kMostRanks) return fmt::format("{} ranks are more than accel can start", sum);
   if (all.size() > kMostListed) terms.emplace_back("...");
   for (std::size_t index = 0; index < all.size(); ++index) {
-    const Hello& hello = all[index];
-    if (hello.total_ranks == 0 || hello.total_ranks == sum) continue;
+    const Join& join = all[index];
+    if (join.total_ranks == 0 || join.total_ranks == sum) continue;
     return fmt::format(
         "num_processes is {} on {}, but the machines have {} = {} ranks; give every machine its "
         "own --nproc_per_node, and the true total or none",
-        hello.total_ranks, name_of(hello, static_cast<int>(index)), text::join(terms, " + "), sum);
+        join.total_ranks, name_of(join, static_cast<int>(index)), text::join(terms, " + "), sum);
   }
   return std::nullopt;
 }
 
-std::vector<Place> places_of(const std::vector<Hello>& all, const Hello& store_host,
-                             int store_seat) {
-  std::vector<Place> places(all.size());
-  place_on_machines(all, places);
+std::vector<Assignment> assign_ranks(const std::vector<Join>& all, const Join& store_host,
+                                     int store_index) {
+  std::vector<Assignment> assignments(all.size());
+  number_machines(all, assignments);
 
-  const Hello& main = all.front();
-  const bool main_beside_store = store_seat == 0 || is_loopback(main.dialled);
-  const auto outsider =
-      std::ranges::find_if(all, [](const Hello& hello) { return !is_loopback(hello.dialled); });
+  const Join& main = all.front();
+  const bool main_beside_store = store_index == 0 || is_loopback(main.store_address);
+  const auto remote =
+      std::ranges::find_if(all, [](const Join& join) { return !is_loopback(join.store_address); });
   int ranks = 0;
   for (std::size_t index = 0; index < all.size(); ++index) {
-    const Hello& hello = all[index];
-    Place& place = places[index];
-    place.index = static_cast<int>(index);
-    place.first_rank = ranks;
-    ranks += hello.local_ranks;
-    place.store_name = store_seat >= 0 ? name_of(store_host, store_seat) : name_of(store_host);
-    place.store_seat = store_seat;
+    const Join& join = all[index];
+    Assignment& assignment = assignments[index];
+    assignment.index = static_cast<int>(index);
+    assignment.first_rank = ranks;
+    ranks += join.local_ranks;
+    assignment.store_name =
+        store_index >= 0 ? name_of(store_host, store_index) : name_of(store_host);
+    assignment.store_index = store_index;
 
-    // The way by which a launcher reached the store's machine is known to work, even through NAT.
-    const bool looped = is_loopback(hello.dialled) && outsider != all.end();
-    if (main.chosen || !main_beside_store) {
-      place.master_addr = main.address;
-    } else if (!looped) {
-      place.master_addr = hello.dialled;
+    // If rank 0 is on the store's machine, each launcher is given the address at which it reached
+    // the store. That address is known to work, even through NAT. But a loopback address will not
+    // do in a job that has other machines, so such a launcher works out a better one by itself.
+    const bool needs_outward_address = is_loopback(join.store_address) && remote != all.end();
+    if (main.has_local_addr || !main_beside_store) {
+      assignment.master_addr = main.address;
+    } else if (!needs_outward_address) {
+      assignment.master_addr = join.store_address;
     }
-    if (looped) {
-      place.outside_dialled = outsider->dialled;
-      place.outside_address = outsider->address;
+    if (needs_outward_address) {
+      assignment.peer_store_address = remote->store_address;
+      assignment.peer_address = remote->address;
     }
   }
-  for (Place& place : places) place.world_size = ranks;
-  return places;
+  for (Assignment& assignment : assignments) assignment.world_size = ranks;
+  return assignments;
 }
 
 }  // namespace accel::rendezvous

@@ -1,37 +1,39 @@
-// What follows from the launchers' hellos alone.
+// Pure functions of the launchers' Join messages: their names, their conflicts and their ranks.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "rendezvous/messages.hpp"
+#include "rendezvous/protocol_names.hpp"
 
 namespace accel::rendezvous {
 
-/// "machine", or "task" where a scheduler starts several launchers on one.
-std::string unit_of(const Hello& hello);
+/// Returns "machine", or "task" if a scheduler starts several launchers on each machine.
+std::string unit_of(const Join& join);
 
-/// "machine 2 (node-c)", or "machine node-c" while it has no number.
-std::string name_of(const Hello& hello, std::optional<int> index);
-/// The name that it has before the launchers meet.
-std::string name_of(const Hello& hello);
+/// Returns "machine 2 (node-c)", or "machine node-c" if there is no index.
+std::string name_of(const Join& join, std::optional<int> index);
+/// Returns the name of a launcher that has not been given an index in an attempt.
+std::string name_of(const Join& join);
 
-/// Whether the job has an id of its own, as from --rdzv_id, by which its launchers know each other.
-bool has_own_id(const Hello& hello);
+/// True if the job has an id such as --rdzv_id, by which its launchers recognize one another.
+bool has_run_id(const Join& join);
 
-/// Why two launchers seem to belong to different jobs, if their programs differ.
-std::optional<std::string> program_mismatch(const Hello& first, const Hello& second);
+/// Returns an error message if two launchers' programs suggest that they belong to different jobs.
+std::optional<std::string> program_mismatch(const Join& first, const Join& second);
 
-/// In what two launchers of one job disagree, if they do.
-std::optional<std::string> disagreement(const Hello& first, const Hello& second);
+/// Returns an error message that lists the settings in which two launchers differ, if any.
+std::optional<std::string> settings_mismatch(const Join& first, const Join& second);
 
-/// What is wrong with the sum of all launchers' ranks, if anything.
-std::optional<std::string> miscount(const std::vector<Hello>& all);
+/// Returns an error message if the launchers' ranks are too many, or do not add up to the user's
+/// --num_processes.
+std::optional<std::string> rank_count_mismatch(const std::vector<Join>& all);
 
-/// The places of launchers that are listed in their order, but for the port. The store's host
-/// is at `store_seat` among them, or at -1.
-std::vector<Place> places_of(const std::vector<Hello>& all, const Hello& store_host,
-                             int store_seat);
+/// Returns the ranks and addresses of each launcher in `all`, which is in the order of ranks. The
+/// caller fills in the attempt, the restarts and the port. `store_index` is the position of
+/// `store_host` in `all`, or -1 if the store's host is a spare.
+std::vector<Assignment> assign_ranks(const std::vector<Join>& all, const Join& store_host,
+                                     int store_index);
 
 }  // namespace accel::rendezvous

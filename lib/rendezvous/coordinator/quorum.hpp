@@ -1,4 +1,4 @@
-// Who takes part in the next attempt: a pure function of who is there, the limits and the time.
+// Chooses the next attempt's launchers, as a pure function of who is present, the limits and time.
 #pragma once
 
 #include <optional>
@@ -9,36 +9,40 @@ namespace accel::rendezvous {
 
 struct Limits {
   int min_machines = 1;
-  int most = 1;
-  double last_call = 0;  ///< How long more machines are waited for, once `least` are ready.
+  int max_machines = 1;
+  double last_call = 0;  ///< The seconds to wait for more machines once `min_machines` are ready.
 };
 
-/// A launcher that is present.
+/// A launcher that is present, and may be chosen.
 struct Candidate {
   enum class State {
-    arriving,  ///< It gets ready for the first time, which may take minutes.
-    expected,  ///< It was ready before, and will be again or say why not.
+    arriving,  ///< The launcher is getting ready for the first time, which may take minutes.
+    expected,  ///< The launcher is worth waiting for: it will soon offer, or say why it cannot.
     ready,
-    unfit,  ///< It failed its health check.
+    unfit,  ///< The launcher has failed its health check.
   };
 
   State state = State::arriving;
-  std::optional<int> seat;  ///< Its place in the last attempt.
-  int wish = 0;             ///< The machine rank that the user gave it.
-  bool suspect = false;     ///< Whether it has been the cause of failures twice running.
+  /// The launcher's index in the last attempt, if it took part. Under the static backend this is
+  /// always its machine rank.
+  std::optional<int> held_index;
+  int requested_index = 0;  ///< The machine rank that the user gave the launcher.
+  bool suspect = false;     ///< True if the launcher has caused two failures in a row.
 };
 
-struct Moment {
+/// The times are in seconds on the coordinator's clock.
+struct Timing {
   double now = 0;
-  double enough_since = 0;  ///< When `least` were first ready.
-  double fenced_until = 0;  ///< Until then, ranks may run on a machine that has been cut off.
-  /// How many machines are known to be on their way. None at the start of a job that any may join.
+  double enough_since = 0;  ///< When the number of ready launchers reached `min_machines`.
+  double fenced_until = 0;  ///< Until this time, ranks may still run on a lost machine.
+  /// How many machines are known to be on their way. It is empty if that is unknown, at the start
+  /// of a job that any machine may join.
   std::optional<int> absent = 0;
 };
 
-/// The chosen among `candidates`, which are listed as they arrived, in the order of their ranks.
-/// Empty if the attempt cannot start yet.
+/// Returns the positions in `candidates` of the chosen launchers, in the order of their ranks, or
+/// an empty list if the attempt cannot start yet. `candidates` must be in order of arrival.
 std::vector<int> quorum(std::span<const Candidate> candidates, const Limits& limits,
-                        const Moment& moment);
+                        const Timing& timing);
 
 }  // namespace accel::rendezvous

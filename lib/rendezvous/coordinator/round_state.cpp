@@ -5,33 +5,35 @@
 
 namespace accel::rendezvous {
 
-RoundState::RoundState(int launchers) : seats_(launchers), running_(launchers), idle_{launchers} {}
+RoundState::RoundState(int launchers)
+    : members_(launchers), running_(launchers), idle_{launchers} {}
 
-void RoundState::set_idleness(int seat, Idleness idleness) {
-  if (seats_[seat].concluded) return;
-  --count_of(std::exchange(seats_[seat].idleness, idleness));
+void RoundState::set_idleness(int index, Idleness idleness) {
+  if (members_[index].concluded) return;
+  --count_of(std::exchange(members_[index].idleness, idleness));
   ++count_of(idleness);
 }
 
 std::optional<Idleness> RoundState::new_idleness() {
   const auto first = std::ranges::find_if(idle_, [](int count) { return count > 0; });
   const auto least = static_cast<Idleness>(first - idle_.begin());
-  if (all_concluded() || std::exchange(least_, least) == least) return std::nullopt;
-  ++survey_;
+  if (all_concluded() || std::exchange(job_idleness_, least) == least) return std::nullopt;
+  ++hang_check_;
   shared_ = 0;
   return least;
 }
 
-bool RoundState::share(int seat) {
-  if (seats_[seat].concluded || std::exchange(seats_[seat].shared_in, survey_) == survey_)
+bool RoundState::share(int index) {
+  if (members_[index].concluded ||
+      std::exchange(members_[index].shared_in, hang_check_) == hang_check_)
     return false;
   return ++shared_ == running_;
 }
 
-bool RoundState::conclude(int seat) {
-  if (std::exchange(seats_[seat].concluded, true)) return false;
-  --count_of(seats_[seat].idleness);
-  shared_ -= seats_[seat].shared_in == survey_;
+bool RoundState::conclude(int index) {
+  if (std::exchange(members_[index].concluded, true)) return false;
+  --count_of(members_[index].idleness);
+  shared_ -= members_[index].shared_in == hang_check_;
   --running_;
   return true;
 }

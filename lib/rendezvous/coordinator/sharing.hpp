@@ -1,19 +1,25 @@
-// Where a scheduler starts several launchers on a machine, each may see any of its devices.
+// Shares out a machine's devices when a scheduler starts several launchers on that machine.
+//
+// Each of those launchers may see all of the machine's devices, or any subset of them.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "rendezvous/messages.hpp"
+#include "rendezvous/protocol_names.hpp"
 
 namespace accel::rendezvous {
 
+/// Says that a machine has fewer devices than ranks.
 struct Shortage {
-  std::string text;    ///< Empty if every rank has a device of its own.
-  bool fatal = false;  ///< Otherwise it may be meant, or the devices may only look alike.
+  std::string text;  ///< The message for the user. It is empty if each rank has its own device.
+  /// True if the job must not start. If false, the user may want the ranks to share, or different
+  /// devices may only look the same.
+  bool fatal = false;
 };
 
-/// Fills in the `devices` of each place. A rank keeps the one at its local rank's number if it can.
-Shortage share_devices(const std::vector<Hello>& all, std::vector<Place>& places);
+/// Fills in `devices` and `machine_devices` of each assignment. Where possible, local rank N gets
+/// the Nth device that its launcher sees.
+Shortage share_devices(const std::vector<Join>& all, std::vector<Assignment>& assignments);
 
 }  // namespace accel::rendezvous

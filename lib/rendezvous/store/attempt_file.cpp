@@ -10,6 +10,8 @@
 
 #include <fmt/format.h>
 
+#include "rendezvous/program.hpp"
+
 namespace accel::rendezvous {
 
 AttemptFile::AttemptFile(const text::Strings& job)
@@ -19,10 +21,11 @@ std::optional<AttemptFile::Entry> AttemptFile::read() const {
   struct stat status{};
   if (lstat(path_.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_uid != geteuid())
     return std::nullopt;
-  const auto met = decode_as<Met>(read_file(path_).value_or(""));
-  if (!met) return std::nullopt;
-  // Both times are in whole seconds, so the age is rounded down.
-  return Entry{met->round, std::max(0.0, std::difftime(std::time(nullptr), status.st_mtime) - 1)};
+  const auto started = from_store_as<RoundStarted>(read_file(path_).value_or(""));
+  if (!started) return std::nullopt;
+  // Both times are in whole seconds. Subtracting 1 makes sure that the age is never too high.
+  return Entry{started->round,
+               std::max(0.0, std::difftime(std::time(nullptr), status.st_mtime) - 1)};
 }
 
 void AttemptFile::update(const std::optional<Round>& round) {
@@ -31,7 +34,7 @@ void AttemptFile::update(const std::optional<Round>& round) {
     file_.close();
     unlink(path_.c_str());
     if (round) file_ = Fd(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-    if (file_) write_all(file_.get(), encode({Met{*round}}));
+    if (file_) write_all(file_.get(), to_store({RoundStarted{*round}}));
   }
   if (file_) futimens(file_.get(), nullptr);
 }

@@ -1,28 +1,29 @@
+// A small file on the store's machine that names the attempt whose ranks may be running.
 #pragma once
 
 #include <optional>
 #include <string>
 
 #include "base/os/fd.hpp"
-#include "rendezvous/messages.hpp"
+#include "rendezvous/protocol_names.hpp"
 
 namespace accel::rendezvous {
 
-/// A small file on the store's machine that names the attempt whose ranks may be running. If the
-/// store's host is killed and started again, it learns from this file of machines that are cut off.
-/// The file is under /var/tmp, which is local and outlasts a reboot. Without it the job still runs.
+/// If the store's host is killed and started again, this file tells it of machines that are cut off
+/// and may still run ranks. The file is under /var/tmp, which is local and survives a reboot. If
+/// the file cannot be written, the job runs without it.
 class AttemptFile {
  public:
   struct Entry {
     Round round;
-    double age = 0;  ///< The seconds since its store was last alive.
+    double age = 0;  ///< The seconds since the store that wrote the file was last alive.
   };
 
-  /// `job` is the same for every start of one job on this machine.
+  /// `job` identifies the job. It must be the same each time the job starts on this machine.
   explicit AttemptFile(const text::Strings& job);
 
   std::optional<Entry> read() const;
-  /// Records that ranks of `round` may be running at this moment or, with none, that no rank is.
+  /// Records that ranks of `round` may be running now. Removes the file if `round` is empty.
   void update(const std::optional<Round>& round);
 
  private:

@@ -13,7 +13,7 @@
 namespace accel::rendezvous {
 namespace {
 
-/// The values of c10d's QueryType, to which new versions only append.
+/// The values of c10d's QueryType. New versions of PyTorch only add values at the end.
 enum class Query : std::uint8_t {
   validate = 0,
   set = 1,
@@ -29,7 +29,7 @@ constexpr std::uint32_t kMagic = 0x3C85F7CE;
 constexpr char kStopWaiting = 0;
 constexpr auto kNotAStore = "what listens there is not a c10d store";
 
-/// Numbers travel in the machine's own byte order, and texts behind their length.
+/// Appends a field in c10d's format: a number in native byte order, or a text after its length.
 template <typename Field>
 void put(std::string& bytes, const Field& field) {
   if constexpr (std::is_convertible_v<Field, std::string_view>) {
@@ -52,7 +52,7 @@ Number take(std::string_view bytes) {
 
 class StoreClient::Connection : public std::enable_shared_from_this<Connection> {
  public:
-  /// The size of an answer that starts with its length.
+  /// Pass this to `expect` for a reply that starts with its own length.
   static constexpr std::size_t kAnySize = 0;
 
   Connection(asio::io_context& io, OnLoss on_loss) : socket_(io), on_loss_(std::move(on_loss)) {}
@@ -77,7 +77,8 @@ class StoreClient::Connection : public std::enable_shared_from_this<Connection> 
     flush();
   }
 
-  // asio has already written `sending_`, unless the socket's buffer is full.
+  // Only `unsent_` is left to send: asio has written `sending_`, unless the socket's buffer is
+  // full.
   void flush_at_exit() {
     ::send(socket_.native_handle(), unsent_.data(), unsent_.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
   }
@@ -92,12 +93,13 @@ class StoreClient::Connection : public std::enable_shared_from_this<Connection> 
   int local_port = 0;
 
  private:
-  struct Answer {
+  struct PendingReply {
     std::size_t size;
     OnValue then;
   };
 
-  /// Wraps the next step after an operation, which is given the operation's results.
+  /// A completion handler for asio. It keeps the connection alive, reports an error as a loss, and
+  /// otherwise calls `step` with the operation's results.
   template <typename Step>
   struct Guarded {
     std::shared_ptr<Connection> self;
@@ -120,7 +122,8 @@ class StoreClient::Connection : public std::enable_shared_from_this<Connection> 
   void connected(const asio::ip::tcp::endpoint& store) {
     asio::error_code error;
     const auto local = socket_.local_endpoint(error);
-    // Dialling an ephemeral port of one's own, on which nobody listens, can connect to itself.
+    // A socket that connects to a local ephemeral port on which nothing listens may be given that
+    // same port, and so connect to itself.
     const bool to_itself = local == store;
     if (to_itself) forgo_lingering();
     if (error || to_itself) return lose("connection refused");
@@ -131,7 +134,7 @@ class StoreClient::Connection : public std::enable_shared_from_this<Connection> 
     read();
   }
 
-  /// Frees the port at once on closing.
+  /// Makes `close` free the port at once, so that the store can still listen on it.
   void forgo_lingering() {
     const linger none{1, 0};
     setsockopt(socket_.native_handle(), SOL_SOCKET, SO_LINGER, &none, sizeof none);
@@ -180,7 +183,7 @@ class StoreClient::Connection : public std::enable_shared_from_this<Connection> 
   std::string sending_;
   std::array<char, 16 << 10> chunk_{};
   std::string received_;
-  std::deque<Answer> expected_;
+  std::deque<PendingReply> expected_;
 };
 
 StoreClient::StoreClient(asio::io_context& io, const std::string& address, int port, OnLoss on_loss)

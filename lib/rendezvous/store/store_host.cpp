@@ -10,19 +10,20 @@
 
 #include "base/unix_socket.hpp"
 #include "host/programs.hpp"
+#include "rendezvous/store/keys.hpp"
 
 namespace accel::rendezvous {
 namespace {
 
-/// Fills a slot of the inbox whose ticket's holder is too slow, or dead.
+/// Goes into a slot of the inbox if the launcher that took the ticket is dead or too slow.
 constexpr std::string_view kSkipped = "skipped";
 constexpr std::string_view kNotKilled = "no";
 constexpr double kLongestStall = 1;
 constexpr auto kRemedy =
-    "Machines meet through PyTorch's store: install accel-store, or name a Python that has torch "
+    "The rendezvous needs PyTorch's store: install accel-store, or name a Python that has torch "
     "with --python";
 
-/// Whether a process of this machine holds the abstract socket name.
+/// True if a process on this machine holds the abstract socket name.
 bool is_held(const std::string& name) { return !name.empty() && !bind_abstract(name); }
 
 }  // namespace
@@ -42,7 +43,7 @@ StoreCommand store_command(const host::Host& host, const std::string& python) {
 }
 
 StoreHost::StoreHost(asio::io_context& io, Children& children, Command command, Socket socket,
-                     const Hello& own, const std::string& token, double heartbeat_timeout,
+                     const Join& own, const std::string& token, double heartbeat_timeout,
                      std::optional<AttemptFile> attempt_file,
                      std::function<void(const Error&)> on_death)
     : children_(children),
@@ -52,8 +53,8 @@ StoreHost::StoreHost(asio::io_context& io, Children& children, Command command, 
       address_(socket.address),
       port_(socket.port),
       tick_(std::min(0.25, heartbeat_timeout / 16)),
-      complaints_(memfd_create("accel-store", MFD_CLOEXEC)),
-      // Losing these connections means that the process has died, which says more.
+      output_(memfd_create("accel-store", MFD_CLOEXEC)),
+      // These connections are lost only if the store dies, and `on_death` reports that.
       reader_(std::in_place, io, address_, port_, [](const std::string&) {}),
       writer_(std::in_place, io, address_, port_, [](const std::string&) {}),
       attempt_file_(std::move(attempt_file)),
@@ -74,7 +75,7 @@ std::function<void(const Spawner&)> StoreHost::starter() {
 
 void StoreHost::start(const Spawner& spawner) {
   const std::shared_ptr<Fd> listener = std::move(listener_);
-  command_.descriptors = {-1, complaints_.get(), complaints_.get(), listener->get()};
+  command_.descriptors = {-1, output_.get(), output_.get(), listener->get()};
   command_.argv.insert(command_.argv.end(), {"3", address_, std::to_string(port_)});
   const auto exited = [this](ExitStatus status) {
     pid_ = 0;
@@ -96,9 +97,9 @@ StoreHost::~StoreHost() {
 
 Error StoreHost::death(const std::string& program, const ExitStatus& status) const {
   const std::string what = fmt::format("the store's host, {}, {}", program, status.describe());
-  // The other machines see the same loss, and exit with this code.
+  // The other machines lose the store too and exit with kExitTimeout, so this one does the same.
   if (status.signal != 0) return Error(what + ", so the other machines are lost", kExitTimeout);
-  const auto said = read_file(fmt::format("/proc/self/fd/{}", complaints_.get()));
+  const auto said = read_file(fmt::format("/proc/self/fd/{}", output_.get()));
   return Error(fmt::format("{}: {}\n{}", what, text::last_line(said.value_or("")), kRemedy));
 }
 
@@ -108,21 +109,22 @@ void StoreHost::close(double timeout, std::function<void()> done) {
   close_if_deserted();
 }
 
-void StoreHost::put(const std::string& key, const Body& body) {
+void StoreHost::put(const std::string& key, const StoreBody& body) {
   // The file is written before any launcher can learn that it is to start its ranks.
-  const auto* met = std::get_if<Met>(&body);
-  if (met && attempt_file_) attempt_file_->update(met->round);
-  writer_->set(key, encode({body}));
+  const auto* started = std::get_if<RoundStarted>(&body);
+  if (started && attempt_file_) attempt_file_->update(started->round);
+  writer_->set(key, to_store({body}));
 }
 
 void StoreHost::read_inbox() {
   reader_->await(key::inbox(next_ticket_), [this](std::string_view bytes) {
-    // The mark of a skipped slot stays, for its late holder to find.
+    // A skipped slot stays filled, so that a late launcher sees that it needs a new ticket.
     if (bytes != kSkipped) reader_->erase(key::inbox(next_ticket_));
     ++next_ticket_;
-    if (const auto message = decode(bytes)) {
-      if (const auto* beat = std::get_if<Heartbeat>(&message->body)) watch(message->from, *beat);
-      if (std::holds_alternative<Vanished>(message->body)) closed_.erase(message->from);
+    if (const auto message = from_store(bytes)) {
+      if (const auto* keep_alive = std::get_if<KeepAlive>(&message->body))
+        watch(message->from, *keep_alive);
+      if (std::holds_alternative<Disconnected>(message->body)) closed_.erase(message->from);
       coordinator_.receive(*message);
     }
     read_inbox();
@@ -130,18 +132,19 @@ void StoreHost::read_inbox() {
   });
 }
 
-// The coordinator's clock counts ticks on which the store answered and old messages were read. So
-// nobody is blamed for a store that is starting, a busy host, or a job that was suspended whole.
+// The coordinator's clock advances only if the store has answered, and all messages from before the
+// last tick have been read. So no launcher counts as silent merely because the store is starting,
+// this machine is busy, or the whole job was suspended.
 void StoreHost::tick() {
   report_closed_connections();
   for (const std::string& key : coordinator_.take_obsolete_keys()) writer_->erase(key);
   if (attempt_file_) attempt_file_->update(coordinator_.unfinished());
-  writer_->add(key::kPulse, 1, nullptr);
+  writer_->add(key::kCoordinatorTicks, 1, nullptr);
   writer_->add(key::kTickets, 0, [this](std::int64_t tickets) {
     stalled_ += tick_;
     if (next_ticket_ > tickets_) {
       stalled_ = 0;
-      coordinator_.pass(tick_);
+      coordinator_.advance(tick_);
     } else if (stalled_ >= kLongestStall) {
       stalled_ = 0;
       skip_unused_tickets();
@@ -152,13 +155,15 @@ void StoreHost::tick() {
   });
 }
 
-// The store tells nobody when a client goes, but its kernel does. A connection that it does not
-// know by the launcher's description, as through NAT, is left to the heartbeat.
-void StoreHost::watch(const std::string& token, const Heartbeat& beat) {
+// The store does not report that a client has gone, but this machine's kernel can be asked whether
+// a connection is open. If the kernel does not know the connection by the addresses that the
+// launcher gives, as happens behind NAT, only the heartbeat timeout can detect the loss.
+void StoreHost::watch(const std::string& token, const KeepAlive& keep_alive) {
   if (watched_.contains(token)) return;
-  Connection connection{beat.dialled, port_, beat.address, beat.port};
+  Connection connection{keep_alive.store_address, port_, keep_alive.address, keep_alive.port};
   if (is_established(connection) != true) return;
-  watched_[token] = {std::move(connection), is_held(beat.process) ? beat.process : ""};
+  watched_[token] = {std::move(connection),
+                     is_held(keep_alive.liveness_socket) ? keep_alive.liveness_socket : ""};
 }
 
 bool StoreHost::has_closed(const std::string& token) const {
@@ -169,24 +174,25 @@ bool StoreHost::has_closed(const std::string& token) const {
 
 void StoreHost::report_closed_connections() {
   std::erase_if(watched_, [this](const auto& entry) {
-    const auto& [connection, local_process] = entry.second;
+    const auto& [connection, liveness_socket] = entry.second;
     if (is_established(connection) != false) return false;
     const std::string token = entry.first;
     closed_.insert(token);
-    // A closed connection alone proves nothing. A launcher's death does, since its ranks die too.
-    const bool died_here = !local_process.empty() && !is_held(local_process);
+    // A closed connection does not prove that the ranks have ended. The launcher's death does,
+    // because the ranks die with their launcher.
+    const bool died_here = !liveness_socket.empty() && !is_held(liveness_socket);
     writer_->create(key::killed(token), kNotKilled, [=, this](std::string_view killed) {
       writer_->erase(key::killed(token));
-      report_vanished(token, died_here || killed != kNotKilled);
+      post_disconnected(token, died_here || killed != kNotKilled);
     });
     return true;
   });
 }
 
-// Through the inbox, this comes after the goodbye of a launcher that left in order.
-void StoreHost::report_vanished(const std::string& token, bool ranks_ended) {
+// The message goes through the inbox, so that it comes after any Leave that the launcher sent.
+void StoreHost::post_disconnected(const std::string& token, bool ranks_ended) {
   writer_->add(key::kTickets, 1,
-               [this, message = encode({Vanished{ranks_ended}, token})](std::int64_t ticket) {
+               [this, message = to_store({Disconnected{ranks_ended}, token})](std::int64_t ticket) {
                  writer_->create(key::inbox(ticket), message, nullptr);
                });
 }
@@ -210,7 +216,8 @@ void StoreHost::shut() {
   writer_.reset();
   ticker_.cancel();
   closing_.cancel();
-  // The port is free only once the process has ended.
+  // The port is free only once the process has ended. So if the process still runs, `on_closed_`
+  // waits for its exit, which calls this method again.
   pid_ != 0 ? void(kill(-pid_, SIGKILL)) : std::exchange(on_closed_, nullptr)();
 }
 

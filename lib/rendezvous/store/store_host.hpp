@@ -1,3 +1,4 @@
+// Runs the store's process and the coordinator, in the one launcher that hosts them for the job.
 #pragma once
 
 #include <functional>
@@ -19,29 +20,30 @@ struct StoreCommand : Command {
   bool is_python = false;
 };
 
-/// How to run PyTorch's store: accel-store, or else the job's own Python, which `python` may name.
-/// Throws if there is neither.
+/// Returns the command that runs PyTorch's store. That is accel-store if it is installed, and else
+/// a script for the job's Python, which `python` may name. Throws if there is neither.
 StoreCommand store_command(const host::Host& host, const std::string& python);
 
-/// What one launcher runs for all: the store's process, and a Coordinator that is fed from its
-/// inbox.
+/// Feeds the coordinator with the inbox's messages, with closed connections and with the time.
 class StoreHost {
  public:
   struct Socket {
     Fd listener;
-    std::string address;  ///< At which this machine reaches it.
+    std::string address;  ///< The address at which this machine reaches the listener.
     int port = 0;
   };
 
-  /// `on_death` is called if the process ends before it is closed. Clients wait until `start`.
+  /// `on_death` is called if the store's process ends before `close` has ended it. Clients can
+  /// connect at once, but get no answer until the process has been started through `starter`.
   StoreHost(asio::io_context& io, Children& children, Command command, Socket socket,
-            const Hello& own, const std::string& token, double heartbeat_timeout,
+            const Join& own, const std::string& token, double heartbeat_timeout,
             std::optional<AttemptFile> attempt_file, std::function<void(const Error&)> on_death);
   StoreHost(const StoreHost&) = delete;
   StoreHost& operator=(const StoreHost&) = delete;
   ~StoreHost();
 
-  /// What starts the process, and does nothing once this host is closed or destroyed.
+  /// Returns a function that starts the store's process. That function does nothing if this object
+  /// has been closed or destroyed in the meantime.
   std::function<void(const Spawner&)> starter();
 
   const std::string& address() const { return address_; }
@@ -53,30 +55,32 @@ class StoreHost {
  private:
   struct Watched {
     Connection connection;
-    std::string local_process;  ///< Its Heartbeat's `process`, if the launcher is on this machine.
+    std::string liveness_socket;  ///< From KeepAlive; empty if the launcher is on another machine.
   };
 
   void start(const Spawner& spawner);
   Error death(const std::string& program, const ExitStatus& status) const;
-  void put(const std::string& key, const Body& body);
+  void put(const std::string& key, const StoreBody& body);
   void read_inbox();
   void tick();
-  void watch(const std::string& token, const Heartbeat& beat);
+  void watch(const std::string& token, const KeepAlive& keep_alive);
   bool has_closed(const std::string& token) const;
   void report_closed_connections();
-  void report_vanished(const std::string& token, bool ranks_ended);
+  void post_disconnected(const std::string& token, bool ranks_ended);
   void skip_unused_tickets();
   void close_if_deserted();
   void shut();
 
   Children& children_;
   Command command_;
-  std::shared_ptr<Fd> listener_;  ///< Until the process has it.
+  std::shared_ptr<Fd> listener_;  ///< Held until the store's process has inherited it.
   std::function<void(const Error&)> on_death_;
   std::string address_;
   int port_;
   double tick_;
-  Fd complaints_;  ///< The store warns of every stray connection, which matters only if it dies.
+  /// Collects the store's output, which is shown only if the store dies. The store warns of every
+  /// stray connection, which would be noise on the console.
+  Fd output_;
   pid_t pid_ = 0;
   std::optional<StoreClient> reader_;
   std::optional<StoreClient> writer_;
@@ -86,11 +90,12 @@ class StoreHost {
   Timer closing_;
   std::function<void()> on_closed_;
 
-  std::int64_t next_ticket_ = 1;
-  std::int64_t tickets_ = 0;  ///< How many had been taken at the last tick.
-  double stalled_ = 0;
-  std::map<std::string, Watched> watched_;  ///< By token.
-  std::set<std::string> closed_;            ///< Until the coordinator has heard of it.
+  std::int64_t next_ticket_ = 1;  ///< The slot of the inbox that is to be read next.
+  std::int64_t tickets_ = 0;      ///< How many tickets had been taken at the last tick.
+  double stalled_ = 0;  ///< The seconds for which the inbox has had unread slots at every tick.
+  std::map<std::string, Watched> watched_;  ///< The launchers' connections, by token.
+  /// The tokens of closed connections whose Disconnected has not reached the coordinator yet.
+  std::set<std::string> closed_;
 };
 
 }  // namespace accel::rendezvous

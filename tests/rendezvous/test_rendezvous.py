@@ -1,4 +1,4 @@
-"""Several launchers on loopback."""
+"""The rendezvous of a fixed number of launchers, which all run on loopback."""
 
 import contextlib
 import json
@@ -28,8 +28,8 @@ def port():
 def machine(accel, port):
     def start(rank, count, *args, address="127.0.0.1", **options):
         layout = ["--num_machines", count, "--machine_rank", rank]
-        place = ["--main_process_ip", address, "--main_process_port", port]
-        return accel.start("launch", "--cpu", *layout, *place, *args, **options)
+        endpoint = ["--main_process_ip", address, "--main_process_port", port]
+        return accel.start("launch", "--cpu", *layout, *endpoint, *args, **options)
 
     return start
 
@@ -79,7 +79,7 @@ def test_c10d_hands_out_ranks_and_finds_a_host(accel, port):
     assert {rank["TORCHELASTIC_RUN_ID"] for rank in ranks} == {"x"}
 
 
-def test_forty_launchers_meet(machine):
+def test_forty_launchers_form_one_job(machine):
     started = [machine(rank, 40, "sh", "-c", "echo $RANK/$WORLD_SIZE") for rank in range(40)]
     assert [process.out for process in finish(started)] == [f"{n}/40\n" for n in range(40)]
 
@@ -163,6 +163,32 @@ def test_a_launcher_that_dies_halfway_through_a_message_blocks_nobody(machine, p
     assert codes(finish([first, machine(1, 2, MISBEHAVE)])) == [0, 0]
 
 
+@pytest.mark.parametrize(
+    "greeting",
+    [
+        {"from": "", "body": [0, {"protocol": 6, "token": "t", "name": "machine 0 (a)"}]},
+        {"type": "greeting", "body": {"from": "", "version": 999, "name": "machine 0 (a)"}},
+    ],
+    ids=["accel 0.2", "a later accel"],
+)
+def test_the_store_of_another_version_is_reported(machine, port, greeting):
+    first = machine(0, 2, MISBEHAVE)
+    read_until(first, "1 of 2 machines here")
+    key, value = b"accel/greeting", json.dumps(greeting).encode()
+    set_greeting = struct.pack(
+        f"=BIBQ{len(key)}sQ{len(value)}s", 0, 0x3C85F7CE, 1, len(key), key, len(value), value
+    )
+    with socket.create_connection(("127.0.0.1", port)) as store:
+        # The reply to a request for the number of keys shows that the greeting has been set.
+        store.sendall(set_greeting + b"\x07")
+        assert store.recv(8)
+    (second,) = finish([machine(1, 2, MISBEHAVE)])
+    assert second.returncode == 2
+    assert "seems to run another version of accel" in second.err
+    first.terminate()
+    finish([first])
+
+
 def test_a_failure_stops_every_machine_with_one_report(machine):
     worker = [MISBEHAVE, "touch=up{}", "2:await=up0", "2:await=up1", "2:err=boom", "2:exit=7"]
     started = finish([machine(rank, 3, *worker, "sleep") for rank in range(3)])
@@ -181,7 +207,7 @@ def test_a_signal_to_one_machine_stops_all(machine):
     assert report(started[0]) == report(started[1])
 
 
-def test_a_signal_while_meeting_stops_those_that_came(machine):
+def test_a_signal_during_the_rendezvous_stops_those_that_came(machine):
     started = [machine(rank, 3, MISBEHAVE) for rank in range(2)]
     read_until(started[1], "2 of 3 machines here")
     started[1].send_signal(signal.SIGINT)
@@ -211,7 +237,7 @@ def test_a_launcher_that_refuses_its_plan_stops_the_others(machine, refuser):
         assert "refused to start: cannot find the program './absent'" in other.err
 
 
-def test_so_does_one_with_an_unknown_flag(machine):
+def test_a_launcher_with_an_unknown_flag_stops_the_others(machine):
     first = machine(0, 2, MISBEHAVE)
     read_until(first, "1 of 2 machines here")
     assert codes(finish([machine(1, 2, "--bogus", MISBEHAVE), first])) == [2, 2]
@@ -275,13 +301,13 @@ def test_the_stores_death_is_not_blamed_on_a_rank(machine, port):
 
 
 def count_keys(port):
-    """Asks the store in c10d's own protocol."""
+    """Returns how many keys the store holds, by asking it in c10d's own protocol."""
     with socket.create_connection(("127.0.0.1", port)) as store:
         store.sendall(struct.pack("=BIB", 0, 0x3C85F7CE, 7))
         return struct.unpack("=q", store.recv(8, socket.MSG_WAITALL))[0]
 
 
-def test_questions_leave_nothing_in_the_store(accel, machine, port):
+def test_status_requests_leave_nothing_in_the_store(accel, machine, port):
     worker = ["--heartbeat_timeout", 10_000, MISBEHAVE, "touch=up{}", "await=go"]
     started = [machine(rank, 2, *worker) for rank in range(2)]
     await_ranks(2)
@@ -289,7 +315,7 @@ def test_questions_leave_nothing_in_the_store(accel, machine, port):
     before = min(count_keys(port) for _ in range(5))
     for turn in range(40):
         accel("status", started[turn % 2].pid)
-    # These answers come after the asker has stopped waiting.
+    # The suspended launcher replies only after the asking launcher has stopped waiting.
     (supervisor,) = psutil.Process(started[1].pid).children()
     supervisor.suspend()
     finish([accel.start("status", started[0].pid) for _ in range(10)])
@@ -320,7 +346,7 @@ def test_restarts_leave_nothing_in_the_store(machine, port):
 
 @pytest.fixture
 def launcher_alone(tmp_path):
-    """The words that run a copy of accel with no accel-store beside it."""
+    """Returns the command prefix that runs a copy of accel with no accel-store beside it."""
     (tmp_path / "bin").mkdir()
     shutil.copy(ACCEL, tmp_path / "bin")
     (tmp_path / "share").symlink_to(BUILD / "share")

@@ -1,0 +1,143 @@
+// Keeps one launcher connected to the job's store, from finding the store to leaving the job.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "base/log.hpp"
+#include "base/network.hpp"
+#include "rendezvous/client/link.hpp"
+#include "rendezvous/client/rank_lease.hpp"
+#include "rendezvous/client/store_connector.hpp"
+#include "rendezvous/session.hpp"
+
+namespace accel::rendezvous {
+
+/// Finds the store, gets the launcher admitted, reads the broadcasts, and notices when the store is
+/// lost. What the broadcasts and a loss mean for the job is left to the Handler.
+class StoreConnection final : private StoreConnector::Owner {
+ public:
+  enum class Phase {
+    idle,
+    finding,  ///< The launcher looks for the store, or waits for its Admission.
+    admitted,
+    finished,  ///< The job's last verdict has come, so losing the store no longer matters.
+    over,      ///< The launcher has left the job, or has been aborted.
+  };
+
+  /// How the store was lost.
+  enum class Loss {
+    closed,     ///< The connection was closed or reset.
+    silent,     ///< The store may be alive, and may start a new attempt at any moment.
+    host_left,  ///< The store's host has left the job in an orderly way.
+  };
+
+  class Handler {
+   public:
+    /// The coordinator has admitted this launcher. `round` is the job's latest attempt.
+    virtual void admitted(const Round& round) = 0;
+    /// Handles a broadcast. No further one comes until the handler calls `await_broadcast`.
+    virtual void received(const StoreBody& broadcast) = 0;
+    /// The store is lost. The handler must call `reconnect` or `abort`.
+    virtual void store_lost(const Error& why, Loss how) = 0;
+    /// True if the job has had an attempt, as far as this launcher knows.
+    virtual bool job_has_begun() const = 0;
+
+   protected:
+    ~Handler() = default;
+  };
+
+  StoreConnection(asio::io_context& io, Children& children, const plan::JobSpec& job,
+                  const host::Host& host, const std::string& job_id, Handler& handler,
+                  Session::Listener& listener, RankLease& lease);
+  StoreConnection(const StoreConnection&) = delete;
+  StoreConnection& operator=(const StoreConnection&) = delete;
+  ~StoreConnection();
+
+  Phase phase() const { return phase_; }
+  /// The link is empty while the launcher has no store.
+  std::optional<Link>& link() { return link_; }
+  /// Returns what this launcher tells a coordinator about itself.
+  const Join& join() const { return join_; }
+  /// Returns the part of `join` that tells the next store what has happened so far.
+  History& history() { return join_.history; }
+  /// Returns the greeting of the current store, or of the store that was lost last.
+  const Greeting& store() const { return store_; }
+  const StoreConnector& connector() const { return connector_; }
+  /// Returns a line for the user on why the store has not been found yet.
+  std::string awaited() const;
+
+  /// Starts to look for the store. Later calls do nothing.
+  void connect();
+  /// Looks for a store again after a loss. If `may_host` is false, this launcher does not host one.
+  void reconnect(bool may_host);
+  /// Asks for the next broadcast, which goes to Handler::received.
+  void await_broadcast();
+
+  /// Call this when an attempt starts, which proves that the launchers can reach this store.
+  void round_started(const Round& round);
+  /// Changes what messages call the store's host.
+  void set_store_name(const std::string& name) { store_.name = name; }
+  /// If this launcher hosts the store, checks that the rendezvous endpoint still leads to it, and
+  /// gives the store up if not. Then calls `then`, unless the launcher has left in the meantime.
+  void check_endpoint(std::function<void()> then);
+
+  /// Closes the link, and reports the store as lost on a later turn of the event loop.
+  void lose_link(const std::string& cause, bool silent);
+  /// Closes the link, and calls Handler::store_lost at once.
+  void lose_store(const Error& why, Loss how);
+
+  /// Call this when the job's last verdict has come.
+  void job_finished() { phase_ = Phase::finished; }
+  /// Leaves the job, and tells the listener that the job cannot go on.
+  void abort(const Error& error);
+  /// See Session::leave.
+  void leave(const Error& why, bool ends_job, std::function<void()> done);
+
+ private:
+  StoreMessage new_join() override;
+  void found(const std::string& address, const Greeting& greeting) override;
+  void store_died(const Error& death) override;
+  void cannot_host(const Error& error) override { abort(error); }
+
+  void await_admission();
+  void remind_user(double delay);
+  void handle_admission(std::string_view bytes);
+  void adopt_job_id(const Round& round);
+  void watch_endpoint();
+  void give_up_store();
+  void close_link();
+  void send_leave(const Error& why, bool ends_job);
+  void finish_leaving();
+
+  asio::io_context& io_;
+  Handler& handler_;
+  Session::Listener& listener_;
+  RankLease& lease_;
+  const config::MachineOptions& machines_;
+  const plan::ClusterSpec& cluster_;
+  std::string token_;
+  Join join_;
+  /// See KeepAlive::liveness_socket.
+  std::string liveness_name_ = "accel-launcher " + text::random_token();
+  Fd liveness_socket_;
+
+  Phase phase_ = Phase::idle;
+  Resolver resolver_;
+  StoreConnector connector_;
+  std::optional<Link> link_;
+  Greeting store_;
+  std::int64_t next_broadcast_ = 0;
+  /// Discards this launcher's messages while it is admitted; see plan::ClusterSpec::silent.
+  std::optional<log::Override<log::Diversion>> muted_;
+
+  /// Times whichever step is pending: the admission, the report of a loss, or the leaving.
+  Timer deadline_;
+  Timer reminder_;
+  Timer next_lookup_;
+  bool sent_leave_ = false;
+  std::function<void()> on_left_;
+};
+
+}  // namespace accel::rendezvous
