@@ -18,15 +18,15 @@ using protocol::GetStatus;
 using supervise::ControlAddress;
 using Topic = GetStatus::Topic;
 
-std::optional<analysis::Answer> ask_for_status(const ControlAddress& socket,
-                                               const GetStatus& request) {
+std::optional<analysis::StatusReplies> ask_for_status(const ControlAddress& socket,
+                                                      const GetStatus& request) {
   const bool is_quick = request.topic == Topic::summary || request.topic == Topic::status;
   const auto reply =
       supervise::ask_launcher(socket, {.request = wrap(request),
                                        .timeout = is_quick ? 1.0 : 4.0,
                                        .everywhere = request.topic != Topic::summary});
   if (!reply) return std::nullopt;
-  analysis::Answer answer{reply->job, reply->seconds};
+  analysis::StatusReplies answer{reply->job, reply->seconds};
   for (const auto& [host, body] : reply->machines) {
     answer.machines.push_back(
         protocol::from_body<analysis::MachineStatus>(body).value_or(analysis::MachineStatus{host}));
@@ -71,7 +71,7 @@ std::optional<RunningJob> RunningJob::find(const std::string& name) {
   for (const RunningJob& job : jobs) {
     for (const ControlAddress& socket : job.sockets_) {
       const auto answer = ask_for_status(socket, {});
-      if (answer && answer->card.logs == folder) return job;
+      if (answer && answer->info.logs == folder) return job;
     }
   }
   return std::nullopt;
@@ -104,10 +104,10 @@ void RunningJob::fail_without_answer() const {
       kExitFailure);
 }
 
-std::optional<analysis::Answer> RunningJob::ask(const GetStatus& request) const {
+std::optional<analysis::StatusReplies> RunningJob::ask(const GetStatus& request) const {
   const bool is_summary = request.topic == Topic::summary;
   if (!is_summary) follow_new_id();
-  std::optional<analysis::Answer> best;
+  std::optional<analysis::StatusReplies> best;
   for (const ControlAddress& socket : sockets_) {
     // Asking for a summary finds a frozen launcher sooner than the real request would.
     if (!is_summary && sockets_.size() > 1 && !ask_for_status(socket, {})) continue;
@@ -136,7 +136,7 @@ JobStatus RunningJob::require(const GetStatus& request) const {
 }
 
 JobStatus RunningJob::summary() const {
-  JobStatus job(ask({}).value_or(analysis::Answer{{id(), sockets_.front().pid}}));
+  JobStatus job(ask({}).value_or(analysis::StatusReplies{{id(), sockets_.front().pid}}));
   if (job.seems_stuck) job.state = "stuck";
   return job;
 }
@@ -166,7 +166,7 @@ void RunningJob::find_sites(JobStatus& job) const {
   for (analysis::Straggler& late : job.stragglers) {
     if (!late.site.empty()) continue;
     if (!sites_.contains(late.rank)) {
-      std::map<std::string, int> seen{{"", 0}};
+      std::map<analysis::Site, int> seen{{analysis::Site{}, 0}};
       for (int taken = 0; taken < kStacksToTake; ++taken) {
         for (const auto& [rank, reply] :
              ask_ranks(protocol::GetSnapshot{.only_threads = true}, late.rank)) {

@@ -46,7 +46,7 @@ class RunningJob {
 
  private:
   std::vector<protocol::RankReply> ask_ranks(const protocol::AskRanks& request) const;
-  std::optional<analysis::Answer> ask(const protocol::GetStatus& request) const;
+  std::optional<analysis::StatusReplies> ask(const protocol::GetStatus& request) const;
   analysis::JobStatus require(const protocol::GetStatus& request) const;
   [[noreturn]] void fail_without_answer() const;
   void follow_new_id() const;
@@ -58,7 +58,7 @@ class RunningJob {
   /// The sockets of all jobs, when this one was found.
   std::vector<supervise::ControlAddress> known_sockets_;
   /// Where each straggler spends its time, for those whose samples do not say.
-  mutable std::map<int, std::string> sites_;
+  mutable std::map<int, analysis::Site> sites_;
 };
 
 /// Returns the folder of the run that `name` means: the folder itself, or the newest run in it.

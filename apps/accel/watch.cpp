@@ -75,7 +75,7 @@ int stop_job(const Invocation& invocation) {
     if (!job.exit_code)
       throw Error("cannot stop it from here; " + job.verdict.substr(0, job.verdict.find('\n')),
                   kExitFailure);
-    log::info("job {} has already ended, with exit code {}", job.card.id, *job.exit_code);
+    log::info("job {} has already ended, with exit code {}", job.info.id, *job.exit_code);
     return 0;
   }
   running->stop();
@@ -105,7 +105,7 @@ int show_stacks(const Invocation& invocation) {
       invocation.flags.given("rank") ? static_cast<int>(invocation.flags.integer("rank")) : -1;
   const analysis::JobStatus job = running->stacks(rank);
   if (job.ranks.empty())
-    throw Error(fmt::format("job {} shows no ranks here; it is {}", job.card.id, job.state),
+    throw Error(fmt::format("job {} shows no ranks here; it is {}", job.info.id, job.state),
                 kExitFailure);
   if (rank >= 0 && std::ranges::count(job.ranks, rank, &analysis::RankStatus::rank) == 0) {
     throw Error(fmt::format("there is no rank {}; the job has {}", rank,
@@ -135,7 +135,7 @@ int show_top(const Invocation& invocation) {
     log::warn("this accel was built without FTXUI, so it shows the status once");
     return show_status(invocation);
   }
-  const std::string log_dir = running->summary().card.logs;
+  const std::string log_dir = running->summary().info.logs;
   show(top::source_of(*running), log::use_colour(STDOUT_FILENO));
   if (running->has_ended()) answer_with(ending_of(running->id(), log_dir));
   std::fflush(stdout);

@@ -1,3 +1,4 @@
+// Works out what the ranks that have already failed were waiting in.
 #pragma once
 
 #include <vector>
@@ -6,8 +7,8 @@
 
 namespace accel::analysis {
 
-/// Gives each rank that failed while it waited for others a Wait, from its error if nothing else
-/// recorded one, so that it can be compared like a rank that still waits.
+/// Gives a Wait to each rank that failed while it waited for others, so that the hang analysis can
+/// compare it with ranks that still wait. If nothing recorded the Wait, it comes from the error.
 void infer_waits(std::vector<Outcome>& machines);
 
 }  // namespace accel::analysis

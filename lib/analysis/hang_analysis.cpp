@@ -1,10 +1,10 @@
 #include "analysis/hang_analysis.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <optional>
-
-#include <fmt/format.h>
+#include <tuple>
 
 #include "base/process_tree.hpp"
 #include "base/text.hpp"
@@ -12,302 +12,304 @@
 namespace accel::analysis {
 namespace {
 
-constexpr auto kSameCollectives = "every rank must enter the same collectives";
+using Cause = HangAnalysis::Cause;
 
-RankRefs those(const RankRefs& ranks, const std::function<bool(const RankOutcome&)>& wanted) {
+RankRefs ranks_where(const RankRefs& ranks, const std::function<bool(const RankOutcome&)>& wanted) {
   RankRefs found;
   std::ranges::copy_if(ranks, std::back_inserter(found),
                        [&](const RankRef& ref) { return wanted(*ref.rank); });
   return found;
 }
 
-bool waits(const RankOutcome& rank) { return !rank.position.waits.empty(); }
-bool has_left(const RankOutcome& rank) { return rank.position.state == '?' || rank.position.over; }
-bool is_seen(const RankOutcome& rank) {
-  return has_left(rank) || !rank.position.site.empty() || !rank.position.entered.empty();
+bool is_waiting(const RankOutcome& rank) { return !rank.snapshot.waits.empty(); }
+
+const Wait& first_wait(const RankRef& ref) { return ref->snapshot.waits.front(); }
+
+bool has_left(const RankOutcome& rank) {
+  return rank.snapshot.state == kNotRunning || rank.snapshot.program_ended;
 }
 
+/// True if anything at all is known of where the rank is.
+bool has_evidence(const RankOutcome& rank) {
+  return has_left(rank) || rank.snapshot.was_looked_at() || !rank.snapshot.entered.empty();
+}
+
+bool is_member(const std::vector<int>& members, const RankOutcome& rank) {
+  return members.empty() || std::ranges::count(members, rank.rank) > 0;
+}
+
+/// True if `wait` needs the rank, and the rank is not known to have entered it.
 bool is_missing_from(const Wait& wait, const RankOutcome& rank) {
-  if (!wait.members.empty() && std::ranges::count(wait.members, rank.rank) == 0) return false;
-  const auto entered = rank.position.entered.find(wait.group);
-  return wait.number == 0 || entered == rank.position.entered.end() ||
-         entered->second < wait.number;
-}
-
-std::string number_of(const Wait& wait) {
-  return fmt::format("number {} of {}", wait.number,
-                     wait.group.empty() ? "the default group" : "group " + wait.group);
+  const auto entered = rank.snapshot.entered.find(wait.group);
+  return is_member(wait.members, rank) &&
+         (wait.number == 0 || entered == rank.snapshot.entered.end() ||
+          entered->second < wait.number);
 }
 
 /// What must be the same on all ranks for a collective to finish.
-std::string signature(const Wait& wait) {
-  // The ranks of the others, such as scatter, rightly pass different tensors.
-  const bool same_inputs = text::contains(wait.kind, "reduce") ||
-                           text::contains(text::replace_all(wait.kind, "_", ""), "allgather") ||
-                           wait.kind == "broadcast";
-  return fmt::format("{} {} {}", number_of(wait), wait.kind, same_inputs ? wait.shapes : "");
+struct Signature {
+  explicit Signature(const Wait& wait)
+      : number(wait.number), group(wait.group), kind(wait.kind), operation(wait.operation) {
+    // In other collectives, such as scatter, the ranks rightly pass different tensors.
+    const bool needs_same_inputs =
+        text::contains(operation, "reduce") || operation == "broadcast" ||
+        text::contains(text::replace_all(operation, "_", ""), "allgather");
+    if (needs_same_inputs) inputs = {wait.has_smaller_input, wait.shapes};
+  }
+  auto operator<=>(const Signature&) const = default;
+
+  std::int64_t number;
+  std::string group;
+  Wait::Kind kind;
+  std::string operation;
+  std::pair<bool, std::string> inputs;
+};
+
+bool is_join(const Wait& wait) {
+  return wait.operation == "init_process_group" || wait.operation == "join";
 }
 
-bool is_join(const Wait& wait) { return wait.kind == "init_process_group" || wait.kind == "join"; }
-
-bool is_between_two(const Wait& wait) {
-  return text::contains(wait.kind, "send") || text::contains(wait.kind, "recv");
+bool is_point_to_point(const Wait& wait) {
+  return text::contains(wait.operation, "send") || text::contains(wait.operation, "recv");
 }
 
-std::optional<HangAnalysis> stopped_ranks(const RankRefs& ranks) {
+std::optional<HangAnalysis> find_stopped_ranks(const RankRefs& ranks) {
   RankRefs stopped =
-      those(ranks, [](const RankOutcome& rank) { return is_stopped(rank.position.state); });
+      ranks_where(ranks, [](const RankOutcome& rank) { return is_stopped(rank.snapshot.state); });
   if (stopped.empty()) return std::nullopt;
-  return HangAnalysis{std::move(stopped), "is stopped, by a signal or a debugger"};
+  return HangAnalysis{Cause::stopped, std::move(stopped)};
 }
 
-std::optional<HangAnalysis> wrong_claims(const RankRefs& ranks) {
+/// Finds ranks that passed a wrong rank or world size to init_process_group.
+std::optional<HangAnalysis> find_wrong_claims(const RankRefs& ranks) {
   const RankRefs joined =
-      those(ranks, [](const auto& rank) { return rank.position.claimed_rank >= 0; });
-  const RankRefs joining = those(joined, [](const RankOutcome& rank) {
-    return waits(rank) && is_join(rank.position.waits.front());
+      ranks_where(ranks, [](const auto& rank) { return rank.snapshot.claimed_rank >= 0; });
+  const RankRefs joining = ranks_where(joined, [](const RankOutcome& rank) {
+    return is_waiting(rank) && is_join(rank.snapshot.waits.front());
   });
   if (joining.empty()) return std::nullopt;
-  const std::string hint =
-      "leave rank and world_size out of init_process_group, or take them from "
-      "$RANK and $WORLD_SIZE";
   std::map<int, int> claims;
-  for (const RankRef& ref : joined) ++claims[ref->position.claimed_rank];
-  const RankRefs doubles = those(joined, [&](const RankOutcome& rank) {
-    return rank.position.claimed_rank != rank.rank && claims[rank.position.claimed_rank] > 1;
+  for (const RankRef& ref : joined) ++claims[ref->snapshot.claimed_rank];
+  const RankRefs duplicates = ranks_where(joined, [&](const RankOutcome& rank) {
+    return rank.snapshot.claimed_rank != rank.rank && claims[rank.snapshot.claimed_rank] > 1;
   });
-  if (!doubles.empty()) {
-    const int claimed = doubles.front()->position.claimed_rank;
-    return HangAnalysis{
-        doubles, fmt::format("joined as rank {}", claimed),
-        fmt::format("two processes think that they are rank {}; {}", claimed, hint)};
+  if (!duplicates.empty()) {
+    const int claimed = duplicates.front()->snapshot.claimed_rank;
+    return HangAnalysis{.cause = Cause::duplicate_rank,
+                        .culprits = duplicates,
+                        .hint = {.kind = Hint::Kind::duplicate_rank, .ranks = {claimed}},
+                        .claimed = claimed};
   }
-  const RankRefs expecting = those(joining, [&](const RankOutcome& rank) {
-    return rank.position.claimed_world_size > std::ssize(ranks);
+  const RankRefs expect_more = ranks_where(joining, [&](const RankOutcome& rank) {
+    return rank.snapshot.claimed_world_size > std::ssize(ranks);
   });
-  if (expecting.empty()) return std::nullopt;
-  const std::string finding = fmt::format("asked for a world of {}, but the job has {}",
-                                          expecting.front()->position.claimed_world_size,
-                                          text::count(std::ssize(ranks), "rank"));
-  if (expecting.size() == ranks.size()) return HangAnalysis{{}, "the script " + finding, hint};
-  return HangAnalysis{expecting, finding, hint};
+  if (expect_more.empty()) return std::nullopt;
+  return HangAnalysis{.cause = Cause::wrong_world_size,
+                      .culprits = expect_more.size() == ranks.size() ? RankRefs{} : expect_more,
+                      .hint = {Hint::Kind::wrong_world_size},
+                      .claimed = expect_more.front()->snapshot.claimed_world_size};
 }
 
-/// Ranks that others wait for, and that wait for nobody themselves.
-std::optional<HangAnalysis> absent_ranks(const RankRefs& ranks, const RankRefs& waiters) {
-  std::map<std::string, const Wait*> different;
+/// Blames the ranks in `left`, which have ended although the `waiters` need them.
+HangAnalysis blame_ranks_that_left(const RankRefs& ranks, const RankRefs& waiters,
+                                   const RankRefs& left) {
+  using enum Hint::Kind;
+  if (waiters.size() == 1 && left.size() > 1 && left.size() == ranks.size() - 1)
+    return {Cause::entered_alone, waiters, first_wait(waiters.front()), {same_collectives}};
+  if (left.front()->snapshot.state != kNotRunning)
+    return {Cause::ended_early, left, {}, {kept_alive_by_thread}};
+  const bool gave_up = left.front()->error.has_traceback;
+  return {Cause::exited_early, left, {}, {gave_up ? exit_code_hides_failure : same_collectives}};
+}
+
+/// Finds the ranks that others wait for, and that wait for nobody themselves.
+std::optional<HangAnalysis> find_absent_ranks(const RankRefs& ranks, const RankRefs& waiters) {
+  // Recorded collectives sort first, because they say exactly whom they wait for.
+  std::map<std::tuple<bool, Signature, std::vector<int>>, const Wait*> distinct_waits;
   for (const RankRef& ref : waiters) {
-    for (const Wait& wait : ref->position.waits) {
-      // Recorded collectives come first: they say whom they wait for.
-      different.emplace(
-          fmt::format("{} {} {}", wait.number == 0, signature(wait), text::ranges(wait.members)),
-          &wait);
-    }
+    for (const Wait& wait : ref->snapshot.waits)
+      distinct_waits.emplace(std::tuple(wait.number == 0, Signature(wait), wait.members), &wait);
   }
   const auto missed_by = [&](const RankOutcome& rank) -> const Wait* {
-    for (const auto& [key, wait] : different) {
+    for (const auto& [key, wait] : distinct_waits) {
       if (is_missing_from(*wait, rank)) return wait;
     }
     return nullptr;
   };
-  const RankRefs absent = those(ranks, [&](const RankOutcome& rank) {
-    const Wait* missed = waits(rank) ? nullptr : missed_by(rank);
-    // A C++ rank is seen from the moment at which it joins.
-    return missed && (is_seen(rank) || missed->kind == "join");
+  const RankRefs absent = ranks_where(ranks, [&](const RankOutcome& rank) {
+    const Wait* missed = is_waiting(rank) ? nullptr : missed_by(rank);
+    // A C++ rank gives evidence from the moment that it joins, so one without any has not joined.
+    return missed && (has_evidence(rank) || missed->operation == "join");
   });
   if (absent.empty()) return std::nullopt;
 
-  const RankRefs left = those(absent, has_left);
-  const RankRefs running = those(absent, std::not_fn(has_left));
-  // A closed connection shows that somebody has left, and a slow rank would not have closed it.
-  const bool cut_off = std::ranges::any_of(
-      waiters, [](const RankRef& ref) { return ref->words.trouble == Trouble::lost_peer; });
-  const bool timed_out = std::ranges::any_of(
-      waiters, [](const RankRef& ref) { return ref->words.trouble == Trouble::timeout; });
-  if (!running.empty() && (left.empty() || !cut_off || timed_out)) {
-    // A rank that cannot answer may be waiting too, so those that are seen to be absent come first.
-    const RankRefs seen =
-        those(running, [](const RankOutcome& rank) { return rank.position.site != kNoAnswer; });
-    const Wait& missed = *missed_by(*(seen.empty() ? running : seen).front().rank);
-    if (seen.empty())
-      return HangAnalysis{running, "does not answer, and may not have entered " + describe(missed)};
-    if (missed.kind == kDeviceSync) return HangAnalysis{seen, "is not waiting like the others"};
-    if (is_between_two(missed)) return HangAnalysis{seen, "keeps others waiting in " + missed.kind};
-    return HangAnalysis{seen, "never entered " + describe(missed)};
-  }
-  if (waiters.size() == 1 && left.size() > 1 && left.size() == ranks.size() - 1) {
-    return HangAnalysis{waiters,
-                        fmt::format("entered {}, but all other ranks had finished",
-                                    describe(waiters.front()->position.waits.front())),
-                        kSameCollectives};
-  }
-  const RankRef first = left.front();
-  if (first->position.state != '?') {
-    return HangAnalysis{left, "came to the end of its program while others still needed it",
-                        "it may have failed, and be kept alive by a thread; or else " +
-                            std::string(kSameCollectives)};
-  }
-  return HangAnalysis{left, first->status.describe() + " while others still needed it",
-                      first->words.has_traceback
-                          ? "a rank that gives up should exit with another code"
-                          : kSameCollectives};
+  const RankRefs left = ranks_where(absent, has_left);
+  const RankRefs running = ranks_where(absent, std::not_fn(has_left));
+  const auto any_waiter_has = [&](ErrorKind kind) {
+    return std::ranges::any_of(waiters,
+                               [=](const RankRef& ref) { return ref->error.kind == kind; });
+  };
+  // A lost connection points at a rank that has left, since a slow rank would not have closed it.
+  const bool cut_off = any_waiter_has(ErrorKind::lost_peer) && !any_waiter_has(ErrorKind::timeout);
+  if (running.empty() || (cut_off && !left.empty()))
+    return blame_ranks_that_left(ranks, waiters, left);
+
+  // A rank that does not answer may be waiting too, so ranks that are seen elsewhere come first.
+  const RankRefs seen =
+      ranks_where(running, [](const RankOutcome& rank) { return !rank.snapshot.unresponsive; });
+  if (seen.empty())
+    return HangAnalysis{Cause::unresponsive, running, *missed_by(*running.front().rank)};
+  const Wait& missed = *missed_by(*seen.front().rank);
+  const Cause cause = missed.kind == Wait::Kind::gpu_sync ? Cause::not_at_gpu_sync
+                      : is_point_to_point(missed)         ? Cause::blocks_peer
+                                                          : Cause::never_entered;
+  return HangAnalysis{cause, seen, missed};
 }
 
-/// Ranks that have entered fewer of a group's collectives than others, and are ahead in no group.
-/// On a GPU this may be all the evidence, since a rank goes on past a collective that is
-/// unfinished.
-std::optional<HangAnalysis> ranks_behind(const RankRefs& ranks) {
-  std::map<std::string, std::pair<std::int64_t, std::int64_t>> spans;
+/// Finds ranks that have entered fewer of a group's collectives than others, and are ahead in no
+/// group. On GPUs this may be all the evidence, since a rank runs on past an unfinished collective.
+std::optional<HangAnalysis> find_ranks_behind(const RankRefs& ranks) {
+  struct Span {
+    std::int64_t least, most;
+  };
+  std::map<std::string, Span> spans;
   for (const RankRef& ref : ranks) {
-    for (const auto& [group, count] : ref->position.entered) {
-      auto& [least, most] = spans.try_emplace(group, count, count).first->second;
-      std::tie(least, most) = std::pair(std::min(least, count), std::max(most, count));
+    for (const auto& [group, count] : ref->snapshot.entered) {
+      Span& span = spans.try_emplace(group, Span{count, count}).first->second;
+      span = {std::min(span.least, count), std::max(span.most, count)};
     }
   }
   std::optional<HangAnalysis> found;
   for (const RankRef& ref : ranks) {
     std::optional<Wait> missed;
     bool ahead = false;
-    for (const auto& [group, count] : ref->position.entered) {
-      ahead |= count > spans[group].first;
-      if (count < spans[group].second)
-        missed = {.kind = kUnknownCollective, .number = count + 1, .group = group};
+    for (const auto& [group, count] : ref->snapshot.entered) {
+      ahead |= count > spans[group].least;
+      if (count < spans[group].most)
+        missed = {.kind = Wait::Kind::unknown, .number = count + 1, .group = group};
     }
     if (!missed || ahead) continue;
-    if (!found) found = HangAnalysis{{}, "never entered " + describe(*missed)};
+    if (!found) found = HangAnalysis{Cause::never_entered, {}, *missed};
     found->culprits.push_back(ref);
   }
   return found;
 }
 
-/// The collectives inside a CUDA graph leave no record, and only hold up their ranks' GPUs.
-std::optional<HangAnalysis> ranks_not_on_gpu(const RankRefs& ranks) {
-  RankRefs others = those(ranks, [](const auto& rank) { return !rank.position.waits_for_gpu; });
-  if (others.empty() || others.size() == ranks.size()) return std::nullopt;
-  return HangAnalysis{
-      std::move(others), "is not waiting for its GPU like the other ranks",
-      "they may wait for it in a collective that torch does not record, as in the replay "
-      "of a CUDA graph"};
+/// Finds the few ranks that do not wait for their GPUs. The collectives inside a CUDA graph leave
+/// no record, and show only in that they block the GPUs of the ranks that have entered them.
+HangAnalysis find_ranks_not_on_gpu(const RankRefs& ranks) {
+  RankRefs others =
+      ranks_where(ranks, [](const auto& rank) { return !rank.snapshot.waits_for_gpu; });
+  if (others.empty() || others.size() == ranks.size()) return {};
+  return {Cause::not_in_gpu_work, std::move(others), {}, {Hint::Kind::unrecorded_collective}};
 }
 
-/// Every rank that is needed waits too, so they cannot all be in the same collective.
-HangAnalysis odd_ranks(const RankRefs& ranks, const RankRefs& waiters) {
-  struct Alike {
-    const Wait* wait;
-    RankRefs ranks;
-  };
-  using Camps = std::map<std::string, Alike>;
-  std::map<std::tuple<std::int64_t, std::string, std::vector<int>>, Camps> by_number;
-  Camps all;
-  const auto enter = [](Camps& camps, const Wait& wait, const RankRef& ref) {
-    camps.try_emplace(signature(wait), Alike{&wait}).first->second.ranks.push_back(ref);
-  };
+/// The ranks that have entered collectives with one signature.
+struct Party {
+  const Wait* wait;
+  RankRefs ranks;
+};
+using Parties = std::map<Signature, Party>;
+
+void add_to_party(Parties& parties, const Wait& wait, const RankRef& ref) {
+  parties.try_emplace(Signature(wait), Party{&wait}).first->second.ranks.push_back(ref);
+}
+
+/// Returns the parties at the first collective of a group on which the group's ranks disagree;
+/// empty if there is none. Such a clash is the cause of whatever the ranks miss in other groups.
+Parties first_clash(const RankRefs& ranks, const RankRefs& waiters) {
+  std::map<std::tuple<std::int64_t, std::string, std::vector<int>>, Parties> by_number;
   for (const RankRef& ref : waiters) {
-    // A rank of which nothing is known may well be in the same collective as the others.
-    const Wait& first = ref->position.waits.front();
-    if (first.number == 0 && first.kind == kUnknownCollective) continue;
-    enter(all, first, ref);
-    for (const Wait& wait : ref->position.waits) {
-      if (wait.number > 0) enter(by_number[{wait.number, wait.group, wait.members}], wait, ref);
+    for (const Wait& wait : ref->snapshot.waits) {
+      if (wait.number > 0)
+        add_to_party(by_number[{wait.number, wait.group, wait.members}], wait, ref);
     }
   }
-  for (auto& [key, camps] : by_number) {
+  for (auto& [key, parties] : by_number) {
     const auto& [number, group, members] = key;
     for (const RankRef& ref : ranks) {
-      if (!members.empty() && std::ranges::count(members, ref->rank) == 0) continue;
-      for (const Wait& done : ref->position.passed) {
-        if (done.number == number && done.group == group) enter(camps, done, ref);
+      if (!is_member(members, *ref.rank)) continue;
+      for (const Wait& done : ref->snapshot.passed) {
+        if (done.number == number && done.group == group) add_to_party(parties, done, ref);
       }
     }
+    if (parties.size() > 1) return parties;
   }
-  // A clash within one group is the cause of what its ranks then miss in others.
-  const auto clash =
-      std::ranges::find_if(by_number, [](const auto& entry) { return entry.second.size() > 1; });
-  const Camps& camps = clash != by_number.end() ? clash->second : all;
-  if (camps.size() < 2) return {};
-  const Alike& most = std::ranges::max_element(camps, {}, [](const auto& entry) {
-                        return entry.second.ranks.size();
-                      })->second;
-
-  RankRefs odd;
-  const Wait* other = nullptr;
-  bool telling = true;
-  for (const auto& [key, camp] : camps) {
-    // Whoever waits to receive may have been let down by anybody.
-    telling &= !is_between_two(*camp.wait) && camp.wait->kind != kDeviceSync;
-    if (&camp == &most) continue;
-    if (!other) other = camp.wait;
-    odd.insert(odd.end(), camp.ranks.begin(), camp.ranks.end());
-  }
-  if (!telling) return {{}, "the ranks wait for one another"};
-  const bool only_shapes = other->kind == most.wait->kind && clash != by_number.end();
-  const bool in_other_group = other->group != most.wait->group;
-  const std::string hint =
-      only_shapes ? fmt::format(
-                        "every rank must pass {} tensors of the same shape and type; pad "
-                        "them, or drop the last batch",
-                        other->kind)
-                  : kSameCollectives + std::string(in_other_group ? ", in the same order" : "");
-  if (most.ranks.size() <= odd.size()) {
-    const std::string where = clash != by_number.end() ? " (" + number_of(*other) + ")" : "";
-    return {{}, "ranks are in different collectives" + where, hint};
-  }
-  return {odd,
-          fmt::format("entered {}, where {} entered {}", describe(*other), name_ranks(most.ranks),
-                      text::trim(most.wait->kind + " " + most.wait->shapes)),
-          only_shapes || other->site.empty() || other->site == most.wait->site
-              ? hint
-              : fmt::format("only {} reached {}; {}", name_ranks(odd), other->site, hint)};
+  return {};
 }
 
-// The surest evidence comes first.
-HangAnalysis compare_positions(const RankRefs& ranks) {
-  if (const auto found = stopped_ranks(ranks)) return *found;
-  if (const auto found = wrong_claims(ranks)) return *found;
-  const RankRefs waiters = those(ranks, waits);
+/// Finds the minority that is in another collective than the rest. This applies when every rank
+/// that is needed is waiting too.
+HangAnalysis find_odd_ranks(const RankRefs& ranks, const RankRefs& waiters) {
+  Parties parties = first_clash(ranks, waiters);
+  const bool is_clash = !parties.empty();
+  for (const RankRef& ref : is_clash ? RankRefs{} : waiters) {
+    // A rank whose collective is not known may well be in the same one as the others.
+    const Wait& wait = first_wait(ref);
+    if (wait.number > 0 || wait.kind != Wait::Kind::unknown) add_to_party(parties, wait, ref);
+  }
+  if (parties.size() < 2) return {};
+  const Party& largest = std::ranges::max_element(parties, {}, [](const auto& entry) {
+                           return entry.second.ranks.size();
+                         })->second;
+
+  RankRefs odd;
+  const Wait* odd_wait = nullptr;
+  for (const auto& [signature, party] : parties) {
+    // A rank that waits to receive, or for its GPU, may have been let down by any other rank.
+    if (is_point_to_point(*party.wait) || party.wait->kind == Wait::Kind::gpu_sync)
+      return {Cause::deadlock};
+    if (&party == &largest) continue;
+    if (!odd_wait) odd_wait = party.wait;
+    odd.insert(odd.end(), party.ranks.begin(), party.ranks.end());
+  }
+  const bool only_shapes_differ = is_clash && odd_wait->operation == largest.wait->operation;
+  Hint hint{.kind = only_shapes_differ                       ? Hint::Kind::same_shapes
+                    : odd_wait->group != largest.wait->group ? Hint::Kind::same_order
+                                                             : Hint::Kind::same_collectives,
+            .operation = odd_wait->operation};
+  if (largest.ranks.size() <= odd.size())
+    return {Cause::no_majority, {}, is_clash ? *odd_wait : Wait{}, hint};
+  if (!only_shapes_differ && odd_wait->site != largest.wait->site) {
+    hint.ranks = rank_numbers(odd);
+    hint.site = odd_wait->site;
+  }
+  return {Cause::odd_collective, odd, *odd_wait, hint, largest.ranks, *largest.wait};
+}
+
+/// Tries the surest kinds of evidence first.
+HangAnalysis compare_snapshots(const RankRefs& ranks) {
+  if (const auto found = find_stopped_ranks(ranks)) return *found;
+  if (const auto found = find_wrong_claims(ranks)) return *found;
+  const RankRefs waiters = ranks_where(ranks, is_waiting);
   if (waiters.empty()) {
-    const RankRefs running = those(ranks, std::not_fn(has_left));
+    const RankRefs running = ranks_where(ranks, std::not_fn(has_left));
     if (running.empty()) return {};
-    if (running.size() < ranks.size())
-      return {running, "is still running, while the others have ended"};
-    if (const auto found = ranks_behind(ranks)) return *found;
-    return ranks_not_on_gpu(ranks).value_or(HangAnalysis{});
+    if (running.size() < ranks.size()) return {Cause::still_running, running};
+    if (const auto found = find_ranks_behind(ranks)) return *found;
+    return find_ranks_not_on_gpu(ranks);
   }
-  if (const auto found = absent_ranks(ranks, waiters)) return *found;
-  HangAnalysis found = odd_ranks(ranks, waiters);
+  if (const auto found = find_absent_ranks(ranks, waiters)) return *found;
+  HangAnalysis found = find_odd_ranks(ranks, waiters);
   const bool all_recorded = std::ranges::all_of(ranks, [](const RankRef& ref) {
-    return waits(*ref.rank) && ref->position.waits.front().number > 0;
+    return is_waiting(*ref.rank) && first_wait(ref).number > 0;
   });
-  if (found.finding.empty() && all_recorded) {
-    found = {{},
-             "all ranks have entered " + describe(waiters.front()->position.waits.front()),
-             "a device, the network or a file system may have failed; 'accel test' checks the "
-             "first two"};
-  }
-  return found;
+  if (found.cause != Cause::unknown || !all_recorded) return found;
+  return {Cause::all_entered, {}, first_wait(waiters.front()), {Hint::Kind::check_hardware}};
 }
 
 }  // namespace
 
-std::string describe(const Wait& wait) {
-  return wait.kind + (wait.shapes.empty() ? "" : " " + wait.shapes) +
-         (wait.number > 0 ? " (" + number_of(wait) + ")" : "");
-}
-
 HangAnalysis analyze_hang(const RankRefs& ranks) {
-  HangAnalysis found = compare_positions(ranks);
-  // An exception that unwinds into a barrier explains the mismatch, and settles a tie.
+  HangAnalysis found = compare_snapshots(ranks);
+  // An exception that unwinds into a barrier explains a mismatch, and settles a tie.
   const RankRefs raisers =
-      those(found.culprits.empty() ? ranks : found.culprits,
-            [](const RankOutcome& rank) { return !rank.position.handling.empty(); });
-  const RankRefs peers = those(
-      ranks, [](const RankOutcome& rank) { return waits(rank) && rank.position.handling.empty(); });
-  if (raisers.empty() || peers.empty() || !waits(*raisers.front().rank)) return found;
-  return {
-      raisers,
-      "raised an exception, and entered " + describe(raisers.front()->position.waits.front()) +
-          " while handling it",
-      "the others do not know of the exception; leave collectives out of 'finally' and 'except'"};
+      ranks_where(found.culprits.empty() ? ranks : found.culprits,
+                  [](const RankOutcome& rank) { return rank.snapshot.handling.has_value(); });
+  const RankRefs unaware = ranks_where(
+      ranks, [](const RankOutcome& rank) { return is_waiting(rank) && !rank.snapshot.handling; });
+  if (raisers.empty() || unaware.empty() || !is_waiting(*raisers.front().rank)) return found;
+  return {Cause::raised, raisers, first_wait(raisers.front()), {Hint::Kind::collective_in_handler}};
 }
 
 }  // namespace accel::analysis

@@ -1,15 +1,79 @@
+// Recognises well-known causes of failures. lib/render has the advice for each.
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "analysis/outcome.hpp"
 
 namespace accel::analysis {
 
-/// The likely cause of a rank's failure and what to try; empty if it is not one that accel knows.
-std::string hint_for(const RankRef& culprit);
+struct Hint {
+  enum class Kind {
+    none,
 
-/// The same from the words of an error alone.
-std::string hint_for_words(std::string_view words);
+    // From the messages of NCCL.
+    gpu_hidden_from_rank,
+    no_peer_access,
+    ranks_share_gpu,
+    nccl_out_of_memory,
+    nccl_versions_differ,
+    no_such_interface,
+    machine_unreachable,
+    cannot_pin_memory,
+    infiniband_failed,
+    other_nccl_error,
+
+    // From other messages.
+    driver_too_old,
+    sizes_differ,
+    gpu_hardware_failed,
+    kernel_failed,
+    gpu_out_of_memory,
+    host_out_of_memory,
+    wrong_device,
+    forked_after_cuda,
+    no_such_device,
+    no_rank_variables,
+    missing_module,
+    missing_library,
+    no_standard_input,
+    port_taken,
+    second_rank_zero,
+
+    // From how the rank died. These set `machine`.
+    oom_killed,
+    killed_from_outside,
+    shared_memory_full,
+
+    // From the hang analysis.
+    duplicate_rank,  ///< `ranks` holds the rank that two processes claimed.
+    wrong_world_size,
+    same_collectives,
+    same_order,
+    same_shapes,  ///< `operation` names the collective.
+    kept_alive_by_thread,
+    exit_code_hides_failure,
+    unrecorded_collective,
+    check_hardware,
+    collective_in_handler,
+    longer_timeout,
+    suspect_survivors,  ///< `ranks` holds the ranks that did not exit.
+  };
+
+  Kind kind = Kind::none;
+  const Outcome* machine = nullptr;
+  std::vector<int> ranks;
+  std::string operation;
+  Site site;  ///< If it is set, only `ranks` reached this line.
+
+  bool empty() const { return kind == Kind::none; }
+};
+
+/// Returns the likely cause of a rank's failure; an empty hint if accel does not recognise it.
+Hint hint_for(const RankRef& culprit);
+
+/// Does the same from the messages of an error alone.
+Hint hint_for_error(const RankError& error);
 
 }  // namespace accel::analysis

@@ -1,80 +1,86 @@
-// The facts about one attempt on one machine, from which the report is made.
+// What happened on one machine during one attempt. A verdict is made from all machines' outcomes.
 #pragma once
 
 #include <cstdint>
-#include <functional>
+#include <map>
+#include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "analysis/rank_error.hpp"
 #include "analysis/rank_snapshot.hpp"
 #include "base/os/process.hpp"
 
+namespace accel {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExitStatus, code, signal)
+}  // namespace accel
+
 namespace accel::analysis {
 
-struct RankOutcome {
+/// How a rank's process ended, and what accel did to it.
+struct RankProcess {
   int rank = 0;
   std::string device;
   int pid = 0;
   ExitStatus status;
-  double ended = 0;        ///< Seconds after the attempt began, at which it exited or raised.
-  bool signalled = false;  ///< Whether accel had told it to stop by then.
-  bool lingered = false;   ///< Whether accel ended it, after its program had failed with `status`.
-  bool stop_requested = false;  ///< Whether it was well when a stop signal or an arrival came.
-  bool killed = false;          ///< Whether accel sent it SIGKILL.
-  std::string cut_save;  ///< "writing /run/last.pt", if accel ended it in the middle of that.
-  RankError words;
-  RankSnapshot position;  ///< When the job was found to be stuck, or else where it raised.
+  double ended = 0;        ///< Seconds from the attempt's start until the rank exited or raised.
+  bool signalled = false;  ///< True if accel had told the rank to stop before it ended.
+  /// True if the program failed with `status` but did not exit, so that accel had to end it.
+  bool lingered = false;
+  /// True if the rank was healthy when a stop signal, or a machine that arrived, stopped the job.
+  bool stop_requested = false;
+  bool killed = false;   ///< True if accel sent the rank SIGKILL.
+  std::string cut_save;  ///< The save that accel interrupted, such as "writing /run/last.pt".
+
+  ACCEL_FIELDS(RankProcess, rank, device, pid, status, ended, signalled, lingered, stop_requested,
+               killed, cut_save)
 };
 
-/// Whether a rank that ended badly looks like the victim of another's failure.
+struct RankOutcome : RankProcess {
+  RankError error;
+  RankSnapshot snapshot;  ///< Where the rank stood when the job stalled, or else where it raised.
+};
+
+/// True if a rank that ended badly looks like the victim of another rank's failure.
 bool is_consequence(const RankOutcome& rank);
+
+/// The end of the process that hosted the workers' store.
+struct StoreDeath {
+  int pid = 0;
+  ExitStatus status;
+};
 
 struct Outcome {
   std::string host;
-  double seconds = 0;
-  double productive = 0;  ///< Of those, the seconds in which its ranks made progress.
-  double importing = 0;   ///< And those in which one of them imported modules.
+  double seconds = 0;     ///< How long the attempt ran.
+  double productive = 0;  ///< The seconds in which this machine's ranks made progress.
+  double importing = 0;   ///< The seconds in which one of its ranks was importing modules.
   std::vector<RankOutcome> ranks;
-  int machines = 1;  ///< In the whole attempt, as the next.
-  int world_size = 1;
-  int store_port = 0;       ///< MASTER_PORT
-  int stop_signal = 0;      ///< The signal that stopped this launcher; SIGPIPE for a closed output.
-  double hung_after = 0;    ///< The hang timeout, if it struck.
-  double idle = 0;          ///< Seconds without progress when the ranks' positions were taken.
-  bool warned = false;      ///< Whether that had outlasted the hang warning.
-  bool has_output = false;  ///< Whether ranks had written meanwhile, although they stood still.
-  std::string start_error;  ///< Why ranks could not be started.
+  int machines = 1;       ///< How many machines took part in the attempt.
+  int world_size = 1;     ///< How many ranks took part, on all machines.
+  int store_port = 0;     ///< The ranks' MASTER_PORT.
+  int stop_signal = 0;    ///< The signal that stopped this launcher; SIGPIPE for a closed output.
+  double hung_after = 0;  ///< The value of --hang_timeout if that ended the attempt, or else 0.
+  /// The seconds without progress when the ranks' snapshots were taken; 0 if there are none.
+  double idle = 0;
+  bool warned = false;      ///< True if the job had been idle for longer than --hang_warning.
+  bool has_output = false;  ///< True if ranks kept printing while they made no progress.
+  std::string start_error;  ///< Why the ranks could not be started; empty if they were.
   int start_exit_code = 0;
-  std::int64_t oom_kills = -1;  ///< In the cgroup during the attempt; -1 if it does not tell.
-  std::uint64_t memory_limit = 0;
-  std::uint64_t shm_size = 0;
+  /// How many processes the kernel killed for memory in the job's cgroup; -1 if that is not known.
+  std::int64_t oom_kills = -1;
+  std::uint64_t memory_limit = 0;  ///< The cgroup's limit in bytes, or 0 if it has none.
+  std::uint64_t shm_size = 0;      ///< The size of /dev/shm in bytes.
   std::uint64_t shm_free = 0;
-  std::vector<std::string> gpu_faults;   ///< "GPU 1 is lost: ...", of an attempt that went wrong.
-  std::vector<std::string> cut_orphans;  ///< A sentence for each that accel ended at its work.
-  /// "(node-a, pid 8812) was killed by SIGKILL", if the host of the workers' store died.
-  std::string store_death;
+  /// What NVML found after a failure, such as "GPU 1 is lost: ...".
+  std::vector<std::string> gpu_faults;
+  /// One sentence for each orphaned process that accel ended while it was still working.
+  std::vector<std::string> cut_orphans;
+  std::optional<StoreDeath> store_death;
 };
 
-/// One rank's outcome, with that of its machine.
-struct RankRef {
-  const Outcome* machine;
-  const RankOutcome* rank;
-
-  const RankOutcome* operator->() const { return rank; }
-  /// "rank 3 (node-b, GPU 1, pid 8812)"
-  std::string name() const;
-};
-
-using RankRefs = std::vector<RankRef>;
-
-/// "rank 3", "ranks 0-2"
-std::string name_ranks(const RankRefs& ranks);
-
-/// Ranks with the same key go together. Groups keep the order given.
-std::vector<RankRefs> group_by(const RankRefs& ranks,
-                               const std::function<std::string(const RankOutcome&)>& key);
+/// The outcomes of an attempt's machines. A machine that was lost has none.
+using Outcomes = std::vector<std::optional<Outcome>>;
 
 void to_json(nlohmann::json& json, const Outcome& outcome);
 void from_json(const nlohmann::json& json, Outcome& outcome);
@@ -83,7 +89,33 @@ void from_json(const nlohmann::json& json, Outcome& outcome);
 /// bytes in all are left out, first those of ranks that only waited or that accel stopped.
 Outcome trimmed(Outcome outcome, std::size_t budget = 128 << 10);
 
-/// Reads what another machine has sent. Nonsense becomes an outcome with a `start_error`.
+/// Reads what another machine has sent. A malformed body becomes an outcome with a `start_error`.
 Outcome read_outcome(const nlohmann::json& body);
+
+/// Points at one rank's outcome, and at the outcome of its machine.
+struct RankRef {
+  const Outcome* machine;
+  const RankOutcome* rank;
+
+  const RankOutcome* operator->() const { return rank; }
+  bool operator==(const RankRef&) const = default;
+};
+
+using RankRefs = std::vector<RankRef>;
+
+std::vector<int> rank_numbers(const RankRefs& ranks);
+
+/// Puts the items for which `key_of` returns the same into one group. The order is kept.
+template <typename Item>
+std::vector<std::vector<Item>> group_by(const std::vector<Item>& items, const auto& key_of) {
+  std::vector<std::vector<Item>> groups;
+  std::map<decltype(key_of(items.front())), std::size_t> indexes;
+  for (const Item& item : items) {
+    const auto [entry, is_new] = indexes.emplace(key_of(item), groups.size());
+    if (is_new) groups.emplace_back();
+    groups[entry->second].push_back(item);
+  }
+  return groups;
+}
 
 }  // namespace accel::analysis

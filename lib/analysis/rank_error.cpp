@@ -2,65 +2,37 @@
 
 #include <algorithm>
 #include <cctype>
-#include <span>
-
-#include <fmt/format.h>
-
-#include "analysis/stacks.hpp"
-#include "base/text.hpp"
 
 namespace accel::analysis {
 namespace {
 
+using protocol::Exception;
 using text::contains;
 using text::Strings;
-using Lines = std::span<const std::string>;
-
-constexpr std::string_view kPythonCrash = "Fatal Python error: ";
-constexpr std::size_t kLongestLine = 400;
-constexpr std::size_t kMessageLines = 6;
-constexpr std::size_t kStackLines = 20;
 
 bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts) {
   return std::ranges::any_of(parts, [&](std::string_view part) { return contains(text, part); });
 }
 
-/// Lines as a terminal would leave them, without PyTorch's "[rank3]: " and without empty ones.
-Strings clean_lines(std::string_view output) {
-  Strings lines;
-  for (const std::string& raw : text::split(output, "\n")) {
-    std::string_view view = text::trim(raw, "\r");
-    view.remove_prefix(view.rfind('\r') + 1);
-    if (view.starts_with("[rank") && contains(view.substr(0, 14), "]:")) {
-      view.remove_prefix(view.find("]:") + 2);
-      if (view.starts_with(' ')) view.remove_prefix(1);
-    }
-    std::string line = text::printable(view.substr(0, kLongestLine));
-    if (view.size() > kLongestLine) line += "...";
-    if (!text::trim(line).empty()) lines.push_back(std::move(line));
-  }
-  return lines;
+Strings first_lines(Lines lines, std::size_t most = kMessageLines) {
+  return {lines.begin(), lines.begin() + static_cast<std::ptrdiff_t>(std::min(most, lines.size()))};
 }
 
-Lines first(Lines lines, std::size_t most) { return lines.first(std::min(most, lines.size())); }
-Lines last(Lines lines, std::size_t most) { return lines.last(std::min(most, lines.size())); }
-std::string joined(Lines lines) { return text::join({lines.begin(), lines.end()}, "\n"); }
-
-Trouble trouble_in(std::string_view error) {
-  const std::string words = text::lower(error);
+ErrorKind kind_of(std::string_view message) {
+  const std::string lower = text::lower(message);
   const auto says = [&](std::initializer_list<std::string_view> parts) {
-    return contains_any(words, parts);
+    return contains_any(lower, parts);
   };
   if (says({"op.preamble.length <= op.nbytes", "detected mismatch between collectives"})) {
-    return Trouble::mismatch;
+    return ErrorKind::mismatch;
   }
   const bool from_c10d = says({"gloo", "nccl", "tcpstore", "distnetworkerror", "diststoreerror"});
   if (says({"collective operation timeout", "watchdog detected operation timeout",
             "timed out waiting for rank ", "failed to pass monitoredbarrier"}) ||
       (from_c10d && says({"timed out", "wait timeout", "socket timeout", "application timeout"}))) {
-    return Trouble::timeout;
+    return ErrorKind::timeout;
   }
-  // A reset is also what the script's own download or database call reports.
+  // The script's own download or database call may also report a connection reset.
   const bool lost =
       says({"connection closed by peer", "lost its connection to rank", "ncclremoteerror",
             "remote process exited", "communicator was aborted"}) ||
@@ -68,213 +40,156 @@ Trouble trouble_in(std::string_view error) {
        (from_c10d || !says({"connectionreseterror", "errno 104", "http", "urllib", "ssl"}))) ||
       (from_c10d && says({"broken pipe", "connection refused", "connection was likely closed",
                           "connection closed", "failed to recv"}));
-  return lost ? Trouble::lost_peer : Trouble::own;
+  return lost ? ErrorKind::lost_peer : ErrorKind::own;
 }
 
-/// One exception, as a report shows it.
-struct Shown {
-  std::string text;
-  Trouble trouble;
-};
-
-/// The first of a chain says where the trouble began. A clean-up that lost a peer adds nothing.
-RankError words_of(const std::vector<Shown>& chain) {
-  RankError words{chain.front().text, true, true, chain.front().trouble};
-  for (const Shown& next : std::span(chain).subspan(1)) {
-    if (words.trouble != Trouble::own || next.trouble == Trouble::own) {
-      words.text += "\nwhich led to\n" + next.text;
-    }
-  }
-  return words;
+/// Adds the next exception of a chain. The first exception decides the kind of the whole error.
+void extend_chain(RankError& error, const RankError& next) {
+  if (error.exceptions.empty())
+    error = {.is_fatal = true, .has_traceback = true, .kind = next.kind};
+  // After the rank's own error, a clean-up that then loses a peer explains nothing.
+  if (error.kind == ErrorKind::own && next.kind != ErrorKind::own) return;
+  error.exceptions.insert(error.exceptions.end(), next.exceptions.begin(), next.exceptions.end());
 }
 
-/// One Python traceback among the lines.
-struct Traceback {
-  bool chained = false;   ///< Raised while the one before it was being handled.
-  bool from_top = false;  ///< Whether it went through the whole program, as a fatal one does.
-  Lines frame;            ///< The innermost frame in the user's own code, if there is one.
-  Lines message;
-  std::size_t start = 0;  ///< Of the message.
-
-  Shown shown() const {
-    return {(frame.empty() ? "" : joined(frame) + "\n") + joined(message),
-            trouble_in(joined(message))};
-  }
-};
-
-bool opens_traceback(std::string_view line) {
-  return line.ends_with("Traceback (most recent call last):");
-}
-
-bool links_tracebacks(std::string_view line) {
-  return line.starts_with("During handling of the above") ||
-         line.starts_with("The above exception");
-}
-
-/// What c10 and Python's warnings module write, often as a process exits.
-bool is_warning(std::string_view line) {
-  return line.starts_with("[W") || contains(line, "Warning: ");
-}
-
-Traceback read_traceback(Lines lines, std::size_t at) {
-  Traceback traceback{.chained = at > 0 && links_tracebacks(lines[at - 1])};
-  traceback.from_top = at + 1 < lines.size() && (lines[at + 1].ends_with(", in <module>") ||
-                                                 lines[at + 1].ends_with("_run_module_as_main"));
-  bool in_users_code = false;
-  for (++at; at < lines.size() && lines[at].starts_with(' '); ++at) {
-    if (!lines[at].starts_with("  File \"")) continue;
-    const bool users = !contains_any(lines[at], {"-packages/", "/lib/python3", "<frozen "});
-    if (in_users_code && !users) continue;
-    in_users_code = users;
-    const bool has_source = at + 1 < lines.size() && lines[at + 1].starts_with("    ");
-    traceback.frame = lines.subspan(at, has_source ? 2 : 1);
-  }
-  const std::size_t start = at;
-  // The message ends where other output begins, such as the warnings that c10 logs at exit.
-  const auto is_other_output = [](const std::string& line) {
-    return opens_traceback(line) || links_tracebacks(line) || is_warning(line) ||
-           line.starts_with("[E") || line.starts_with("Exception raised from") ||
-           line.starts_with("Exception ignored");
+/// Keeps the first and the last exception of a chain of printed tracebacks.
+RankError error_from_tracebacks(const std::vector<Traceback>& chain) {
+  RankError error;
+  const auto add = [&](const Exception& exception) {
+    extend_chain(error,
+                 {.exceptions = {{exception}}, .kind = kind_of(type_and_message(exception))});
   };
-  while (at < lines.size() && (at == start || !is_other_output(lines[at]))) ++at;
-  traceback.message = first(lines.subspan(start, at - start), kMessageLines);
-  traceback.start = start;
-  return traceback;
+  add(chain.front().exception);
+  if (chain.size() > 1) add(chain.back().exception);
+  return error;
 }
 
-/// The last traceback among the lines, after those that it is chained to.
-std::vector<Traceback> last_chain(Lines lines) {
-  std::vector<Traceback> chain;
-  for (std::size_t at = 0; at < lines.size(); ++at) {
-    if (!opens_traceback(lines[at])) continue;
-    // Errors in destructors and exit hooks follow the one that ended the program.
-    if (at > 0 && lines[at - 1].starts_with("Exception ignored")) continue;
-    const Traceback traceback = read_traceback(lines, at);
-    if (traceback.message.empty()) continue;
-    if (!traceback.chained) chain.clear();
-    chain.push_back(traceback);
+/// Reads one exception from an observer, together with any exception that its message quotes.
+RankError error_from_exception(const Exception& reported) {
+  const Strings lines = clean_lines(type_and_message(reported));
+  const std::vector<Traceback> quoted = last_traceback_chain(lines);
+  Strings kept = first_lines(lines, quoted.empty() ? kMessageLines : 1);
+  if (quoted.empty() && lines.size() > kMessageLines) kept.emplace_back("...");
+  Exception exception = parse_exception(kept);
+  exception.stack = safe_stack(reported.stack);
+
+  RankError error{.exceptions = {{exception}}};
+  if (!quoted.empty()) error.exceptions.push_back({quoted.back().exception, Raised::Link::quoted});
+  if (exception.stack.empty()) return error;
+  const std::string messages = error.messages();
+  if (library_of(exception.stack.front().file) == "torch" ||
+      contains_any(text::lower(messages), {"gloo", "nccl", "torch.distributed"})) {
+    error.kind = kind_of(messages);
   }
-  return chain;
+  return error;
 }
 
-RankError words_of(const std::vector<Traceback>& chain) {
-  if (chain.size() == 1) return words_of({chain.front().shown()});
-  return words_of({chain.front().shown(), chain.back().shown()});
-}
-
-/// The lines of both streams, and for each its place in their common order.
-struct Transcript {
+/// The lines of both streams, each stream by itself and both in the order in which they were read.
+class Transcript {
+ public:
   struct Stream {
     Strings lines;
-    std::vector<std::size_t> places;
-    std::string open;
+    std::vector<std::size_t> indexes;  ///< For each line, its index among those of both streams.
+    std::string unfinished_line;
   };
 
-  explicit Transcript(std::span<const Chunk> output) {
+  explicit Transcript(const Output& output) {
     for (const Chunk& chunk : output) {
-      Stream& stream = chunk.is_stderr ? err : out;
-      stream.open += chunk.bytes;
-      take(stream, stream.open.rfind('\n') + 1);
+      Stream& stream = chunk.is_stderr ? err_ : out_;
+      stream.unfinished_line += chunk.bytes;
+      take(stream, stream.unfinished_line.rfind('\n') + 1);
     }
-    for (Stream* stream : {&out, &err}) take(*stream, stream->open.size());
+    for (Stream* stream : {&out_, &err_}) take(*stream, stream->unfinished_line.size());
   }
 
-  /// The lines after that place which are not warnings, nor more of an error's message.
-  Strings after(std::size_t place) const {
+  /// Returns the last chain of tracebacks in either stream, and the index of its last message.
+  std::pair<std::vector<Traceback>, std::size_t> last_chain() const {
+    std::pair<std::vector<Traceback>, std::size_t> last{{}, 0};
+    for (const Stream* stream : {&out_, &err_}) {
+      const std::vector<Traceback> chain = last_traceback_chain(stream->lines);
+      if (!chain.empty() && stream->indexes[chain.back().message_line] >= last.second)
+        last = {chain, stream->indexes[chain.back().message_line]};
+    }
+    return last;
+  }
+
+  /// Returns the lines after `index`, except warnings and the further lines of an error's message.
+  Strings lines_after(std::size_t index) const {
     Strings found;
-    for (const std::string& line : Lines(all).subspan(place + 1)) {
+    for (const std::string& line : Lines(all_).subspan(index + 1)) {
       const bool continues = line[0] == ' ' || line[0] == '\t' || line.starts_with("frame #");
       if (!continues && !is_warning(line)) found.push_back(line);
     }
     return found;
   }
 
-  /// The last lines from that place on. Warnings count only if there is nothing else.
-  std::string end(std::size_t from) const {
+  /// Returns the last few lines from `index` on. Warnings count only if there is nothing else.
+  Strings last_few(std::size_t index) const {
     Strings kept;
-    for (std::size_t at = from; at < all.size(); ++at) {
-      const bool quoted = at > 0 && contains(all[at - 1], "Warning: ") && all[at].starts_with("  ");
-      if (!is_warning(all[at]) && !quoted) kept.push_back(all[at]);
+    for (std::size_t at = index; at < all_.size(); ++at) {
+      const bool source_of_warning =
+          at > 0 && contains(all_[at - 1], "Warning: ") && all_[at].starts_with("  ");
+      if (!is_warning(all_[at]) && !source_of_warning) kept.push_back(all_[at]);
     }
-    return joined(last(kept.empty() ? Lines(all).subspan(from) : kept, kMessageLines));
+    const Lines lines = kept.empty() ? Lines(all_).subspan(index) : kept;
+    return first_lines(lines.last(std::min(kMessageLines, lines.size())));
   }
-
-  Stream out, err;
-  Strings all;
 
  private:
   void take(Stream& stream, std::size_t size) {
-    for (std::string& line : clean_lines(std::string_view(stream.open).substr(0, size))) {
-      stream.places.push_back(all.size());
-      all.push_back(stream.lines.emplace_back(std::move(line)));
+    for (std::string& line :
+         clean_lines(std::string_view(stream.unfinished_line).substr(0, size))) {
+      stream.indexes.push_back(all_.size());
+      all_.push_back(stream.lines.emplace_back(std::move(line)));
     }
-    stream.open.erase(0, size);
+    stream.unfinished_line.erase(0, size);
   }
+
+  Stream out_, err_;
+  Strings all_;
 };
 
-/// Whether a traceback that `after` follows is why the rank ended, or was handled long before.
-bool is_last_straw(const Traceback& traceback, const Strings& after, Manner manner) {
-  constexpr std::size_t kCleanUp = 30, kTracker = 200;
-  if (manner.end == Manner::End::killed) return false;
-  if (manner.observed) return manner.end == Manner::End::exited && after.size() < kMessageLines;
-  return after.size() <= kCleanUp ||
-         (traceback.from_top && after.size() <= kTracker && !sounds_fatal(after.back()));
+/// True if the traceback is why the rank ended, and not an exception that it handled long before.
+/// `after` holds the lines that the rank printed later.
+bool ended_rank(const Traceback& traceback, const Strings& after, RankEnd end) {
+  // A clean-up prints a few more lines, and a tracker such as wandb prints many.
+  constexpr std::size_t kCleanUpLines = 30, kTrackerLines = 200;
+  if (end.by == RankEnd::By::signal) return false;
+  if (end.observed) return end.by == RankEnd::By::exit && after.size() < kMessageLines;
+  return after.size() <= kCleanUpLines ||
+         (traceback.from_top && after.size() <= kTrackerLines && !sounds_fatal(after.back()));
 }
 
-RankError words_in(const Transcript& transcript, Manner manner) {
-  std::vector<Traceback> chain;
-  std::size_t place = 0;
-  for (const Transcript::Stream* stream : {&transcript.out, &transcript.err}) {
-    const std::vector<Traceback> found = last_chain(stream->lines);
-    if (found.empty() || stream->places[found.back().start] < place) continue;
-    place = stream->places[found.back().start];
-    chain = found;
-  }
+/// Reads output that holds no crash.
+RankError error_from_transcript(const Transcript& transcript, RankEnd end) {
+  const auto [chain, index] = transcript.last_chain();
   if (!chain.empty()) {
-    const Strings after = transcript.after(place);
-    RankError words = words_of(chain);
-    if (is_last_straw(chain.back(), after, manner)) {
-      if (!after.empty() && sounds_fatal(after.back()) && !contains(words.text, after.back())) {
-        words.text += "\nand then\n" + after.back();
-      }
-      return words;
+    const Strings after = transcript.lines_after(index);
+    RankError error = error_from_tracebacks(chain);
+    if (ended_rank(chain.back(), after, end)) {
+      if (!after.empty() && sounds_fatal(after.back()) && !contains(error.messages(), after.back()))
+        error.later_line = after.back();
+      return error;
     }
-    // A thread that died may be why the rank is stuck.
-    if (manner.end == Manner::End::stopped && after.size() < kMessageLines) {
-      return {.text = words.text, .has_traceback = true};
-    }
-    ++place;
+    // A thread that died of the exception may be why the rank is stuck.
+    if (end.by == RankEnd::By::accel && after.size() < kMessageLines)
+      return {.exceptions = error.exceptions, .has_traceback = true};
   }
-  const std::string output = transcript.end(place);
-  const bool sent_away = manner.observed && manner.end == Manner::End::stopped;
-  return {.text = output, .trouble = sent_away ? Trouble::own : trouble_in(output)};
+  RankError error{.lines = transcript.last_few(chain.empty() ? 0 : index + 1)};
+  // An observed rank that accel stopped has not failed, whatever its last lines say.
+  if (!end.observed || end.by != RankEnd::By::accel) error.kind = kind_of(error.messages());
+  return error;
 }
 
-Shown show(const protocol::Exception& exception) {
-  const Strings lines =
-      clean_lines(exception.type + (exception.message.empty() ? "" : ": ") + exception.message);
-  std::string message = joined(first(lines, kMessageLines));
-  // A DataLoader quotes its worker's traceback, whose end is what matters.
-  if (const auto quoted = last_chain(lines); !quoted.empty()) {
-    message = lines.front() + "\n" + quoted.back().shown().text;
-  } else if (lines.size() > kMessageLines) {
-    message += "\n...";
-  }
-  const protocol::Frame* frame = users_frame(exception.stack);
-  if (!frame) return {message, Trouble::own};
-  const bool foreign = library_of(exception.stack.front().file) != "torch" &&
-                       !contains_any(text::lower(message), {"gloo", "nccl", "torch.distributed"});
-  return {quote_frame(*frame) + "\n" + message, foreign ? Trouble::own : trouble_in(message)};
-}
-
-/// The dump's headline, and the stack of the thread that got the signal.
-std::string crash_stack(Lines dump) {
+/// Adds a crash dump's first line, and the stack of the thread that got the signal.
+void add_crash_dump(RankError& error, Lines dump) {
+  constexpr std::size_t kMostNativeFrames = 20;
   const auto starts = [](std::string_view head) {
     return [head](const std::string& line) { return line.starts_with(head); };
   };
   Lines stack = dump.subspan(1);
   auto thread = std::ranges::find_if(stack, starts("Current thread"));
-  // Python lists the main thread last, and a signal from outside may have landed on a native one.
+  // A signal from outside may land on a native thread. Use the main one, which Python lists last.
   for (auto line = stack.begin(); thread == stack.end() && line != stack.end(); ++line) {
     if (starts("Thread 0x")(*line) && std::none_of(line + 1, stack.end(), starts("Thread 0x"))) {
       thread = line;
@@ -282,99 +197,109 @@ std::string crash_stack(Lines dump) {
   }
   if (thread != stack.end())
     stack = {thread + 1, std::find_if_not(thread + 1, stack.end(), starts(" "))};
-  return dump.front() + (stack.empty() ? "" : "\n" + joined(first(stack, kStackLines)));
+
+  error.lines.push_back(dump.front());
+  for (std::size_t at = 0; at < stack.size(); ++at) {
+    if (const auto frame = parse_dumped_frame(stack[at])) {
+      error.stack.push_back(*frame);
+    } else if (at < kMostNativeFrames) {
+      error.lines.push_back(stack[at]);
+    }
+  }
+  error.stack = safe_stack(std::move(error.stack));
 }
 
 }  // namespace
 
-std::size_t find_crash_dump(std::string_view output) {
-  for (auto at = output.find("Fatal "); at != output.npos; at = output.find("Fatal ", at + 1)) {
-    const std::string_view rest = output.substr(at);
-    if (!rest.starts_with(kPythonCrash) && !rest.starts_with(contract::kCrashMarker)) continue;
-    // A dump may begin in mid-line, as after a progress bar. Ordinary output may quote its words.
-    const std::string_view line_so_far = output.substr(0, at).substr(output.rfind('\n', at) + 1);
-    const std::string_view below = rest.substr(std::min(rest.find('\n'), rest.size()));
-    if (line_so_far.empty() || contains(line_so_far, "\r") ||
-        below.starts_with("\n\nCurrent thread ") || below.starts_with("\n\nThread 0x")) {
-      return at;
-    }
-  }
-  return output.npos;
+std::string RankError::messages() const {
+  Strings parts;
+  for (const Raised& raised : exceptions) parts.push_back(type_and_message(raised.exception));
+  parts.insert(parts.end(), lines.begin(), lines.end());
+  if (!later_line.empty()) parts.push_back(later_line);
+  return text::join(parts, "\n");
 }
 
-bool sounds_fatal(std::string_view line) {
-  return !is_warning(line) &&
-         contains_any(text::lower(line), {"error", "abort", "fatal", "fail", " nan", "exiting"});
-}
-
-std::string quote_frame(const protocol::Frame& frame) {
-  return joined(clean_lines(fmt::format("  File \"{}\", line {}, in {}\n    {}", frame.file,
-                                        frame.line, frame.function, frame.code)));
-}
-
-RankError rank_error(const protocol::Ending& ending) {
+RankError error_from_exceptions(const std::vector<Exception>& chain,
+                                const std::vector<Exception>& members) {
+  // Of a long chain, the first three exceptions and the last are kept.
   constexpr std::size_t kMost = 4;
-  std::vector<Shown> chain;
-  for (const protocol::Exception& exception : ending.chain) {
-    if (chain.size() == kMost) chain.pop_back();
-    chain.push_back(show(exception));
+  RankError error;
+  for (std::size_t i = 0; i < chain.size(); ++i) {
+    if (i + 1 < kMost || i + 1 == chain.size()) extend_chain(error, error_from_exception(chain[i]));
   }
-  RankError words = words_of(chain);
-  for (std::size_t i = 0; i < std::min(kMost, ending.members.size()); ++i) {
-    words.text += (i == 0 ? "\nwhich holds\n" : "\nand\n") + show(ending.members[i]).text;
+  for (const Exception& member : std::span(members).first(std::min(kMost, members.size()))) {
+    std::vector<Raised> raised = error_from_exception(member).exceptions;
+    raised.front().link = Raised::Link::member;
+    error.exceptions.insert(error.exceptions.end(), raised.begin(), raised.end());
   }
-  return words;
+  return error;
 }
 
-RankError rank_error(const contract::ErrorRecord& record) {
-  const Strings lines = clean_lines(record.stack);
-  if (const auto chain = last_chain(lines); !chain.empty()) return words_of(chain);
-  const std::string message = joined(first(clean_lines(record.message), kMessageLines));
-  const std::string stack = joined(first(lines, kMessageLines));
-  return {message + (stack.empty() ? "" : "\n" + stack), true, false, trouble_in(message)};
+RankError error_from_record(const contract::ErrorRecord& record) {
+  const Strings stack = clean_lines(record.stack);
+  if (const auto chain = last_traceback_chain(stack); !chain.empty())
+    return error_from_tracebacks(chain);
+  RankError error{.lines = first_lines(clean_lines(record.message)), .is_fatal = true};
+  error.kind = kind_of(error.messages());
+  std::ranges::move(first_lines(stack), std::back_inserter(error.lines));
+  return error;
 }
 
-RankError rank_error(std::span<const Chunk> output, Manner manner) {
-  std::string errors;
-  for (const Chunk& chunk : output) errors += chunk.is_stderr ? chunk.bytes : "";
+RankError error_from_output(const Output& output, RankEnd end) {
+  const std::string errors = stderr_of(output);
   const std::size_t dump_at = find_crash_dump(errors);
-  const std::string dump =
-      dump_at == errors.npos ? "" : crash_stack(clean_lines(errors.substr(dump_at)));
-  const Strings lines = clean_lines(errors.substr(0, dump_at));
+  const std::string before_dump = errors.substr(0, dump_at);
+  const Strings lines = clean_lines(before_dump);
   // std::terminate prints what was thrown, which may be many lines, before it aborts. Since torch
   // 2.15, NCCL's watchdog logs its reason and then aborts without throwing.
-  const auto terminated = std::ranges::find_if(lines, [](const std::string& line) {
+  const auto thrown = std::ranges::find_if(lines, [](const std::string& line) {
     return line.starts_with("terminate called after") || contains(line, "terminating due to") ||
            contains(line, "Aborting process on rank ");
   });
-  const std::string thrown = joined(first({terminated, lines.end()}, kMessageLines));
-  if (thrown.empty() && dump.empty()) return words_in(Transcript(output), manner);
+  RankError crash{.lines = first_lines({thrown, lines.end()}), .is_fatal = true};
+  crash.kind = kind_of(crash.messages());
+  if (dump_at != errors.npos) add_crash_dump(crash, clean_lines(errors.substr(dump_at)));
+  if (crash.empty()) return error_from_transcript(Transcript(output), end);
 
-  // A crash while Python shuts down after an exception is that exception's doing.
-  if (!manner.observed && !contains(dump, "File \"")) {
-    const Chunk before{true, errors.substr(0, dump_at)};
-    RankError exception = words_in(Transcript({&before, 1}), {});
-    if (exception.is_error) return exception;
+  // If Python crashes while it shuts down after an exception, the exception is the real error.
+  if (!end.observed && crash.stack.empty()) {
+    RankError exception = error_from_transcript(Transcript({{true, before_dump}}), {});
+    if (exception.is_fatal) return exception;
   }
-  return {std::string(text::trim(thrown + "\n" + dump, "\n")), true, false, trouble_in(thrown)};
+  return crash;
 }
 
-std::string fingerprint(std::string_view text) {
+bool ends_with_interrupt(const RankError& error) {
+  RankError end = error;
+  for (auto raised = error.exceptions.begin(); raised != error.exceptions.end(); ++raised) {
+    if (raised->link == Raised::Link::chained)
+      end.exceptions.assign(raised, error.exceptions.end());
+  }
+  return contains(end.messages(), "KeyboardInterrupt");
+}
+
+std::string without_numbers(std::string_view text) {
   std::string result;
   bool in_number = false;
   for (const char letter : text) {
-    // Line numbers stay: they tell one place in a script from another.
-    const bool line_number =
+    const bool in_line_number =
         result.ends_with("line ") ||
         (!result.empty() && std::isdigit(static_cast<unsigned char>(result.back())));
     const auto byte = static_cast<unsigned char>(letter);
     const bool was_in_number = in_number;
-    in_number = !line_number &&
+    in_number = !in_line_number &&
                 (std::isdigit(byte) || (in_number && (std::isxdigit(byte) || letter == 'x')));
     if (!in_number) result += letter;
     if (in_number && !was_in_number) result += '#';
   }
   return result;
+}
+
+Fingerprint fingerprint(const RankError& error) {
+  std::vector<Site> sites{site_of(error.stack)};
+  for (const Raised& raised : error.exceptions) sites.push_back(site_of(raised.exception.stack));
+  if (error.exit_call) sites.push_back(site_of({*error.exit_call}));
+  return {std::move(sites), without_numbers(error.messages())};
 }
 
 }  // namespace accel::analysis

@@ -1,62 +1,99 @@
-// A rank's own error: from what its observer said, or else from the end of its output.
+// A rank's error as data, and how to read one from an observer's message, an error file or output.
 #pragma once
 
 #include <optional>
-#include <span>
 #include <string>
-#include <string_view>
+#include <utility>
+#include <vector>
 
 #include <accel/contract.hpp>
 
-#include "protocol/shared/observer.hpp"
+#include "analysis/output.hpp"
 
 namespace accel::analysis {
 
-/// How an error involves other ranks, so that the failure may have begun elsewhere.
-enum class Trouble { own, lost_peer, timeout, mismatch, displaced };
-
-struct RankError {
-  /// A few printable lines: an exception and where it was raised, a crash and its stack, or else
-  /// simply the last output.
-  std::string text;
-  bool is_error = false;       ///< Whether it is an exception or a crash that ended the rank.
-  bool has_traceback = false;  ///< Also for one that was merely logged.
-  Trouble trouble = Trouble::own;
+/// Says whether an error is the rank's own, or only follows from what another rank did. When all
+/// errors follow from others, the kind that is listed later is the better clue to the cause.
+enum class ErrorKind {
+  own,
+  lost_peer,   ///< Another rank closed its connection.
+  timeout,     ///< The rank gave up waiting for others.
+  mismatch,    ///< Another rank entered a different collective, or passed another shape.
+  port_taken,  ///< Rank 0 could not listen, because another rank took itself for rank 0.
 };
 
-/// A piece of a rank's output.
-struct Chunk {
-  bool is_stderr = true;
-  std::string bytes;
-};
+NLOHMANN_JSON_SERIALIZE_ENUM(ErrorKind, {{ErrorKind::own, "own"},
+                                         {ErrorKind::lost_peer, "lost_peer"},
+                                         {ErrorKind::timeout, "timeout"},
+                                         {ErrorKind::mismatch, "mismatch"}})
 
-/// How a rank came to its end, which says what a traceback in its output can mean.
-struct Manner {
-  enum class End {
-    exited,
-    killed,   ///< By a signal that was not accel's.
-    stopped,  ///< By accel, or it still runs.
+/// One of the exceptions that make up an error.
+struct Raised {
+  /// How the exception relates to those before it in the error.
+  enum class Link {
+    chained,  ///< It is the first, or was raised while the earlier ones were being handled.
+    member,   ///< It is a member of an exception group.
+    quoted,   ///< The previous message quotes it, as a DataLoader quotes its worker's traceback.
   };
-  End end = End::exited;
-  bool observed = false;  ///< Whether an uncaught exception would have been reported as data.
+
+  protocol::Exception exception;
+  Link link = Link::chained;
+
+  ACCEL_FIELDS(Raised, exception, link)
 };
 
-/// `output` is in the order in which it was read.
-RankError rank_error(std::span<const Chunk> output, Manner manner = {});
-RankError rank_error(const contract::ErrorRecord& record);
-/// For an Ending with a chain.
-RankError rank_error(const protocol::Ending& ending);
+/// All texts in an error are safe to print, and are at most a few lines long.
+struct RankError {
+  std::vector<Raised> exceptions;  ///< The root cause comes first.
+  /// Text that is no Python exception: what C++ threw, the start of a crash dump, or else simply
+  /// the rank's last output.
+  text::Strings lines;
+  Stack stack;  ///< The stack of the Python thread that crashed.
+  /// A line that came after the exceptions, and that may be the real reason for the exit.
+  std::string later_line;
+  std::optional<Frame> exit_call;  ///< Where the user's code called exit, if it raised nothing.
+  bool is_fatal = false;           ///< True if this is an exception or crash that ended the rank.
+  bool has_traceback = false;      ///< True for any exception, even if the rank only logged it.
+  ErrorKind kind = ErrorKind::own;
 
-/// Whether a line of output reads like the reason for giving up.
-bool sounds_fatal(std::string_view line);
+  bool empty() const { return exceptions.empty() && lines.empty() && stack.empty() && !exit_call; }
+  /// Returns the frames of the root cause or of the crash; empty if there are none.
+  const Stack& frames() const { return exceptions.empty() ? stack : exceptions[0].exception.stack; }
+  /// Returns all types, messages and lines, for searching.
+  std::string messages() const;
 
-/// A frame as Python's tracebacks show it.
-std::string quote_frame(const protocol::Frame& frame);
+  ACCEL_FIELDS(RankError, exceptions, lines, stack, later_line, exit_call, is_fatal, has_traceback,
+               kind)
+};
 
-/// Where the first line that opens a crash dump begins in `output`, or npos.
-std::size_t find_crash_dump(std::string_view output);
+/// How a rank ended, which decides what a traceback in its output can mean.
+struct RankEnd {
+  enum class By {
+    exit,
+    signal,  ///< A signal that accel did not send.
+    accel,   ///< accel stopped the rank, or the rank still runs.
+  };
+  By by = By::exit;
+  bool observed = false;  ///< True if an observer would have reported an uncaught exception.
+};
 
-/// `text` without what differs between ranks that fail alike: ranks, ports, addresses, times.
-std::string fingerprint(std::string_view text);
+/// Reads the exceptions that an observer has reported. `chain` must not be empty.
+RankError error_from_exceptions(const std::vector<protocol::Exception>& chain,
+                                const std::vector<protocol::Exception>& members = {});
+/// Reads the file that torch.distributed.elastic's `record`, or accel's C++ runtime, has written.
+RankError error_from_record(const contract::ErrorRecord& record);
+/// Finds the traceback, the crash or else the last lines in a rank's output.
+RankError error_from_output(const Output& output, RankEnd end = {});
+
+/// True if a KeyboardInterrupt is the last thing that went wrong.
+bool ends_with_interrupt(const RankError& error);
+
+/// Returns `text` with each number replaced by '#', except line numbers. Ranks that fail alike
+/// print different ranks, ports, addresses and times.
+std::string without_numbers(std::string_view text);
+
+/// Two errors have the same fingerprint if they have the same sites and, but for numbers, messages.
+using Fingerprint = std::pair<std::vector<Site>, std::string>;
+Fingerprint fingerprint(const RankError& error);
 
 }  // namespace accel::analysis

@@ -2,27 +2,28 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
-
-#include "analysis/rank_error.hpp"
-#include "analysis/stacks.hpp"
 #include "base/process_tree.hpp"
-#include "base/text.hpp"
+
+namespace accel::contract {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Progress, beats, step, collectives, collective)
+}  // namespace accel::contract
 
 namespace accel::analysis {
 namespace {
 
-using protocol::Stack;
-
-std::string short_text(std::string_view text) {
+std::string safe_name(std::string_view name) {
   constexpr std::size_t kLongest = 160;
-  return text::replace_all(text::printable(text.substr(0, kLongest)), "\n", " ");
+  return safe_line(name, kLongest);
 }
 
-/// The function of torch.distributed that the stack is in; empty if there is none.
+Stack main_stack(const std::optional<protocol::Snapshot>& reply) {
+  return reply && !reply->threads.empty() ? reply->threads.front().stack : Stack{};
+}
+
+/// Returns the function of torch.distributed that the stack is in; empty if there is none.
 std::string distributed_call(const Stack& stack) {
   std::string call;
-  for (const protocol::Frame& frame : stack) {
+  for (const Frame& frame : stack) {
     if (library_of(frame.file).empty() || text::contains(frame.file, "importlib")) break;
     const bool c10d = frame.file.ends_with("torch/distributed/distributed_c10d.py");
     if (c10d || (call.empty() && frame.file.ends_with("torch/distributed/rendezvous.py"))) {
@@ -32,21 +33,26 @@ std::string distributed_call(const Stack& stack) {
   return call;
 }
 
-/// What a rank whose collectives are not recorded seems to wait in.
-std::string unrecorded_call(const Stack& stack) {
-  if (stack.empty()) return "";
-  const protocol::Frame& top = stack.front();
-  if (top.function == "_engine_run_backward") return "backward";
+/// Guesses from its innermost frame what a rank waits in, if its collectives are not recorded.
+std::optional<Wait> guess_wait(const Frame& top) {
+  if (top.function == "_engine_run_backward") return Wait{.operation = "backward"};
   if (text::contains(top.file, "torch/distributed/") ||
       text::contains(top.file, "torch/nn/parallel/")) {
-    return top.function;
+    return Wait{.operation = safe_name(top.function)};
   }
-  // torch.save copies each tensor from the GPU there.
-  if (top.file.ends_with("torch/storage.py") && top.function == "cpu") return kDeviceSync;
-  for (const char* sync : {".item()", ".cpu()", ".tolist()", "synchronize("}) {
-    if (text::contains(top.code, sync)) return kDeviceSync;
-  }
-  return "";
+  // torch.save copies each tensor from the GPU in this function.
+  bool syncs = top.file.ends_with("torch/storage.py") && top.function == "cpu";
+  for (const char* call : {".item()", ".cpu()", ".tolist()", "synchronize("})
+    syncs |= text::contains(top.code, call);
+  return syncs ? std::optional(Wait{Wait::Kind::gpu_sync}) : std::nullopt;
+}
+
+Wait wait_in(const protocol::Collective& collective, const std::string& group) {
+  return {.operation = safe_name(collective.kind),
+          .shapes = safe_name(collective.shapes),
+          .site = site_of(collective.stack),
+          .number = collective.number,
+          .group = group};
 }
 
 bool has_users_code(const Stack& stack) {
@@ -54,80 +60,121 @@ bool has_users_code(const Stack& stack) {
                              [](const auto& frame) { return library_of(frame.file).empty(); });
 }
 
-void add_other(RankSnapshot& position, const std::string& title, const Stack& stack) {
-  constexpr std::size_t kEnough = 2000;
-  if (position.others.size() > kEnough) return;
-  if (!position.others.empty()) position.others += "\n";
-  position.others += title;
-  if (!stack.empty()) position.others += ":\n  " + text::replace_all(fold(stack), "\n", "\n  ");
+void add_helper(RankSnapshot& snapshot, Helper helper) {
+  constexpr std::size_t kMostHelpers = 24;
+  helper.stack = safe_stack(std::move(helper.stack));
+  if (snapshot.helpers.size() < kMostHelpers) snapshot.helpers.push_back(std::move(helper));
+}
+
+void add_child(RankSnapshot& snapshot, const ProcessCapture& child) {
+  Stack stack = main_stack(child.reply);
+  // A forked process still has its parent's frames below multiprocessing's `_bootstrap`.
+  stack.erase(std::ranges::find(stack, "_bootstrap", &Frame::function), stack.end());
+  const auto is_in = [&](const char* function) {
+    return std::ranges::count(stack, function, &Frame::function) > 0;
+  };
+  const auto kind =
+      is_in("_worker_loop") ? Helper::Kind::loader_worker : Helper::Kind::child_process;
+  if (is_stopped(child.state)) {
+    add_helper(snapshot, {.kind = kind, .pid = child.pid, .stopped = true});
+  } else if (is_in("fetch") || has_users_code(stack)) {
+    add_helper(snapshot, {.kind = kind, .pid = child.pid, .stack = stack});
+  }
+}
+
+void add_posted_progress(RankSnapshot& snapshot, const Capture& capture) {
+  const contract::Progress& posted = capture.posted;
+  if (posted.beats == 0) return;
+  snapshot.step = static_cast<std::int64_t>(posted.step);
+  if (!snapshot.entered.empty()) return;
+  // The board counts joining the job as a collective, and the runtime's observer does not.
+  const bool counts_join = capture.program && posted.collectives > 0;
+  const auto number = static_cast<std::int64_t>(posted.collectives - counts_join);
+  snapshot.entered[""] = number;
+  if (posted.collective.empty()) return;
+  snapshot.waits = {
+      {.operation = safe_name(posted.collective), .site = snapshot.site, .number = number}};
 }
 
 }  // namespace
 
-RankSnapshot rank_snapshot(const protocol::Snapshot& snapshot) {
-  RankSnapshot position;
-  const Stack main = snapshot.threads.empty() ? Stack{} : snapshot.threads.front().stack;
-  position.site = site_of(main);
-  position.stack = fold(main);
-  position.waits_for_gpu = snapshot.waits_for_gpu;
-  if (!snapshot.chain.empty()) {
-    const RankError words = rank_error(protocol::Ending{.chain = snapshot.chain});
-    if (words.trouble == Trouble::own) position.handling = words.text;
+#define ACCEL_CAPTURE_FIELDS time, state, program, program_ended, last_sample, children, posted
+
+void to_json(protocol::Json& nlohmann_json_j, const Capture& nlohmann_json_t) {
+  NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, ACCEL_CAPTURE_FIELDS))
+}
+
+void from_json(const protocol::Json& nlohmann_json_j, Capture& nlohmann_json_t) {
+  NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_FROM, ACCEL_CAPTURE_FIELDS))
+}
+
+bool Capture::has_stack() const { return program && !main_stack(program->reply).empty(); }
+
+RankSnapshot rank_snapshot(const protocol::Snapshot& reply) {
+  constexpr std::size_t kMostPassed = 8;
+  RankSnapshot snapshot;
+  if (!reply.threads.empty()) snapshot.stack = safe_stack(reply.threads.front().stack);
+  snapshot.site = site_of(snapshot.stack);
+  snapshot.waits_for_gpu = reply.waits_for_gpu;
+  if (!reply.chain.empty()) {
+    RankError error = error_from_exceptions(reply.chain);
+    if (error.kind == ErrorKind::own) snapshot.handling = std::move(error);
   }
-  for (std::size_t i = 1; i < snapshot.threads.size(); ++i) {
-    const protocol::Thread& thread = snapshot.threads[i];
-    if (!has_users_code(thread.stack)) continue;
-    add_other(position,
-              thread.name.empty() ? "another thread" : "thread " + short_text(thread.name),
-              thread.stack);
+  for (std::size_t i = 1; i < reply.threads.size(); ++i) {
+    const protocol::Thread& thread = reply.threads[i];
+    if (has_users_code(thread.stack))
+      add_helper(snapshot, {.name = safe_name(thread.name), .stack = thread.stack});
   }
 
-  for (const protocol::ProcessGroup& group : snapshot.groups) {
-    const std::string name = short_text(group.name);
-    position.entered[name] = group.entered;
+  for (const protocol::ProcessGroup& group : reply.groups) {
+    const std::string name = safe_name(group.name);
+    snapshot.entered[name] = group.entered;
     for (const protocol::Collective& done : group.passed) {
-      constexpr std::size_t kMostPassed = 8;
-      if (position.passed.size() == kMostPassed) break;
-      position.passed.push_back(
-          {short_text(done.kind), short_text(done.shapes), site_of(done.stack), done.number, name});
+      if (snapshot.passed.size() < kMostPassed) snapshot.passed.push_back(wait_in(done, name));
     }
-    const protocol::Collective& pending = group.pending;
-    if (pending.kind.empty()) continue;
-    // On a GPU, gradients are reduced from a thread that runs no Python.
-    position.waits.push_back({short_text(pending.kind), short_text(pending.shapes),
-                              pending.stack.empty() ? position.site : site_of(pending.stack),
-                              pending.number, name, group.members});
+    if (group.pending.kind.empty()) continue;
+    Wait& wait = snapshot.waits.emplace_back(wait_in(group.pending, name));
+    wait.members = group.members;
+    // On a GPU, gradients are reduced from a thread that runs no Python and so has no stack.
+    if (group.pending.stack.empty()) wait.site = snapshot.site;
   }
-  if (!position.waits.empty()) return position;
-  std::string call = distributed_call(main);
-  if (call.empty() && snapshot.groups.empty()) call = unrecorded_call(main);
-  if (!call.empty()) position.waits.push_back({.kind = short_text(call), .site = position.site});
-  return position;
+  if (!snapshot.waits.empty() || snapshot.stack.empty()) return snapshot;
+
+  std::optional<Wait> wait;
+  if (const std::string call = distributed_call(snapshot.stack); !call.empty()) {
+    wait = {.operation = safe_name(call)};
+  } else if (reply.groups.empty()) {
+    wait = guess_wait(snapshot.stack.front());
+  }
+  if (wait) snapshot.waits.emplace_back(*wait).site = snapshot.site;
+  return snapshot;
 }
 
-void add_progress(RankSnapshot& position, const contract::Progress& progress) {
-  if (progress.beats == 0) return;
-  position.step = static_cast<std::int64_t>(progress.step);
-  if (!position.entered.empty()) return;
-  const std::int64_t number = position.entered[""] =
-      static_cast<std::int64_t>(progress.collectives);
-  if (progress.collective.empty()) return;
-  position.waits = {
-      {.kind = short_text(progress.collective), .site = position.site, .number = number}};
+RankSnapshot snapshot_of_capture(const Capture& capture) {
+  RankSnapshot snapshot;
+  if (const auto& program = capture.program) {
+    if (program->reply) snapshot = rank_snapshot(*program->reply);
+    snapshot.state = program->state;
+    snapshot.program_ended = capture.program_ended;
+    // Only a signal could take the stack now, and a signal can crash or wake a healthy program.
+    snapshot.unresponsive =
+        !program->reply && program->state != kNotRunning && !is_stopped(program->state);
+    if (snapshot.unresponsive && capture.last_sample && !capture.last_sample->at.file.empty())
+      snapshot.last_seen = site_of({capture.last_sample->at});
+    for (const ProcessCapture& child : capture.children) add_child(snapshot, child);
+  }
+  if (snapshot.state == kNotRunning || is_stopped(capture.state)) snapshot.state = capture.state;
+  add_posted_progress(snapshot, capture);
+  return snapshot;
 }
 
-void add_helper(RankSnapshot& position, int pid, char state, Stack stack) {
-  // A forked process still has its parent's frames below these.
-  stack.erase(std::ranges::find(stack, "_bootstrap", &protocol::Frame::function), stack.end());
-  const auto loop = std::ranges::find(stack, "_worker_loop", &protocol::Frame::function);
-  const bool fetches = std::ranges::count(stack, "fetch", &protocol::Frame::function) > 0;
-  const std::string name =
-      fmt::format("{} (pid {})", loop != stack.end() ? "DataLoader worker" : "child process", pid);
-  if (is_stopped(state)) {
-    add_other(position, name + " is stopped", {});
-  } else if (fetches || has_users_code(stack)) {
-    add_other(position, name, stack);
-  }
+void fit_stacks(RankSnapshot& snapshot, SizeBudget& budget) {
+  budget.fit(snapshot.stack);
+  for (Helper& helper : snapshot.helpers) budget.fit(helper.stack);
+  std::erase_if(snapshot.helpers, [&](const Helper& helper) {
+    constexpr std::size_t kKeys = 64;
+    return (helper.stack.empty() && !helper.stopped) || !budget.take(kKeys + helper.name.size());
+  });
 }
 
 }  // namespace accel::analysis

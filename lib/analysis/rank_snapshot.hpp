@@ -1,55 +1,121 @@
-// Where a rank stands, condensed from what is known of it so that it can travel between machines.
+// Where one rank stands at one moment: its stack, and the collectives that it waits in.
 #pragma once
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include <accel/board.hpp>
 
-#include "protocol/shared/observer.hpp"
+#include "analysis/rank_error.hpp"
 
 namespace accel::analysis {
 
-/// A call that cannot end without other ranks.
+/// A call that cannot return without other ranks.
 struct Wait {
-  std::string kind;  ///< "all_reduce", "init_process_group"
-  std::string shapes;
-  std::string site;
-  std::int64_t number = 0;  ///< In its group; 0 if only a stack shows it, or for a send or receive.
-  std::string group;        ///< Empty for the default group.
-  std::vector<int> members;  ///< Empty for all ranks.
+  enum class Kind {
+    call,      ///< A collective or another call, which `operation` names.
+    unknown,   ///< A collective of which there is no record.
+    gpu_sync,  ///< A wait for the GPU, which is where a rank on NCCL waits for its collectives.
+  };
+
+  Kind kind = Kind::call;
+  std::string operation;  ///< Such as "all_reduce" or "init_process_group".
+  std::string shapes;     ///< The types and shapes of the inputs, such as "Float[8, 10]".
+  /// True if the shapes are not known, except that they are smaller than those of the other ranks.
+  bool has_smaller_input = false;
+  Site site;
+  /// The collective's sequence number in its group, from 1. It is 0 for a send or a receive, and
+  /// for a call that only a stack shows.
+  std::int64_t number = 0;
+  std::string group;         ///< Empty for the default group.
+  std::vector<int> members;  ///< The ranks in the group; empty if it has all ranks.
+
+  ACCEL_FIELDS(Wait, kind, operation, shapes, has_smaller_input, site, number, group, members)
 };
 
-/// The kind of a Wait in which a GPU rank would find that a collective has not finished.
-inline constexpr auto kDeviceSync = "a GPU sync";
-/// The kind of a Wait in a collective of which there is no record.
-inline constexpr auto kUnknownCollective = "a collective";
-/// The site of a rank whose observer is kept from running, as by a call that holds the GIL.
-inline constexpr auto kNoAnswer = "does not answer";
+/// A thread other than the main one, or a child process of the rank.
+struct Helper {
+  enum class Kind { thread, loader_worker, child_process };
+
+  Kind kind = Kind::thread;
+  std::string name;      ///< A thread's name, if it has one.
+  int pid = 0;           ///< A process's pid.
+  bool stopped = false;  ///< True if a signal or a debugger has stopped the process.
+  Stack stack;
+
+  ACCEL_FIELDS(Helper, kind, name, pid, stopped, stack)
+};
+
+/// The process state of a rank that is not running.
+inline constexpr char kNotRunning = '?';
 
 struct RankSnapshot {
-  char state = '?';    ///< The letter that ps shows; '?' if the rank was not running.
-  bool over = false;   ///< Whether its program had ended, and only threads kept it alive.
-  std::string site;    ///< "train.py:41 in load"
-  std::string stack;   ///< The main thread's.
-  std::string others;  ///< The stacks of its other threads and helpers that are in the user's code.
-  std::string handling;  ///< An exception of its own that it has yet to finish with.
-  std::vector<Wait> waits;
-  /// Whether it is blocked on its GPU, whose work may include collectives that leave no record.
+  char state = kNotRunning;    ///< The letter that ps shows, such as R, S or T.
+  bool program_ended = false;  ///< True if only threads or exit hooks keep the process alive.
+  /// True if the rank's observer did not answer, as when a native call holds the GIL.
+  bool unresponsive = false;
+  Site last_seen;  ///< Where the last sample found an unresponsive rank.
+
+  Stack stack;  ///< The main thread's stack.
+  Site site;    ///< The site of `stack`, which stays when the stack is too large to send.
+  std::vector<Helper> helpers;        ///< Only helpers that are stopped or run the user's code.
+  std::optional<RankError> handling;  ///< An error of its own that the rank is still handling.
+
+  std::vector<Wait> waits;  ///< At most one for each process group.
+  /// True if the rank is blocked on its GPU, whose work may include collectives without a record.
   bool waits_for_gpu = false;
-  std::vector<Wait> passed;  ///< The last few that it has finished, without their members.
-  std::map<std::string, std::int64_t> entered;  ///< The last collective's number, by group.
-  std::int64_t step = -1;                       ///< Optimizer updates, if the rank counts them.
-  int claimed_rank = -1;                        ///< What it gave to init_process_group.
+  std::vector<Wait> passed;  ///< The last few collectives that finished, without their members.
+  /// For each process group, the number of the last collective that the rank has entered.
+  std::map<std::string, std::int64_t> entered;
+  std::int64_t step = -1;  ///< How many optimizer updates a C++ rank has posted, or -1.
+
+  /// The rank and world size that the program passed to init_process_group.
+  int claimed_rank = -1;
   int claimed_world_size = 0;
+
+  /// True if accel looked at the rank's main thread, even if the rank did not answer.
+  bool was_looked_at() const { return !site.empty() || unresponsive; }
+
+  ACCEL_FIELDS(RankSnapshot, state, program_ended, unresponsive, last_seen, stack, site, helpers,
+               handling, waits, waits_for_gpu, passed, entered, step, claimed_rank,
+               claimed_world_size)
 };
 
-RankSnapshot rank_snapshot(const protocol::Snapshot& snapshot);
-/// Adds what a C++ rank has posted on the board.
-void add_progress(RankSnapshot& position, const contract::Progress& progress);
-/// Adds one of its data loader's workers, or another process of multiprocessing.
-void add_helper(RankSnapshot& position, int pid, char state, protocol::Stack stack);
+/// One observed process of a rank, when accel asked for its snapshot.
+struct ProcessCapture {
+  int pid = 0;
+  char state = kNotRunning;                 ///< `kNotRunning` if its connection has closed.
+  std::optional<protocol::Snapshot> reply;  ///< Empty if the observer did not answer.
+
+  ACCEL_FIELDS(ProcessCapture, pid, state, reply)
+};
+
+/// The raw evidence from one request for a rank's snapshots.
+struct Capture {
+  double time = 0;
+  char state = kNotRunning;  ///< The state of the process that accel started, maybe a wrapper.
+  std::optional<ProcessCapture> program;  ///< Empty if the rank has no observer.
+  bool program_ended = false;
+  std::optional<protocol::Sample> last_sample;
+  std::vector<ProcessCapture> children;  ///< Data loader workers and other observed children.
+  contract::Progress posted;             ///< What a C++ rank has posted on the board.
+
+  /// True if the program's observer sent the main thread's stack.
+  bool has_stack() const;
+};
+
+void to_json(protocol::Json& json, const Capture& capture);
+void from_json(const protocol::Json& json, Capture& capture);
+
+/// Condenses an observer's reply.
+RankSnapshot rank_snapshot(const protocol::Snapshot& reply);
+/// Condenses the replies of all of a rank's processes, with their states and the board.
+RankSnapshot snapshot_of_capture(const Capture& capture);
+
+/// Cuts the stacks of the rank's main thread and helpers down to what the budget allows.
+void fit_stacks(RankSnapshot& snapshot, SizeBudget& budget);
 
 }  // namespace accel::analysis

@@ -1,23 +1,20 @@
 #include "analysis/stacks.hpp"
 
 #include <algorithm>
-#include <span>
-
-#include <fmt/format.h>
+#include <functional>
+#include <map>
 
 #include "base/text.hpp"
 
 namespace accel::analysis {
 namespace {
 
-using protocol::Frame;
-
 constexpr std::string_view kPython = "Python";
 
 std::string_view file_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
-/// What follows site-packages/ or dist-packages/; empty if the file is elsewhere.
-std::string_view within_packages(std::string_view path) {
+/// Returns what follows site-packages/ or dist-packages/; empty if the file is elsewhere.
+std::string_view path_in_packages(std::string_view path) {
   for (const std::string_view folder : {"/site-packages/", "/dist-packages/"}) {
     if (const std::size_t at = path.rfind(folder); at != path.npos)
       return path.substr(at + folder.size());
@@ -25,42 +22,16 @@ std::string_view within_packages(std::string_view path) {
   return "";
 }
 
-/// "re/__init__.py" for a file of the standard library, and otherwise the file's name.
-std::string_view within_python(std::string_view path) {
-  const std::size_t at = path.rfind("/lib/python3");
-  return at == path.npos ? file_name(path) : path.substr(path.find('/', at + 5) + 1);
-}
-
-std::string one_line(std::string_view text) {
-  constexpr std::size_t kLongest = 200;
-  return text::replace_all(text::printable(text.substr(0, kLongest)), "\n", " ") +
-         (text.size() > kLongest ? "..." : "");
-}
-
-std::string place_of(const Frame& frame, std::string_view file) {
-  return one_line(file) + (frame.line > 0 ? fmt::format(":{}", frame.line) : "") + " in " +
-         one_line(frame.function);
-}
-
-/// A run of frames inside libraries is shown by its innermost, and by the call that entered it.
-std::string fold_libraries(std::span<const Frame> frames) {
-  const Frame& inner = frames.front();
-  const std::string_view in_package = within_packages(inner.file);
-  std::string line = place_of(inner, in_package.empty() ? within_python(inner.file) : in_package);
-  if (frames.size() == 1) return line;
-  text::Strings libraries;
-  for (const Frame& frame : frames.subspan(1)) {
-    std::string library = one_line(library_of(frame.file));
-    if (std::ranges::count(libraries, library) == 0) libraries.push_back(std::move(library));
-  }
-  return fmt::format("{}, under {} of {}", line, text::count(std::ssize(frames) - 1, "frame"),
-                     text::list(libraries));
+void for_each_stack(protocol::Json& body, const std::function<void(protocol::Json&)>& change) {
+  if (!body.is_structured()) return;
+  for (auto child = body.begin(); child != body.end(); ++child)
+    body.is_object() && child.key() == "stack" ? change(*child) : for_each_stack(*child, change);
 }
 
 }  // namespace
 
 std::string library_of(std::string_view file) {
-  if (const std::string_view path = within_packages(file); !path.empty()) {
+  if (const std::string_view path = path_in_packages(file); !path.empty()) {
     return std::string(path.substr(0, path.find('/')));
   }
   if (text::contains(file, "/lib/python3") || file.starts_with("<frozen ")) {
@@ -72,72 +43,93 @@ std::string library_of(std::string_view file) {
   return std::string(native ? name.substr(0, name.find(".so")) : "");
 }
 
-const Frame* users_frame(const protocol::Stack& stack) {
+std::string_view path_in_library(std::string_view file) {
+  if (const std::string_view path = path_in_packages(file); !path.empty()) return path;
+  const std::size_t python = file.rfind("/lib/python3");
+  return python == file.npos ? file_name(file) : file.substr(file.find('/', python + 5) + 1);
+}
+
+const Frame* users_frame(const Stack& stack) {
   const auto distance = [](const Frame& frame) {
     const std::string library = library_of(frame.file);
     return library.empty() ? 0 : library == "torch" || library == kPython ? 2 : 1;
   };
-  // A console script's only frame of its own is the stub that calls the package.
+  // The outermost frame of a console script, such as bin/pytest, only calls the installed package.
   const bool stub = stack.size() > 1 && text::contains(stack.back().file, "/bin/");
   const auto nearest = std::ranges::min_element(stack.begin(), stack.end() - stub, {}, distance);
   return stack.empty() ? nullptr : &*nearest;
 }
 
-std::string site_of(const protocol::Stack& stack) {
+Site site_of(const Stack& stack) {
+  constexpr std::size_t kLongest = 256;
   const Frame* frame = users_frame(stack);
-  return frame ? place_of(*frame, file_name(frame->file)) : "";
+  if (!frame) return {};
+  return {safe_line(file_name(frame->file), kLongest), frame->line,
+          safe_line(frame->function, kLongest)};
 }
 
-std::string fold(const protocol::Stack& stack) {
-  const Frame* const nearest = users_frame(stack);
-  const auto is_shown = [&](const Frame& frame) {
-    return &frame == nearest || library_of(frame.file).empty();
-  };
-  text::Strings lines;
-  for (auto frame = stack.begin(); frame != stack.end();) {
-    if (!is_shown(*frame)) {
-      const auto end = std::find_if(frame, stack.end(), is_shown);
-      // What merely starts a program or a thread says nothing.
-      if (end != stack.end()) lines.push_back(fold_libraries({frame, end}));
-      frame = end;
-      continue;
-    }
-    const std::string code = frame->code.empty() ? "" : ": " + one_line(frame->code);
-    lines.push_back(place_of(*frame, frame->file) + code);
-    ++frame;
-  }
-  constexpr std::ptrdiff_t kInner = 10, kOuter = 4;
-  if (const std::ptrdiff_t surplus = std::ssize(lines) - kInner - kOuter; surplus > 1) {
-    lines.erase(lines.begin() + kInner + 1, lines.end() - kOuter);
-    lines[kInner] = fmt::format("... {} more", surplus);
-  }
-  return text::join(lines, "\n");
+std::string safe_line(std::string_view text, std::size_t longest) {
+  return text::replace_all(text::printable(text.substr(0, longest)), "\n", " ");
 }
 
-std::vector<protocol::Thread> read_dump(std::string_view dump) {
-  constexpr std::string_view kFile = "  File \"", kLine = "\", line ", kIn = " in ";
-  std::vector<protocol::Thread> threads;
-  for (const std::string& whole : text::split(dump, "\n")) {
-    const std::string_view line = whole;
-    if (line.ends_with("(most recent call first):")) threads.emplace_back();
-    const std::size_t number = line.rfind(kLine), function = line.find(kIn, number);
-    if (threads.empty() || !line.starts_with(kFile) || function == line.npos) continue;
-    const std::size_t digits = number + kLine.size();
-    Frame frame{
-        std::string(line.substr(kFile.size(), number - kFile.size())),
-        static_cast<int>(text::to_integer(line.substr(digits, function - digits)).value_or(0)),
-        std::string(line.substr(function + kIn.size()))};
-    threads.back().stack.push_back(frame);
+Stack safe_stack(Stack stack) {
+  constexpr std::ptrdiff_t kFramesAtEachEnd = 64;
+  constexpr std::size_t kLongest = 400;
+  if (std::ssize(stack) > 2 * kFramesAtEachEnd)
+    stack.erase(stack.begin() + kFramesAtEachEnd, stack.end() - kFramesAtEachEnd);
+  for (Frame& frame : stack) {
+    for (std::string* text : {&frame.file, &frame.function, &frame.code})
+      *text = safe_line(*text, kLongest);
   }
-  const auto is_observers = [](const Frame& frame) {
-    return text::contains(frame.file, "/_accel_observer/");
-  };
-  std::erase_if(threads, [&](const protocol::Thread& thread) {
-    return !thread.stack.empty() && is_observers(thread.stack.back());
+  return stack;
+}
+
+std::size_t encoded_size(const Stack& stack) {
+  constexpr std::size_t kKeys = 48;
+  std::size_t size = 0;
+  for (const Frame& frame : stack)
+    size += kKeys + frame.file.size() + frame.function.size() + frame.code.size();
+  return size;
+}
+
+bool SizeBudget::take(std::size_t bytes) {
+  if (bytes > left_) return false;
+  left_ -= bytes;
+  return true;
+}
+
+bool SizeBudget::pay_for(const Stack& stack, std::size_t keep) {
+  if (paid_.contains(stack)) return true;
+  const std::size_t size = encoded_size(stack);
+  if (size + keep > left_) return false;
+  left_ -= size;
+  paid_.insert(stack);
+  return true;
+}
+
+void SizeBudget::fit(Stack& stack) {
+  if (stack.empty() || pay_for(stack, reserve_)) return;
+  stack = {*users_frame(stack)};
+  if (!pay_for(stack, 0)) stack.clear();
+}
+
+protocol::Json share_stacks(protocol::Json ranks) {
+  protocol::Json table = protocol::Json::array();
+  std::map<Stack, std::size_t> indexes;
+  for_each_stack(ranks, [&](protocol::Json& stack) {
+    const auto [entry, is_new] = indexes.emplace(stack.get<Stack>(), table.size());
+    if (is_new) table.push_back(stack);
+    stack = entry->second;
   });
-  for (protocol::Thread& thread : threads) std::erase_if(thread.stack, is_observers);
-  std::ranges::reverse(threads);  // Python lists the newest first.
-  return threads;
+  return {{"ranks", std::move(ranks)}, {"stacks", std::move(table)}};
+}
+
+protocol::Json restore_stacks(const protocol::Json& shared) {
+  protocol::Json ranks = shared.at("ranks");
+  for_each_stack(ranks, [&](protocol::Json& stack) {
+    stack = shared.at("stacks").at(stack.get<std::size_t>());
+  });
+  return ranks;
 }
 
 }  // namespace accel::analysis

@@ -1,29 +1,78 @@
-// Stacks in words: the user's frames in full, and those of libraries folded.
+// Finds the user's own code in a call stack, and keeps stacks small enough to send.
 #pragma once
 
+#include <set>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "protocol/shared/observer.hpp"
 
 namespace accel::analysis {
 
-/// The package or shared library that `file` belongs to; empty for the user's own code.
+using protocol::Frame;
+using protocol::Stack;
+
+/// The line of code that best says where a rank is. It is the same on all machines, wherever each
+/// keeps the script.
+struct Site {
+  std::string file;  ///< The file's name, without its folder.
+  int line = 0;
+  std::string function;
+
+  /// True if the site is not known.
+  bool empty() const { return file.empty() && function.empty(); }
+  auto operator<=>(const Site&) const = default;
+
+  ACCEL_FIELDS(Site, file, line, function)
+};
+
+/// Returns the package or shared library that `file` belongs to, such as "torch" or "Python".
+/// Returns an empty string for the user's own code.
 std::string library_of(std::string_view file);
 
-/// The innermost frame of the user's own code. If all are libraries', as when the program is an
-/// installed package, the innermost that is not torch's or Python's, or else the innermost.
-/// Null for an empty stack.
-const protocol::Frame* users_frame(const protocol::Stack& stack);
+/// Returns the file's path without the folder in which its library is installed, such as
+/// "torch/nn/module.py".
+std::string_view path_in_library(std::string_view file);
 
-/// "train.py:88 in evaluate", for that frame.
-std::string site_of(const protocol::Stack& stack);
+/// Returns the innermost frame of the user's own code, or null for an empty stack. If the program
+/// is itself an installed package, returns the innermost frame outside torch and Python.
+const Frame* users_frame(const Stack& stack);
 
-/// A few printable lines, innermost first.
-std::string fold(const protocol::Stack& stack);
+/// Returns the site of `users_frame(stack)`.
+Site site_of(const Stack& stack);
 
-/// The threads in what Python's faulthandler wrote last, the main one first.
-std::vector<protocol::Thread> read_dump(std::string_view dump);
+/// Returns at most `longest` bytes of a text from a rank, on one line and safe for a terminal.
+std::string safe_line(std::string_view text, std::size_t longest);
+
+/// Returns a stack from a rank with its texts made safe, and without the middle of a very deep one.
+Stack safe_stack(Stack stack);
+
+/// Returns roughly how many bytes the stack takes as JSON.
+std::size_t encoded_size(const Stack& stack);
+
+/// Limits the bytes of evidence in one message between machines.
+class SizeBudget {
+ public:
+  explicit SizeBudget(std::size_t bytes) : left_(bytes), reserve_(bytes / 4) {}
+
+  /// Spends `bytes` and returns true, unless fewer are left.
+  bool take(std::size_t bytes);
+  /// Pays for a stack. A stack that does not fit is cut to its `users_frame`, or else emptied. A
+  /// stack that has been paid for before is free, because `share_stacks` sends it only once.
+  void fit(Stack& stack);
+
+ private:
+  bool pay_for(const Stack& stack, std::size_t keep);
+
+  std::size_t left_;
+  std::size_t reserve_;  ///< Whole stacks leave this much, so that later ranks get one frame each.
+  std::set<Stack> paid_;
+};
+
+/// Returns {"ranks": ..., "stacks": ...}, where the value of every key "stack" in the ranks has
+/// become an index into the stacks. Most ranks have the same stack, which then travels only once.
+protocol::Json share_stacks(protocol::Json ranks);
+/// Undoes `share_stacks`, and returns the ranks. Throws a JSON exception if `shared` is malformed.
+protocol::Json restore_stacks(const protocol::Json& shared);
 
 }  // namespace accel::analysis

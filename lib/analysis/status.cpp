@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "base/os/process.hpp"
+#include "base/os/error.hpp"
 #include "base/text.hpp"
 #include "config/row.hpp"
 #include "contract/json.hpp"
@@ -15,19 +15,38 @@ int plausible_attempt(int attempt) { return std::clamp(attempt, 0, 1 << 30); }
 
 }  // namespace
 
-JobStatus::JobStatus(const Answer& answer) : card(answer.card), seconds(answer.seconds) {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankStatus, rank, pid, device, state, call, collectives, rate,
+                                   memory, cpu, gpu, gpu_memory, output, site, exit, snapshot,
+                                   wait_statistics)
+
+#define ACCEL_MACHINE_STATUS_FIELDS                                                             \
+  host, state, awaited, changes, attempt, restarts, max_restarts, world_size, productive, idle, \
+      warned, outcome
+
+void to_json(nlohmann::json& nlohmann_json_j, const MachineStatus& nlohmann_json_t) {
+  NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, ACCEL_MACHINE_STATUS_FIELDS))
+  nlohmann_json_j.update(share_stacks(nlohmann_json_t.ranks));
+}
+
+void from_json(const nlohmann::json& nlohmann_json_j, MachineStatus& nlohmann_json_t) {
+  NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_FROM, ACCEL_MACHINE_STATUS_FIELDS))
+  restore_stacks(nlohmann_json_j).get_to(nlohmann_json_t.ranks);
+}
+
+JobStatus::JobStatus(const StatusReplies& replies) : info(replies.info), seconds(replies.seconds) {
   constexpr double kLongWait = 5;
   const MachineStatus* lead = nullptr;
   std::optional<double> idle;
   bool warned = false;
-  for (const MachineStatus& machine : answer.machines) {
+  for (const MachineStatus& machine : replies.machines) {
     for (const RankStatus& rank : machine.ranks) ranks.push_back({rank, machine.host});
     if (machine.state.empty()) {
       silent_hosts.push_back(machine.host);
       continue;
     }
     if (machine.state == "spare") spares.push_back(machine.host);
-    // A machine whose ranks have finished is ending, while the job runs on.
+    // The lead machine gives the job its state. A spare machine, or one whose own ranks have
+    // finished, leads only if no other does.
     if (!lead || (lead->state == "ending" && machine.state != "spare") || lead->state == "spare")
       lead = &machine;
     if (machine.idle >= 0) idle = std::min(idle.value_or(machine.idle), machine.idle);
@@ -50,14 +69,14 @@ JobStatus::JobStatus(const Answer& answer) : card(answer.card), seconds(answer.s
   }
   std::ranges::sort(ranks, {}, &Rank::rank);
 
-  std::map<int, const WaitStatistics*> paces;
+  std::map<int, const WaitStatistics*> statistics;
   bool blocked = false;
   for (const Rank& rank : ranks) {
-    paces[rank.rank] = &rank.pace;
+    statistics[rank.rank] = &rank.wait_statistics;
     blocked |= rank.state == "waiting" || rank.state == "stopped";
   }
   seems_stuck = state == "running" && (warned || (blocked && idle >= kLongWait));
-  if (!seems_stuck) stragglers = find_stragglers(paces);
+  if (!seems_stuck) stragglers = find_stragglers(statistics);
 }
 
 std::optional<JobStatus> ended_job(std::string_view bytes, const std::string& folder,
@@ -86,14 +105,15 @@ std::optional<JobStatus> ended_job(std::string_view bytes, const std::string& fo
     const int code = rank.at("exit_code");
     const bool failed = code != 0 && rank.at("part") != "stopped";
     const json& signal = rank.at("signal");
-    // Field by field: g++ destroys a base twice if a later part of one initialiser throws.
+    // The fields are set one by one, because g++ destroys a base class twice if a later part of
+    // an aggregate initialiser throws.
     JobStatus::Rank& entry = job.ranks.emplace_back();
     entry.rank = rank.at("rank");
     entry.pid = rank.at("pid");
     entry.device = text_of(rank, "device");
     entry.state = failed ? "failed" : "exited";
-    entry.detail =
-        signal.is_null() ? ExitStatus{code}.describe() : "was killed by " + text_of(rank, "signal");
+    const bool has_signal = !signal.is_null() && code > kExitSignalBase;
+    entry.exit = has_signal ? ExitStatus{.signal = code - kExitSignalBase} : ExitStatus{code};
     entry.host = text_of(rank, "host");
   }
   std::ranges::sort(job.ranks, {}, &JobStatus::Rank::rank);

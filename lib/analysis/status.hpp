@@ -1,4 +1,5 @@
-// What a running job says about itself, on the control socket and between its launchers.
+// The status that each launcher reports for its machine, and the whole job's status made from
+// those.
 #pragma once
 
 #include <cstdint>
@@ -11,96 +12,99 @@
 
 namespace accel::analysis {
 
-/// A number that is not known is -1.
+/// What one rank is doing. A number that is not known is -1.
 struct RankStatus {
   int rank = 0;
   int pid = 0;
   std::string device;
   /// "starting", "running", "waiting", "stopped", "exited", "failed" or "unknown".
   std::string state = "unknown";
-  std::string detail;  ///< The call that it waits in, the line that it runs, or how it ended.
-  std::int64_t collectives = -1;
-  double rate = -1;          ///< Of those, a second.
-  std::int64_t memory = -1;  ///< Resident bytes.
-  double cpu = -1;           ///< In cores.
-  double gpu = -1;           ///< The share of time for which its GPU is busy.
+  std::string call;               ///< The collective that a waiting rank is in.
+  std::int64_t collectives = -1;  ///< How many collectives the rank has entered.
+  double rate = -1;               ///< Collectives per second.
+  std::int64_t memory = -1;       ///< Resident memory, in bytes.
+  double cpu = -1;                ///< How many cores the rank keeps busy.
+  double gpu = -1;                ///< The share of time for which its GPU is busy.
   std::int64_t gpu_memory = -1;
-  std::string output;  ///< Its last line or, with its stack, its last few.
-  std::string stack;
-  WaitStatistics pace;
-
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(RankStatus, rank, pid, device, state, detail, collectives, rate,
-                                 memory, cpu, gpu, gpu_memory, output, stack, pace)
+  /// The rank's last line of output, or its last few lines if its stack alone was asked for.
+  std::string output;
+  Site site;                       ///< The line that a running rank is at.
+  std::optional<ExitStatus> exit;  ///< How the rank ended, if it has.
+  /// The rank's stacks, if they were asked for.
+  std::optional<RankSnapshot> snapshot;
+  WaitStatistics wait_statistics;
 };
 
 struct MachineStatus {
   std::string host;
-  /// "meeting", "spare", "running", "suspended", "stopping" or "ending"; empty if the machine did
-  /// not answer.
+  /// "meeting" (in the rendezvous), "spare", "running", "suspended", "stopping" or "ending". It is
+  /// empty if the machine did not answer.
   std::string state;
-  std::string awaited;               ///< Who is missing, while machines meet.
-  std::vector<std::string> changes;  ///< The last few among the machines.
-  int attempt = 0;                   ///< From 0.
+  std::string awaited;               ///< What the machine waits for before it starts its ranks.
+  std::vector<std::string> changes;  ///< The last few arrivals and departures of machines.
+  int attempt = 0;                   ///< The attempt's number, from 0.
   int restarts = 0;
   int max_restarts = 0;
   int world_size = 0;
-  double productive = 0;  ///< Seconds, over all attempts.
-  double idle = -1;       ///< Seconds without progress; -1 if it has no rank left.
-  bool warned = false;    ///< Whether the whole job's have outlasted the hang warning.
+  double productive = 0;  ///< The seconds in which ranks made progress, over all attempts.
+  double idle = -1;       ///< The seconds without progress; -1 if the machine has no rank left.
+  bool warned = false;    ///< True if every machine has been idle for longer than --hang_warning.
   std::vector<RankStatus> ranks;
   std::optional<Outcome> outcome;  ///< The evidence so far, if snapshots were asked for.
-
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(MachineStatus, host, state, awaited, changes, attempt, restarts,
-                                 max_restarts, world_size, productive, idle, warned, ranks, outcome)
 };
+
+void to_json(nlohmann::json& json, const MachineStatus& machine);
+void from_json(const nlohmann::json& json, MachineStatus& machine);
 
 /// What stays the same while a job runs.
 struct JobInfo {
   std::string id;
-  int pid = 0;            ///< Of the accel that the user started.
-  std::string command;    ///< With its secrets masked.
-  std::string started;    ///< "2026-03-01T09:30:00Z"
-  std::string logs;       ///< The run's folder, if there is one.
+  int pid = 0;            ///< The pid of the accel that the user started.
+  std::string command;    ///< The command line, with its secrets masked.
+  std::string started;    ///< The time in UTC, such as "2026-03-01T09:30:00Z".
+  std::string logs;       ///< The run's folder under --log_dir, if there is one.
   std::string directory;  ///< The job's working directory.
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(JobInfo, id, pid, command, started, logs, directory)
 };
 
-struct Answer {
-  JobInfo card;
-  double seconds = 0;
+/// The replies of a job's machines to one request for their status.
+struct StatusReplies {
+  JobInfo info;
+  double seconds = 0;  ///< How long the job has run.
   std::vector<MachineStatus> machines;
 };
 
-/// The whole job, as the commands show it.
+/// The whole job, as `accel status`, `ps` and `top` show it.
 struct JobStatus {
   struct Rank : RankStatus {
     std::string host;
   };
 
-  explicit JobStatus(const Answer& answer);
+  explicit JobStatus(const StatusReplies& replies);
 
-  JobInfo card;
+  JobInfo info;
   double seconds = 0;
-  std::string state = "unknown";  ///< A machine's, or "stuck" once there is a verdict.
+  /// One of the states of a machine; or "stuck"; or the result of a job that has ended.
+  std::string state = "unknown";
   std::string awaited;
   std::vector<std::string> changes;
   int attempt = 0;
-  int restarts = -1;
+  int restarts = -1;      ///< -1 if it is not known.
   int max_restarts = 0;   ///< -1 if it is not known.
-  double productive = 0;  ///< As a share of the time.
+  double productive = 0;  ///< The share of the job's time in which it made progress.
   std::vector<Rank> ranks;
-  std::vector<std::string> silent_hosts;
-  std::vector<std::string> spares;  ///< Those that were asked.
+  std::vector<std::string> silent_hosts;  ///< The machines that did not answer.
+  std::vector<std::string> spares;        ///< The machines that answered, and are spare.
   std::vector<Straggler> stragglers;
-  /// Whether the job has stood still for so long that its positions are worth asking for.
+  /// True if the job has been idle for so long that its ranks' snapshots are worth asking for.
   bool seems_stuck = false;
-  std::string verdict;
-  std::optional<int> exit_code;  ///< Of a job that has ended. Its state is then its result.
+  std::string verdict;           ///< The text that says why the job is stuck, or how it ended.
+  std::optional<int> exit_code;  ///< Set if the job has ended.
 };
 
-/// The job that a report.json describes, or none if that is damaged. Without a final report its
-/// state is "unknown", and its verdict begins with `if_unfinished`.
+/// Returns the job that a report.json describes, or nothing if the report is damaged. If the report
+/// is not final, the job's state is "unknown" and its verdict begins with `if_unfinished`.
 std::optional<JobStatus> ended_job(std::string_view report, const std::string& folder,
                                    const std::string& if_unfinished = "");
 

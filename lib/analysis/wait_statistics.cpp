@@ -11,7 +11,7 @@ constexpr std::size_t kMostSlices = 20;
 constexpr int kFewestSlices = 4;
 constexpr std::size_t kMostSites = 4;
 
-using Paced = std::pair<int, const WaitStatistics*>;
+using RankStatistics = std::pair<int, const WaitStatistics*>;
 
 double quantile(std::vector<double> values, double share) {
   std::ranges::sort(values);
@@ -21,10 +21,11 @@ double quantile(std::vector<double> values, double share) {
                    place - static_cast<double>(below));
 }
 
-std::string excess_site(const WaitStatistics& pace, std::span<const Paced> others) {
-  std::string found;
+/// Returns the site at which a rank spends the most time beyond the mean of the `others`.
+Site excess_site(const WaitStatistics& statistics, std::span<const RankStatistics> others) {
+  Site found;
   double most = 0;
-  for (auto [site, excess] : pace.sites) {
+  for (auto [site, excess] : statistics.sites) {
     for (const auto& [rank, other] : others) {
       const auto theirs = other->sites.find(site);
       if (theirs != other->sites.end())
@@ -37,7 +38,7 @@ std::string excess_site(const WaitStatistics& pace, std::span<const Paced> other
 
 }  // namespace
 
-void WaitMeter::add(double time, std::uint64_t collectives, bool waiting, const std::string& site) {
+void WaitMeter::add(double time, std::uint64_t collectives, bool waiting, const Site& site) {
   if (collectives_ == 0 || collectives < collectives_) {
     open_ = {};
     std::tie(opened_at_, collectives_) = std::pair(time, collectives);
@@ -56,10 +57,10 @@ void WaitMeter::add(double time, std::uint64_t collectives, bool waiting, const 
   std::tie(opened_at_, collectives_) = std::pair(time, collectives);
 }
 
-WaitStatistics WaitMeter::pace() const {
+WaitStatistics WaitMeter::statistics() const {
   if (slices_.empty()) return {};
   std::vector<double> shares, rates;
-  std::map<std::string, double> sites;
+  std::map<Site, double> sites;
   for (const Slice& slice : slices_) {
     shares.push_back(1.0 * slice.waiting / slice.samples);
     rates.push_back(slice.rate);
@@ -75,14 +76,15 @@ WaitStatistics WaitMeter::pace() const {
           quantile(shares, 0.75),           quantile(rates, 0.5),   std::move(sites)};
 }
 
-std::vector<Straggler> find_stragglers(const std::map<int, const WaitStatistics*>& paces) {
-  std::vector<Paced> ranks(paces.begin(), paces.end());
+std::vector<Straggler> find_stragglers(const std::map<int, const WaitStatistics*>& by_rank) {
+  std::vector<RankStatistics> ranks(by_rank.begin(), by_rank.end());
   int slices = kMostSlices;
-  for (const auto& [rank, pace] : ranks) slices = std::min(slices, pace->slices);
+  for (const auto& [rank, statistics] : ranks) slices = std::min(slices, statistics->slices);
   if (slices < kFewestSlices) return {};
-  std::ranges::sort(ranks, {}, [](const Paced& each) { return each.second->median; });
+  std::ranges::sort(ranks, {}, [](const RankStatistics& each) { return each.second->median; });
 
-  // Those that wait least must stand apart from all the others, by more than sampling explains.
+  // A straggler waits less than the others. Find the widest gap between the ranks that wait least
+  // and the rest. It must be wider than the noise of sampling.
   double widest = 0.1 + 0.6 / slices;
   std::size_t count = 0;
   for (std::size_t late = 1; 2 * late <= ranks.size(); ++late) {
@@ -92,9 +94,9 @@ std::vector<Straggler> find_stragglers(const std::map<int, const WaitStatistics*
   }
   const auto others = std::span(ranks).subspan(count);
   std::vector<Straggler> found;
-  for (const auto& [rank, pace] : std::span(ranks).first(count)) {
-    const double share = others[others.size() / 2].second->median - pace->median;
-    found.push_back({rank, share, share / pace->rate, excess_site(*pace, others)});
+  for (const auto& [rank, statistics] : std::span(ranks).first(count)) {
+    const double share = others[others.size() / 2].second->median - statistics->median;
+    found.push_back({rank, share, share / statistics->rate, excess_site(*statistics, others)});
   }
   std::ranges::sort(found, {}, &Straggler::rank);
   return found;

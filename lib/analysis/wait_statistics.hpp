@@ -1,57 +1,57 @@
-// Finding the ranks that others keep waiting for. Each rank is sampled on its own machine, and
-// only shares of time are compared, never clocks.
+// Finds stragglers: the ranks that the others keep waiting for. Each rank is sampled on its own
+// machine, and only shares of time are compared, so the machines' clocks need not agree.
 #pragma once
 
 #include <cstdint>
 #include <deque>
 #include <map>
-#include <string>
 #include <vector>
 
-#include "protocol/shared/envelope.hpp"
+#include "analysis/stacks.hpp"
 
 namespace accel::analysis {
 
 /// How a rank has lately spent its time.
 struct WaitStatistics {
-  int slices = 0;  ///< The stretches of samples that the rest is made from.
-  /// The quartiles, over those, of the share of time spent waiting in collectives.
+  int slices = 0;  ///< How many slices of samples the figures are made from; 0 if none yet.
+  /// The quartiles, over the slices, of the share of time that the rank waited in collectives.
   double low = 0, median = 0, high = 0;
-  double rate = 0;                      ///< Collectives a second.
-  std::map<std::string, double> sites;  ///< Where most of the other time goes, as shares of all.
+  double rate = 0;  ///< Collectives per second.
+  /// The sites at which the rank spends most of its other time, each with its share of all time.
+  std::map<Site, double> sites;
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(WaitStatistics, slices, low, median, high, rate, sites)
 };
 
-/// Sorts samples into slices. A slice ends only with a collective, so one long wait, as for an
-/// evaluation, is one slice among many.
+/// Sorts a rank's samples into slices of about 20. A slice ends only when the rank enters another
+/// collective, so one long wait, as for an evaluation, is only one slice among many.
 class WaitMeter {
  public:
-  void add(double time, std::uint64_t collectives, bool waiting, const std::string& site);
-  WaitStatistics pace() const;
+  void add(double time, std::uint64_t collectives, bool waiting, const Site& site);
+  WaitStatistics statistics() const;
 
  private:
   struct Slice {
     int samples = 0;
-    int waiting = 0;
+    int waiting = 0;  ///< How many of the samples found the rank in a collective.
     double rate = 0;
-    std::map<std::string, int> sites;
+    std::map<Site, int> sites;
   };
 
   std::deque<Slice> slices_;
-  Slice open_;
+  Slice open_;  ///< The slice that takes new samples.
   double opened_at_ = 0;
-  std::uint64_t collectives_ = 0;  ///< When it was opened.
+  std::uint64_t collectives_ = 0;  ///< The rank's count of collectives when `open_` began.
 };
 
 struct Straggler {
   int rank = 0;
-  double share = 0;  ///< Of their time that all others wait longer than it does.
-  double delay = 0;  ///< The same in seconds for each collective.
-  std::string site;  ///< Where it spends more time than they do; empty if that is not known.
+  double share = 0;  ///< The share of their time that the other ranks spend waiting for this one.
+  double delay = 0;  ///< The same wait, in seconds per collective.
+  Site site;  ///< Where this rank spends more time than the others; empty if that is not known.
 };
 
-/// `paces` are by rank. Stragglers are at most half of the ranks.
-std::vector<Straggler> find_stragglers(const std::map<int, const WaitStatistics*>& paces);
+/// Returns the stragglers, in order. They are at most half of the ranks.
+std::vector<Straggler> find_stragglers(const std::map<int, const WaitStatistics*>& by_rank);
 
 }  // namespace accel::analysis

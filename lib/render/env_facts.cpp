@@ -1,3 +1,4 @@
+// Converts what accel has found out about this machine into the JSON parts of `accel env`.
 #include <algorithm>
 
 #include <fmt/format.h>
@@ -151,7 +152,7 @@ std::string config_facts(const config::Loaded& loaded) {
   for (const config::Setting& setting : config::settings()) {
     config::Entry entry = loaded.config.get(setting);
     if (!setting.in_file() || entry.items.empty()) continue;
-    if (setting.type == config::Type::variables) {  // Those of all sources add up.
+    if (setting.type == config::Type::variables) {  // Variables from all sources add up.
       config::Entry all{.setting = setting, .origin = {.where = ""}};
       for (const config::Entry& part : loaded.config.entries()) {
         if (part.setting != setting) continue;

@@ -12,23 +12,23 @@ namespace {
 using Facts = nlohmann::ordered_json;
 using text::Strings;
 
-/// On one line, and safe for a terminal.
-std::string words(const Facts& fact, std::string_view if_null = "unknown") {
+/// Returns a value on one line, safe for a terminal.
+std::string value_text(const Facts& fact, std::string_view if_null = "unknown") {
   if (fact.is_null()) return std::string(if_null);
   if (fact.is_string()) {
     return text::replace_all(text::printable(fact.get<std::string>()), "\n", "\\n");
   }
   if (!fact.is_array()) return fact.dump();
   Strings items;
-  for (const Facts& item : fact) items.push_back(words(item));
+  for (const Facts& item : fact) items.push_back(value_text(item));
   return text::join(items, ",");
 }
 
 std::string size(const Facts& fact) {
-  return fact.is_number() ? text::bytes(fact.get<std::uint64_t>()) : words(fact);
+  return fact.is_number() ? text::bytes(fact.get<std::uint64_t>()) : value_text(fact);
 }
 
-/// A fence that nothing in `lines` can close.
+/// Wraps `lines` in a Markdown fence that is longer than any run of backticks in them.
 std::string code_block(const std::string& lines) {
   std::string fence = "```";
   while (text::contains(lines, fence)) fence += fence;
@@ -43,57 +43,60 @@ std::string bullets(const Strings& lines) {
 
 std::string build_part(const Facts& build) {
   return bullets(
-      {fmt::format("Version: {} ({})", words(build["version"]), words(build["build"])),
-       fmt::format("Path: `{}`", words(build["path"])),
+      {fmt::format("Version: {} ({})", value_text(build["version"]), value_text(build["build"])),
+       fmt::format("Path: `{}`", value_text(build["path"])),
        fmt::format("C++ runtime: {}", build["runtime"] == true ? "installed" : "not installed"),
-       fmt::format("Built with LibTorch: {}; NCCL: {}", words(build["libtorch"], "none"),
-                   words(build["nccl"], "none"))});
+       fmt::format("Built with LibTorch: {}; NCCL: {}", value_text(build["libtorch"], "none"),
+                   value_text(build["nccl"], "none"))});
 }
 
 std::string system_part(const Facts& system) {
   const Facts& limits = system["limits"];
   const Facts& cap = system["memory_limit"];
   return bullets(
-      {fmt::format("OS: {}; {}; {}", words(system["os"]), words(system["kernel"]),
-                   words(system["libc"], "unknown libc")),
-       fmt::format("CPU: {}; {} of {} cores usable", words(system["cpu"]),
-                   words(system["usable_cores"]), words(system["cores"])),
+      {fmt::format("OS: {}; {}; {}", value_text(system["os"]), value_text(system["kernel"]),
+                   value_text(system["libc"], "unknown libc")),
+       fmt::format("CPU: {}; {} of {} cores usable", value_text(system["cpu"]),
+                   value_text(system["usable_cores"]), value_text(system["cores"])),
        "Memory: " + size(system["memory"]) + (cap.is_null() ? "" : ", limited to " + size(cap)),
        fmt::format("`/dev/shm`: {}, {} free", size(system["shm_size"]), size(system["shm_free"])),
        fmt::format(
            "Limits: open files {}, processes {}, locked memory {}, stack {}, address space {}",
-           words(limits["open_files"]), words(limits["processes"]), size(limits["locked_memory"]),
-           size(limits["stack"]), size(limits["address_space"]))});
+           value_text(limits["open_files"]), value_text(limits["processes"]),
+           size(limits["locked_memory"]), size(limits["stack"]), size(limits["address_space"]))});
 }
 
 std::string gpu_part(const Facts& gpus) {
   Strings lines;
   if (!gpus["driver"].is_null()) {
-    lines.push_back(
-        fmt::format("Driver: {}, for CUDA up to {}", words(gpus["driver"]), words(gpus["cuda"])));
+    lines.push_back(fmt::format("Driver: {}, for CUDA up to {}", value_text(gpus["driver"]),
+                                value_text(gpus["cuda"])));
   }
   for (const Facts& gpu : gpus["devices"]) {
-    std::string line = fmt::format("GPU {}: {}", words(gpu["index"]), words(gpu["name"]));
+    std::string line = fmt::format("GPU {}: {}", value_text(gpu["index"]), value_text(gpu["name"]));
     if (gpu["memory"] != 0) line += ", " + size(gpu["memory"]);
     if (!gpu["compute_capability"].is_null())
-      line += ", compute capability " + words(gpu["compute_capability"]);
+      line += ", compute capability " + value_text(gpu["compute_capability"]);
     lines.push_back(line);
   }
-  for (const Facts& device : gpus["passed_over"]) lines.push_back("Passed over: " + words(device));
+  for (const Facts& device : gpus["passed_over"])
+    lines.push_back("Passed over: " + value_text(device));
   if (!gpus["devices"].empty()) return bullets(lines);
   lines.push_back(gpus["devices"].is_array()
                       ? (gpus["driver"].is_null() ? "torch sees no device" : "NVML shows no GPU")
-                      : "NVML: " + words(gpus["nvml_fault"], "not installed"));
-  if (!gpus["kind"].is_null()) lines.push_back("A driver is loaded for " + words(gpus["kind"]));
+                      : "NVML: " + value_text(gpus["nvml_fault"], "not installed"));
+  if (!gpus["kind"].is_null())
+    lines.push_back("A driver is loaded for " + value_text(gpus["kind"]));
   return bullets(lines);
 }
 
 std::string python_part(const Facts& python) {
-  Strings lines{fmt::format("Python: {} (`{}`)", words(python["version"]), words(python["path"]))};
+  Strings lines{
+      fmt::format("Python: {} (`{}`)", value_text(python["version"]), value_text(python["path"]))};
   for (const auto& [name, version] : python["packages"].items()) {
-    lines.push_back(fmt::format("{}: {}", name, words(version, "not installed")));
+    lines.push_back(fmt::format("{}: {}", name, value_text(version, "not installed")));
     if (name == "torch" && !python["torch_toolkit"].is_null()) {
-      lines.back() += ", built for " + words(python["torch_toolkit"]);
+      lines.back() += ", built for " + value_text(python["torch_toolkit"]);
     }
   }
   return bullets(lines);
@@ -101,9 +104,9 @@ std::string python_part(const Facts& python) {
 
 std::string scheduler_part(const Facts& scheduler) {
   if (scheduler.is_null()) return bullets({"None"});
-  Strings lines{words(scheduler["name"])};
+  Strings lines{value_text(scheduler["name"])};
   for (const auto& [key, value] : scheduler["layout"].items()) {
-    lines.push_back(fmt::format("{}: {}", key, words(value)));
+    lines.push_back(fmt::format("{}: {}", key, value_text(value)));
   }
   return bullets(lines);
 }
@@ -111,12 +114,12 @@ std::string scheduler_part(const Facts& scheduler) {
 std::string variables_part(const Facts& variables) {
   std::string lines;
   for (const auto& [name, value] : variables.items()) {
-    lines += fmt::format("{}={}\n", words(name), words(value));
+    lines += fmt::format("{}={}\n", value_text(name), value_text(value));
   }
   return lines.empty() ? bullets({"None that matter"}) : code_block(lines);
 }
 
-/// Aligned columns of the settings that were given, and of the common ones.
+/// Returns a table of the settings that the user gave, and of the common settings.
 std::string settings_table(const Facts& config) {
   constexpr std::size_t kWidestValue = 24;
   std::vector<std::array<std::string, 3>> rows;
@@ -125,7 +128,7 @@ std::string settings_table(const Facts& config) {
   for (const auto& [key, entry] : config["settings"].items()) {
     if (entry["origin"] == "default" && !config::find_setting(key)->common) continue;
     const auto& row =
-        rows.emplace_back(std::array{key, words(entry["value"]), words(entry["origin"])});
+        rows.emplace_back(std::array{key, value_text(entry["value"]), value_text(entry["origin"])});
     key_width = std::max(key_width, key.size());
     if (row[1].size() <= kWidestValue) value_width = std::max(value_width, row[1].size());
   }
@@ -137,16 +140,18 @@ std::string settings_table(const Facts& config) {
 }
 
 std::string config_part(const Facts& config) {
-  Strings lines{config["file"].is_null() ? "File: none" : "File: `" + words(config["file"]) + "`"};
-  for (const Facts& error : config["errors"]) lines.push_back("**Error:** " + words(error));
-  for (const Facts& warning : config["warnings"]) lines.push_back("Warning: " + words(warning));
+  Strings lines{config["file"].is_null() ? "File: none"
+                                         : "File: `" + value_text(config["file"]) + "`"};
+  for (const Facts& error : config["errors"]) lines.push_back("**Error:** " + value_text(error));
+  for (const Facts& warning : config["warnings"])
+    lines.push_back("Warning: " + value_text(warning));
   return bullets(lines) + "\n" + code_block(settings_table(config));
 }
 
 std::string failed_part(const Facts& failure) {
   const Facts path = failure.value("path", Facts());
-  const std::string where = path.is_null() ? "" : "`" + words(path) + "`: ";
-  return bullets({"**Error:** " + where + words(failure["error"])});
+  const std::string where = path.is_null() ? "" : "`" + value_text(path) + "`: ";
+  return bullets({"**Error:** " + where + value_text(failure["error"])});
 }
 
 }  // namespace

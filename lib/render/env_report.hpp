@@ -1,4 +1,4 @@
-// The reports of `accel env` and `accel config show`. Both mask secrets.
+// Renders the reports of `accel env` and `accel config show`, with secrets masked.
 #pragma once
 
 #include <string>
@@ -19,11 +19,13 @@ struct Build {
   std::string nccl;
 };
 
-/// The parts of the report. Each is JSON text, since most come from a process of their own. A fact
-/// that is not known is null.
+/// The parts of the report. Each is JSON text, because most are gathered in a separate process. A
+/// value that is not known is null.
 struct EnvFacts {
   std::string accel, system, gpus, python, scheduler, variables, config;
 };
+
+// Each of these functions returns one part of EnvFacts.
 
 std::string build_facts(const Build& build);
 std::string system_facts(const host::System& system, int usable_cores);
@@ -33,16 +35,16 @@ std::string scheduler_facts(const host::Host& host);
 std::string variable_facts(const Environment& environment);
 std::string config_facts(const config::Loaded& loaded);
 
-/// In place of a part that could not be gathered. Python's also has the `path` that was tried.
+/// Returns the stand-in for a part that could not be gathered. `path` is the Python that was tried.
 std::string failure_facts(const std::string& cause, const std::optional<std::string>& path = {});
 
-/// The `python` setting in a result of `config_facts`; empty if it has none.
+/// Returns the `python` setting in a result of `config_facts`; empty if it has none.
 std::string python_setting(const std::string& config);
 
-/// Markdown or JSON.
+/// Returns the whole report, as Markdown or as JSON.
 std::string env_report(const EnvFacts& facts, bool json);
 
-/// The settings in force, each with its origin: a table, or JSON with the warnings and errors too.
+/// Returns a table of the settings in force and their origins. JSON also has warnings and errors.
 std::string settings_report(const config::Loaded& loaded, bool json);
 
 }  // namespace accel::render

@@ -6,53 +6,96 @@
 #include <fmt/format.h>
 
 #include "base/process_tree.hpp"
+#include "render/evidence.hpp"
+#include "render/hints.hpp"
 
 namespace accel::render {
 namespace {
 
-constexpr std::size_t kMostRows = 12;
-constexpr std::size_t kMostStacks = 4;
+using analysis::HangAnalysis;
+using analysis::RankOutcome;
+using analysis::RankRef;
+using analysis::RankRefs;
+using analysis::RankSnapshot;
 
-std::string activity_of(const RankOutcome& rank) {
-  const RankSnapshot& position = rank.position;
-  std::string doing;
-  if (is_stopped(position.state)) {
-    doing = "stopped";
-  } else if (!position.waits.empty()) {
-    doing = "in " + describe(position.waits.front());
-  } else if (position.state == '?') {
-    doing = rank.status.describe();
-  } else if (position.over) {
-    doing = "at its end, but kept alive";
-  } else if (position.waits_for_gpu) {
-    doing = "waiting for its GPU";
-  } else if (const auto last = position.entered.find(""); last != position.entered.end()) {
-    doing = fmt::format("after collective {}", last->second);
-  } else {
-    doing = position.site.empty() || position.site == kNoAnswer ? "running" : "in no collective";
+/// Returns what the first culprit did, without its name. If there is no culprit, returns what is
+/// wrong with the job.
+std::string finding_of(const RankRefs& ranks, const HangAnalysis& hang) {
+  using enum HangAnalysis::Cause;
+  const std::string wait = wait_text(hang.wait);
+  switch (hang.cause) {
+    case unknown: break;
+    case stopped: return "is stopped, by a signal or a debugger";
+    case duplicate_rank: return fmt::format("joined as rank {}", hang.claimed);
+    case wrong_world_size:
+      return fmt::format("{}asked for a world of {}, but the job has {}",
+                         hang.culprits.empty() ? "the script " : "", hang.claimed,
+                         text::count(std::ssize(ranks), "rank"));
+    case never_entered: return "never entered " + wait;
+    case unresponsive: return "does not answer, and may not have entered " + wait;
+    case not_at_gpu_sync: return "is not waiting like the others";
+    case not_in_gpu_work: return "is not waiting for its GPU like the other ranks";
+    case blocks_peer: return "keeps others waiting in " + hang.wait.operation;
+    case entered_alone: return "entered " + wait + ", but all other ranks had finished";
+    case exited_early:
+      return hang.culprits.front()->status.describe() + " while others still needed it";
+    case ended_early: return "came to the end of its program while others still needed it";
+    case still_running: return "is still running, while the others have ended";
+    case odd_collective:
+      return fmt::format("entered {}, where {} entered {}", wait, name_ranks(hang.majority),
+                         call_text(hang.majority_wait));
+    case raised: return "raised an exception, and entered " + wait + " while handling it";
+    case no_majority: return "ranks are in different collectives" + number_text(hang.wait);
+    case deadlock: return "the ranks wait for one another";
+    case all_entered: return "all ranks have entered " + wait;
   }
-  return (position.step > 0 ? fmt::format("at step {}, ", position.step) : "") + doing;
+  return "";
 }
 
-std::string place_of(const RankOutcome& rank) {
-  const RankSnapshot& position = rank.position;
-  return position.waits.empty() ? position.site : position.waits.front().site;
+/// Returns the middle column of the rank's row in the table.
+std::string activity_of(const RankRef& rank) {
+  const RankSnapshot& snapshot = rank->snapshot;
+  std::string doing;
+  if (is_stopped(snapshot.state)) {
+    doing = "stopped";
+  } else if (!snapshot.waits.empty()) {
+    doing = "in " + wait_text(snapshot.waits.front());
+  } else if (snapshot.state == analysis::kNotRunning) {
+    doing = rank->status.describe();
+  } else if (snapshot.program_ended) {
+    doing = "at its end, but kept alive";
+  } else if (snapshot.waits_for_gpu) {
+    doing = "waiting for its GPU";
+  } else if (const auto last = snapshot.entered.find(""); last != snapshot.entered.end()) {
+    doing = fmt::format("after collective {}", last->second);
+  } else {
+    doing = snapshot.site.empty() ? "running" : "in no collective";
+  }
+  return (snapshot.step > 0 ? fmt::format("at step {}, ", snapshot.step) : "") + doing;
+}
+
+/// Returns the last column of the rank's row in the table.
+std::string place_of(const RankRef& rank) {
+  const RankSnapshot& snapshot = rank->snapshot;
+  if (snapshot.unresponsive) return "does not answer";
+  return site_text(snapshot.waits.empty() ? snapshot.site : snapshot.waits.front().site);
 }
 
 std::string table_of(const RankRefs& ranks) {
+  constexpr std::size_t kMostRows = 12;
   const std::vector<RankRefs> rows =
-      group_by(ranks, [](const RankOutcome& rank) { return activity_of(rank) + place_of(rank); });
+      group_by(ranks, [](const RankRef& rank) { return activity_of(rank) + place_of(rank); });
   const auto shown = std::span(rows).first(std::min(rows.size(), kMostRows));
-  std::size_t names = 0, activities = 0;
+  std::size_t names_width = 0, activity_width = 0;
   for (const RankRefs& row : shown) {
-    names = std::max(names, name_ranks(row).size());
-    activities = std::max(activities, activity_of(*row.front().rank).size());
+    names_width = std::max(names_width, name_ranks(row).size());
+    activity_width = std::max(activity_width, activity_of(row.front()).size());
   }
   text::Strings lines;
   for (const RankRefs& row : shown) {
-    const RankOutcome& first = *row.front().rank;
-    lines.emplace_back(text::trim(fmt::format("{:{}}   {:{}}   {}", name_ranks(row), names,
-                                              activity_of(first), activities, place_of(first))));
+    lines.emplace_back(
+        text::trim(fmt::format("{:{}}   {:{}}   {}", name_ranks(row), names_width,
+                               activity_of(row.front()), activity_width, place_of(row.front()))));
   }
   if (rows.size() > shown.size()) {
     lines.push_back(fmt::format("... {} more, in report.json", rows.size() - shown.size()));
@@ -60,58 +103,68 @@ std::string table_of(const RankRefs& ranks) {
   return text::join(lines, "\n");
 }
 
-/// What stands below the rank's name. An error that it logged may be why it is stuck.
+/// Returns what stands below the rank's name. A suspect also shows its helpers, and any exception
+/// that it logged, since either may be why it is stuck.
 std::string evidence_of(const RankOutcome& rank, bool is_suspect) {
-  const RankSnapshot& position = rank.position;
-  if (position.state == '?') {
-    return is_suspect && rank.status.ok() && rank.words.has_traceback
-               ? "last wrote:\n" + indented(rank.words.text)
-               : "";
-  }
-  const bool has_stack = !position.stack.empty();
+  const RankSnapshot& snapshot = rank.snapshot;
+  const std::string error = error_text(rank.error);
+  const std::string as_output = "last wrote:\n" + indented(error);
+  if (snapshot.state == analysis::kNotRunning)
+    return is_suspect && rank.status.ok() && rank.error.has_traceback ? as_output : "";
+
+  const bool has_stack = !snapshot.stack.empty();
   text::Strings parts;
-  if (has_stack) parts.push_back(position.stack);
-  if (!position.handling.empty())
-    parts.push_back("while handling:\n" + indented(position.handling));
-  if (is_suspect && !position.others.empty()) parts.push_back(position.others);
-  const bool telling =
-      has_stack ? is_suspect && rank.words.has_traceback && !is_consequence(rank) : true;
-  if (telling && !rank.words.text.empty()) {
-    parts.push_back(rank.words.is_error && !has_stack
-                        ? rank.words.text
-                        : "last wrote:\n" + indented(rank.words.text));
-  }
+  if (has_stack) parts.push_back(stack_text(snapshot.stack));
+  if (snapshot.handling)
+    parts.push_back("while handling:\n" + indented(error_text(*snapshot.handling)));
+  if (const std::string helpers = is_suspect ? helpers_text(snapshot) : ""; !helpers.empty())
+    parts.push_back(helpers);
+  const bool logged_own_error = is_suspect && rank.error.has_traceback && !is_consequence(rank);
+  if ((!has_stack || logged_own_error) && !error.empty())
+    parts.push_back(rank.error.is_fatal && !has_stack ? error : as_output);
   return text::join(parts, "\n");
 }
 
 }  // namespace
 
-std::string headline(const HangAnalysis& holdup) {
-  return holdup.culprits.empty() ? holdup.finding
-                                 : holdup.culprits.front().name() + " " + holdup.finding;
+std::string hang_headline(const RankRefs& ranks, const HangAnalysis& hang) {
+  return (hang.culprits.empty() ? "" : full_name(hang.culprits.front()) + " ") +
+         finding_of(ranks, hang);
 }
 
-void show_positions(RankRefs ranks, const HangAnalysis& holdup, ReportWriter& prose) {
+void write_snapshots(RankRefs ranks, const HangAnalysis& hang, ReportWriter& writer) {
+  constexpr std::size_t kMostStacks = 4;
   std::set<const RankOutcome*> culprits;
-  for (const RankRef& ref : holdup.culprits) culprits.insert(ref.rank);
+  for (const RankRef& ref : hang.culprits) culprits.insert(ref.rank);
   std::ranges::stable_partition(ranks,
                                 [&](const RankRef& ref) { return culprits.contains(ref.rank); });
-  prose.paragraph(table_of(ranks));
+  writer.paragraph(table_of(ranks));
 
-  const auto evidence = [&](const RankOutcome& rank) {
-    return evidence_of(rank, culprits.contains(&rank) || rank.position.waits.empty());
+  const auto evidence = [&](const RankRef& ref) {
+    return evidence_of(*ref.rank, culprits.contains(ref.rank) || ref->snapshot.waits.empty());
   };
-  std::erase_if(ranks, [&](const RankRef& ref) { return evidence(*ref.rank).empty(); });
-  const std::vector<RankRefs> groups = group_by(ranks, [&](const RankOutcome& rank) {
-    return rank.position.stack + fingerprint(evidence(rank));
-  });
-  for (const RankRefs& group : std::span(groups).first(std::min(groups.size(), kMostStacks))) {
-    prose.paragraph(name_ranks(group) + ":\n" + indented(evidence(*group.front().rank)));
+  const auto likeness = [&](const RankRef& ref) {
+    return std::pair(stack_text(ref->snapshot.stack), analysis::without_numbers(evidence(ref)));
+  };
+  std::size_t shown = 0;
+  for (const RankRefs& alike : group_by(ranks, likeness)) {
+    const std::string text = evidence(alike.front());
+    if (text.empty()) continue;
+    writer.paragraph(name_ranks(alike) + ":\n" + indented(text));
+    if (++shown == kMostStacks) break;
   }
-  if (holdup.culprits.size() > 1) {
-    prose.note(name_ranks(holdup.culprits) + " all hold the job up");
-  }
-  if (!holdup.hint.empty()) prose.note("hint: " + holdup.hint);
+  if (hang.culprits.size() > 1) writer.note(name_ranks(hang.culprits) + " all hold the job up");
+  if (!hang.hint.empty()) writer.note("hint: " + hint_text(hang.hint));
+}
+
+std::string stall_text(const std::string& opening, const RankRefs& ranks,
+                       const HangAnalysis& hang) {
+  const std::string headline = hang_headline(ranks, hang);
+  ReportWriter writer{opening + (headline.empty() ? "" : "; " + headline)};
+  write_snapshots(ranks, hang, writer);
+  if (std::ranges::any_of(ranks, [](const RankRef& ref) { return ref.machine->has_output; }))
+    writer.note("output went on, but from beside a main thread that stood still");
+  return writer.text;
 }
 
 }  // namespace accel::render

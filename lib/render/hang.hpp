@@ -1,4 +1,4 @@
-// The words for ranks that wait, and for those that they wait for.
+// Writes a hang analysis as text: who waits where, and for whom.
 #pragma once
 
 #include "analysis/hang_analysis.hpp"
@@ -6,12 +6,19 @@
 
 namespace accel::render {
 
-using namespace analysis;
+// In these functions, `ranks` are all ranks of the job, in order.
 
-/// "rank 2 (node-a, GPU 2, pid 8812) never entered barrier"; empty if nothing is known.
-std::string headline(const HangAnalysis& holdup);
+/// Returns a sentence such as "rank 2 (node-a, GPU 2, pid 8812) never entered barrier", or an empty
+/// string if the cause is not known.
+std::string hang_headline(const analysis::RankRefs& ranks, const analysis::HangAnalysis& hang);
 
-/// Adds a table of where `ranks` stand, their stacks with the culprits' first, and the hint.
-void show_positions(RankRefs ranks, const HangAnalysis& holdup, ReportWriter& prose);
+/// Adds a table of where the ranks stand, then their stacks with the culprits' first, then the
+/// hint.
+void write_snapshots(analysis::RankRefs ranks, const analysis::HangAnalysis& hang,
+                     ReportWriter& writer);
+
+/// Returns the whole explanation of a stall. Its first line begins with `opening`.
+std::string stall_text(const std::string& opening, const analysis::RankRefs& ranks,
+                       const analysis::HangAnalysis& hang);
 
 }  // namespace accel::render

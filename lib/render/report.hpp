@@ -1,26 +1,18 @@
+// Turns a verdict into the report that launchers share, record and show.
 #pragma once
 
-#include <string>
-#include <vector>
-
-#include "analysis/outcome.hpp"
 #include "analysis/status.hpp"
+#include "analysis/verdict.hpp"
 #include "protocol/report.hpp"
 
 namespace accel::render {
 
-using namespace analysis;
+/// Returns the verdict's text, and its part of report.json. Both are safe to print.
+protocol::Report to_report(const analysis::Verdict& verdict);
 
-using protocol::HangWarning;
-using protocol::Report;
+protocol::HangWarning to_warning(const analysis::Stall& stall);
 
-/// Tells cause from consequence. Every machine that is given the same outcomes gets the same
-/// report.
-Report judge(std::vector<Outcome> machines, const AttemptContext& context = {});
-
-HangWarning explain_stall(const std::vector<Outcome>& machines);
-
-/// Gives `job` its verdict, from an answer about positions.
-void add_verdict(JobStatus& job, const Answer& positions);
+/// Marks `job` as stuck and says why, if the `replies` to a request for snapshots confirm a stall.
+void add_verdict(analysis::JobStatus& job, const analysis::StatusReplies& replies);
 
 }  // namespace accel::render

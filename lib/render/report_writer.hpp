@@ -1,3 +1,4 @@
+// Lays out the text of a report.
 #pragma once
 
 #include <string>
@@ -11,14 +12,14 @@ inline std::string indented(std::string_view lines) {
   return "  " + text::replace_all(lines, "\n", "\n  ");
 }
 
-/// A report's text: a headline, then paragraphs.
+/// Collects a report's text, which starts as its headline and grows by indented paragraphs.
 struct ReportWriter {
   void paragraph(std::string_view lines) {
     if (lines.empty()) return;
     text += "\n\n" + indented(lines);
     in_notes = false;
   }
-  /// Notes that follow one another form one paragraph.
+  /// Adds one line. Consecutive notes form one paragraph.
   void note(std::string_view line) {
     text += (in_notes ? "\n" : "\n\n") + indented(line);
     in_notes = true;

@@ -3,10 +3,14 @@
 #include <fmt/format.h>
 
 #include "base/text.hpp"
+#include "render/evidence.hpp"
+#include "render/status_text.hpp"
 
 namespace accel::render {
 namespace {
 
+using analysis::JobStatus;
+using analysis::RankStatus;
 using nlohmann::json;
 
 json if_known(const std::string& text) { return text.empty() ? json() : json(text); }
@@ -14,15 +18,15 @@ json if_known(std::integral auto number) { return number < 0 ? json() : json(num
 json if_known(double number) { return number < 0 ? json() : json(number); }
 
 json summary_of(const JobStatus& job) {
-  return {{"id", job.card.id},
-          {"pid", job.card.pid > 0 ? json(job.card.pid) : json()},
-          {"command", job.card.command},
-          {"started", if_known(job.card.started)},
+  return {{"id", job.info.id},
+          {"pid", job.info.pid > 0 ? json(job.info.pid) : json()},
+          {"command", job.info.command},
+          {"started", if_known(job.info.started)},
           {"seconds", job.seconds},
-          {"log_dir", if_known(job.card.logs)},
+          {"log_dir", if_known(job.info.logs)},
           {"state", job.state},
           {"attempt", job.attempt},
-          {"directory", if_known(job.card.directory)}};
+          {"directory", if_known(job.info.directory)}};
 }
 
 json identity_of(const JobStatus::Rank& rank) {
@@ -57,10 +61,11 @@ json status_json(const JobStatus& job) {
   for (const JobStatus::Rank& rank : job.ranks) {
     json& entry = status["ranks"].emplace_back(identity_of(rank));
     entry.update({{"device", if_known(rank.device)},
-                  {"detail", if_known(rank.detail)},
+                  {"detail", if_known(detail_text(rank))},
                   {"collectives", if_known(rank.collectives)},
                   {"collectives_per_second", if_known(rank.rate)},
-                  {"waiting_share", rank.pace.slices > 0 ? json(rank.pace.median) : json()},
+                  {"waiting_share",
+                   rank.wait_statistics.slices > 0 ? json(rank.wait_statistics.median) : json()},
                   {"memory_bytes", if_known(rank.memory)},
                   {"cpu", if_known(rank.cpu)},
                   {"gpu", if_known(rank.gpu)},
@@ -68,10 +73,10 @@ json status_json(const JobStatus& job) {
                   {"last_output", if_known(rank.output)},
                   {"late_by", nullptr},
                   {"late_at", nullptr}});
-    const auto late = std::ranges::find(job.stragglers, rank.rank, &Straggler::rank);
+    const auto late = std::ranges::find(job.stragglers, rank.rank, &analysis::Straggler::rank);
     if (late == job.stragglers.end()) continue;
     status["stragglers"].push_back(rank.rank);
-    entry.update({{"late_by", late->delay}, {"late_at", if_known(late->site)}});
+    entry.update({{"late_by", late->delay}, {"late_at", if_known(site_text(late->site))}});
   }
   return status;
 }
@@ -86,14 +91,16 @@ json stacks_json(const JobStatus& job, int only_rank) {
   json list = json::array();
   for (const JobStatus::Rank& rank : job.ranks) {
     if (only_rank >= 0 && rank.rank != only_rank) continue;
-    list.emplace_back(identity_of(rank))["stack"] = if_known(rank.stack);
+    json& entry = list.emplace_back(identity_of(rank));
+    entry["stack"] = if_known(all_stacks_text(rank));
+    entry["frames"] = rank.snapshot ? rank.snapshot->stack : analysis::Stack{};
   }
   return {{"ranks", list}};
 }
 
-std::string metrics_text(const Answer& answer) {
-  const MachineStatus& machine = answer.machines.front();
-  const std::string job = label("job_id", answer.card.id) + "," + label("host", machine.host);
+std::string metrics_text(const analysis::StatusReplies& replies) {
+  const analysis::MachineStatus& machine = replies.machines.front();
+  const std::string job = label("job_id", replies.info.id) + "," + label("host", machine.host);
   std::string text;
   const auto declare = [&](std::string_view name, std::string_view help) {
     text += fmt::format("# HELP accel_{0} {1}.\n# TYPE accel_{0} {2}\n", name, help,
@@ -115,7 +122,7 @@ std::string metrics_text(const Answer& answer) {
   of_job("running", "1 while its ranks run", machine.state == "running");
   of_job("stuck", "1 while it has outlasted the hang warning", machine.warned);
   of_job("restarts_total", "Restarts so far", machine.restarts);
-  of_job("elapsed_seconds_total", "Time since it started", answer.seconds);
+  of_job("elapsed_seconds_total", "Time since it started", replies.seconds);
   of_job("productive_seconds_total", "Time in which it made progress", machine.productive);
   of_job("idle_seconds", "Time since this machine's last progress", std::max(machine.idle, 0.0));
   of_ranks("rank_up", "1 while its process lives", [](const RankStatus& rank) {
@@ -123,7 +130,9 @@ std::string metrics_text(const Answer& answer) {
   });
   of_ranks("rank_collectives_total", "Collectives in this attempt", &RankStatus::collectives);
   of_ranks("rank_waiting_ratio", "Share of its time spent in collectives",
-           [](const RankStatus& rank) { return rank.pace.slices > 0 ? rank.pace.median : -1; });
+           [](const RankStatus& rank) {
+             return rank.wait_statistics.slices > 0 ? rank.wait_statistics.median : -1;
+           });
   of_ranks("rank_memory_bytes", "Resident memory", &RankStatus::memory);
   of_ranks("rank_cpu_cores", "Cores that it keeps busy", &RankStatus::cpu);
   of_ranks("rank_gpu_ratio", "Share of time for which its GPU is busy", &RankStatus::gpu);

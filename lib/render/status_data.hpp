@@ -1,4 +1,4 @@
-// A job's status, for programs. These fields and names are stable.
+// Renders a job's status as JSON and as metrics. Other programs rely on these fields and names.
 #pragma once
 
 #include <string>
@@ -8,13 +8,12 @@
 
 namespace accel::render {
 
-using namespace analysis;
+nlohmann::json status_json(const analysis::JobStatus& job);
+nlohmann::json jobs_json(const std::vector<analysis::JobStatus>& jobs);
+/// `only_rank` is -1 for all ranks.
+nlohmann::json stacks_json(const analysis::JobStatus& job, int only_rank);
 
-nlohmann::json status_json(const JobStatus& job);
-nlohmann::json jobs_json(const std::vector<JobStatus>& jobs);
-nlohmann::json stacks_json(const JobStatus& job, int only_rank);
-
-/// One machine's part, in Prometheus's text format.
-std::string metrics_text(const Answer& answer);
+/// Returns the metrics of the first machine in `replies`, in Prometheus's text format.
+std::string metrics_text(const analysis::StatusReplies& replies);
 
 }  // namespace accel::render

@@ -1,23 +1,25 @@
 #include "render/status_text.hpp"
 
 #include <algorithm>
-#include <functional>
-#include <map>
 
 #include <fmt/format.h>
 
 #include "base/network.hpp"
+#include "render/evidence.hpp"
 #include "render/report_writer.hpp"
 
 namespace accel::render {
 namespace {
 
+using analysis::JobStatus;
+using analysis::RankStatus;
+using analysis::Straggler;
 using Rank = JobStatus::Rank;
 using Cells = std::vector<text::Strings>;
 
 constexpr std::size_t kAnyWidth = 400;
 
-/// One line of at most `width` columns.
+/// Returns `text` on one line of at most `width` columns, with an ellipsis if it was cut.
 std::string clip(std::string_view text, std::size_t width) {
   std::string line = text::replace_all(text::replace_all(text, "\t", " "), "\n", " ");
   if (text::columns(line) <= width) return line;
@@ -29,7 +31,8 @@ std::string clip(std::string_view text, std::size_t width) {
   return width > 0 ? start + "…" : "";
 }
 
-/// Columns that are empty below their title are left out. The last gets what room is left.
+/// Aligns a table whose first row holds the titles. Columns with nothing below their titles are
+/// left out, and the table is cut off at `width`.
 text::Strings lay_out(const Cells& cells, std::size_t width) {
   text::Strings lines(cells.size());
   std::size_t used = 0;
@@ -48,18 +51,7 @@ text::Strings lay_out(const Cells& cells, std::size_t width) {
   return lines;
 }
 
-std::vector<Row> group(const Row& ranks, const std::function<std::string(const Rank&)>& key) {
-  std::vector<Row> rows;
-  std::map<std::string, std::size_t> places;
-  for (const Rank* rank : ranks) {
-    const auto [place, is_new] = places.emplace(key(*rank), rows.size());
-    if (is_new) rows.emplace_back();
-    rows[place->second].push_back(rank);
-  }
-  return rows;
-}
-
-Row all_of(const JobStatus& job) {
+Row all_ranks(const JobStatus& job) {
   Row ranks;
   for (const Rank& rank : job.ranks) ranks.push_back(&rank);
   return ranks;
@@ -72,14 +64,15 @@ std::string numbers_of(const Row& row) {
 }
 
 std::string state_of(const Rank& rank) {
-  if (rank.detail.empty()) return rank.state;
-  if (rank.state == "waiting") return "in " + rank.detail;
-  return rank.state == "running" ? rank.detail.substr(0, rank.detail.find(" in ")) : rank.detail;
+  const std::string detail = detail_text(rank);
+  if (detail.empty()) return rank.state;
+  if (rank.state == "waiting") return "in " + detail;
+  return rank.state == "running" ? detail.substr(0, detail.find(" in ")) : detail;
 }
 
 std::string percent(double share) { return fmt::format("{:.0f}%", 100 * share); }
 
-/// The row's largest value, or nothing if none is known.
+/// Formats the largest value of `field` in the row. Returns an empty string if no value is known.
 template <typename Number>
 std::string largest(const Row& row, Number RankStatus::* field, auto&& format) {
   const Number value = *std::ranges::max(row, {}, field).*field;
@@ -88,7 +81,7 @@ std::string largest(const Row& row, Number RankStatus::* field, auto&& format) {
 
 text::Strings cells_of(const Row& row) {
   const Rank& first = *row.front();
-  const auto speaker =
+  const auto with_output =
       std::ranges::find_if(row, [](const Rank* rank) { return !rank->output.empty(); });
   const auto rate = [](double value) {
     return fmt::format(" {:.{}f}/s", value, value < 10 ? 1 : 0);
@@ -109,44 +102,55 @@ text::Strings cells_of(const Row& row) {
       largest(row, &RankStatus::memory, size),
       largest(row, &RankStatus::cpu, percent),
       std::string(text::trim(gpu)),
-      speaker == row.end() ? "" : text::last_line((*speaker)->output)};
+      with_output == row.end() ? "" : text::last_line((*with_output)->output)};
 }
 
 std::string describe(const Straggler& late) {
   return fmt::format("rank {} keeps arriving last, by {:.{}f} ms a collective ({} of the time){}",
                      late.rank, 1000 * late.delay, late.delay < 0.01 ? 1 : 0, percent(late.share),
-                     late.site.empty() ? "" : "\n  it spends that at " + late.site);
+                     late.site.empty() ? "" : "\n  it spends that at " + site_text(late.site));
 }
 
 }  // namespace
 
+std::string detail_text(const RankStatus& rank) {
+  if (rank.exit) return rank.exit->describe();
+  return rank.state == "waiting" ? rank.call : site_text(rank.site);
+}
+
+std::string all_stacks_text(const RankStatus& rank) {
+  if (!rank.snapshot) return "";
+  return std::string(
+      text::trim(stack_text(rank.snapshot->stack) + "\n" + helpers_text(*rank.snapshot)));
+}
+
 std::vector<Row> fold_ranks(const JobStatus& job) {
-  return group(all_of(job), [&](const Rank& rank) {
-    const bool late = std::ranges::count(job.stragglers, rank.rank, &Straggler::rank) > 0;
-    return late ? std::to_string(rank.rank) : rank.host + "\n" + state_of(rank);
+  return analysis::group_by(all_ranks(job), [&](const Rank* rank) {
+    const bool late = std::ranges::count(job.stragglers, rank->rank, &Straggler::rank) > 0;
+    return late ? std::to_string(rank->rank) : rank->host + "\n" + state_of(*rank);
   });
 }
 
 std::string status_heading(const JobStatus& job, std::size_t width) {
-  std::string facts = fmt::format("   {} {}", job.state, text::duration(job.seconds));
+  std::string figures = fmt::format("   {} {}", job.state, text::duration(job.seconds));
   if (job.state != "running")
-    facts = fmt::format("   {}, after {}", job.state, text::duration(job.seconds));
-  if (job.seconds == 0) facts = "   " + job.state;
+    figures = fmt::format("   {}, after {}", job.state, text::duration(job.seconds));
+  if (job.seconds == 0) figures = "   " + job.state;
   if (job.max_restarts > 0)
-    facts += fmt::format("   attempt {} of {}", job.attempt + 1,
-                         job.attempt + 1L + job.max_restarts - job.restarts);
+    figures += fmt::format("   attempt {} of {}", job.attempt + 1,
+                           job.attempt + 1L + job.max_restarts - job.restarts);
   if (job.max_restarts <= 0 && job.attempt > 0)
-    facts += "   " + text::count(job.attempt + 1, "attempt");
-  if (job.exit_code) facts += fmt::format("   exit code {}", *job.exit_code);
-  if (job.productive > 0) facts += "   productive " + percent(job.productive);
-  return clip(job.card.command, std::max(width, facts.size() + 12) - facts.size()) + facts;
+    figures += "   " + text::count(job.attempt + 1, "attempt");
+  if (job.exit_code) figures += fmt::format("   exit code {}", *job.exit_code);
+  if (job.productive > 0) figures += "   productive " + percent(job.productive);
+  return clip(job.info.command, std::max(width, figures.size() + 12) - figures.size()) + figures;
 }
 
 text::Strings status_table(const std::vector<Row>& rows, std::size_t width, bool with_output) {
   Cells cells{
       {"RANKS", "HOST", "PID", "STATE", "COLLECTIVES", "MEMORY", "CPU", "GPU", "LAST OUTPUT"}};
   std::ranges::transform(rows, std::back_inserter(cells), cells_of);
-  // On a narrow screen, the pids and then the use of the CPU make room.
+  // On a narrow screen, the PID column and then the CPU column are dropped.
   Cells without_output = cells;
   for (text::Strings& row : without_output) row.pop_back();
   for (const std::size_t column : {2, 6}) {
@@ -197,17 +201,17 @@ std::string status_text(const JobStatus& job, std::size_t width) {
 }
 
 std::string stacks_text(const JobStatus& job, int only_rank) {
-  Row ranks = all_of(job);
+  Row ranks = all_ranks(job);
   std::erase_if(ranks, [&](const Rank* rank) { return only_rank >= 0 && rank->rank != only_rank; });
-  const auto body = [](const Rank& rank) {
-    if (!rank.stack.empty()) return rank.stack;
+  const auto body = [](const Rank* rank) {
+    if (std::string stacks = all_stacks_text(*rank); !stacks.empty()) return stacks;
     const bool runs =
-        rank.state == "running" || rank.state == "starting" || rank.state == "waiting";
+        rank->state == "running" || rank->state == "starting" || rank->state == "waiting";
     if (runs) return std::string("no stack: it has no observer, or that did not answer");
-    return rank.state == "unknown" ? "no answer from its machine" : state_of(rank);
+    return rank->state == "unknown" ? "no answer from its machine" : state_of(*rank);
   };
-  std::vector<Row> rows = group(ranks, body);
-  // In a tie, the rank that is not waiting is the odd one.
+  std::vector<Row> rows = analysis::group_by(ranks, body);
+  // Among groups of equal size, ranks that are not waiting come first, as the likelier culprits.
   std::ranges::stable_sort(rows, {}, [](const Row& row) {
     return std::pair(row.size(), row.front()->state == "waiting");
   });
@@ -218,7 +222,7 @@ std::string stacks_text(const JobStatus& job, int only_rank) {
                      : first.pid == 0 ? "rank " + numbers_of(row)
                                       : fmt::format("rank {} ({}, {}, pid {})", first.rank,
                                                     first.host, first.device, first.pid)) +
-                    ":\n" + indented(body(first)) + "\n");
+                    ":\n" + indented(body(&first)) + "\n");
   }
   return text::join(parts, "\n");
 }
@@ -226,8 +230,8 @@ std::string stacks_text(const JobStatus& job, int only_rank) {
 std::string jobs_text(const std::vector<JobStatus>& jobs) {
   Cells cells{{"ID", "PID", "STATE", "TIME", "COMMAND"}};
   for (const JobStatus& job : jobs) {
-    cells.push_back({job.card.id, std::to_string(job.card.pid), job.state,
-                     job.seconds > 0 ? text::duration(job.seconds) : "", job.card.command});
+    cells.push_back({job.info.id, std::to_string(job.info.pid), job.state,
+                     job.seconds > 0 ? text::duration(job.seconds) : "", job.info.command});
   }
   return text::join(lay_out(cells, kAnyWidth), "\n") + "\n";
 }

@@ -1,4 +1,4 @@
-// A job's status, for people.
+// Renders a job's status as text, for `accel status`, `top`, `stacks` and `ps`.
 #pragma once
 
 #include <string>
@@ -9,27 +9,31 @@
 
 namespace accel::render {
 
-using namespace analysis;
+/// Returns the call that a rank waits in, the line that it runs, or how it ended.
+std::string detail_text(const analysis::RankStatus& rank);
+/// Returns the stack of a rank's main thread, followed by the stacks of its helpers.
+std::string all_stacks_text(const analysis::RankStatus& rank);
 
-/// Ranks that are alike: of one host and in one state.
-using Row = std::vector<const JobStatus::Rank*>;
+/// The ranks that share one row of the status table.
+using Row = std::vector<const analysis::JobStatus::Rank*>;
 
-/// A straggler has a row of its own.
-std::vector<Row> fold_ranks(const JobStatus& job);
+/// Puts ranks with the same host and state into one row. A straggler gets a row of its own.
+std::vector<Row> fold_ranks(const analysis::JobStatus& job);
 
-/// "train.py   running 2 h 14 min   attempt 2 of 4   productive 97%"
-std::string status_heading(const JobStatus& job, std::size_t width);
-/// A line of titles, then one for each row, within `width` columns.
+/// Returns a line such as "train.py   running 2 h 14 min   attempt 2 of 4   productive 97%".
+std::string status_heading(const analysis::JobStatus& job, std::size_t width);
+/// Returns a line of titles and then a line for each row, all within `width` columns.
 text::Strings status_table(const std::vector<Row>& rows, std::size_t width,
                            bool with_output = true);
-/// Who is missing, silent or slow, and the verdict.
-text::Strings status_notes(const JobStatus& job);
-std::string status_text(const JobStatus& job, std::size_t width);
+/// Returns the paragraphs below the table: missing machines, stragglers and the verdict.
+text::Strings status_notes(const analysis::JobStatus& job);
+/// Returns the heading, the table and the notes together.
+std::string status_text(const analysis::JobStatus& job, std::size_t width);
 
-/// Equal stacks are folded, and the rarest comes first.
-std::string stacks_text(const JobStatus& job, int only_rank);
+/// Returns each distinct stack once, the rarest first. `only_rank` is -1 for all ranks.
+std::string stacks_text(const analysis::JobStatus& job, int only_rank);
 
-/// A line for each job.
-std::string jobs_text(const std::vector<JobStatus>& jobs);
+/// Returns a table with a line for each job.
+std::string jobs_text(const std::vector<analysis::JobStatus>& jobs);
 
 }  // namespace accel::render

@@ -10,12 +10,12 @@
 #include "base/log.hpp"
 #include "base/network.hpp"
 #include "plan/plan.hpp"
+#include "render/report.hpp"
 #include "rendezvous/session.hpp"
 #include "supervise/control/router.hpp"
 #include "supervise/failure_hook.hpp"
 #include "supervise/guard.hpp"
 #include "supervise/supervisor.hpp"
-#include "supervise/verdicts.hpp"
 #include "supervise/workers/rank_processes.hpp"
 
 namespace accel::supervise {
@@ -77,8 +77,7 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
   }
 
   void conclude(int stop_signal) override {
-    ranks_->attempt().outcome.stop_signal = stop_signal;
-    session_->conclude(without_own_secrets(ranks_->attempt().outcome));
+    session_->conclude(without_own_secrets(ranks_->final_outcome(stop_signal)));
   }
 
   void leave(const Report& why, const std::function<void()>& done) override {
@@ -101,10 +100,7 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
   void announce(const protocol::Notice& notice) override { session_->announce(notice); }
 
   void check_hang() override {
-    ranks_->attempt().outcome.warned = true;
-    ranks_->attempt().inspect([this] {
-      if (!ranks_->are_gone()) session_->share(ranks_->attempt().outcome_so_far());
-    });
+    ranks_->check_hang([this](const analysis::Outcome& so_far) { session_->share(so_far); });
   }
 
   void answer(const protocol::Envelope& request, const protocol::OnReply& reply) override {
@@ -147,11 +143,11 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
 
   Report judge(const rendezvous::Outcomes& outcomes,
                const analysis::AttemptContext& context) override {
-    return judge_attempt(outcomes, context);
+    return render::to_report(analysis::judge(outcomes, context));
   }
 
   protocol::HangWarning explain(const rendezvous::Outcomes& outcomes) override {
-    return explain_hang(outcomes);
+    return render::to_warning(analysis::analyze_stall(outcomes));
   }
 
   void hang_explained(const protocol::HangWarning& warning) override {
@@ -212,7 +208,7 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
     const rendezvous::Session::Standing standing = session_->standing();
     analysis::MachineStatus own = context_.state.status();
     own.host = job_.host_name;
-    if (own.state == "running" && ranks_ && ranks_->attempt().paused) own.state = "suspended";
+    if (own.state == "running" && ranks_ && ranks_->is_paused()) own.state = "suspended";
     if (own.state == "meeting" && standing.spare) own.state = "spare";
     own.attempt = own.state == "ending" && !ranks_ ? std::max(record.attempt, 0) : standing.attempt;
     own.restarts = standing.restarts;
@@ -223,7 +219,7 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
       own.changes.push_back(job::utc_time(change.time) + " " + change.text);
     if (ranks_ && job_.devices.kind != plan::DeviceKind::xla)
       own.world_size = membership_.world_size;
-    own.productive = record.productive + (ranks_ ? ranks_->attempt().outcome.productive : 0);
+    own.productive = record.productive + (ranks_ ? ranks_->productive_seconds() : 0);
     return own;
   }
 

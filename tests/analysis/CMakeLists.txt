@@ -1,2 +1,4 @@
-accel_test(analysis SOURCES hang_analysis_test.cpp report_test.cpp restart_test.cpp status_test.cpp
-           LINK accel::render)
+accel_test(analysis
+  SOURCES hang_analysis_test.cpp progress_test.cpp report_test.cpp restart_test.cpp status_test.cpp
+  LINK accel::render)
+accel_program(replay SOURCES replay.cpp LINK accel::render)

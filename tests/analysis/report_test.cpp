@@ -1,11 +1,14 @@
+// Tests how errors are read from output, and which rank a verdict blames in which words.
 #include "render/report.hpp"
 
 #include <csignal>
 
+#include "render/evidence.hpp"
 #include "support/catch.hpp"
 
 using namespace accel;
-using namespace accel::render;
+using namespace accel::analysis;
+using protocol::Report;
 
 namespace {
 
@@ -20,15 +23,22 @@ const std::string kLostPeer = "RuntimeError: [gloo/pair.cc:547] Connection close
 const std::string kWhileHandling =
     "\nDuring handling of the above exception, another exception occurred:\n\n";
 
-RankError rank_error(const std::string& errors, Manner manner = {}) {
-  return analysis::rank_error(std::vector<Chunk>{{true, errors}}, manner);
+RankError error_in(const std::string& errors, RankEnd end = {}) {
+  return error_from_output({{true, errors}}, end);
 }
 
-bool blames_peer(const std::string& errors) { return rank_error(errors).trouble != Trouble::own; }
+std::string text_of(const std::string& errors, RankEnd end = {}) {
+  return render::error_text(error_in(errors, end));
+}
+
+bool blames_peer(const std::string& errors) { return error_in(errors).kind != ErrorKind::own; }
+
+Report report_on_job(const std::vector<Outcome>& machines, const AttemptContext& context = {}) {
+  return render::to_report(judge({machines.begin(), machines.end()}, context));
+}
 
 RankOutcome ended(int rank, double at, ExitStatus status, const std::string& output = "") {
-  return {
-      .rank = rank, .device = "CPU", .status = status, .ended = at, .words = rank_error(output)};
+  return {{.rank = rank, .device = "CPU", .status = status, .ended = at}, error_in(output)};
 }
 
 RankOutcome stopped(int rank, const std::string& output = "") {
@@ -40,19 +50,17 @@ RankOutcome stopped(int rank, const std::string& output = "") {
 }  // namespace
 
 TEST_CASE("an exception is shown with the user's own frame") {
-  CHECK(
-      rank_error("step 1\n" + traceback("ValueError: bad") + "[W1 ProcessGroupNCCL] leak\n").text ==
-      "  File \"train.py\", line 88, in step\n    loss.backward()\nValueError: bad");
-  CHECK(
-      rank_error("[rank3]: Traceback (most recent call last):\n[rank3]: \x1b[31mKeyError\n").text ==
-      "KeyError");
+  CHECK(text_of("step 1\n" + traceback("ValueError: bad") + "[W1 ProcessGroupNCCL] leak\n") ==
+        "  File \"train.py\", line 88, in step\n    loss.backward()\nValueError: bad");
+  CHECK(text_of("[rank3]: Traceback (most recent call last):\n[rank3]: \x1b[31mKeyError\n") ==
+        "KeyError");
 }
 
 TEST_CASE("the start of a chain of exceptions decides who is to blame") {
   const RankError culprit =
-      rank_error(traceback("ValueError: bad") + kWhileHandling + traceback(kLostPeer));
-  CHECK(culprit.trouble == Trouble::own);
-  CHECK_CONTAINS(culprit.text, "ValueError: bad");
+      error_in(traceback("ValueError: bad") + kWhileHandling + traceback(kLostPeer));
+  CHECK(culprit.kind == ErrorKind::own);
+  CHECK_CONTAINS(render::error_text(culprit), "ValueError: bad");
   CHECK(blames_peer(traceback(kLostPeer) + kWhileHandling + traceback("OSError: save")));
 }
 
@@ -62,7 +70,7 @@ TEST_CASE("a chain shows its root, and then where it ended") {
   const std::string output =
       traceback("RuntimeError: DataLoader worker (pid 7) is killed by signal: Killed.") + from +
       traceback("KeyError") + from + traceback("RuntimeError: exited unexpectedly");
-  const std::string text = judge({{.ranks = {ended(0, 1, {1}, output)}}}).text;
+  const std::string text = report_on_job({{.ranks = {ended(0, 1, {1}, output)}}}).text;
   CHECK(text.find("killed by signal") < text.find("which led to"));
   CHECK_CONTAINS(text.substr(text.find("which led to")), "exited unexpectedly");
   CHECK_CONTAINS(text, "likely out of memory");
@@ -71,14 +79,14 @@ TEST_CASE("a chain shows its root, and then where it ended") {
 TEST_CASE("a message of many lines is shown from its start") {
   std::string message = "RuntimeError: Error(s) in loading state_dict for Sequential:";
   for (int line = 0; line < 48; ++line) message += "\n\tsize mismatch for " + std::to_string(line);
-  CHECK_CONTAINS(rank_error(traceback(message)).text, "loss.backward()\nRuntimeError: Error(s)");
+  CHECK_CONTAINS(text_of(traceback(message)), "loss.backward()\nRuntimeError: Error(s)");
 }
 
 TEST_CASE("output that quotes the start of a crash dump is no dump") {
   for (const char* quoted :
        {"x Fatal signal: y\n", "a\nINFO Fatal Python error: Aborted\nnext\n"}) {
     CHECK(find_crash_dump(quoted) == std::string::npos);
-    CHECK_FALSE(rank_error(quoted).is_error);
+    CHECK_FALSE(error_in(quoted).is_fatal);
   }
   CHECK(find_crash_dump("a\nFatal signal: SIGSEGV\n") == 2);
   CHECK(find_crash_dump("\r 5%Fatal signal: SIGSEGV\n") == 4);
@@ -87,8 +95,8 @@ TEST_CASE("output that quotes the start of a crash dump is no dump") {
 
 TEST_CASE("a hang without evidence names nobody") {
   Outcome machine{.ranks = {stopped(0, "step 3\n"), stopped(1)}, .hung_after = 5};
-  for (RankOutcome& rank : machine.ranks) rank.position.state = 'S';
-  CHECK(judge({machine}).details.at("cause").is_null());
+  for (RankOutcome& rank : machine.ranks) rank.snapshot.state = 'S';
+  CHECK(report_on_job({machine}).details.at("cause").is_null());
 }
 
 TEST_CASE("what counts as a lost peer") {
@@ -102,51 +110,53 @@ TEST_CASE("what counts as a lost peer") {
 TEST_CASE("an exception that was handled long ago is not the last error") {
   std::string output = traceback("ValueError: retried");
   for (int step = 0; step < 50; ++step) output += "step " + std::to_string(step) + "\n";
-  CHECK(!rank_error(output).is_error);
-  CHECK(rank_error(output).text.ends_with("step 49"));
+  CHECK(!error_in(output).is_fatal);
+  CHECK(text_of(output).ends_with("step 49"));
 }
 
 TEST_CASE("what a traceback in the output means depends on how the rank ended") {
-  using End = Manner::End;
+  using By = RankEnd::By;
   const std::string fatal =
       "Traceback (most recent call last):\n  File \"t.py\", line 1, in <module>\nKeyError: 'k'\n";
   std::string tracker;
   for (int line = 0; line < 60; ++line) tracker += "wandb: syncing\n";
-  CHECK_CONTAINS(rank_error(fatal + tracker).text, "KeyError");
-  CHECK(rank_error(fatal + tracker + "loss is NaN\n").text.ends_with("syncing\nloss is NaN"));
-  CHECK_FALSE(rank_error(fatal + tracker, {End::exited, /*observed=*/true}).is_error);
-  CHECK(rank_error(fatal + "step 1\n", {End::killed}).text == "step 1");
-  CHECK_FALSE(rank_error(fatal, {End::stopped, /*observed=*/true}).is_error);
+  CHECK_CONTAINS(text_of(fatal + tracker), "KeyError");
+  CHECK(text_of(fatal + tracker + "loss is NaN\n").ends_with("syncing\nloss is NaN"));
+  CHECK_FALSE(error_in(fatal + tracker, {By::exit, /*observed=*/true}).is_fatal);
+  CHECK(text_of(fatal + "step 1\n", {By::signal}) == "step 1");
+  CHECK_FALSE(error_in(fatal, {By::accel, /*observed=*/true}).is_fatal);
 }
 
 TEST_CASE("both streams count, in their order, and warnings do not") {
   const std::string warning = "a.py:1: FutureWarning: old\n  warnings.warn(x)\n";
-  const auto words = [](const std::vector<Chunk>& output) {
-    return analysis::rank_error(output).text;
+  const auto text_from = [](const std::vector<Chunk>& output) {
+    return render::error_text(error_from_output(output));
   };
-  CHECK(words({{true, warning}, {false, "bad con"}, {true, "[W1 leak]\n"}, {false, "fig\n"}}) ==
+  CHECK(text_from({{true, warning}, {false, "bad con"}, {true, "[W1 leak]\n"}, {false, "fig\n"}}) ==
         "bad config");
-  CHECK(words({{true, traceback("KeyError")}, {false, traceback("OSError")}}).ends_with("OSError"));
-  CHECK_CONTAINS(words({{true, warning}}), "FutureWarning");
+  CHECK(text_from({{true, traceback("KeyError")}, {false, traceback("OSError")}})
+            .ends_with("OSError"));
+  CHECK_CONTAINS(text_from({{true, warning}}), "FutureWarning");
 }
 
 TEST_CASE("of a crash dump, only the thread that crashed is kept") {
-  CHECK(rank_error(
-            "Fatal Python error: Bus error\n\nThread 0x1 (most recent call first):\n"
-            "  File \"queue.py\", line 1 in get\n\nCurrent thread 0x2 (most recent call first):\n"
-            "  File \"t.py\", line 9 in load\n\nExtension modules: torch._C\n")
-            .text == "Fatal Python error: Bus error\n  File \"t.py\", line 9 in load");
+  CHECK(
+      text_of("Fatal Python error: Bus error\n\nThread 0x1 (most recent call first):\n"
+              "  File \"queue.py\", line 1 in get\n\nCurrent thread 0x2 (most recent call first):\n"
+              "  File \"t.py\", line 9 in load\n\nExtension modules: torch._C\n") ==
+      "Fatal Python error: Bus error\n  File \"t.py\", line 9 in load");
 }
 
 TEST_CASE("errors fold over ranks and addresses, but not over places") {
-  CHECK(fingerprint("rank 3 at 0x7f3a, line 12") == fingerprint("rank 17 at 0x55bc01, line 12"));
-  CHECK(fingerprint("line 12") != fingerprint("line 13"));
+  CHECK(without_numbers("rank 3 at 0x7f3a, line 12") ==
+        without_numbers("rank 17 at 0x55bc01, line 12"));
+  CHECK(without_numbers("line 12") != without_numbers("line 13"));
 }
 
 TEST_CASE("a cause on one machine outranks earlier consequences on another") {
   const Report report =
-      judge({{.host = "a", .ranks = {ended(0, 1, {1}, traceback(kLostPeer)), stopped(1)}},
-             {.host = "b", .ranks = {ended(2, 3, {7}, "disk full\n")}}});
+      report_on_job({{.host = "a", .ranks = {ended(0, 1, {1}, traceback(kLostPeer)), stopped(1)}},
+                     {.host = "b", .ranks = {ended(2, 3, {7}, "disk full\n")}}});
   CHECK(report.exit_code == 7);
   CHECK(report.restart.out_of_restarts);
   CHECK_CONTAINS(report.text, "rank 2 (b, CPU, pid 0) exited with code 7");
@@ -155,15 +165,15 @@ TEST_CASE("a cause on one machine outranks earlier consequences on another") {
 }
 
 TEST_CASE("a culprit that raised but never exited is still the cause") {
-  const Report report = judge({{.ranks = {ended(0, 1, {1}, traceback(kLostPeer)),
-                                          stopped(1, traceback("KeyError: 'x'"))}}});
+  const Report report = report_on_job({{.ranks = {ended(0, 1, {1}, traceback(kLostPeer)),
+                                                  stopped(1, traceback("KeyError: 'x'"))}}});
   CHECK(report.exit_code == 1);
   CHECK_CONTAINS(report.text, "rank 1 (, CPU, pid 0) raised an error and did not exit");
 }
 
 TEST_CASE("a rank that died of the scheduler's signal before accel acted has not failed") {
-  const Report report =
-      judge({{.ranks = {ended(0, 1, {.signal = SIGTERM}), stopped(1)}, .stop_signal = SIGTERM}});
+  const Report report = report_on_job(
+      {{.ranks = {ended(0, 1, {.signal = SIGTERM}), stopped(1)}, .stop_signal = SIGTERM}});
   CHECK(report.result == Result::stopped);
   CHECK(report.exit_code == 143);
   CHECK(!report.restart.out_of_restarts);
@@ -173,7 +183,7 @@ TEST_CASE("after a stop signal, only an error of the rank's own is a failure") {
   const auto code_after = [](ExitStatus status, const std::string& output = "") {
     RankOutcome rank = ended(0, 1, status, output);
     rank.signalled = rank.stop_requested = true;
-    return judge({{.ranks = {rank}, .stop_signal = SIGINT}}, {.max_restarts = 1}).exit_code;
+    return report_on_job({{.ranks = {rank}, .stop_signal = SIGINT}}, {.max_restarts = 1}).exit_code;
   };
   const std::string interrupt = traceback("KeyboardInterrupt");
   CHECK(code_after({1}, traceback("OSError: Disk quota exceeded")) == 1);
@@ -197,36 +207,40 @@ TEST_CASE("a signal that takes the place of a restart gives the exit code") {
     machine.hung_after = 5;
     own_code = 124;
   }
-  CHECK(judge({machine}, {.max_restarts = 1}).exit_code == 143);
-  CHECK(judge({machine}).exit_code == own_code);
+  CHECK(report_on_job({machine}, {.max_restarts = 1}).exit_code == 143);
+  CHECK(report_on_job({machine}).exit_code == own_code);
 }
 
 TEST_CASE("a job whose ranks all finished by themselves has not hung") {
-  CHECK(judge({{.ranks = {ended(0, 9, {}), ended(1, 9, {})}, .hung_after = 5}}).result ==
+  CHECK(report_on_job({{.ranks = {ended(0, 9, {}), ended(1, 9, {})}, .hung_after = 5}}).result ==
         Result::succeeded);
 }
 
 TEST_CASE("a dead store is the cause only where no rank has an error of its own") {
-  Outcome machine{.ranks = {ended(0, 1, {1}, traceback(kLostPeer))},
-                  .store_death = "(a, pid 7) was killed by SIGKILL"};
-  CHECK_CONTAINS(judge({machine}).text, " s: the host of the workers' store (a, pid 7) was killed");
+  Outcome machine{.host = "a",
+                  .ranks = {ended(0, 1, {1}, traceback(kLostPeer))},
+                  .store_death = StoreDeath{7, {.signal = SIGKILL}}};
+  CHECK_CONTAINS(report_on_job({machine}).text,
+                 " s: the host of the workers' store (a, pid 7) was killed");
   machine.ranks.push_back(ended(1, 2, {7}));
-  CHECK(judge({machine}).details["cause"]["rank"] == 1);
-  CHECK_CONTAINS(judge({machine}).text, "  the host of the workers' store (a, pid 7) was killed");
+  CHECK(report_on_job({machine}).details["cause"]["rank"] == 1);
+  CHECK_CONTAINS(report_on_job({machine}).text,
+                 "  the host of the workers' store (a, pid 7) was killed");
 }
 
 TEST_CASE("a kill is called out-of-memory only on evidence") {
   Outcome machine{.ranks = {ended(0, 1, {.signal = SIGKILL})}};
-  CHECK_CONTAINS(judge({machine}).text, "likely out of memory");
+  CHECK_CONTAINS(report_on_job({machine}).text, "likely out of memory");
   machine.oom_kills = 1;
   machine.memory_limit = 2ULL << 30;
-  CHECK_CONTAINS(judge({machine}).text,
+  CHECK_CONTAINS(report_on_job({machine}).text,
                  "the kernel killed 1 process in the job's cgroup, whose limit is 2 GiB");
 }
 
 TEST_CASE("hints") {
   const auto report_on = [](const std::string& error) {
-    return judge({{.ranks = {ended(0, 1, {1}, traceback(error))}, .shm_size = 64 << 20}}).text;
+    return report_on_job({{.ranks = {ended(0, 1, {1}, traceback(error))}, .shm_size = 64 << 20}})
+        .text;
   };
   CHECK_CONTAINS(report_on("torch.OutOfMemoryError: CUDA out of memory."), "the GPU ran out");
   CHECK_CONTAINS(report_on("MemoryError"), "the host ran out");
@@ -247,12 +261,12 @@ TEST_CASE("output beside a still main thread is mentioned in a hang, and not in 
   Outcome hung{.ranks = {stopped(0, "")}};
   hung.has_output = true;
   hung.hung_after = 60;
-  CHECK_CONTAINS(judge({hung}).text, "output went on");
+  CHECK_CONTAINS(report_on_job({hung}).text, "output went on");
 
   Outcome failed{.ranks = {ended(0, 1, {1}, "Connection closed by peer")}};
   failed.has_output = true;
-  failed.ranks[0].words.trouble = Trouble::lost_peer;
-  const std::string report = judge({failed}).text;
+  failed.ranks[0].error.kind = ErrorKind::lost_peer;
+  const std::string report = report_on_job({failed}).text;
   CHECK_CONTAINS(report, "lost its connection");
   CHECK(report.find("output went on") == std::string::npos);
 }
@@ -262,13 +276,57 @@ TEST_CASE("an outcome survives the journey, and a hostile one does no harm") {
   const Outcome received = read_outcome(trimmed(sent, /*budget=*/10));
   CHECK(received.host == "a");
   REQUIRE(received.ranks.size() == 2);
-  CHECK(received.ranks[0].words.text == "the cause");
-  CHECK(received.ranks[1].words.text.empty());
+  CHECK(received.ranks[0].error.messages() == "the cause");
+  CHECK(received.ranks[1].error.empty());
   for (const char* nonsense : {"null", "[]", R"({"machine": [1]})"})
-    CHECK(judge({read_outcome(nlohmann::json::parse(nonsense))}).exit_code == 1);
+    CHECK(report_on_job({read_outcome(nlohmann::json::parse(nonsense))}).exit_code == 1);
   for (const Outcome& impossible : {Outcome{.ranks = {ended(0, 1, {256}, "")}},
                                     Outcome{.ranks = {ended(0, 1, {.signal = INT32_MAX}, "")}},
                                     Outcome{.stop_signal = INT32_MAX}}) {
-    CHECK(judge({read_outcome(impossible)}).exit_code == 1);
+    CHECK(report_on_job({read_outcome(impossible)}).exit_code == 1);
   }
+}
+
+TEST_CASE("a printed traceback gives the report its frames, innermost first") {
+  const Report report = report_on_job({{.ranks = {ended(0, 1, {1}, traceback("KeyError: 'x'"))}}});
+  const Stack frames{{"/env/site-packages/torch/_tensor.py", 5, "backward", "run()"},
+                     {"train.py", 88, "step", "loss.backward()"}};
+  CHECK(report.details["cause"]["frames"].get<Stack>() == frames);
+  CHECK(report.details["ranks"][0]["frames"].get<Stack>() == frames);
+}
+
+TEST_CASE("hundreds of ranks deep in recursion stay within the size budgets") {
+  const auto job = [](bool alike) {
+    Outcome machine{.hung_after = 5};
+    for (int number = 0; number < 300; ++number) {
+      const Stack stack(5000, {"/src/model.py", alike ? 1 : number, "flatten", "flatten(x)"});
+      RankOutcome& rank = machine.ranks.emplace_back(stopped(number));
+      rank.snapshot = rank_snapshot({{{.stack = stack}}});
+      rank.snapshot.state = 'R';
+    }
+    return machine;
+  };
+  bool alike = false;
+  SECTION("with the same stack") { alike = true; }
+  SECTION("with different stacks") {}
+  const nlohmann::json sent = trimmed(job(alike));
+  CHECK(sent["stacks"].dump().size() <= 128 << 10);
+  const Outcome received = read_outcome(sent);
+  REQUIRE(received.ranks.size() == 300);
+  CHECK(received.ranks.front().snapshot.stack.size() == 128);
+  CHECK(received.ranks.back().snapshot.stack.size() == (alike ? 128 : 1));
+
+  std::size_t bytes = 0;
+  const Report report = report_on_job({received});
+  for (const auto& rank : report.details["ranks"]) bytes += rank["frames"].dump().size();
+  CHECK(bytes <= 100 << 10);
+}
+
+TEST_CASE("no escape sequence in a frame or a message reaches the report") {
+  const std::string escape = "\x1b[2J";
+  const Stack stack{{"t.py" + escape, 1, "f" + escape, "x" + escape}};
+  const RankOutcome rank{{.status = {1}}, error_from_exceptions({{"E" + escape, escape, stack}})};
+  const Report report = report_on_job({{.host = escape, .ranks = {rank}}});
+  CHECK_FALSE(text::contains(report.text, "\x1b"));
+  CHECK_FALSE(text::contains(report.details.dump(), "u001b"));
 }

@@ -1,3 +1,4 @@
+// Tests the search for stragglers, and the status of a job as text, JSON and metrics.
 #include "analysis/status.hpp"
 
 #include <random>
@@ -10,6 +11,8 @@
 namespace accel::render {
 namespace {
 
+using namespace analysis;
+
 /// Samples a rank 20 times a second, which waits with the chance that `share` gives for that time.
 WaitStatistics sampled(
     double seconds, unsigned seed, const std::function<double(double)>& share,
@@ -20,26 +23,26 @@ WaitStatistics sampled(
   for (int sample = 0; sample < 20 * seconds; ++sample) {
     const double time = sample / 20.0;
     collectives += advances(time);
-    meter.add(time, collectives, std::bernoulli_distribution(share(time))(random), "t.py:1");
+    meter.add(time, collectives, std::bernoulli_distribution(share(time))(random), {"t.py", 1});
   }
-  return meter.pace();
+  return meter.statistics();
 }
 
-std::vector<int> late_among(const std::vector<WaitStatistics>& paces) {
+std::vector<int> late_among(const std::vector<WaitStatistics>& all) {
   std::map<int, const WaitStatistics*> by_rank;
-  for (int rank = 0; const WaitStatistics& pace : paces) by_rank[rank++] = &pace;
+  for (int rank = 0; const WaitStatistics& each : all) by_rank[rank++] = &each;
   std::vector<int> ranks;
   for (const Straggler& late : find_stragglers(by_rank)) ranks.push_back(late.rank);
   return ranks;
 }
 
 std::vector<int> late_with(const std::vector<double>& shares, double seconds, unsigned seed = 0) {
-  std::vector<WaitStatistics> paces;
-  paces.reserve(shares.size());
+  std::vector<WaitStatistics> all;
+  all.reserve(shares.size());
   for (const double share : shares) {
-    paces.push_back(sampled(seconds, 100 * seed + paces.size(), [=](double) { return share; }));
+    all.push_back(sampled(seconds, 100 * seed + all.size(), [=](double) { return share; }));
   }
-  return late_among(paces);
+  return late_among(all);
 }
 
 TEST_CASE("stragglers are the few that all others wait for") {
@@ -76,19 +79,19 @@ MachineStatus machine(const std::string& host, int first_rank, const std::string
 }
 
 TEST_CASE("the table folds ranks that are alike, and fits its width") {
-  Answer answer{{"ab12cd", 1, std::string(300, 'x')},
-                8000,
-                {machine("node-a.cluster.example", 0, "損失\t" + std::string(200, 'y')),
-                 machine("node-b", 4, "")}};
-  answer.machines[0].ranks[3].state = "running";
-  answer.machines[0].ranks[3].detail = "データ.py:41 in load";
+  StatusReplies replies{{"ab12cd", 1, std::string(300, 'x')},
+                        8000,
+                        {machine("node-a.cluster.example", 0, "損失\t" + std::string(200, 'y')),
+                         machine("node-b", 4, "")}};
+  replies.machines[0].ranks[3].state = "running";
+  replies.machines[0].ranks[3].site = {"データ.py", 41, "load"};
   for (const std::size_t width : {50, 80, 200}) {
-    const std::string shown = status_text(JobStatus(answer), width);
+    const std::string shown = status_text(JobStatus(replies), width);
     for (const std::string& line : text::split(shown, "\n")) CHECK(text::columns(line) <= width);
     for (const char* part : {"\n0-2 ", "\n3 ", "\n4-7 ", "データ.py:41", "損失 yyy"})
       CHECK_CONTAINS(shown, part);
   }
-  CHECK_CONTAINS(status_text(JobStatus(answer), 80), "79 GiB");
+  CHECK_CONTAINS(status_text(JobStatus(replies), 80), "79 GiB");
 }
 
 TEST_CASE("a machine that does not answer leaves its ranks unknown") {
@@ -102,6 +105,17 @@ TEST_CASE("an absurd attempt in an answer does not overflow") {
   const JobStatus job({{}, 1, {{.host = "a", .state = "running", .attempt = INT32_MAX}}});
   CHECK(job.attempt == 1 << 30);
   CHECK(!text::contains(status_heading(job, 80), "-"));
+}
+
+TEST_CASE("a rank's stack reaches the client as frames, and becomes text there") {
+  MachineStatus sent = machine("a", 0, "");
+  const Stack stack{{"/src/t.py", 4, "load", "read()"}, {"/src/t.py", 9, "main"}};
+  for (RankStatus& rank : sent.ranks) rank.snapshot = rank_snapshot({{{.stack = stack}}});
+  const JobStatus job({{}, 1, {nlohmann::json(sent).get<MachineStatus>()}});
+  const nlohmann::json ranks = stacks_json(job, -1)["ranks"];
+  CHECK(ranks[3]["frames"].get<Stack>() == stack);
+  CHECK(ranks[3]["stack"] == "/src/t.py:4 in load: read()\n/src/t.py:9 in main");
+  CHECK(ranks[4]["frames"] == nlohmann::json::array());
 }
 
 TEST_CASE("a label stays text in the metrics") {

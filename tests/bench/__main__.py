@@ -100,10 +100,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--no_peers", action="store_true", help="score accel alone")
     add("--jobs", type=int, default=1, help="how many to run at a time")
     add("--preload", action="store_true", help="fork accel's ranks from a fork server")
+    add("--record", action="store_true", help="score accel alone, and keep its evidence for replay")
     add("--ft_launcher", metavar="PATH", help="also score this launcher of nvidia-resiliency-ext")
     options = parser.parse_args()
     if unknown := [kind for kind in options.kind if kind not in zoo.KINDS]:
         parser.error(f"there is no kind '{unknown[0]}'; choose from {', '.join(zoo.KINDS)}")
+    if options.record and (options.names != ["verdicts"] or options.seed or options.preload):
+        parser.error("--record goes with the benchmark 'verdicts', without --seed or --preload")
     if options.ft_launcher and not shutil.which(options.ft_launcher):
         parser.error(f"--ft_launcher: there is no program '{options.ft_launcher}'")
     if unknown := [name for name in options.names if name not in BY_NAME]:
@@ -146,7 +149,13 @@ def zoo_options(options: argparse.Namespace) -> ZooOptions:
     found = options.ft_launcher and shutil.which(options.ft_launcher)
     ft_launcher = Path(found).absolute() if found else None
     return ZooOptions(
-        options.kind, options.seed, not options.no_peers, ft_launcher, options.preload, options.jobs
+        kinds=options.kind,
+        seed=options.seed,
+        peers=not (options.no_peers or options.record),
+        ft_launcher=ft_launcher,
+        preload=options.preload,
+        jobs=options.jobs,
+        record=options.record,
     )
 
 

@@ -131,6 +131,7 @@ class ZooOptions:
     ft_launcher: Path | None = None
     preload: bool = False
     jobs: int = 1
+    record: bool = False  # True to store the evidence of each case in which accel is right.
     hang_timeout: int = 3  # The jobs' own pauses and timeouts grow with it.
 
 

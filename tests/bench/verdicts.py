@@ -25,19 +25,20 @@ from bench.harness import ROOT, Bench, BenchError, Command, Job, ZooOptions, res
 from bench.results import Finding, Result
 from bench.soak import marked
 from bench.zoo import JOBS, KINDS, Case
+from verdicts import recordings
 
-START_LIMIT = 120  # For a job to reach its bug, and for a healthy job to go on from there.
-END_LIMIT = 30  # For a launcher to end a job from its bug.
+START_LIMIT = 120  # Seconds for a job to reach its bug, and for a healthy job to end after that.
+END_LIMIT = 30  # Seconds for a launcher to end a job that has reached its bug.
 # torchrun picks a root cause. ft_launcher lists the ranks that failed, and any of them counts.
 PEERS_BLAME = re.compile(r"Root Cause.*?rank +: (\d+)|(\d+): ProcessFailure", re.DOTALL)
 
-# The command of one launcher, from its number and the flags of the job's layout.
+# Returns one launcher's command, given the case, the launcher's number and its layout flags.
 Launcher = Callable[[Case, int, Command], Command]
 
 
 @dataclass
 class Outcome:
-    codes: list[int | None]  # Of each launcher; None if it was still running at the limit.
+    codes: list[int | None]  # Each launcher's exit code; None if it ran past the limit.
     seconds: float | None  # From the bug to the end; None if the job never got to its bug.
     output: str
     reports: list[Any]
@@ -45,11 +46,13 @@ class Outcome:
     survivors: int
     #: What the ranks wrote, by the name of their log or result.
     written: dict[str, str] = field(default_factory=dict)
+    #: Each launcher's evidence log, if the run was recorded.
+    evidence: list[str] = field(default_factory=list)
 
 
 @cache
 def frameworks_python() -> str:
-    """The Python that has transformers, installed if need be."""
+    """Returns a Python that has transformers, which is installed if need be."""
     if python := os.environ.get("ACCEL_TEST_ECOSYSTEM_PYTHON"):
         return python
     script = """source scripts/lib/environment.sh && source scripts/lib/ecosystem.sh &&
@@ -84,7 +87,7 @@ def accel(bench: Bench, case: Case, number: int, layout: Command) -> Command:
 
 
 def peer(bench: Bench, launcher: Command, case: Case, _: int, layout: Command) -> Command:
-    """With --no_python, its ranks have the same Python and torch as accel's."""
+    """Returns a peer's command. --no_python gives its ranks the same Python as accel's."""
     return [*launcher, *layout, "--max_restarts", 0, "--no_python", *program(bench, case)]
 
 
@@ -142,8 +145,9 @@ def run(
     end_limit: float = END_LIMIT,
     beside: Callable[[Job], object] = lambda _: None,
     hang_timeout: int = ZooOptions.hang_timeout,
+    record: bool = False,
 ) -> Outcome:
-    """`beside` is called with each launcher once it has started."""
+    """Runs one case. `beside` is called with each launcher once it has started."""
     mark = uuid.uuid4().hex
     env = {
         "ACCEL_BENCH_MARK": mark,
@@ -160,6 +164,8 @@ def run(
         for number, layout in enumerate(layouts(case, stack.enter_context(reserved_port()))):
             typed_at = number == 0 and case.kind.user == "types continue"
             stdin = subprocess.PIPE if typed_at else subprocess.DEVNULL
+            if record:
+                env[recordings.VARIABLE] = str(folder / f"evidence{number}.jsonl")
             job = Job(launcher(case, number, layout), env, cwd=folder, stdin=stdin)
             jobs.append(stack.enter_context(job))
             beside(job)
@@ -186,6 +192,10 @@ def run(
             ranks_done=len(list(folder.glob("done.*"))),
             survivors=len(marked(mark)),
             written=written_in(folder),
+            evidence=[
+                recordings.neutral(file.read_text(), folder)
+                for file in sorted(folder.glob("evidence?.jsonl"))
+            ],
         )
 
 
@@ -198,7 +208,7 @@ def lacks(text: str, expected: Sequence[str]) -> Iterator[str]:
 
 
 def faults_of_the_run(case: Case, outcome: Outcome) -> Iterator[str]:
-    """What is asked of every launcher alike."""
+    """Yields the faults that count for accel and for its peers alike."""
     if outcome.seconds is None:
         yield "the job did not get to the place that makes its kind"
     if None in outcome.codes:
@@ -222,10 +232,16 @@ def faults_of_the_report(case: Case, report: Any) -> Iterator[str]:
     yield from (f"says /{words}/" for words in kind.never if has(text, words))
 
 
+def is_excused(case: Case, reports: Sequence[Any]) -> bool:
+    """True if the job may fail, because every report gives the hint that the kind allows."""
+    hints = [(report.get("cause") or {}).get("hint") or "" for report in reports]
+    excuse = case.kind.excuse
+    return bool(excuse and hints and all(has(hint, excuse) for hint in hints))
+
+
 def faults_of_accel(case: Case, outcome: Outcome) -> list[str]:
-    """Every launcher's report must be right."""
-    hints = [(report.get("cause") or {}).get("hint") or "" for report in outcome.reports]
-    if case.kind.excuse and hints and all(has(hint, case.kind.excuse) for hint in hints):
+    """Returns accel's faults in one case. Every launcher's report must be right."""
+    if is_excused(case, outcome.reports):
         return []
     faults = list(faults_of_the_run(case, outcome))
     if len(outcome.reports) != case.launchers:
@@ -244,7 +260,7 @@ def faults_of_accel_in_time(case: Case, outcome: Outcome) -> list[str]:
 
 
 def faults_of_peer(case: Case, outcome: Outcome) -> list[str]:
-    """The facts may be anywhere in the output, and one of two launchers may have the right rank."""
+    """Returns a peer's faults. It may show the cause anywhere in the output of either launcher."""
     faults = list(faults_of_the_run(case, outcome))
     if case.kind.healthy or None in outcome.codes:
         return faults
@@ -268,11 +284,13 @@ def score(
     judge: Callable[[Case, Outcome], list[str]],
 ) -> int:
     def is_right(case: Case) -> bool:
-        outcome = run(case, launcher)
+        outcome = run(case, launcher, record=bench.zoo.record)
         if faults := judge(case, outcome):
             print(f"{name} missed {explain(case, outcome, faults)}", file=sys.stderr)
         else:
             print(f"{name} is right on {case}", file=sys.stderr)
+            if bench.zoo.record:
+                recordings.save(case, outcome.evidence)
         return not faults
 
     with ThreadPoolExecutor(bench.zoo.jobs) as pool:
@@ -284,7 +302,7 @@ def peer_launchers(bench: Bench) -> dict[str, Command]:
         return {}
     launchers: dict[str, Command] = {"torchrun": [bench.python.with_name("torchrun")]}
     if bench.zoo.ft_launcher:
-        # Its timeout runs only for a script that sends it heartbeats, and these send none.
+        # ft_launcher's timeout needs a script that sends heartbeats, and the zoo's send none.
         limits = ["--ft-rank-heartbeat-timeout", bench.zoo.hang_timeout]
         launchers["ft_launcher"] = [bench.zoo.ft_launcher, *limits]
     return launchers

@@ -18,17 +18,17 @@ JOBS = ROOT / "tests" / "verdicts" / "jobs"
 
 @dataclass(frozen=True)
 class Kind:
-    results: tuple[str, ...]  # What `result` in the report may be.
+    results: tuple[str, ...]  # The values that `result` in the report may have.
     name: str
     framework: str = "by_hand"  # The name of a training loop in loops.py.
-    says: tuple[str, ...] = ()  # The facts of the cause.
-    hints: tuple[str, ...] = ()  # Advice, which is asked of accel alone.
-    never: tuple[str, ...] = ()
-    shows: tuple[str, ...] = ()  # In the job's output, rather than in the report.
+    says: tuple[str, ...] = ()  # What the report must say about the cause.
+    hints: tuple[str, ...] = ()  # Advice that the report must give. Peers need not.
+    never: tuple[str, ...] = ()  # What the report must not say.
+    shows: tuple[str, ...] = ()  # What the job's output, rather than the report, must hold.
     never_shows: tuple[str, ...] = ()
     blame: Literal["culprit", "nobody", "culprit or nobody", "anybody"] = "culprit"
-    within: float | None = None  # Seconds from the bug to the job's end.
-    excuse: str | None = None  # A hint with which a healthy job may fail.
+    within: float | None = None  # The most seconds from the bug to the job's end.
+    excuse: str | None = None  # A healthy job may fail, if the report gives this hint.
 
     hook: str | None = None  # The function in the job, if it has another name than the kind.
     device: Literal["cpu", "cuda"] = "cpu"
@@ -36,7 +36,7 @@ class Kind:
     culprits: tuple[int, ...] = (0, 1, 2, 3)
     launchers: tuple[int, ...] = (1, 2)
     wrapper: tuple[str, ...] = ()
-    flags: tuple[object, ...] = ()  # Of accel, in place of --hang_timeout. Peers skip such a kind.
+    flags: tuple[object, ...] = ()  # accel's flags instead of --hang_timeout. Peers skip the kind.
     env: Mapping[str, str] = field(default_factory=dict)
     user: Literal["suspends", "types continue", "terminates"] | None = None
 
@@ -81,7 +81,7 @@ class Case:
 
 
 def line(file: str, function: str, code: str, between: str = ":") -> str:
-    """The place of the first line of `function` that holds `code`."""
+    """Returns "FILE:LINE" for the first line of `function` that holds `code`."""
     source = (JOBS / file).read_text()
     offset = source.index(code, source.index(f"def {function}("))
     number = 1 + source.count("\n", 0, offset)

@@ -1,14 +1,14 @@
-// What ranks, launchers and clients send.
+// Fuzzes the analysis and its rendering with what ranks, launchers and clients send.
 #include <stdexcept>
 
 #include "protocol/shared/observer.hpp"
 #include "remote/framing.hpp"
+#include "render/evidence.hpp"
 #include "render/report.hpp"
 #include "render/report_json.hpp"
 #include "render/status_data.hpp"
 #include "render/status_text.hpp"
 #include "supervise/parent.hpp"
-#include "supervise/verdicts.hpp"
 #include "target.hpp"
 
 namespace accel::fuzz {
@@ -38,13 +38,10 @@ analysis::Outcome outcome_of(int first_rank, double hung_after = 0) {
                             .gpu_faults = {"GPU 0 is lost"}};
   for (const int rank : {first_rank, first_rank + 1}) {
     outcome.ranks.push_back(
-        {.rank = rank,
-         .device = "GPU 0",
-         .pid = 7,
-         .status = {.code = 1},
-         .words = {"Connection closed by peer", true, true, analysis::Trouble::lost_peer},
-         .position = analysis::rank_snapshot(kSnapshot)});
-    outcome.ranks.back().position.state = 'S';
+        {{.rank = rank, .device = "GPU 0", .pid = 7, .status = {.code = 1}},
+         analysis::error_from_exceptions({{"RuntimeError", "Connection closed by peer", kStack}}),
+         analysis::rank_snapshot(kSnapshot)});
+    outcome.ranks.back().snapshot.state = 'S';
   }
   return outcome;
 }
@@ -59,29 +56,29 @@ protocol::Json body_of(const std::string& bytes) {
 }
 
 void judge_beside_a_sound_one(const std::string& outcome) {
-  const rendezvous::Outcomes all{outcome_of(0), analysis::read_outcome(body_of(outcome))};
-  require_printable(supervise::judge_attempt(all, {.max_restarts = 1}).text);
-  require_printable(supervise::explain_hang(all).text);
+  const analysis::Outcomes all{outcome_of(0), analysis::read_outcome(body_of(outcome))};
+  require_printable(render::to_report(analysis::judge(all, {.max_restarts = 1})).text);
+  require_printable(render::to_warning(analysis::analyze_stall(all)).text);
 }
 
-void take_fact(const std::string& bytes) {
-  const auto fact = protocol::decode(bytes);
-  if (!fact) return;
+void take_observer_message(const std::string& bytes) {
+  const auto message = protocol::decode(bytes);
+  if (!message) return;
   analysis::Outcome outcome = outcome_of(2);
   analysis::RankOutcome& rank = outcome.ranks.front();
-  if (const auto snapshot = protocol::from_body<protocol::Snapshot>(fact->body))
-    rank.position = analysis::rank_snapshot(*snapshot);
-  if (const auto ending = protocol::unwrap<protocol::Ending>(*fact);
+  if (const auto snapshot = protocol::from_body<protocol::Snapshot>(message->body))
+    rank.snapshot = analysis::rank_snapshot(*snapshot);
+  if (const auto ending = protocol::unwrap<protocol::Ending>(*message);
       ending && !ending->chain.empty())
-    rank.words = analysis::rank_error(*ending);
+    rank.error = analysis::error_from_exceptions(ending->chain, ending->members);
   judge_beside_a_sound_one(encoded(outcome));
 }
 
-void take_last_words(const std::string& bytes) {
+void take_error_file(const std::string& bytes) {
   if (const auto record = contract::parse_error_record(bytes)) {
-    require_printable(analysis::rank_error(*record).text);
+    require_printable(render::error_text(analysis::error_from_record(*record)));
     const analysis::Chunk output{true, record->stack + record->message};
-    require_printable(analysis::rank_error({&output, 1}).text);
+    require_printable(render::error_text(analysis::error_from_output({output})));
   }
 }
 
@@ -94,6 +91,7 @@ analysis::MachineStatus machine_status() {
                                   .idle = 200};
   machine.ranks = {{.rank = 0, .pid = 5, .state = "waiting"},
                    {.rank = 1, .pid = 6, .state = "running"}};
+  machine.ranks[0].snapshot = analysis::rank_snapshot(kSnapshot);
   machine.outcome = outcome_of(0);
   return machine;
 }
@@ -110,9 +108,9 @@ void take_status(const std::string& bytes) {
   if (!machine) return;
   // A million ranks are allowed, and would take most of the time.
   machine->world_size = std::min(machine->world_size, 300);
-  const analysis::Answer answer{{"abc", 4, "train.py"}, 300, {*machine}};
-  analysis::JobStatus job(answer);
-  render::add_verdict(job, answer);
+  const analysis::StatusReplies replies{{"abc", 4, "train.py"}, 300, {*machine}};
+  analysis::JobStatus job(replies);
+  render::add_verdict(job, replies);
   show(job);
 }
 
@@ -127,19 +125,19 @@ void take_event(const std::string& event) try {
 } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a later format is rightly refused.
 }
 
-protocol::Report report() { return render::judge({outcome_of(0)}); }
+protocol::Report report() { return render::to_report(analysis::judge({outcome_of(0)})); }
 
 const bool kAdded =
-    add({"facts",
+    add({"observers",
          {protocol::encode({"reply", 1, kSnapshot}),
           encode(wrap(protocol::Ending{1, kStack, {kException}, {kException}, {kGroup}}))},
-         take_fact}) &&
+         take_observer_message}) &&
     add({"error files",
          {contract::to_json(
              {"KeyError: 3",
               "Traceback (most recent call last):\n  File \"t.py\", line 1, in f\n    x\n", 1, 2, 9,
               1})},
-         take_last_words}) &&
+         take_error_file}) &&
     add({"outcomes",
          {encoded(outcome_of(2)), encoded(outcome_of(2, 60))},
          judge_beside_a_sound_one}) &&

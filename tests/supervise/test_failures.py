@@ -1,4 +1,4 @@
-"""The report: the cause of a failure, told from its consequences."""
+"""Tests that the report of a failed job tells the cause from its consequences."""
 
 import json
 import os
@@ -209,6 +209,19 @@ def test_the_report_as_json(accel):
     assert (report["result"], report["exit_code"]) == ("failed", 3)
     assert (report["cause"]["rank"], report["cause"]["error"]) == (1, "oops")
     assert {rank["rank"]: rank["part"] for rank in report["ranks"]} == {0: "stopped", 1: "cause"}
+
+
+@pytest.mark.parametrize("observe", ["1", "0"])
+def test_the_report_has_the_frames_of_the_cause(accel, observe):
+    write("t.py", "def load():\n    return {}['label']\nload()")
+    accel("launch", "--log_dir", "logs", "t.py", env={"ACCEL_OBSERVE": observe}, code=1)
+    report = json.loads(Path("logs/latest/report.json").read_text())
+    frames = report["cause"]["frames"]
+    assert [(Path(f["file"]).name, f["line"], f["function"], f["code"]) for f in frames[:2]] == [
+        ("t.py", 2, "load", "return {}['label']"),
+        ("t.py", 3, "<module>", "load()"),
+    ]
+    assert report["ranks"][0]["frames"] == frames
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What counts as progress, and how a job without any is explained."""
+"""Tests what counts as progress, and how accel explains a job that makes none."""
 
 import json
 import signal

@@ -5,6 +5,7 @@
 // a Hello. It then answers the supervisor's requests, and sends events of its own.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -24,10 +25,12 @@ struct Frame {
   std::string function;
   std::string code;  ///< The text of the source line, if it is known.
 
+  auto operator<=>(const Frame&) const = default;
+
   ACCEL_FIELDS(Frame, file, line, function, code)
 };
 
-/// The innermost frame comes first.
+/// A call stack. The innermost frame comes first.
 using Stack = std::vector<Frame>;
 
 struct Thread {
@@ -68,7 +71,7 @@ struct Exception {
   ACCEL_FIELDS(Exception, type, message, stack)
 };
 
-// What an observer sends by itself.
+// The events that an observer sends without being asked.
 
 /// The first message on a connection.
 struct Hello {
@@ -118,7 +121,7 @@ struct Ending {
   ACCEL_FIELDS(Ending, code, exit, chain, members, groups, threads)
 };
 
-// What the supervisor asks an observer.
+// The supervisor's requests, each after its reply.
 
 /// What the process has done since its last heartbeat.
 struct Heartbeat {
@@ -131,7 +134,7 @@ struct Heartbeat {
   ACCEL_FIELDS(Heartbeat, progress, waiting, stalled, prompting, timed_out)
 };
 
-/// The supervisor sends this about once a second.
+/// The supervisor asks for a heartbeat about once a second, to find out whether the job hangs.
 struct GetHeartbeat {
   static constexpr auto kType = "heartbeat";
   using Reply = Heartbeat;
@@ -146,7 +149,8 @@ struct Sample {
   ACCEL_FIELDS(Sample, collectives, call, at)
 };
 
-/// The supervisor sends this up to 20 times a second. A C++ rank posts on the Board instead.
+/// The supervisor asks for a sample up to 20 times a second, to find stragglers. A C++ rank is not
+/// asked, because it posts the same figures on the Board.
 struct GetSample {
   static constexpr auto kType = "sample";
   using Reply = Sample;

@@ -12,19 +12,25 @@ namespace {
 using analysis::RankStatus;
 using protocol::GetStatus;
 
-/// What a C++ rank has posted, in the terms of an observer's sample.
+/// Converts what a C++ rank has posted on the board into an observer's sample.
 protocol::Sample sample_of(const contract::Progress& posted) {
   return {.collectives = posted.collectives, .call = posted.collective};
 }
 
-std::string site_of(const protocol::Sample& sample) {
-  return sample.at.file.empty() ? "" : analysis::site_of({sample.at});
+analysis::Site site_of(const protocol::Sample& sample) {
+  return sample.at.file.empty() ? analysis::Site{} : analysis::site_of({sample.at});
 }
 
 }  // namespace
 
-Monitor::Monitor(asio::io_context& io, Attempt& attempt, const GpuWatch& gpus)
-    : attempt_(attempt), gpus_(gpus), ranks_(attempt.workers.size()), timer_(io) {
+Monitor::Monitor(asio::io_context& io, Attempt& attempt, EvidenceCollector& evidence,
+                 SnapshotQueue& snapshots, const GpuWatch& gpus)
+    : attempt_(attempt),
+      evidence_(evidence),
+      snapshots_(snapshots),
+      gpus_(gpus),
+      ranks_(attempt.workers.size()),
+      timer_(io) {
   for (Rank& rank : ranks_) rank.older = rank.newer = {attempt.began};
 }
 
@@ -32,7 +38,8 @@ void Monitor::resume() {
   if (!timer_.running()) sample();
 }
 
-// Each sample takes the GIL for a moment, so they come often only while somebody may be looking.
+// Each sample takes the GIL for a moment, so samples are frequent only during the first minute
+// of the attempt, and for a minute after each request.
 void Monitor::sample() {
   constexpr double kOften = 0.05, kSeldom = 0.25, kInterest = 60, kMostSamplesASecond = 500;
   constexpr double kBetweenReadings = 5;
@@ -50,7 +57,7 @@ void Monitor::sample() {
   if (!any) return;
   const double interval = std::max(now() - watched_at_ < kInterest ? kOften : kSeldom,
                                    static_cast<double>(ranks_.size()) / kMostSamplesASecond);
-  // At even intervals they could fall in step with the training loop.
+  // The interval varies, so that the samples cannot fall in step with the training loop.
   static std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed)
   timer_.start(interval * std::uniform_real_distribution(0.5, 1.5)(random), [this] { sample(); });
 }
@@ -67,11 +74,11 @@ RankStatus Monitor::describe(std::size_t slot) {
   const Worker& worker = attempt_.workers[slot];
   const Observation& observation = worker.observation;
   Rank& rank = ranks_[slot];
-  RankStatus status{.rank = worker.outcome.rank,
+  RankStatus status{.rank = worker.process.rank,
                     .pid = worker.pid(),
-                    .device = worker.outcome.device,
+                    .device = worker.process.device,
                     .output = worker.recent_output(1),
-                    .pace = rank.meter.pace()};
+                    .wait_statistics = rank.meter.statistics()};
   const contract::Progress posted = attempt_.board.progress(static_cast<int>(slot));
   const auto seen = posted.beats > 0 ? sample_of(posted) : observation.sample();
   if (seen && (posted.beats > 0 || seen->collectives > 0 || observation.joining())) {
@@ -82,8 +89,8 @@ RankStatus Monitor::describe(std::size_t slot) {
     return status;
   }
   if (!worker.running()) {
-    status.state = worker.outcome.status.ok() || worker.outcome.signalled ? "exited" : "failed";
-    status.detail = worker.outcome.status.describe();
+    status.state = worker.process.status.ok() || worker.process.signalled ? "exited" : "failed";
+    status.exit = worker.process.status;
     return status;
   }
 
@@ -110,69 +117,75 @@ RankStatus Monitor::describe(std::size_t slot) {
     status.state = "failed";
   } else if (seen && !seen->call.empty()) {
     status.state = "waiting";
-    status.detail = text::last_line(seen->call.substr(0, 80));
+    status.call = text::last_line(seen->call.substr(0, 80));
   } else if (posted.beats == 0 && status.collectives <= 0 && observation.is_importing()) {
     status.state = "starting";
   } else {
     status.state = "running";
-    status.detail = seen ? site_of(*seen) : "";
+    if (seen) status.site = site_of(*seen);
   }
   return status;
 }
 
-void Monitor::answer(const GetStatus& question, analysis::MachineStatus status,
+void Monitor::answer(const GetStatus& request, analysis::MachineStatus status,
                      const std::function<void(analysis::MachineStatus)>& then) {
   constexpr std::size_t kLongestBacklog = 4;
   constexpr double kFresh = 10;
-  constexpr int kRecentLines = 20;
   watched_at_ = now();
   status.ranks = describe();
-  if (question.topic == GetStatus::Topic::status ||
-      attempt_.inspector.backlog() > kLongestBacklog) {
+  if (request.topic == GetStatus::Topic::status || snapshots_.backlog() > kLongestBacklog) {
     return then(std::move(status));
   }
-  if (question.topic == GetStatus::Topic::snapshots) {
+  if (request.topic == GetStatus::Topic::snapshots) {
     const auto finish = [this, status, then]() mutable {
-      analysis::Outcome so_far = attempt_.outcome_so_far();
+      analysis::Outcome so_far = evidence_.outcome_so_far();
       so_far.idle = std::max(status.idle, 0.0);
       status.outcome = analysis::trimmed(so_far);
       then(std::move(status));
     };
-    // Positions are dropped as soon as there is progress, and belong to the report once it stops.
-    const bool known = attempt_.outcome.idle > 0 && now() - inspected_at_ < kFresh;
-    if (known || status.state != "running") return attempt_.inspector.when_idle(finish);
-    inspected_at_ = now();
-    return attempt_.inspect(finish);
+    // Recent snapshots are still valid if there has been no progress since. Once the job is
+    // stopping, the snapshots belong to its report and must not be replaced.
+    const bool known = evidence_.progress().stall && now() - snapshots_at_ < kFresh;
+    if (known || status.state != "running") return snapshots_.when_idle(finish);
+    snapshots_at_ = now();
+    return evidence_.take_snapshots(/*for_warning=*/false, finish);
   }
 
   std::vector<Worker*> wanted;
   for (Worker& worker : attempt_.workers) {
-    if (question.rank < 0 || question.rank == worker.outcome.rank) wanted.push_back(&worker);
+    if (request.rank < 0 || request.rank == worker.process.rank) wanted.push_back(&worker);
   }
-  attempt_.inspector.inspect(wanted, {.only_threads = true}, [=, this]() mutable {
-    for (std::size_t slot = 0; slot < status.ranks.size(); ++slot) {
-      RankStatus& rank = status.ranks[slot];
-      const Worker& worker = attempt_.workers[slot];
-      if (question.rank >= 0 && question.rank != rank.rank) continue;
-      if (question.rank >= 0) rank.output = worker.recent_output(kRecentLines);
-      if (!worker.running()) continue;
-      const analysis::RankSnapshot position = worker.observation.position();
-      rank.stack = text::trim(position.stack + "\n" + position.others);
-      if (rank.state == "running") rank.detail = position.waits.empty() ? position.site : "";
-    }
+  snapshots_.request(wanted, {.only_threads = true}, [=, this]() mutable {
+    add_stacks(status.ranks, request.rank);
     then(std::move(status));
   });
+}
+
+void Monitor::add_stacks(std::vector<RankStatus>& ranks, int only_rank) const {
+  constexpr int kRecentLines = 20;
+  analysis::SizeBudget budget(1 << 20);
+  for (std::size_t slot = 0; slot < ranks.size(); ++slot) {
+    RankStatus& rank = ranks[slot];
+    const Worker& worker = attempt_.workers[slot];
+    if (only_rank >= 0 && only_rank != rank.rank) continue;
+    if (only_rank >= 0) rank.output = worker.recent_output(kRecentLines);
+    if (!worker.running()) continue;
+    auto& snapshot = rank.snapshot.emplace(snapshot_of_capture(worker.observation.capture()));
+    fit_stacks(snapshot, budget);
+    if (rank.state == "running")
+      rank.site = snapshot.waits.empty() ? snapshot.site : analysis::Site{};
+  }
 }
 
 void Monitor::ask_ranks(const protocol::AskRanks& ask, const protocol::OnReply& reply) {
   std::vector<Worker*> asked;
   for (Worker& worker : attempt_.workers) {
-    if (ask.rank < 0 || ask.rank == worker.outcome.rank) asked.push_back(&worker);
+    if (ask.rank < 0 || ask.rank == worker.process.rank) asked.push_back(&worker);
   }
   const auto take = protocol::collect<protocol::RankReply>(asked.size(), reply);
   for (std::size_t index = 0; index < asked.size(); ++index) {
     asked[index]->observation.ask(ask.request, ask.timeout,
-                                  [=, rank = asked[index]->outcome.rank](
+                                  [=, rank = asked[index]->process.rank](
                                       const protocol::Json& body) { take(index, {rank, body}); });
   }
 }

@@ -1,3 +1,4 @@
+// Keeps what the observers in one rank's processes have said, and sends them requests.
 #pragma once
 
 #include <functional>
@@ -5,65 +6,64 @@
 #include <memory>
 #include <optional>
 
-#include "analysis/rank_snapshot.hpp"
-#include "supervise/observers/observers.hpp"
+#include "analysis/progress.hpp"
+#include "supervise/observers/connection.hpp"
 
 namespace accel::supervise {
 
-/// What the observers in one rank's processes have said. Of those processes one is the rank's
-/// program: the one that joined the other ranks, or else the outermost Python.
+/// A rank may have many observed processes. One of them is the rank's program: the process that
+/// called init_process_group, or else the outermost Python.
 class Observation {
  public:
   struct End {
-    protocol::Ending facts;
-    std::shared_ptr<const Observed> process;
+    protocol::Ending ending;
+    std::shared_ptr<const ObserverConnection> process;
   };
 
-  /// `on_end` is called when `end` is set. The process prints nothing more until that returns.
+  /// `on_end` is called when `end` is set. The process prints nothing more until `on_end` returns.
   explicit Observation(std::function<void()> on_end) : on_end_(std::move(on_end)) {}
 
   /// `root` is the process that accel started for the rank.
-  void add(const std::shared_ptr<Observed>& process, pid_t root);
+  void add(const std::shared_ptr<ObserverConnection>& connection, pid_t root);
+  /// True if the rank's program has, or had, an observer.
   bool exists() const { return program_ != nullptr; }
+  /// Returns the pid of the rank's program, as long as its observer is connected.
+  std::optional<pid_t> pid() const;
   std::optional<protocol::Joining> joining() const {
     return program_ ? program_->joining : std::nullopt;
   }
+  /// Returns how the program ended, if it has.
   const std::optional<End>& end() const { return end_; }
-
-  /// Asks for pulses, on whose answers the next five depend.
-  void poll();
-  /// When a collective last finished, or else the program; 0 if neither has.
-  double progress_at() const { return progress_at_; }
-  /// Until when output from the rank shows that it works, and does not come from a logging thread.
-  double moved_at();
   bool is_importing() const;
-  bool is_prompting() const;
-  /// Whether the interpreter is being torn down, which can take seconds with torch loaded.
-  bool is_exiting() const;
 
-  /// The program's, while it is observed.
-  std::optional<pid_t> pid() const;
-  /// Gives any request to the program's observer. Without one, `then` gets null at once.
+  /// Sends any request to the program's observer. Without an observer, `then` gets null at once.
   void ask(const protocol::Envelope& request, double timeout, protocol::OnReply then);
+
+  void request_heartbeats();
+  /// Returns the observers' part of a progress check, with the heartbeats since the last call.
+  analysis::RankActivity take_activity();
+
   void request_sample();
-  /// The last that has come.
+  /// Returns the last sample that has come.
   const std::optional<protocol::Sample>& sample() const { return sample_; }
 
   void request_snapshots(const protocol::GetSnapshot& request);
-  /// Whether all have come that will.
+  /// True once every process has sent its snapshot, or cannot be expected to.
   bool has_snapshots() const;
-  analysis::RankSnapshot position() const;
-  /// Where the program stood when NCCL's watchdog gave up, if it has. torch aborts the process soon
-  /// afterwards, and that is too late to ask.
-  std::optional<analysis::RankSnapshot> position_at_timeout() const;
+  /// Returns the snapshots that have come, with the present states of their processes.
+  analysis::Capture capture() const;
+  /// Returns the program's snapshot from when NCCL's watchdog gave up, if it has.
+  std::optional<protocol::Snapshot> at_timeout() const {
+    return program_ ? program_->at_timeout : std::nullopt;
+  }
 
  private:
   struct Process {
-    std::shared_ptr<Observed> link;
+    std::shared_ptr<ObserverConnection> link;
     std::optional<protocol::Joining> joining;
     protocol::Heartbeat heartbeat;
     bool importing = false;
-    std::optional<double> asked_at;  ///< For a pulse that has not come.
+    std::optional<double> asked_at;  ///< When the heartbeat that it still owes was requested.
     std::optional<protocol::Snapshot> snapshot;
     std::optional<protocol::Snapshot> at_timeout;
     bool sample_pending = false;
@@ -83,15 +83,11 @@ class Observation {
   std::list<Process> processes_;
   Process* program_ = nullptr;
   std::optional<End> end_;
+  double ended_at_ = 0;
+  std::vector<analysis::ReceivedHeartbeat> new_heartbeats_;
   std::optional<protocol::Sample> sample_;
   double sampled_at_ = 0;
   bool only_threads_wanted_ = false;
-  double progress_at_ = 0;
-  double moved_at_ = 0;
-  std::uint64_t others_writes_ = 0;
 };
-
-/// The threads in a dump of Python's faulthandler, with the main one's line of source.
-protocol::Snapshot snapshot_from_dump(std::string_view dump);
 
 }  // namespace accel::supervise

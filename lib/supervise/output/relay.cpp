@@ -9,7 +9,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "analysis/rank_error.hpp"
+#include "analysis/output.hpp"
 #include "base/text.hpp"
 
 namespace accel::supervise {

@@ -1,3 +1,4 @@
+// Keeps the end of a rank's two output streams, in which its error may have to be found.
 #pragma once
 
 #include <array>
@@ -5,23 +6,24 @@
 #include <deque>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "analysis/rank_error.hpp"
+#include "analysis/output.hpp"
 
 namespace accel::supervise {
 
-/// The end of a rank's two streams, in the order in which they were read.
 class Tail {
  public:
   void add(bool is_stderr, std::string_view bytes);
-  std::vector<analysis::Chunk> chunks() const;
-  /// The last lines that are not empty, as a terminal would leave them.
-  std::string last_lines(std::size_t count) const;
+  /// Returns the last pieces that together hold at least `bytes`, in the order they were read.
+  analysis::Output chunks(std::size_t bytes = SIZE_MAX) const;
+  /// Returns the last lines that are not empty, as a terminal would leave them.
+  std::string last_lines(std::size_t count) const {
+    return analysis::last_lines(chunks(count * analysis::kBytesReadPerLine), count);
+  }
 
  private:
   struct Piece {
-    std::uint64_t turn;
+    std::uint64_t turn;  ///< The piece's place in the common order of both streams.
     std::string bytes;
   };
   struct Stream {
@@ -29,7 +31,7 @@ class Tail {
     std::size_t size = 0;
   };
 
-  std::array<Stream, 2> streams_;
+  std::array<Stream, 2> streams_;  ///< Standard output, then standard error.
   std::uint64_t turn_ = 0;
 };
 

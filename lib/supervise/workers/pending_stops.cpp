@@ -1,9 +1,38 @@
 #include "supervise/workers/pending_stops.hpp"
 
 #include <algorithm>
+#include <csignal>
 #include <utility>
 
+#include "base/process_tree.hpp"
+
 namespace accel::supervise {
+
+void PendingStops::signal_all(int signal, StopReason reason) {
+  // A terminal's signals go to the whole process group, as they would without accel. SIGTERM goes
+  // to the rank alone, which may need its data loader workers to save. They are reaped after it.
+  const bool group = signal == SIGINT || signal == SIGQUIT || signal == SIGHUP;
+  for (Worker& worker : workers_) {
+    if (!worker.running()) continue;
+    const auto send = [=, &worker] {
+      // A zombie has ended by itself, although accel has yet to handle its exit.
+      if (process_state(worker.pid()) == 'Z') return;
+      if (worker.is_failing() && reason == StopReason::peer_failed) return;
+      worker.stop(signal, group);
+    };
+    if (reason == StopReason::peer_failed) {
+      add(worker, Wait::own_save, send);
+    } else if (worker.is_finishing() || !worker.handles(signal)) {
+      add(worker, Wait::any_save, send);
+    } else if (signal == SIGINT) {
+      // Python answers SIGINT with a KeyboardInterrupt, even in the middle of torch.save.
+      add(worker, Wait::open_checkpoint, send);
+    } else {
+      send();  // The signal is what makes this rank save.
+    }
+  }
+  poll();
+}
 
 void PendingStops::add(Worker& worker, Wait wait, std::function<void()> stop) {
   stops_.push_back({&worker, wait, std::move(stop)});

@@ -13,18 +13,22 @@ class PendingStops {
  public:
   /// What a stop waits for.
   enum class Wait {
-    own_save,
-    any_save,         ///< Of any rank on this machine, since a save may need all ranks to finish.
+    own_save,         ///< A save by the rank itself.
+    any_save,         ///< A save by any rank on this machine, since a save may need all ranks.
     open_checkpoint,  ///< Only a checkpoint file that the rank has open.
   };
 
   PendingStops(asio::io_context& io, std::deque<Worker>& workers) : workers_(workers), timer_(io) {}
 
-  /// `stop` is called by `poll`, unless the rank has exited by then.
+  /// Sends `signal` to all ranks, each at a moment when it can take the signal without losing a
+  /// save.
+  void signal_all(int signal, StopReason reason);
+  /// Queues `stop`, which `poll` calls once the wait is over, unless the rank has exited by then.
   void add(Worker& worker, Wait wait, std::function<void()> stop);
   /// Carries out the stops that need not wait, and calls itself again while others are left.
   void poll();
-  /// Carries out all stops, and notes the saves that they cut short. False if none was pending.
+  /// Carries out all stops, and notes the saves that they interrupt. Returns false if no stop was
+  /// pending.
   bool stop_waiting();
 
  private:

@@ -1,5 +1,7 @@
 #include "supervise/workers/rank_processes.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
 
@@ -16,25 +18,28 @@ RankProcesses::RankProcesses(const Shared& shared, const plan::Membership& membe
     : shared_(shared),
       context_(shared.context),
       number_(membership.attempt),
-      attempt_(context_, shared.job.local_ranks, [this] { context_.state.observed(); }),
+      attempt_{contract::Board::create(shared.job.local_ranks)},
+      listener_(context_, attempt_, [this] { context_.state.observed(); }),
+      snapshots_(context_.io),
+      evidence_(context_, attempt_, snapshots_),
+      pending_stops_(context_.io, attempt_.workers),
       oom_kills_before_(host::Cgroup().oom_kills()),
       orphans_(context_.io, context_.children, context_.shutdown_timeout, membership.master_port,
-               [this](pid_t pid) { return attempt_.kind_of_orphan(pid); }),
+               [this](pid_t pid) { return kind_of_orphan(pid); }),
       reap_timer_(context_.io) {
   const plan::JobSpec& job = shared.job;
-  attempt_.outcome = {.host = job.host_name,
+  attempt_.machine = {.host = job.host_name,
                       .machines = membership.machines,
                       .world_size = membership.world_size,
                       .store_port = membership.master_port};
-  const plan::Channels channels{attempt_.board.path(), shared.error_folder,
-                                attempt_.observers->name()};
+  const plan::Channels channels{attempt_.board.path(), shared.error_folder, listener_.name()};
   std::vector<plan::RankPlan> plans = plan::assign(job, membership, context_.inherited, channels);
   for (const plan::RankPlan& rank : plans) {
     attempt_.workers.emplace_back(context_, shared.logs, membership, rank,
                                   job.options.supervision.failure_grace);
     shared.gpus.add(rank.device);
   }
-  monitor_.emplace(context_.io, attempt_, shared.gpus);
+  monitor_.emplace(context_.io, attempt_, evidence_, snapshots_, shared.gpus);
   const auto start_failed = [this] {
     if (attempt_.running == 0) reap_in(0);
     context_.state.failed(/*may_be_victim=*/false);
@@ -44,7 +49,7 @@ RankProcesses::RankProcesses(const Shared& shared, const plan::Membership& membe
 }
 
 void RankProcesses::worker_exited(Worker& worker) {
-  worker.outcome.ended = worker.failed_at.value_or(now()) - attempt_.began;
+  worker.process.ended = worker.ended_at() - attempt_.began;
   const bool was_last = --attempt_.running == 0 && starter_->is_done();
   if (was_last) context_.state.exited();
   if (was_last || reap_timer_.running()) reap_in(0);
@@ -56,29 +61,36 @@ void RankProcesses::stop(int signal, StopReason reason) {
   reap_in(0);
   if (signal == 0) return;
   const auto send = [=, this] {
-    attempt_.stop_ranks(signal == SIGPIPE ? SIGTERM : signal, reason);
+    pending_stops_.signal_all(signal == SIGPIPE ? SIGTERM : signal, reason);
   };
   if (reason != StopReason::requested) return send();
   for (Worker& worker : attempt_.workers)
-    worker.outcome.stop_requested |=
+    worker.process.stop_requested |=
         worker.running() && !worker.is_interrupted() && !worker.is_failing();
-  attempt_.inspector.when_idle(send);
+  snapshots_.when_idle(send);
 }
 
 void RankProcesses::stop_hung() {
-  attempt_.outcome.hung_after = shared_.job.options.supervision.hang_timeout;
-  attempt_.inspect([this] {
+  attempt_.machine.hung_after = shared_.job.options.supervision.hang_timeout;
+  evidence_.take_snapshots(/*for_warning=*/false, [this] {
     stop(0, StopReason::peer_failed);
-    for (Worker& worker : attempt_.workers) {
-      attempt_.pending_stops.add(worker, PendingStops::Wait::any_save, [&worker] {
+    for (int slot = 0; Worker& worker : attempt_.workers) {
+      // The C++ runtime, which posts on the board, catches SIGTERM only to set a flag.
+      const bool has_runtime = attempt_.board.progress(slot++).beats > 0;
+      pending_stops_.add(worker, PendingStops::Wait::any_save, [&worker, has_runtime] {
         // A rank without an observer is aborted, which makes it print its stack. If it has its own
         // SIGTERM handler it gets to run that first, and is aborted only if it then does not exit.
-        const bool cleans_up =
-            catches_signal(worker.pid(), SIGTERM) && worker.outcome.position.step < 0;
+        const bool cleans_up = catches_signal(worker.pid(), SIGTERM) && !has_runtime;
         worker.owes_stack() && !cleans_up ? worker.abort_with_stack() : worker.stop(SIGTERM);
       });
     }
-    attempt_.pending_stops.poll();
+    pending_stops_.poll();
+  });
+}
+
+void RankProcesses::check_hang(std::function<void(const analysis::Outcome&)> then) {
+  evidence_.take_snapshots(/*for_warning=*/true, [this, then = std::move(then)] {
+    if (!are_gone_) then(evidence_.outcome_so_far());
   });
 }
 
@@ -89,7 +101,7 @@ void RankProcesses::request_stacks() {
 }
 
 bool RankProcesses::stop_waiting() {
-  const bool waited_for_ranks = attempt_.pending_stops.stop_waiting();
+  const bool waited_for_ranks = pending_stops_.stop_waiting();
   return orphans_.stop_waiting() || waited_for_ranks;
 }
 
@@ -98,7 +110,7 @@ void RankProcesses::kill() {
   // The orphans go first, so that those in a rank's process group are named before they die.
   orphans_.kill();
   orphans_.sweep();
-  Connections connections(attempt_.outcome.store_port);
+  Connections connections(attempt_.machine.store_port);
   for (Worker& worker : attempt_.workers) {
     worker.look_for_save(connections);
     worker.note_cut_save();
@@ -113,7 +125,7 @@ void RankProcesses::abandon() {
     if (!worker.running()) continue;
     stuck.push_back(worker.pid());
     context_.children.forget(worker.pid());
-    worker.outcome.status = {.signal = SIGKILL};
+    worker.process.status = {.signal = SIGKILL};
   }
   log::warn("SIGKILL did not end pid {}, which is stuck in the kernel or not ours to kill",
             text::ranges(stuck));
@@ -124,7 +136,7 @@ void RankProcesses::pass_on(int signal) {
   if (signal == SIGCONT && !attempt_.paused) return;
   if (signal == SIGTSTP || signal == SIGCONT) {
     attempt_.paused = signal == SIGTSTP;
-    attempt_.look_for_progress(/*excused=*/true);
+    evidence_.check_progress(/*held_up=*/true);
   }
   if (signal == SIGCONT) starter_->resume();
   for (Worker& worker : attempt_.workers) {
@@ -145,13 +157,26 @@ std::string RankProcesses::still_running() const {
 double RankProcesses::idle_for() {
   // Ranks that wait for a slow reader of their output, or for the other ranks to start, are not
   // hung.
-  attempt_.look_for_progress(/*excused=*/context_.consoles.is_full() || shared_.logs.is_behind() ||
-                             !starter_->is_done());
+  evidence_.check_progress(/*held_up=*/context_.consoles.is_full() || shared_.logs.is_behind() ||
+                           !starter_->is_done());
   monitor_->resume();
-  return attempt_.idle_for();
+  return evidence_.progress().idle();
 }
 
-// No event tells of a new orphan, so this polls.
+Orphans::Kind RankProcesses::kind_of_orphan(pid_t pid) const {
+  const pid_t group = getpgid(pid);
+  const std::vector<pid_t> tree = tree_of(pid);
+  const bool was_rank = std::ranges::any_of(attempt_.workers, [&](const Worker& worker) {
+    return worker.is_interrupted() &&
+           (group == worker.pid() || std::ranges::count(tree, worker.observation.pid()) > 0);
+  });
+  if (!was_rank) return Orphans::Kind::independent;
+  return attempt_.board.stop_reason() == StopReason::requested && catches_signal(pid, SIGTERM)
+             ? Orphans::Kind::handles_stop
+             : Orphans::Kind::part_of_job;
+}
+
+// The kernel does not announce a new orphan, so reaping has to poll.
 void RankProcesses::reap_in(double seconds) {
   reap_timer_.start(seconds, [this] {
     const bool has_orphans = orphans_.sweep(/*ranks_run=*/attempt_.running > 0);
@@ -162,7 +187,7 @@ void RankProcesses::reap_in(double seconds) {
 
 void RankProcesses::finish() {
   if (std::exchange(are_gone_, true)) return;
-  attempt_.inspector.when_idle([this] {
+  snapshots_.when_idle([this] {
     complete_outcome();
     examine_gpus([this] {
       reap_timer_.cancel();
@@ -174,26 +199,18 @@ void RankProcesses::finish() {
 
 void RankProcesses::complete_outcome() {
   finish_output(attempt_.workers);
-  analysis::Outcome& outcome = attempt_.outcome;
+  analysis::Outcome& outcome = attempt_.machine;
   outcome.seconds = now() - attempt_.began;
   outcome.cut_orphans = orphans_.cut_short();
-  constexpr int kLongTraceback = 60;
-  bool went_wrong = false;
+  bool went_wrong = evidence_.progress().stall.has_value();
   for (Worker& worker : attempt_.workers) {
-    if (worker.pid() == 0) {
-      if (outcome.start_error.empty()) outcome.ranks.push_back(worker.outcome);
-      continue;
-    }
+    if (worker.pid() == 0) continue;
     if (attempt_.board.stop_reason() == StopReason::requested) worker.take_exit_of_program();
-    if (!worker.outcome.status.ok() || outcome.idle > 0) {
-      worker.read_error();
-      went_wrong = true;
-    } else if (text::contains(worker.recent_output(kLongTraceback), "Traceback")) {
-      worker.read_error();  // The rank may have given up with code 0, and left others waiting.
-    }
-    outcome.ranks.push_back(worker.outcome);
+    went_wrong |= !worker.process.status.ok();
   }
-  if (!went_wrong) return attempt_.look_for_progress(/*excused=*/false);  // Since the last check.
+  evidence_.finish_ranks();
+  // A last check counts the productive time since the previous check.
+  if (!went_wrong) return evidence_.check_progress(/*held_up=*/false);
   const host::Cgroup cgroup;
   const auto oom_kills = cgroup.oom_kills();
   if (oom_kills && oom_kills_before_) outcome.oom_kills = *oom_kills - *oom_kills_before_;
@@ -203,15 +220,20 @@ void RankProcesses::complete_outcome() {
   outcome.shm_free = shm.free;
 }
 
+analysis::Outcome RankProcesses::final_outcome(int stop_signal) {
+  attempt_.machine.stop_signal = stop_signal;
+  return evidence_.final_outcome();
+}
+
 void RankProcesses::examine_gpus(std::function<void()> then) {
-  analysis::Outcome& outcome = attempt_.outcome;
+  const std::vector<analysis::RankOutcome>& ranks = evidence_.finished_ranks();
   const auto failed = [](const analysis::RankOutcome& rank) { return !rank.status.ok(); };
   const bool requested = attempt_.board.stop_reason() == StopReason::requested;
-  if (requested || std::ranges::none_of(outcome.ranks, failed)) return then();
-  std::vector<int> pids(outcome.ranks.size());
-  std::ranges::transform(outcome.ranks, pids.begin(), &analysis::RankOutcome::pid);
-  shared_.gpus.examine(pids, [&outcome, then = std::move(then)](const text::Strings& faults) {
-    outcome.gpu_faults = faults;
+  if (requested || std::ranges::none_of(ranks, failed)) return then();
+  std::vector<int> pids(ranks.size());
+  std::ranges::transform(ranks, pids.begin(), &analysis::RankOutcome::pid);
+  shared_.gpus.examine(pids, [this, then = std::move(then)](const text::Strings& faults) {
+    attempt_.machine.gpu_faults = faults;
     then();
   });
 }

@@ -1,10 +1,13 @@
-// This machine's rank processes during one attempt, which lasts until their last descendant is
-// gone.
+// Starts, stops and reaps this machine's ranks during one attempt. The attempt lasts until their
+// last descendant is gone.
 #pragma once
 
 #include <optional>
 
+#include "supervise/observers/listener.hpp"
 #include "supervise/observers/monitor.hpp"
+#include "supervise/workers/orphans.hpp"
+#include "supervise/workers/pending_stops.hpp"
 #include "supervise/workers/rank_starter.hpp"
 
 namespace accel::supervise {
@@ -18,7 +21,7 @@ class RankProcesses final : public Processes {
     Logs& logs;
     GpuWatch& gpus;
     Preparation& preparation;
-    std::string error_folder;  ///< Takes the ranks' error files. Empty if there is none.
+    std::string error_folder;  ///< The folder for the ranks' error files; empty if there is none.
   };
 
   /// Starts the ranks.
@@ -31,16 +34,23 @@ class RankProcesses final : public Processes {
   void pass_on(int signal) override;
   std::string still_running() const override;
   double idle_for() override;
-  void take_snapshots() override { attempt_.inspect(); }
+  void take_snapshots() override {
+    evidence_.take_snapshots(/*for_warning=*/false, [] {});
+  }
   void stop_hung() override;
   void request_stacks() override;
 
-  Attempt& attempt() { return attempt_; }
+  /// Takes snapshots for a hang warning, and calls `then` unless the ranks have ended meanwhile.
+  void check_hang(std::function<void(const analysis::Outcome&)> then);
+  /// Returns the outcome of the ended attempt. `stop_signal` is the one that accel got, or 0.
+  analysis::Outcome final_outcome(int stop_signal);
+
   Monitor& monitor() { return *monitor_; }
-  /// True once all processes of the attempt are gone.
-  bool are_gone() const { return are_gone_; }
+  bool is_paused() const { return attempt_.paused; }
+  double productive_seconds() const { return evidence_.progress().productive; }
 
  private:
+  Orphans::Kind kind_of_orphan(pid_t pid) const;
   void worker_exited(Worker& worker);
   void reap_in(double seconds);
   void finish();
@@ -51,12 +61,16 @@ class RankProcesses final : public Processes {
   const Context& context_;
   int number_;  ///< The attempt's number.
   Attempt attempt_;
+  ObserverListener listener_;
+  SnapshotQueue snapshots_;
+  EvidenceCollector evidence_;
+  PendingStops pending_stops_;
   std::optional<std::uint64_t> oom_kills_before_;
   Orphans orphans_;
   std::optional<RankStarter> starter_;
   std::optional<Monitor> monitor_;
   Timer reap_timer_;
-  bool are_gone_ = false;
+  bool are_gone_ = false;  ///< True once all processes of the attempt are gone.
 };
 
 }  // namespace accel::supervise

@@ -33,8 +33,8 @@ void RankStarter::start_batch() {
       ++next_;
     }
   } catch (const std::exception& error) {
-    attempt_.outcome.start_error = error.what();
-    attempt_.outcome.start_exit_code = exit_code_of(error);
+    attempt_.machine.start_error = error.what();
+    attempt_.machine.start_exit_code = exit_code_of(error);
     cancel();
     return on_error_();
   }
@@ -48,7 +48,7 @@ void RankStarter::start(const plan::RankPlan& rank, Worker& worker) {
        .environment = plan::environment_of(rank, context_.inherited),
        .cpus = rank.cpus},
       reads_input ? input_.give_to(worker) : -1, preparation_.spawner(),
-      [this, &worker] { context_.state.failed(analysis::is_consequence(worker.outcome)); },
+      [this, &worker] { context_.state.failed(analysis::is_consequence(worker.failure())); },
       [this, &worker] { on_exit_(worker); });
   log::debug("pid {} is rank {}, on {}", worker.pid(), rank.rank, rank.device);
   ++attempt_.running;

@@ -14,7 +14,7 @@ namespace accel::supervise {
 class RankStarter {
  public:
   /// `plans` are in the order of the attempt's workers. `on_exit` is called for each rank that
-  /// exits, and `on_error` if one cannot be executed. The first rank starts in the loop's next
+  /// exits, and `on_error` if a rank cannot be executed. The first rank starts in the loop's next
   /// turn.
   RankStarter(const Context& context, const plan::JobSpec& job, Preparation& preparation,
               Attempt& attempt, std::vector<plan::RankPlan> plans,
@@ -22,9 +22,9 @@ class RankStarter {
 
   /// True once no rank is left to be started.
   bool is_done() const { return next_ == plans_.size(); }
-  /// Goes on after the job was suspended.
+  /// Goes on starting ranks after the job was suspended.
   void resume();
-  /// Starts no more ranks. Those that were still due count as stopped.
+  /// Starts no more ranks. The ranks that were not started count as stopped.
   void cancel();
 
  private:

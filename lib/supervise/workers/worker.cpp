@@ -6,29 +6,45 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <fstream>
 
 #include <fmt/format.h>
 
-#include "analysis/stacks.hpp"
+#include "analysis/progress.hpp"
 #include "base/log.hpp"
 #include "base/process_tree.hpp"
+#include "render/evidence.hpp"
 
 namespace accel::supervise {
 namespace {
 
-/// Ranks that have the same bug raise within this time, and are not cut off while they do.
+/// After an exception, accel waits this long before it stops the job, so that other ranks with the
+/// same bug get to raise it too.
 constexpr double kTimeForOthersToRaise = 0.25;
-/// How long threads that are not saving may keep a rank alive whose program has failed.
+/// After a program has failed, threads that are not saving may keep its process alive this long.
 constexpr double kTimeToExit = 5;
-/// The same for exit hooks, which seldom wait for ever.
+/// Exit hooks get longer than threads, because they seldom wait for ever.
 constexpr double kTimeForHooks = 15;
 
-/// A rank may have put anything there, such as a FIFO.
+/// Refuses other kinds of file, because a rank may have put a FIFO there, which would block accel.
 std::optional<std::string> read_regular_file(const std::string& path) {
   const Fd file(open(path.c_str(), O_PATH | O_CLOEXEC));
   struct stat kind{};
   if (!file || fstat(file.get(), &kind) != 0 || !S_ISREG(kind.st_mode)) return std::nullopt;
   return read_file(fmt::format("/proc/self/fd/{}", file.get()));
+}
+
+/// Returns the source line at which the main thread stood in a crash dump, or an empty string.
+std::string read_dumped_code(const analysis::Output& output) {
+  const auto threads = analysis::dumped_threads(output);
+  if (!threads || threads->empty() || threads->front().stack.empty()) return "";
+  const protocol::Frame& top = threads->front().stack.front();
+  struct stat file{};
+  if (stat(top.file.c_str(), &file) != 0 || !S_ISREG(file.st_mode)) return "";
+  std::ifstream source(top.file);
+  std::string line;
+  for (int number = 0; number < top.line && std::getline(source, line);) ++number;
+  return std::string(text::trim(line));
 }
 
 }  // namespace
@@ -37,7 +53,7 @@ Worker::Worker(const Context& context, Logs& logs, const plan::Membership& membe
                const plan::RankPlan& plan, double grace)
     : Child(context, stream(this, context.consoles.out(), plan, logs, membership.attempt, false),
             stream(this, context.consoles.err(), plan, logs, membership.attempt, true)),
-      outcome{.rank = plan.rank, .device = plan.device},
+      process{.rank = plan.rank, .device = plan.device},
       observation([this] { program_ended(); }),
       error_file_(lookup(plan.variables, contract::kErrorFile).value_or("")),
       grace_(grace),
@@ -56,10 +72,7 @@ Relay::Options Worker::stream(Worker* self, Console& console, const plan::RankPl
           .must_wait = log ? std::function([&logs] { return logs.is_behind(); }) : nullptr,
           .filter = [self, is_stderr, log = std::move(log)](std::string_view bytes,
                                                             const Relay::Sink& show) {
-            // After a timeout, NCCL's watchdog logs on every rank for up to a minute.
-            const bool from_watchdog = is_stderr && (text::contains(bytes, "NCCL.cpp:") ||
-                                                     text::contains(bytes, "FlightRecorder"));
-            if (!from_watchdog) self->last_output_ = now();
+            if (!is_stderr || !analysis::is_watchdog_output(bytes)) self->output_at_ = now();
             show(bytes);
             if (log) log(bytes);
             self->tail_.add(is_stderr, bytes);
@@ -68,98 +81,94 @@ Relay::Options Worker::stream(Worker* self, Console& console, const plan::RankPl
 
 void Worker::run(Command command, int input, const Spawner& spawner,
                  std::function<void()> on_failure, std::function<void()> on_exit) {
-  if (!error_file_.empty()) unlink(error_file_.c_str());  // An earlier attempt's.
+  if (!error_file_.empty()) unlink(error_file_.c_str());  // An earlier attempt may have left it.
   on_failure_ = std::move(on_failure);
   auto ended = [this, on_exit = std::move(on_exit)](ExitStatus status) {
     exited(status);
     on_exit();
   };
   start(std::move(command), input, std::move(ended), spawner);
-  outcome.pid = pid();
+  process.pid = pid();
   sample_writes();
 }
 
 void Worker::program_ended() {
   out.drain();
   err.drain();
-  tail_at_end_ = tail_;
-  const auto& [facts, process] = *observation.end();
-  ended_late_ = outcome.signalled || !running();
-  if (facts.code == 0 || ended_late_) return;
-  log::debug("the program of rank {} has failed", outcome.rank);
-  // A wrapper may go on after its program's failure, unless that program never exits. A call of
-  // exit, or a KeyboardInterrupt, may answer a signal that has yet to reach accel.
-  const bool certain = process->pid == pid();
-  if (certain) failed_at = now();
-  const auto wait_for_exit = [this, time = facts.threads ? kTimeToExit : kTimeForHooks] {
+  output_at_end_ = tail_.chunks();
+  const auto& [ending, program] = *observation.end();
+  ended_late_ = process.signalled || !running();
+  if (ending.code == 0 || ended_late_) return;
+  log::debug("the program of rank {} has failed", process.rank);
+  // Below a wrapper, the rank has not failed yet: the wrapper may go on after its program exits.
+  const bool certain = program->pid == pid();
+  if (certain) failed_at_ = now();
+  const auto wait_for_exit = [this, time = ending.threads ? kTimeToExit : kTimeForHooks] {
     timer_.start(kNoticeableWait,
                  [this, deadline = now() + time + grace_] { await_exit(deadline); });
   };
-  if (!certain || !facts.exit.empty() || facts.code != 1) return wait_for_exit();
+  // A call of exit, or a KeyboardInterrupt, may answer a signal that has yet to reach accel.
+  if (!certain || !ending.exit.empty() || ending.code != 1) return wait_for_exit();
   timer_.start(kTimeForOthersToRaise, [this, wait_for_exit] {
     wait_for_exit();
-    read_error();
-    if (!outcome.signalled) on_failure_();
+    if (!process.signalled) on_failure_();
   });
 }
 
+/// Polls a rank whose program has failed, and ends it after `deadline` unless it is saving.
 void Worker::await_exit(double deadline) {
   const auto& end = observation.end();
-  if (!end || end->facts.code == 0 || outcome.signalled) return;
+  if (!end || end->ending.code == 0 || process.signalled) return;
   const char state = process_state(end->process->pid);
   if (end->process->pid != pid() && (state == '?' || state == 'Z')) return;
   Connections current = connections();
   const bool saves = !look_for_save(current).empty();
   const bool overdue = now() >= deadline;
-  if (overdue && !failed_at) failed_at = now();
-  if (failed_at && (overdue || end->facts.threads)) announce_wait();
+  if (overdue && !failed_at_) failed_at_ = now();
+  if (failed_at_ && (overdue || end->ending.threads)) announce_wait();
   if (saves || !overdue) {
     timer_.start(kLookInterval, [=, this] { await_exit(deadline); });
   } else {
-    log::debug("rank {} has failed but does not exit; stopping it", outcome.rank);
-    outcome.lingered = true;
+    log::debug("rank {} has failed but does not exit; stopping it", process.rank);
+    process.lingered = true;
     signal(SIGTERM, /*group=*/true);
   }
-  // This starts the shutdown timeout, which is what ends a save that takes too long.
-  if (overdue && !std::exchange(failure_declared_, true)) {
-    read_error();
-    on_failure_();
-  }
+  // Reporting the failure starts the shutdown timeout, which ends a save that takes too long.
+  if (overdue && !std::exchange(exit_overdue_, true)) on_failure_();
 }
 
 void Worker::exited(ExitStatus status) {
   timer_.cancel();
-  if (failed_at && !outcome.signalled && observation.end()) {
-    // Whatever ends it now, or lets it exit with 0, the failure is its program's.
-    outcome.lingered |= status.signal == SIGTERM;
-    if (outcome.lingered || status.ok()) status = {.code = observation.end()->facts.code};
+  exited_at_ = now();
+  if (failed_at_ && !process.signalled && observation.end()) {
+    // The program's own exit code counts, even if SIGTERM ended the process or it exited with 0.
+    process.lingered |= status.signal == SIGTERM;
+    if (process.lingered || status.ok()) status = {.code = observation.end()->ending.code};
   }
-  outcome.status = status;
-  if (status.signal == 0 && !outcome.signalled) err.release_crash_dump();
-  if (status.ok()) return;
-  read_error();
-  if (!outcome.signalled) on_failure_();
+  process.status = status;
+  if (status.signal == 0 && !process.signalled) err.release_crash_dump();
+  if (!status.ok() && !process.signalled) on_failure_();
 }
 
 void Worker::take_exit_of_program() {
   const auto& end = observation.end();
-  if (!ended_late_ || !end || end->process->pid == pid() || end->facts.code == 0) return;
-  outcome.status = {.code = end->facts.code};
-  outcome.stop_requested = true;
+  if (!ended_late_ || !end || end->process->pid == pid() || end->ending.code == 0) return;
+  process.status = {.code = end->ending.code};
+  process.stop_requested = true;
 }
 
 void Worker::call_off() {
-  outcome.signalled = true;
-  outcome.status = {.signal = SIGTERM};
+  process.signalled = true;
+  process.status = {.signal = SIGTERM};
 }
 
 void Worker::stop(int number, bool group) {
   if (!running()) return;
-  outcome.killed |= number == SIGKILL;
-  if (number == SIGKILL && failed_at && !outcome.signalled) {
-    outcome.lingered = true;
+  process.killed |= number == SIGKILL;
+  if (number == SIGKILL && failed_at_ && !process.signalled) {
+    process.lingered = true;
   } else {
-    outcome.signalled = true;
+    process.signalled = true;
   }
   signal(number, group);
   signal(SIGCONT, /*group=*/true);
@@ -190,22 +199,28 @@ void Worker::announce_wait() {
   const std::string saving = activity.saving();
   if (saving.empty() || std::exchange(wait_announced_, true)) return;
   const std::string wait = fmt::format("waiting up to {} for rank {}, which is still {}",
-                                       text::duration(shutdown_timeout_), outcome.rank, saving);
+                                       text::duration(shutdown_timeout_), process.rank, saving);
   if (!is_failing()) return log::info(wait);
-  read_error();
-  log::error("rank {} has failed: {}", outcome.rank, text::last_line(outcome.words.text));
+  const analysis::RankOutcome failed = failure();
+  log::error("rank {} has failed: {}", failed.rank,
+             text::last_line(render::error_text(failed.error)));
   log::info(wait);
 }
 
 void Worker::note_cut_save() {
-  if (!running() || !outcome.cut_save.empty()) return;
-  outcome.cut_save = activity.saving();
-  if (outcome.cut_save.empty()) return;
-  log::warn("ending rank {} while it is still {}", outcome.rank, outcome.cut_save);
+  if (!running() || !process.cut_save.empty()) return;
+  process.cut_save = activity.saving();
+  if (process.cut_save.empty()) return;
+  log::warn("ending rank {} while it is still {}", process.rank, process.cut_save);
+}
+
+bool Worker::has_raised() const {
+  return failed_at_ && observation.end() && !observation.end()->ending.chain.empty();
 }
 
 bool Worker::owes_stack() const {
-  return running() && outcome.position.stack.empty() && catches_signal(pid(), SIGABRT);
+  const bool has_stack = has_raised() || (capture_ && capture_->has_stack());
+  return running() && !has_stack && catches_signal(pid(), SIGABRT);
 }
 
 void Worker::abort_with_stack() {
@@ -215,111 +230,43 @@ void Worker::abort_with_stack() {
   stop(SIGABRT);
 }
 
-double Worker::progress_at() {
-  return std::max(observation.progress_at(), std::min(last_output_, observation.moved_at()));
+void Worker::keep_capture(const contract::Progress& posted) {
+  // The stack of an exception says more than the stack of the exit hooks that run after it.
+  if (!running() || has_raised()) return;
+  analysis::Capture capture = observation.capture();
+  // A scheduler's signal may be ending the rank, whose earlier stack is then all that there is.
+  if (!capture.has_stack() && capture_ && capture_->has_stack()) return;
+  capture.state = process_state(pid());
+  capture.posted = posted;
+  capture_ = std::move(capture);
 }
 
-void Worker::take_position(contract::Progress posted) {
-  const auto& end = observation.end();
-  if (!running() || (failed_at && end && !end->facts.chain.empty())) return;
-  analysis::RankSnapshot position = observation.position();
-  // A scheduler's signal may be ending it, and what it said before is then all there is.
-  if (position.stack.empty() && !outcome.position.stack.empty()) return;
-  const char state = process_state(pid());
-  if (position.state == '?' || is_stopped(state)) position.state = state;
-  // The runtime's observer does not count the join, which its board does.
-  if (observation.exists() && posted.collectives > 0) --posted.collectives;
-  analysis::add_progress(position, posted);
-  outcome.position = std::move(position);
-  position_at_ = now();
-}
-
-/// Null if the rank's end is not that of the program that was observed.
-const protocol::Ending* Worker::own_ending() const {
-  const auto& end = observation.end();
-  if (!end) return nullptr;
-  const bool passed_on = end->facts.code == outcome.status.code && end->facts.code != 0 &&
-                         (ended_late_ || now() - end->process->closed_at < kTimeToExit);
-  return end->process->pid == pid() || failure_declared_ || passed_on ? &end->facts : nullptr;
-}
-
-/// Whether the Ending's exception is why the rank failed. A program may also call exit, for a
-/// reason that it prints, while it is inside the handler of an exception that it has long got over.
-bool Worker::is_told_by(const protocol::Ending& ending) const {
-  if (ending.chain.empty()) return false;
-  if (ending.exit.empty() || !tail_at_end_) return true;
-  constexpr std::size_t kLongTraceback = 60, kStart = 40;
-  const protocol::Exception& last = ending.chain.back();
-  const std::string recent = tail_at_end_->last_lines(kLongTraceback);
-  return text::contains(recent, text::printable(last.message.substr(
-                                    0, std::min(kStart, last.message.find('\n'))))) ||
-         !analysis::sounds_fatal(text::last_line(recent)) ||
-         analysis::rank_error(ending).trouble != analysis::Trouble::own;
-}
-
-void Worker::read_dumped_position() {
-  std::string errors;
-  for (const analysis::Chunk& chunk : tail_.chunks()) errors += chunk.is_stderr ? chunk.bytes : "";
-  const std::size_t dump = analysis::find_crash_dump(errors);
-  if (dump == errors.npos) return;
-  analysis::RankSnapshot& position = outcome.position;
-  analysis::RankSnapshot dumped = analysis::rank_snapshot(snapshot_from_dump(errors.substr(dump)));
-  position.site = std::move(dumped.site);
-  position.stack = std::move(dumped.stack);
-  position.others = std::move(dumped.others);
-  if (position.entered.empty() && aborted_) position.waits = std::move(dumped.waits);
-  // The first line of a dump only names the signal with which accel asked for it.
-  if (aborted_) outcome.words.text.erase(0, outcome.words.text.find('\n') + 1);
-}
-
-void Worker::read_error() {
-  using End = analysis::Manner::End;
-  const auto json = read_regular_file(error_file_);
-  const auto record = json ? contract::parse_error_record(*json) : std::nullopt;
-  const protocol::Ending* ending = own_ending();
-  const bool killed = outcome.status.signal != 0;
-
-  if (ending && is_told_by(*ending) && !(record && record->rank)) {
-    outcome.words = analysis::rank_error(*ending);
-    outcome.words.is_error = !outcome.signalled || failed_at;  // Or it answers the signal.
-    // A wrapper may have got over that, and failed for a reason of its own.
-    const Observed& program = *observation.end()->process;
-    const std::string said = tail_.last_lines(1);
-    if (program.pid != pid() && !program.connected() && last_output_ > program.closed_at &&
-        !said.starts_with("[")) {
-      outcome.words.text += "\nand then\n" + said;
-    }
-    // A rank that raises just after its snapshot was taken was already on its way out.
-    if (failed_at.value_or(now()) < position_at_ + 1 || outcome.position.stack.empty()) {
-      outcome.position =
-          analysis::rank_snapshot({{{.stack = ending->chain.front().stack}}, ending->groups});
-    }
-  } else if (record && !record->message.empty()) {
-    outcome.words = analysis::rank_error(*record);
-  } else {
-    const bool runs = running() && !failed_at;
-    const End end = outcome.signalled || runs ? End::stopped : killed ? End::killed : End::exited;
-    const Tail& tail = ending && tail_at_end_ && !killed ? *tail_at_end_ : tail_;
-    outcome.words = analysis::rank_error(tail.chunks(), {end, observation.exists()});
-    const protocol::Frame* exit = ending ? analysis::users_frame(ending->exit) : nullptr;
-    if (exit && end == End::exited && !outcome.words.is_error &&
-        analysis::library_of(exit->file).empty()) {
-      outcome.words.text += (outcome.words.text.empty() ? "" : "\n") + analysis::quote_frame(*exit);
-    }
-    if (outcome.position.stack.empty())
-      outcome.position = observation.position_at_timeout().value_or(outcome.position);
-    if (outcome.position.stack.empty()) read_dumped_position();
+analysis::RankEvidence Worker::evidence() const {
+  analysis::RankEvidence evidence{
+      .process = process,
+      .running = running(),
+      .time = running() ? now() : exited_at_,
+      .failed_at = failed_at_,
+      .exit_overdue = exit_overdue_,
+      .aborted = aborted_,
+      .output = tail_.chunks(),
+      .output_at = output_at_,
+      .error_file = pid() == 0 ? "" : read_regular_file(error_file_).value_or(""),
+      .observed = observation.exists(),
+      .joining = observation.joining(),
+      .capture = capture_,
+      .at_timeout = observation.at_timeout()};
+  evidence.dumped_code = read_dumped_code(evidence.output);
+  if (const auto& end = observation.end()) {
+    const ObserverConnection& program = *end->process;
+    evidence.end = {
+        .ending = end->ending,
+        .is_wrapped = program.pid != pid(),
+        .is_late = ended_late_,
+        .closed_at = program.connected() ? std::nullopt : std::optional(program.closed_at),
+        .output = output_at_end_};
   }
-  if (const auto joining = observation.joining()) {
-    outcome.position.claimed_rank = joining->rank;
-    outcome.position.claimed_world_size = joining->world_size;
-  }
-  if (!record || !record->rank) return;
-  // This process ran several ranks as its children, and names the one that failed.
-  outcome.rank = *record->rank;
-  outcome.pid = record->pid.value_or(outcome.pid);
-  const ExitStatus child{record->exit_code.value_or(0), record->signal.value_or(0)};
-  if (!child.ok()) outcome.status = child;
+  return evidence;
 }
 
 }  // namespace accel::supervise

@@ -1,10 +1,11 @@
+// Runs one rank's process, keeps the evidence about it, and ends it if it fails but does not exit.
 #pragma once
 
 #include <functional>
 #include <optional>
 #include <string>
 
-#include "analysis/outcome.hpp"
+#include "analysis/rank_evidence.hpp"
 #include "plan/job.hpp"
 #include "supervise/child.hpp"
 #include "supervise/observers/observation.hpp"
@@ -14,64 +15,66 @@
 
 namespace accel::supervise {
 
-/// One rank's process, and the facts about it.
 class Worker : public Child {
  public:
   /// A rank whose program has failed gets `grace` seconds more than usual to exit.
   Worker(const Context& context, Logs& logs, const plan::Membership& membership,
          const plan::RankPlan& plan, double grace);
 
-  /// `on_failure` comes when the rank fails by itself, which may be before `on_exit`.
+  /// Starts the rank. `on_failure` is called if the rank fails by itself, which may be well before
+  /// it exits and `on_exit` is called.
   void run(Command command, int input, const Spawner& spawner, std::function<void()> on_failure,
            std::function<void()> on_exit);
-  /// Whether it has yet to be run.
-  bool is_due() const { return pid() == 0 && !outcome.signalled; }
-  /// It is not to be run after all, and counts as stopped.
+  /// True if the rank has yet to be started.
+  bool is_due() const { return pid() == 0 && !process.signalled; }
+  /// Marks a rank that will not be started after all as stopped.
   void call_off();
-  /// Signals it to end, so that its exit is not taken for a failure.
+  /// Signals the rank to end, and notes that its exit will be no failure.
   void stop(int signal, bool group = false);
-  /// Whether only `abort_with_stack` can show where it is.
+  /// True if the rank's stack is not known, and `abort_with_stack` would show it.
   bool owes_stack() const;
-  /// Python's faulthandler and accel's runtime both print a stack on SIGABRT.
+  /// Sends SIGABRT, on which Python's faulthandler and accel's runtime both print a stack.
   void abort_with_stack();
-  /// Whether its program has failed, and it is being given time to exit.
-  bool is_failing() const { return failed_at.has_value() && running(); }
 
-  /// Whether its program has ended, well or badly, and only threads or exit hooks still run.
+  /// True if the rank's program has failed, and the process is being given time to exit.
+  bool is_failing() const { return failed_at_.has_value() && running(); }
+  /// True if the program has ended, well or badly, and only threads or exit hooks still run.
   bool is_finishing() const;
-  /// Whether the rank's process, or the program behind its wrapper, has a handler for the signal.
+  /// True if the rank's process, or the program behind its wrapper, has a handler for the signal.
   bool handles(int signal) const;
-  /// Whether accel or another signal has ended the rank, or is about to.
+  /// True if accel or a signal from elsewhere has ended the rank, or is about to.
   bool is_interrupted() const {
-    return outcome.signalled || outcome.lingered || outcome.status.signal != 0;
+    return process.signalled || process.lingered || process.status.signal != 0;
   }
+  /// Returns when the rank's program failed, or else when the rank exited.
+  double ended_at() const { return failed_at_.value_or(exited_at_); }
 
   Connections connections() const { return Connections(store_port_); }
-  /// Keeps the history that `look_for_save` needs.
+  /// Reads the rank's write counters, which `look_for_save` later compares with.
   void sample_writes();
-  /// What the rank or its children are saving, as in "writing /run/last.pt"; empty if nothing.
+  /// Returns what the rank or its children are saving, such as "writing /run/last.pt"; or "".
   std::string look_for_save(Connections& connections);
   /// Tells the user, once, of the save that accel is waiting for.
   void announce_wait();
-  /// Records and reports the save, if the last look found one, that accel is about to cut short.
+  /// Records and reports that accel is about to interrupt a save, if `look_for_save` found one.
   void note_cut_save();
 
-  /// When it last finished a collective, or wrote while its main thread moved; 0 if never.
-  double progress_at();
-  double last_output() const { return last_output_; }
+  /// Returns when the rank last printed, not counting NCCL's watchdog; 0 if it never has.
+  double output_at() const { return output_at_; }
   std::string recent_output(std::size_t lines) const { return tail_.last_lines(lines); }
-  /// Records where it stands, from the snapshots that have come.
-  void take_position(contract::Progress posted);
-  /// For a rank that was asked to stop. A wrapper that the signal ends cannot pass on that its
-  /// program then failed, so this makes the program's exit code the rank's.
+  /// Makes the snapshots that have just come part of the rank's evidence.
+  void keep_capture(const contract::Progress& posted);
+  void drop_capture() { capture_.reset(); }
+  /// Makes the exit code of the rank's program the rank's own. A stop signal may end a wrapper
+  /// before its program fails, and the wrapper then cannot pass that failure on.
   void take_exit_of_program();
-  /// Takes the rank's last words, and its position if it has none, from what is known so far.
-  void read_error();
+  analysis::RankEvidence evidence() const;
+  /// Returns the analysis of `evidence`, for a rank that has failed.
+  analysis::RankOutcome failure() const { return analyze_rank(evidence(), /*job_stalled=*/false); }
 
-  analysis::RankOutcome outcome;
+  analysis::RankProcess process;
   Observation observation;
   Activity activity;
-  std::optional<double> failed_at;  ///< When its program failed, if that was before its exit.
 
  private:
   static Relay::Options stream(Worker* self, Console& console, const plan::RankPlan& plan,
@@ -79,9 +82,7 @@ class Worker : public Child {
   void program_ended();
   void await_exit(double deadline);
   void exited(ExitStatus status);
-  const protocol::Ending* own_ending() const;
-  bool is_told_by(const protocol::Ending& ending) const;
-  void read_dumped_position();
+  bool has_raised() const;
 
   std::string error_file_;
   double grace_;
@@ -90,12 +91,14 @@ class Worker : public Child {
   std::function<void()> on_failure_;
   Timer timer_;
   Tail tail_;
-  std::optional<Tail> tail_at_end_;  ///< Without what exit hooks and trackers then wrote.
-  double last_output_ = 0;
-  double position_at_ = 0;
+  analysis::Output output_at_end_;  ///< The output when the program ended.
+  std::optional<analysis::Capture> capture_;
+  double output_at_ = 0;
+  std::optional<double> failed_at_;  ///< When the program failed, if that was before the exit.
+  double exited_at_ = 0;
   bool aborted_ = false;
-  bool ended_late_ = false;  ///< Whether the program ended after the rank was signalled or gone.
-  bool failure_declared_ = false;
+  bool ended_late_ = false;  ///< True if the program ended after the rank was signalled or exited.
+  bool exit_overdue_ = false;
   bool wait_announced_ = false;
 };
 

@@ -1,3 +1,4 @@
+// Asks ranks for their snapshots, one round at a time, and waits a bounded time for each round.
 #pragma once
 
 #include <deque>
@@ -8,16 +9,15 @@
 
 namespace accel::supervise {
 
-/// Takes snapshots of ranks, one round at a time, and each within a bounded time.
-class Inspector {
+class SnapshotQueue {
  public:
-  explicit Inspector(asio::io_context& io) : timer_(io) {}
+  explicit SnapshotQueue(asio::io_context& io) : timer_(io) {}
 
-  /// `then` finds the snapshots in the workers' observations.
-  void inspect(std::vector<Worker*> workers, protocol::GetSnapshot request,
+  /// Queues a round. When `then` is called, the workers' observations hold the replies.
+  void request(std::vector<Worker*> workers, protocol::GetSnapshot request,
                std::function<void()> then);
-  /// Waits for the rounds that have been asked for.
-  void when_idle(std::function<void()> then) { inspect({}, {}, std::move(then)); }
+  /// Calls `then` after the rounds that are already queued.
+  void when_idle(std::function<void()> then) { request({}, {}, std::move(then)); }
   std::size_t backlog() const { return rounds_.size(); }
 
  private:

@@ -1,21 +1,21 @@
-#include "supervise/observers/inspector.hpp"
+#include "supervise/observers/snapshot_queue.hpp"
 
 namespace accel::supervise {
 
-void Inspector::inspect(std::vector<Worker*> workers, protocol::GetSnapshot request,
-                        std::function<void()> then) {
+void SnapshotQueue::request(std::vector<Worker*> workers, protocol::GetSnapshot request,
+                            std::function<void()> then) {
   rounds_.push_back({std::move(workers), request, std::move(then)});
   if (rounds_.size() == 1) begin();
 }
 
-void Inspector::begin() {
+void SnapshotQueue::begin() {
   constexpr double kWaitForSnapshots = 3;
   const Round& round = rounds_.front();
   for (Worker* worker : round.workers) worker->observation.request_snapshots(round.request);
   await(now() + kWaitForSnapshots);
 }
 
-void Inspector::await(double deadline) {
+void SnapshotQueue::await(double deadline) {
   const Round& round = rounds_.front();
   bool all = true;
   for (Worker* worker : round.workers) all &= worker->observation.has_snapshots();

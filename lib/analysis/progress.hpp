@@ -1,0 +1,112 @@
+// Decides what counts as progress, and so for how long a machine's ranks have made none.
+//
+// A rank makes progress when it finishes a collective, posts on the board or comes to its end.
+// Output counts too, but only while the rank's main thread moves, since a logging thread goes on
+// printing in a job that hangs. All times are seconds on this machine's steady clock.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "analysis/outcome.hpp"
+
+namespace accel::analysis {
+
+/// A heartbeat from the observer in one of a rank's processes.
+struct ReceivedHeartbeat {
+  double time = 0;
+  protocol::Heartbeat heartbeat;
+  std::uint64_t progress_before = 0;  ///< The counter in the same process's previous heartbeat.
+  /// True if the process is the rank's program, or has called init_process_group.
+  bool from_trainer = false;
+
+  ACCEL_FIELDS(ReceivedHeartbeat, time, heartbeat, progress_before, from_trainer)
+};
+
+/// What the supervisor has seen of one rank.
+struct RankActivity {
+  std::vector<ReceivedHeartbeat> heartbeats;  ///< Those that have come since the last check.
+  double output_at = 0;     ///< When the rank last printed, NCCL's watchdog aside; 0 if never.
+  double ended_at = 0;      ///< When the rank's program came to its end; 0 if it has not.
+  std::uint64_t beats = 0;  ///< The counter that a C++ rank posts on the board.
+
+  bool connected = false;      ///< True if the observer in the rank's program is connected.
+  protocol::Heartbeat latest;  ///< That observer's last heartbeat.
+  double silence = 0;          ///< For how many seconds that observer has owed a heartbeat.
+  /// How many write calls the program's children have made. They are counted only while the main
+  /// thread is stalled outside a collective.
+  std::uint64_t writes_by_others = 0;
+
+  bool importing = false;  ///< True if one of the rank's processes is importing a module.
+  bool prompting = false;  ///< True if one of them waits for a person, as a debugger does.
+  /// For how many seconds the interpreter has been shutting down; empty if it is not.
+  std::optional<double> exiting_for;
+
+  ACCEL_FIELDS(RankActivity, heartbeats, output_at, ended_at, beats, connected, latest, silence,
+               writes_by_others, importing, prompting, exiting_for)
+};
+
+/// The evidence for one check of all of a machine's ranks.
+struct ProgressCheck {
+  double time = 0;
+  std::vector<RankActivity> ranks;
+  bool paused = false;  ///< True if the job is suspended, as by Ctrl-Z.
+  /// True if accel itself holds the ranks up, as when their output cannot be written.
+  bool held_up = false;
+
+  ACCEL_FIELDS(ProgressCheck, time, ranks, paused, held_up)
+};
+
+/// The moment at which accel asks the ranks for snapshots, to explain why they make no progress.
+struct SnapshotRequest {
+  double time = 0;
+  double output_at = 0;      ///< When any rank last printed.
+  bool for_warning = false;  ///< True if the whole job has been idle for --hang_warning.
+
+  ACCEL_FIELDS(SnapshotRequest, time, output_at, for_warning)
+};
+
+/// What all checks of an attempt so far add up to.
+struct Progress {
+  struct Rank {
+    double progress_at = 0;  ///< When the rank last finished a collective.
+    double moved_at = 0;     ///< When its main thread was last known to move.
+    std::uint64_t writes_by_others = 0;
+  };
+  /// The stall that the ranks' snapshots explain. The fields are those of `Outcome`.
+  struct Stall {
+    double idle = 0;
+    bool has_output = false;
+    bool warned = false;
+  };
+
+  double began = 0;
+  double checked_at = began;
+  std::optional<double> worked_at;  ///< When a rank last made progress.
+  double excused_at = began;        ///< When the ranks last had a good reason to make none.
+  std::uint64_t beats = 0;
+  std::vector<Rank> ranks;
+  double productive = 0;
+  double importing = 0;
+  std::optional<Stall> stall;  ///< Set by a request for snapshots, and cleared by progress.
+
+  /// Returns the seconds without progress that counted towards a hang at the last check.
+  double idle() const;
+};
+
+/// Returns `progress` brought up to date. This is the only place that decides what is progress.
+Progress check_progress(Progress progress, const ProgressCheck& check);
+
+/// Returns `progress` with the stall that the requested snapshots will explain.
+Progress with_stall(Progress progress, const SnapshotRequest& request);
+
+/// Returns `machine` with its productive time, its time in imports and its stall filled in.
+Outcome with_progress(Outcome machine, const Progress& progress);
+
+/// True for the lines that NCCL's watchdog logs to stderr. After a timeout it logs on every rank
+/// for up to a minute, which must not look like progress.
+bool is_watchdog_output(std::string_view bytes);
+
+}  // namespace accel::analysis

@@ -1,0 +1,147 @@
+#include "render/hints.hpp"
+
+#include <fmt/format.h>
+
+#include "render/evidence.hpp"
+
+namespace accel::render {
+namespace {
+
+std::string advice_for(const analysis::Hint& hint) {
+  using enum analysis::Hint::Kind;
+  const std::string use_less_memory = "use fewer ranks or data loader workers, or smaller batches";
+  const std::string enter_the_same = "every rank must enter the same collectives";
+  const std::string leave_out_rank =
+      "leave rank and world_size out of init_process_group, or take them from $RANK and "
+      "$WORLD_SIZE";
+  switch (hint.kind) {
+    case none: break;
+
+    case gpu_hidden_from_rank:
+      return "NCCL cannot reach a GPU that is hidden from this rank, as under srun "
+             "--gpus-per-task; "
+             "use --gpus-per-node with --gpu-bind=none, or set NCCL_P2P_DISABLE=1";
+    case no_peer_access:
+      return "these GPUs cannot reach each other's memory; set NCCL_P2P_DISABLE=1";
+    case ranks_share_gpu:
+      return "two ranks are on one GPU. If the script uses cuda:0 in every rank, pass "
+             "--virtual_local_rank, or call torch.cuda.set_device(LOCAL_RANK) first and use "
+             "\"cuda\"; otherwise check --num_processes against --gpu_ids and CUDA_VISIBLE_DEVICES";
+    case nccl_out_of_memory:
+      return "NCCL found no free GPU memory, which torch's cache may hold; make the process groups "
+             "and run a first collective before training, or lower the batch size";
+    case nccl_versions_differ:
+      return "the machines have different versions of NCCL; compare their 'accel env'";
+    case no_such_interface:
+      return "NCCL_SOCKET_IFNAME, in the environment or in nccl.conf, names no interface of this "
+             "machine that is up; see 'ip addr'";
+    case machine_unreachable:
+      return "NCCL cannot reach another machine through the interface that it chose; set "
+             "NCCL_SOCKET_IFNAME to one that all reach, and check the firewall. 'accel test' tries "
+             "the machines in pairs";
+    case cannot_pin_memory:
+      return "InfiniBand cannot pin memory; raise 'ulimit -l' to unlimited, also in the "
+             "scheduler's or the container's limits";
+    case infiniband_failed:
+      return "InfiniBand or RoCE failed between two machines; check ibstat, NCCL_IB_HCA and "
+             "NCCL_IB_GID_INDEX. 'accel test' tries the machines in pairs";
+    case other_nccl_error:
+      return "run again with NCCL_DEBUG=WARN for NCCL's own account; 'accel test' checks the GPUs "
+             "and the network";
+
+    case driver_too_old:
+      return "the driver is older than this torch's CUDA; 'accel env' shows both versions";
+    case sizes_differ:
+      return "ranks passed tensors of different sizes to a collective; "
+             "--env TORCH_DISTRIBUTED_DEBUG=DETAIL names them";
+    case gpu_hardware_failed:
+      return "the GPU's hardware failed; reset it, or take the machine out (see dmesg for its Xid)";
+    case kernel_failed:
+      return "a kernel failed, often on an index that is out of range, such as a token id or a "
+             "label. The error shows at a later line than its cause; --env CUDA_LAUNCH_BLOCKING=1 "
+             "finds that line";
+    case gpu_out_of_memory:
+      return "the GPU ran out of memory; lower the batch size and accumulate gradients, use "
+             "--mixed_precision bf16, or check with nvidia-smi what else holds memory";
+    case host_out_of_memory: return "the host ran out of memory; " + use_less_memory;
+    case wrong_device:
+      return "a tensor is on the wrong device; if it was made on cuda:0 before this rank chose its "
+             "GPU, try --virtual_local_rank, or call torch.cuda.set_device(LOCAL_RANK) first";
+    case forked_after_cuda:
+      return "the program forked after using CUDA; keep CUDA out of data loader workers, or start "
+             "them with the 'spawn' method";
+    case no_such_device:
+      return "ranks and visible GPUs do not match; check --num_processes against --gpu_ids and "
+             "CUDA_VISIBLE_DEVICES";
+    case no_rank_variables:
+      return "a job of one process gets no rank variables, as under accelerate; pass "
+             "--nproc_per_node 1 for torchrun's, or a larger number for more ranks";
+    case missing_module:
+      return "the job's Python lacks this module; 'accel env' shows which Python that is, and "
+             "--python chooses another";
+    case missing_library:
+      return "a shared library is missing or of another version; check with ldd, and "
+             "LD_LIBRARY_PATH";
+    case no_standard_input:
+      return "this rank has no standard input; --stdin_rank gives it to one rank, for input() or "
+             "pdb";
+    case port_taken: return "the port is taken; choose another with --main_process_port";
+    case second_rank_zero:
+      return "two processes think that they are rank 0; take the rank from $RANK, or leave it out "
+             "of init_process_group";
+
+    case oom_killed: {
+      const std::uint64_t limit = hint.machine->memory_limit;
+      return fmt::format("out of memory: the kernel killed {} in the job's cgroup{}; {}",
+                         text::count(hint.machine->oom_kills, "process"),
+                         limit > 0 ? ", whose limit is " + text::bytes(limit) : "",
+                         use_less_memory);
+    }
+    case killed_from_outside:
+      return "accel did not send this; the host is likely out of memory (see dmesg), unless a user "
+             "or a scheduler killed it";
+    case shared_memory_full:
+      return fmt::format(
+          "/dev/shm holds {} ({} free), and this error usually means that it filled up; enlarge it "
+          "(docker run --shm-size) or use fewer data loader workers",
+          text::bytes(hint.machine->shm_size), text::bytes(hint.machine->shm_free));
+
+    case duplicate_rank:
+      return fmt::format("two processes think that they are {}; {}", name_ranks(hint.ranks),
+                         leave_out_rank);
+    case wrong_world_size: return leave_out_rank;
+    case same_collectives: return enter_the_same;
+    case same_order: return enter_the_same + ", in the same order";
+    case same_shapes:
+      return fmt::format(
+          "every rank must pass {} tensors of the same shape and type; pad them, or drop the last "
+          "batch",
+          hint.operation);
+    case kept_alive_by_thread:
+      return "it may have failed, and be kept alive by a thread; or else " + enter_the_same;
+    case exit_code_hides_failure: return "a rank that gives up should exit with another code";
+    case unrecorded_collective:
+      return "they may wait for it in a collective that torch does not record, as in the replay of "
+             "a CUDA graph";
+    case check_hardware:
+      return "a device, the network or a file system may have failed; 'accel test' checks the "
+             "first two";
+    case collective_in_handler:
+      return "the others do not know of the exception; leave collectives out of 'finally' and "
+             "'except'";
+    case longer_timeout: return "if it is only slow, give init_process_group a longer timeout";
+    case suspect_survivors:
+      return fmt::format("the cause may be in {}, which did not exit", name_ranks(hint.ranks));
+  }
+  return "";
+}
+
+}  // namespace
+
+std::string hint_text(const analysis::Hint& hint) {
+  if (hint.site.empty()) return advice_for(hint);
+  return fmt::format("only {} reached {}; {}", name_ranks(hint.ranks), site_text(hint.site),
+                     advice_for(hint));
+}
+
+}  // namespace accel::render

@@ -1,0 +1,41 @@
+// Accepts the connections of an attempt's observers, and gives each to the rank that it belongs to.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/unix_socket.hpp"
+#include "supervise/workers/attempt.hpp"
+
+namespace accel::supervise {
+
+/// The socket refuses the processes of other users.
+class ObserverListener {
+ public:
+  /// `on_observer` is called each time that an observer in a rank has connected.
+  ObserverListener(const Context& context, Attempt& attempt, std::function<void()> on_observer);
+  ObserverListener(const ObserverListener&) = delete;
+  ObserverListener& operator=(const ObserverListener&) = delete;
+  /// Kills the hosts of the workers' store, which must live until every machine's ranks have ended.
+  ~ObserverListener();
+
+  /// Returns the socket's name, which the ranks get in ACCEL_OBSERVER.
+  const std::string& name() const { return name_; }
+
+ private:
+  void accept(Fd socket, pid_t peer);
+  void handle_hello(const std::shared_ptr<ObserverConnection>& connection);
+
+  const Context& context_;
+  Attempt& attempt_;
+  std::function<void()> on_observer_;
+  std::string name_;
+  UnixListener listener_;
+  std::vector<std::shared_ptr<ObserverConnection>> connections_;
+  std::set<pid_t> store_hosts_;
+};
+
+}  // namespace accel::supervise
