@@ -18,7 +18,7 @@ from typing import Any
 from bench.harness import ROOT
 from bench.zoo import Case
 
-FOLDER = Path(__file__).resolve().parent / "recordings"
+FOLDER = Path(__file__).resolve().parent / "evidence"
 VARIABLE = "ACCEL_RECORD_EVIDENCE"
 
 
