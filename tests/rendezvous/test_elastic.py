@@ -21,7 +21,7 @@ from support.elastic import (
 )
 from support.jobs import FAKE_TORCH, MISBEHAVE, ROOT, read_until, wait_for, write
 from support.live import status_of
-from support.network import codes, finish, free_port, needs_store
+from support.network import SHORT_TIMEOUT, codes, finish, free_port, needs_store
 
 pytestmark = needs_store
 
@@ -95,7 +95,7 @@ def test_below_the_least_it_says_for_whom_it_waits(machine):
     await_world(0, "a", "b")
     destroy(b)
     read_until(a, "waiting for 1 more in place of machine 1")
-    impatient = machine("c", *flags, "--health_check", "false", "--rdzv_timeout", 0.1)
+    impatient = machine("c", *flags, "--health_check", "false", "--rdzv_timeout", SHORT_TIMEOUT)
     assert codes(finish([a, impatient])) == [124, 124]
     assert "failed the health check; gave up at --rdzv_timeout" in a.err
 
@@ -184,7 +184,8 @@ def test_a_replacement_for_the_stores_host_carries_the_job_on(machine):
 
 
 def test_a_launcher_that_was_frozen_comes_back(machine):
-    a, b = in_turn(machine, "ab", "1:2", "--max_restarts", 1, "--heartbeat_timeout", 2)
+    flags = ["1:2", "--max_restarts", 1, "--heartbeat_timeout", SHORT_TIMEOUT]
+    a, b = in_turn(machine, "ab", *flags)
     await_world(0, "a", "b")
     (supervisor,) = psutil.Process(b.pid).children()
     supervisor.suspend()
@@ -195,16 +196,16 @@ def test_a_launcher_that_was_frozen_comes_back(machine):
 
 
 def test_a_launcher_that_slept_through_the_end_does_not_run_the_job_again(machine):
-    flags = ["1:2", "--max_restarts", 3, "--heartbeat_timeout", 2]
+    flags = ["1:2", "--max_restarts", 3, "--heartbeat_timeout", SHORT_TIMEOUT]
     a = machine("a", *flags)
     await_world(0, "a")
-    b = machine("b", *flags, "--rdzv_timeout", 2, hosts=True)
+    b = machine("b", *flags, "--rdzv_timeout", SHORT_TIMEOUT, hosts=True)
     await_world(0, "a", "b")
     (supervisor,) = psutil.Process(b.pid).children()
     store = store_of(a)
     # The reply to the launcher's last heartbeat stays unread while the launcher is suspended.
     store.suspend()
-    time.sleep(0.2)
+    time.sleep(SHORT_TIMEOUT / 8)  # This is the time of two heartbeats.
     supervisor.suspend()
     store.resume()
     await_world(1, "a")
@@ -279,13 +280,17 @@ def test_a_machine_that_is_the_cause_twice_running_is_swapped(machine):
 
 
 def test_hooks_on_one_machine(accel):
-    hook = 'cat "$ACCEL_REPORT" > report.$(ls | wc -l); echo told; sleep 1000'
-    flags = ["--max_restarts", 1, "--hook_timeout", 1, "--on_failure", hook]
+    hook = 'cat "$ACCEL_REPORT" > report.$(ls | wc -l); echo told'
+    flags = ["--max_restarts", 1, "--on_failure", hook]
     result = accel("launch", *flags, MISBEHAVE, "err=$(touch pwned)", "exit=3", code=3)
     reports = [json.loads(file.read_text()) for file in sorted(Path().glob("report.*"))]
     assert [(each["final"], each["exit_code"]) for each in reports] == [(False, 3), (True, 3)]
-    assert result.stderr.count("told\n") == result.stderr.count("took over 1 s") == 2
+    assert result.stderr.count("told\n") == 2
     assert not Path("pwned").exists()
+
+    flags = ["--max_restarts", 1, "--hook_timeout", 0.1, "--on_failure", "sleep 1000"]
+    result = accel("launch", *flags, MISBEHAVE, "exit=3", code=3)
+    assert result.stderr.count("took over 0.1 s") == 2
 
     flags = ["--health_check", "sleep 1000", "--hook_timeout", 0.1, "--rdzv_timeout", 0.1]
     result = accel("launch", *flags, MISBEHAVE, "touch=ran", code=124)

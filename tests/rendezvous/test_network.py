@@ -9,11 +9,20 @@ import pytest
 
 from support.jobs import MISBEHAVE, wait_for, write
 from support.live import STRAGGLING, status_of, status_when
-from support.network import WHERE, built, codes, finish, needs_store, open_network, tool
+from support.network import (
+    SHORT_TIMEOUT,
+    WHERE,
+    built,
+    codes,
+    finish,
+    needs_store,
+    open_network,
+    tool,
+)
 
 pytestmark = needs_store
 
-WAITER = ["--heartbeat_timeout", 3, MISBEHAVE, "touch=up{}", "sleep"]
+WAITER = ["--heartbeat_timeout", SHORT_TIMEOUT, MISBEHAVE, "touch=up{}", "sleep"]
 
 
 @pytest.fixture(scope="module")
@@ -242,7 +251,7 @@ def test_a_killed_launcher_is_lost_at_once_and_no_rank_is_blamed(
 
 
 def test_status_during_the_rendezvous(accel, network, everywhere):
-    jobs = everywhere(*WAITER, ranks=(0, 1))
+    jobs = everywhere("--heartbeat_timeout", 10_000, MISBEHAVE, ranks=(0, 1))
     there = {"through": network.nodes[1].enter}
 
     def awaited():

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from support.jobs import ACCEL, BUILD, MISBEHAVE, wait_for, write
-from support.network import FORKED, WHERE, codes, finish, free_port, needs_store
+from support.network import FORKED, SHORT_TIMEOUT, WHERE, codes, finish, free_port, needs_store
 
 pytestmark = needs_store
 
@@ -101,7 +101,7 @@ def test_a_missing_machine_is_shown_and_then_given_up_on(machine):
 
     started = [machine(rank, 4, MISBEHAVE) for rank in (0, 1)]
     read_until(started[0], "2 of 4 machines here, waiting for 2-3")
-    started.append(machine(3, 4, "--rdzv_timeout", 2, MISBEHAVE))
+    started.append(machine(3, 4, "--rdzv_timeout", SHORT_TIMEOUT, MISBEHAVE))
     assert codes(finish(started)) == [124] * 3
     for process in started:
         assert "3 of 4 machines here, waiting for 2; gave up" in process.err
@@ -263,7 +263,7 @@ def test_restarts_are_agreed(machine):
 
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_frozen_launcher_is_lost(machine, victim):
-    worker = ["--heartbeat_timeout", 2, MISBEHAVE, "touch=up{}", "sleep"]
+    worker = ["--heartbeat_timeout", SHORT_TIMEOUT, MISBEHAVE, "touch=up{}", "sleep"]
     started = [machine(rank, 2, *worker) for rank in range(2)]
     await_ranks(2)
     (supervisor,) = psutil.Process(started[victim].pid).children()

@@ -26,10 +26,10 @@ def loopback_machines(accel):
 
     def start(name, nodes, *flags, program=REPORTER, static_rank=None, last_call=0, hosts=None):
         conf = f"last_call_timeout={last_call},is_host={name == 'a' if hosts is None else hosts}"
-        meeting = ["--rdzv_backend", "c10d", "--rdzv_conf", conf]
+        rendezvous = ["--rdzv_backend", "c10d", "--rdzv_conf", conf]
         if static_rank is not None:
-            meeting = ["--node_rank", static_rank]
-        layout = ["--nnodes", nodes, "--rdzv_endpoint", f"127.0.0.1:{port}", *meeting]
+            rendezvous = ["--node_rank", static_rank]
+        layout = ["--nnodes", nodes, "--rdzv_endpoint", f"127.0.0.1:{port}", *rendezvous]
         return accel.start("launch", "--cpu", *layout, *flags, *program, env={"NAME": name})
 
     return start

@@ -16,7 +16,14 @@ SEARCH_PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
 NAMESPACES = ["--net", "--uts", "--mount"]
 
 needs_store = pytest.mark.torch
-"""Machines meet through PyTorch's store, whatever their workers are."""
+"""The rendezvous of several machines uses PyTorch's store, whatever their workers are."""
+
+SHORT_TIMEOUT = 5
+"""Seconds for a --heartbeat_timeout or --rdzv_timeout that must expire on the real clock.
+
+A healthy launcher must never be this late, even on a busy machine. coordinator_test.cpp checks the
+exact timing on a fake clock.
+"""
 
 
 def tool(name):
