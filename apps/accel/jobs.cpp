@@ -157,7 +157,13 @@ void RunningJob::stop() const {
   bool has_answered = false;
   for (const ControlAddress& socket : sockets_)
     has_answered |= supervise::ask_launcher(socket, {wrap(protocol::Stop{})}).has_value();
-  if (!has_answered && !has_ended()) fail_without_answer();
+  if (has_answered || has_ended()) return;
+  throw Error(
+      fmt::format(
+          "job {0} does not answer; its accel (pid {1}) is stopped, or waits for a file system. "
+          "The job may still stop when accel goes on. 'kill {1}' continues accel and stops the job",
+          id(), sockets_.front().pid),
+      kExitFailure);
 }
 
 /// The samples of a C++ rank do not say where it is, so a few of its stacks stand in for them.

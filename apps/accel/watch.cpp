@@ -14,6 +14,7 @@
 #include "command.hpp"
 #include "ended_jobs.hpp"
 #include "host/shared_library.hpp"
+#include "job/directory.hpp"
 #include "jobs.hpp"
 #include "render/status_data.hpp"
 #include "render/status_text.hpp"
@@ -73,7 +74,8 @@ int stop_job(const Invocation& invocation) {
   if (!running) {
     const analysis::JobStatus job = find_ended_job(name);
     if (!job.exit_code)
-      throw Error("cannot stop it from here; " + job.verdict.substr(0, job.verdict.find('\n')),
+      throw Error(fmt::format("job {} has no process on this machine to stop; {}", job.info.id,
+                              job.verdict.substr(0, job.verdict.find('\n'))),
                   kExitFailure);
     log::info("job {} has already ended, with exit code {}", job.info.id, *job.exit_code);
     return 0;
@@ -87,7 +89,12 @@ int stop_job(const Invocation& invocation) {
     remind_at.reset();
     log::info("waiting for job {} to end; its ranks get --shutdown_timeout to save", running->id());
   }
-  log::info("job {0} has ended; 'accel status {0}' shows how", running->id());
+  const auto records = job::Directory::of(contract::current_variables());
+  if (records && std::ranges::count(records->newest_first(), running->id()) > 0) {
+    log::info("job {0} has ended; 'accel status {0}' shows how", running->id());
+  } else {
+    log::info("job {} has ended", running->id());
+  }
   return 0;
 }
 

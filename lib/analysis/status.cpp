@@ -92,8 +92,23 @@ std::optional<JobStatus> ended_job(std::string_view bytes, const std::string& fo
   job.max_restarts = -1;
   job.verdict = text_of(report, "text");
   job.productive = report.value("productive", 0.0);
-  for (const json& attempt : report.value("attempts", json::array()))
+  const auto keep_recent = [](std::vector<std::string>& lines, std::string line) {
+    constexpr std::size_t kRecent = 3;
+    if (lines.size() == kRecent) lines.erase(lines.begin());
+    lines.push_back(std::move(line));
+  };
+  const json attempts = report.value("attempts", json::array());
+  job.restarts = 0;
+  for (const json& attempt : attempts) {
     job.attempt = plausible_attempt(attempt.value("attempt", 0));
+    if (&attempt == &attempts.back()) break;
+    const std::string result = text_of(attempt, "result"), headline = text_of(attempt, "headline");
+    job.restarts += result != "regrouped";
+    keep_recent(job.earlier_attempts, "attempt " + std::to_string(job.attempt + 1) + ": " +
+                                          (headline.empty() ? result : headline));
+  }
+  for (const json& change : report.value("changes", json::array()))
+    keep_recent(job.changes, text_of(change, "time") + " " + text_of(change, "text"));
   if (!report.value("final", report.contains("result"))) {
     job.verdict =
         if_unfinished + (job.verdict.empty() ? "" : "\n\nits last attempt: " + job.verdict);

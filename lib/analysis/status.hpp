@@ -89,6 +89,8 @@ struct JobStatus {
   std::string state = "unknown";
   std::string awaited;
   std::vector<std::string> changes;
+  /// For a job that has ended, a line on each of the last few attempts before the final one.
+  std::vector<std::string> earlier_attempts;
   int attempt = 0;
   int restarts = -1;      ///< -1 if it is not known.
   int max_restarts = 0;   ///< -1 if it is not known.

@@ -40,7 +40,7 @@ void plan_cluster(Planner& planner) {
   const config::MachineOptions& machines = planner.options.machines;
   ClusterSpec& cluster = planner.job.cluster;
   place_launcher(machines, cluster);
-  cluster.job_id = machines.run_id.empty() ? "none" : machines.run_id;
+  cluster.run_id = machines.run_id.empty() ? "none" : machines.run_id;
   cluster.port = machines.port.value;
   cluster.hosting = machines.hosting != Hosting::by_rank ? machines.hosting
                     : machines.c10d                      ? Hosting::if_local

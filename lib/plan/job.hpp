@@ -58,7 +58,7 @@ struct ClusterSpec {
   /// and 0 means any free port.
   int port = 0;
   config::Hosting hosting = config::Hosting::always;
-  std::string job_id;  ///< Keeps this job's launchers from joining another job's rendezvous.
+  std::string run_id;  ///< Keeps this job's launchers from joining another job's rendezvous.
 
   /// True if the job may have other launchers.
   bool has_peers() const { return launchers > 1 || fixed_launchers > 1; }

@@ -109,7 +109,7 @@ void Uplink::await_start(plan::ClusterSpec& cluster) {
   if (cluster.address.empty()) cluster.address = start.address;
   cluster.fixed_launchers = start.launchers;
   if (cluster.port == 0 && cluster.has_peers()) cluster.port = start.port;
-  if (job_.options.machines.run_id.empty()) cluster.job_id = job_.token;
+  if (job_.options.machines.run_id.empty()) cluster.run_id = job_.token;
 }
 
 // No rank has started yet, so this process can simply die if the parent is gone or silent.
@@ -138,7 +138,7 @@ void Uplink::send_line(std::string_view line) const {
 
 // The parent takes a message out of the stream again, so it must not break a rank's open line.
 void Uplink::write_log(supervise::Console& console, std::string_view line) const {
-  line.starts_with(marker_of(job_)) || through_ssh() ? console.write_aside(line)
+  line.starts_with(marker_of(job_)) || through_ssh() ? console.write_raw(line)
                                                      : console.write(nullptr, line);
 }
 
@@ -162,8 +162,8 @@ void Uplink::report(const protocol::Report& report) const {
 
 void Uplink::end_output(supervise::Consoles& consoles) const {
   if (!through_ssh()) return;
-  consoles.out().write_aside(marker_of(job_) + "\n");
-  consoles.err().write_aside(marker_of(job_) + "\n");
+  consoles.out().write_raw(marker_of(job_) + "\n");
+  consoles.err().write_raw(marker_of(job_) + "\n");
 }
 
 }  // namespace accel::remote

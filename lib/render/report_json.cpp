@@ -9,9 +9,13 @@ using protocol::Json;
 
 Json attempt_json(const job::AttemptEnded& attempt) {
   const protocol::Report& report = attempt.report;
-  Json entry{{"attempt", report.attempt}, {"started", job::utc_time(attempt.time - report.seconds)},
-             {"seconds", report.seconds}, {"import_seconds", report.importing},
-             {"result", report.result},   {"exit_code", report.exit_code}};
+  Json entry{{"attempt", report.attempt},
+             {"started", job::utc_time(attempt.time - report.seconds)},
+             {"seconds", report.seconds},
+             {"import_seconds", report.importing},
+             {"result", report.result},
+             {"exit_code", report.exit_code},
+             {"headline", report.text.substr(0, report.text.find('\n'))}};
   entry.update(report.details);
   return entry;
 }

@@ -173,6 +173,7 @@ text::Strings status_notes(const JobStatus& job) {
   }
   if (job.stragglers.size() > kMostStragglers) notes.emplace_back("--json lists more stragglers");
   if (!job.verdict.empty()) notes.push_back(job.verdict);
+  if (!job.earlier_attempts.empty()) notes.push_back(text::join(job.earlier_attempts, "\n"));
   notes.insert(notes.end(), job.changes.begin(), job.changes.end());
   return notes;
 }

@@ -57,7 +57,7 @@ void Hook::enforce_deadline(double deadline) {
   activity_.look(process_->pid(), Activity::Stage::finishing, connections);
   const std::string saving = activity_.saving();
   if (now() < deadline + (saving.empty() ? 0 : context_.shutdown_timeout))
-    return deadline_.start(kLookInterval, [=, this] { enforce_deadline(deadline); });
+    return deadline_.start(kScanInterval, [=, this] { enforce_deadline(deadline); });
   finish(fmt::format("took over {} (--hook_timeout){}", text::duration(timeout_),
                      saving.empty() ? "" : ", and was still " + saving + " when accel ended it"));
 }

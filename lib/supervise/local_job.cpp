@@ -82,7 +82,7 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
 
   void leave(const Report& why, const std::function<void()>& done) override {
     preparation_.cancel();
-    preparation_.discard_rest();
+    preparation_.discard_unused_children();
     files_timer_.cancel();
     files_.write_report(/*final=*/true);
     const rendezvous::Session::Standing standing = session_->standing();
@@ -175,7 +175,7 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
   }
 
   void needs_python(std::function<void(const Spawner&)> then) override {
-    preparation_.spare_python(std::move(then));
+    preparation_.with_python_spawner(std::move(then));
   }
 
   void aborted(const Error& error) override { context_.state.aborted(error); }
@@ -263,7 +263,7 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
 }  // namespace
 
 int run(const plan::JobSpec& job, const host::Host& host, Parent& parent) {
-  Logs logs(job.options.output, job.cluster.job_id, plan::keeps_logs(job), host.environment);
+  Logs logs(job.options.output, job.cluster.run_id, plan::keeps_logs(job), host.environment);
   const std::string scratch = temporary_folder(host.environment) + "/accel-" + text::random_token();
   const ScratchFolder in_parent(scratch);
   const Setup setup{.policy = {job.options.supervision, /*alone=*/!job.cluster.has_peers(),

@@ -128,6 +128,28 @@ TEST_CASE("each secret inside a shell command is recognised by itself") {
   CHECK(redactor.redact_known("first one, second-one, third-one, t.py") == "***, ***, ***, t.py");
 }
 
+TEST_CASE("a secret is recognised when it is cut off, escaped or taken out of a URL") {
+  Redactor redactor({{"A_TOKEN", "Zq7abcdefghijkl"},
+                     {"B_KEY", "bä\\ck'slash"},
+                     {"DB", "pg://me:hunter22@db.example/x"}},
+                    {});
+  CHECK(redactor.redact("401 Zq7abcdef...\nthen Zq7abcd") == "401 ***...\nthen ***");
+  CHECK(redactor.redact(R"('bä\\ck\'slash' "b\u00e4\\ck'slash" hunter22)") == R"('***' "***" ***)");
+}
+
+TEST_CASE("masking keeps an error's explanation, and the record's own fields") {
+  Redactor redactor({{"A_TOKEN", "failed"}}, {});
+  for (const char* kept :
+       {"Invalid token: please log in", "pad_token=None is not allowed", "key=*** is bad"})
+    CHECK(redactor.redact(kept) == kept);
+  CHECK(redactor.redact("api_key=a1 was refused; Authorization: Bearer xyz too") ==
+        "api_key=*** was refused; Authorization: *** too");
+  CHECK(redactor.redact("  login(password='two words', user=me)") ==
+        "  login(password='***', user=me)");
+  const Json own{{"result", "failed"}, {"command", "t.py --password=*** --lr 3"}};
+  CHECK(redactor.redact(own) == own);
+}
+
 TEST_CASE("a history that outgrows its limit still gets its end") {
   const Home home;
   {

@@ -30,7 +30,9 @@ def test_an_ended_job_is_shown_by_its_id_as_by_its_log_folder(accel):
     assert (by_id["state"], by_id["exit_code"], by_id["attempt"]) == ("failed", 7, 1)
     assert by_id["directory"] == os.getcwd()
     assert [rank["state"] for rank in by_id["ranks"]] == ["exited", "failed"]
-    assert "no such shard" in accel("status", job).stdout
+    assert by_id["restarts"] == 1
+    shown = accel("status", job).stdout
+    assert "no such shard" in shown and "attempt 1: job failed after" in shown
     attempt = ["attempt_started", "attempt_ended"]
     assert [event["type"] for event in events_of(job)] == ["started", *attempt * 2, "ended"]
 
@@ -179,7 +181,8 @@ def test_the_id_outlives_the_machine_that_chose_it(accel, machine):
     assert status_of(accel, c.pid)["id"] == job
     end_well(b, c)
     assert job_ids() == [job]
-    assert status_of(accel, job)["state"] == "succeeded"
+    status = status_of(accel, job)
+    assert (status["state"], status["restarts"]) == ("succeeded", 1) and status["changes"]
 
 
 @needs_store

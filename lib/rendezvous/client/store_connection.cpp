@@ -24,7 +24,7 @@ Join make_join(const plan::JobSpec& job, const host::Host& host, const std::stri
   const plan::ClusterSpec& cluster = job.cluster;
   const config::MachineOptions& machines = job.options.machines;
   const bool has_range = cluster.min_machines < cluster.launchers;
-  Join join{.run_id = cluster.job_id,
+  Join join{.run_id = cluster.run_id,
             .job_id = job_id,
             .host_name = host.name,
             .program = identify_program(job.options, host.working_folder),

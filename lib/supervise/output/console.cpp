@@ -119,11 +119,11 @@ void Console::write(Source* source, std::string_view bytes, Line line) {
   }
   line_ = line;
   owner_ = line == Line::ended ? nullptr : source;
-  if (breaks_line) write_aside("\n");
-  write_aside(bytes);
+  if (breaks_line) write_raw("\n");
+  write_raw(bytes);
 }
 
-void Console::write_aside(std::string_view bytes) {
+void Console::write_raw(std::string_view bytes) {
   const std::lock_guard lock(queue_->mutex);
   if (queue_->error != 0 || queue_->closed) return;
   queue_->bytes += bytes;

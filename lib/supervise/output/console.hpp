@@ -56,7 +56,7 @@ class Console {
   void write(Source* source, std::string_view bytes, Line line = Line::ended);
   /// Queues `bytes` without regard to lines. This is for messages to the accel at the other end of
   /// ssh or mpirun, which removes them from the stream again.
-  void write_aside(std::string_view bytes);
+  void write_raw(std::string_view bytes);
   /// Forgets a source that has closed, so that no other source waits for the end of its line.
   void release(Source& source);
 

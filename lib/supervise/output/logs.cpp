@@ -90,8 +90,8 @@ void replace_link(const std::filesystem::path& link, const std::filesystem::path
 
 /// Makes a job's id, which may be any text, safe as a folder name. Control characters are escaped
 /// too, because shells and other programs print folder names.
-std::string as_folder_name(const std::string& job_id) {
-  return text::replace_all(text::replace_all(text::escaped(job_id), "/", "_"), "\\", "_");
+std::string as_folder_name(const std::string& run_id) {
+  return text::replace_all(text::replace_all(text::escaped(run_id), "/", "_"), "\\", "_");
 }
 
 /// Returns the new folder's path, or an empty string with errno set.
@@ -118,13 +118,13 @@ std::string replace_file(const std::string& path, std::string_view content) {
   return fault;
 }
 
-Logs::Logs(const config::OutputOptions& output, const std::string& job_id, bool wanted,
+Logs::Logs(const config::OutputOptions& output, const std::string& run_id, bool wanted,
            const Environment& environment)
     : output_(output) {
   if (!wanted) return;
   const bool chosen = !output_.log_dir.empty();
   const std::string parent = chosen ? output_.log_dir : temporary_folder(environment);
-  const std::string name = chosen ? as_folder_name(job_id) : "accel-logs";
+  const std::string name = chosen ? as_folder_name(run_id) : "accel-logs";
   std::error_code error;
   std::filesystem::create_directories(parent, error);
   if (!error) folder_ = make_unique_folder(fmt::format("{}/{}_", parent, name));

@@ -27,7 +27,7 @@ class Logs {
   using Sink = std::function<void(std::string_view)>;
 
   /// Throws an Error if logs are `wanted` and their folder cannot be made.
-  Logs(const config::OutputOptions& output, const std::string& job_id, bool wanted,
+  Logs(const config::OutputOptions& output, const std::string& run_id, bool wanted,
        const Environment& environment);
 
   /// Returns the run's folder, or an empty string if no logs are kept.

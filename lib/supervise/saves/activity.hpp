@@ -12,7 +12,7 @@
 namespace accel::supervise {
 
 /// The seconds between two scans of a process whose save accel may have to wait for.
-inline constexpr double kLookInterval = 0.1;
+inline constexpr double kScanInterval = 0.1;
 /// accel does not tell the user about a wait that is shorter than this many seconds.
 inline constexpr double kNoticeableWait = 0.5;
 /// An upload counts as unfinished for up to this many seconds while it awaits the server's reply.

@@ -48,7 +48,7 @@ Orphans::Orphans(asio::io_context& io, Children& children, double shutdown_timeo
       classify_(std::move(classify)),
       timer_(io) {}
 
-bool Orphans::sweep(bool ranks_run) {
+bool Orphans::reap(bool ranks_run) {
   if (!deadline_) deadline_ = now() + shutdown_timeout_;
   const std::vector<pid_t> left = children_.orphans();
   std::erase_if(processes_,
@@ -134,12 +134,12 @@ bool Orphans::stop_waiting() {
   const bool waited =
       std::ranges::any_of(processes_, [](const auto& entry) { return !entry.second.signalled; });
   waiting_ = false;
-  sweep();
+  reap();
   return waited;
 }
 
 void Orphans::end_all(const std::function<void()>& then) {
-  if (!sweep() || now() > *deadline_ + 2 * kTimeBeforeKill) return then();
+  if (!reap() || now() > *deadline_ + 2 * kTimeBeforeKill) return then();
   waiting_ = now() < *deadline_;
   killing_ = now() > *deadline_ + kTimeBeforeKill;
   timer_.start(0.005, [this, then] { end_all(then); });

@@ -36,7 +36,7 @@ class Orphans {
   /// Sends SIGTERM to the orphans that have nothing to finish, and returns whether any orphan is
   /// left. An idle, independent orphan is spared while ranks run or other orphans work, because it
   /// may be waiting for their output, as in a shell pipeline.
-  bool sweep(bool ranks_run = false);
+  bool reap(bool ranks_run = false);
   /// Sends SIGTERM to the orphans that have been spared so far. Returns false if there were none.
   bool stop_waiting();
   /// From now on, orphans get SIGKILL instead of SIGTERM, and none is spared.

@@ -57,7 +57,7 @@ void PendingStops::poll() {
     }
     return !waits;
   });
-  if (!stops_.empty()) timer_.start(kLookInterval, [this] { poll(); });
+  if (!stops_.empty()) timer_.start(kScanInterval, [this] { poll(); });
 }
 
 bool PendingStops::stop_waiting() {

@@ -41,7 +41,7 @@ void Preparation::fork_ranks() {
   if (std::exchange(forking_, true)) return;
   // A spare machine may still have children from an attempt that it sat out. The script may have
   // been edited since they were forked.
-  discard_rest();
+  discard_unused_children();
   fork_server_->fork(job_.local_ranks, [this] {
     forking_ = false;
     if (active_) check_health();
@@ -83,11 +83,11 @@ Spawner Preparation::spawner() {
   return fork_server_ ? Spawner(std::bind_front(&ForkServer::spawn, &*fork_server_)) : spawn;
 }
 
-void Preparation::discard_rest() {
+void Preparation::discard_unused_children() {
   if (fork_server_) fork_server_->discard();
 }
 
-void Preparation::spare_python(std::function<void(const Spawner&)> then) {
+void Preparation::with_python_spawner(std::function<void(const Spawner&)> then) {
   if (!fork_server_) return then(spawn);
   fork_server_->fork(1, [this, then = std::move(then)] { then(spawner()); });
 }

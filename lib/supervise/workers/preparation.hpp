@@ -30,10 +30,10 @@ class Preparation {
   /// exec.
   Spawner spawner();
   /// Ends the forked processes that have not become ranks.
-  void discard_rest();
+  void discard_unused_children();
   /// Calls `then` with a spawner for one Python process besides the ranks, such as the store's
   /// host.
-  void spare_python(std::function<void(const Spawner&)> then);
+  void with_python_spawner(std::function<void(const Spawner&)> then);
 
  private:
   void await_reader();

@@ -109,7 +109,7 @@ void RankProcesses::kill() {
   starter_->cancel();
   // The orphans go first, so that those in a rank's process group are named before they die.
   orphans_.kill();
-  orphans_.sweep();
+  orphans_.reap();
   Connections connections(attempt_.machine.store_port);
   for (Worker& worker : attempt_.workers) {
     worker.look_for_save(connections);
@@ -179,7 +179,7 @@ Orphans::Kind RankProcesses::kind_of_orphan(pid_t pid) const {
 // The kernel does not announce a new orphan, so reaping has to poll.
 void RankProcesses::reap_in(double seconds) {
   reap_timer_.start(seconds, [this] {
-    const bool has_orphans = orphans_.sweep(/*ranks_run=*/attempt_.running > 0);
+    const bool has_orphans = orphans_.reap(/*ranks_run=*/attempt_.running > 0);
     if (attempt_.running == 0 && !has_orphans) return finish();
     reap_in(attempt_.running == 0 ? 0.005 : 0.05);
   });

@@ -38,7 +38,8 @@ void RankStarter::start_batch() {
     cancel();
     return on_error_();
   }
-  is_done() ? preparation_.discard_rest() : timer_.start(0.001, [this] { start_batch(); });
+  is_done() ? preparation_.discard_unused_children()
+            : timer_.start(0.001, [this] { start_batch(); });
 }
 
 void RankStarter::start(const plan::RankPlan& rank, Worker& worker) {
@@ -62,7 +63,7 @@ void RankStarter::resume() {
 void RankStarter::cancel() {
   timer_.cancel();
   for (; !is_done(); ++next_) attempt_.workers[next_].call_off();
-  preparation_.discard_rest();
+  preparation_.discard_unused_children();
 }
 
 }  // namespace accel::supervise

@@ -127,7 +127,7 @@ void Worker::await_exit(double deadline) {
   if (overdue && !failed_at_) failed_at_ = now();
   if (failed_at_ && (overdue || end->ending.threads)) announce_wait();
   if (saves || !overdue) {
-    timer_.start(kLookInterval, [=, this] { await_exit(deadline); });
+    timer_.start(kScanInterval, [=, this] { await_exit(deadline); });
   } else {
     log::debug("rank {} has failed but does not exit; stopping it", process.rank);
     process.lingered = true;

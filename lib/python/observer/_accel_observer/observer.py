@@ -140,7 +140,10 @@ class Observer:
 
     def send_and_wait(self, kind: str, body: Json) -> None:
         """Sends a request, and waits a short time for the supervisor's reply."""
-        try_or(lambda: self.connection.send(kind, body, request_id=1), None)
+        try:
+            self.connection.send(kind, body, request_id=1)
+        except Exception:
+            return  # The program may have closed the connection, and then no reply can come.
         self._acknowledged.acquire(timeout=_TIMEOUT)
 
     def stop(self) -> None:
