@@ -34,8 +34,8 @@ void Timer::start(double seconds, std::function<void()> callback) {
   // Longer waits would overflow the clock's 63 bits of nanoseconds.
   constexpr double kLongest = 1e9;
   state_->callback = std::move(callback);
-  state_->timer.expires_after(
-      std::chrono::duration_cast<std::chrono::nanoseconds>(Seconds(std::clamp(seconds, 0.0, kLongest))));
+  state_->timer.expires_after(std::chrono::duration_cast<std::chrono::nanoseconds>(
+      Seconds(std::clamp(seconds, 0.0, kLongest))));
   state_->timer.async_wait(
       [weak = std::weak_ptr(state_), generation = ++state_->generation](const asio::error_code&) {
         const auto state = weak.lock();
