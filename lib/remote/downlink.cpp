@@ -80,7 +80,7 @@ void Downlink::take_messages(Stream& stream, std::string_view bytes, const Relay
     start += marker_.size();
     const std::string line = held.substr(start, end - start);
     held.erase(0, end + 1);
-    // A marker with no message begins or ends the job's output.
+    // The remote accel prints a bare marker once before the job's output and once after it.
     if (line.empty()) stream.part = stream.part == Part::before ? Part::job : Part::after;
     channel.receive(line);
   }

@@ -1,4 +1,4 @@
-// An ssh or mpirun process, as the connection to the launcher behind it.
+// Runs ssh or mpirun, and exchanges messages through it with the accel that it starts on a host.
 #pragma once
 
 #include <array>
@@ -11,8 +11,8 @@
 
 namespace accel::remote {
 
-/// A Downlink relays the job's output to the consoles. It cuts the launcher's messages out of that
-/// output, and gives them to `channel`.
+/// A Downlink copies the remote job's output to this accel's stdout and stderr. It cuts the remote
+/// accel's messages (see framing.hpp) out of that output, and gives them to `channel`.
 class Downlink : public supervise::Child {
  public:
   using OnEvent = std::function<void(const protocol::Envelope&)>;
@@ -37,7 +37,8 @@ class Downlink : public supervise::Child {
   protocol::Channel channel;
 
  private:
-  /// Where a stream is, relative to the job's output.
+  /// Whether the remote stdout or stderr is now carrying the job's output, or what ssh and login
+  /// scripts print before or after it.
   enum class Part { before, job, after };
 
   struct Stream {

@@ -12,9 +12,10 @@
 
 namespace accel::remote {
 
-/// The marker holds the job's random token, so the job's own output cannot pass for a message.
-/// Through ssh it also stands alone before and after the job's output on each stream, which
-/// separates that output from what login scripts print.
+/// Returns the text that precedes each message from a remote accel. It holds the job's random
+/// token, so the job's own output cannot pass for a message. Through ssh it is also printed alone
+/// before and after the job's output on each stream, to set that apart from what login scripts
+/// print.
 inline std::string marker_of(const plan::RemoteJob& job) { return "\x1e" + job.token; }
 
 /// Returns the job's id, which both ends derive from the token.
@@ -31,7 +32,8 @@ inline protocol::Envelope run_job_message(const plan::RemoteJob& job) {
   return {protocol::kRunJob, 0, protocol::protect_bytes(job)};
 }
 
-/// Returns nothing if `line` is not such a message, as when another release of accel sent it.
+/// Parses a line that `run_job_message` produced. Returns nothing for any other line, as when
+/// another release of accel sent it.
 inline std::optional<plan::RemoteJob> job_in(std::string_view line) {
   const auto message = protocol::decode(line);
   if (!message || message->type != protocol::kRunJob) return std::nullopt;

@@ -6,11 +6,12 @@
 namespace accel::remote {
 namespace {
 
-/// Returns how long the launchers may need from a stop signal to their exit. They kill their own
-/// ranks at the shutdown timeout, and then report on that and run --on_failure.
+/// Returns how many seconds the accel on each host may need from a stop signal to its exit. It
+/// kills its own ranks at --shutdown_timeout, and then reports on that and runs --on_failure.
 double time_to_stop(const config::SupervisionOptions& options) {
   constexpr double kTimeToReport = 3;
-  // A hook that is saving gets the shutdown timeout on top of its own, and so do its orphans.
+  // If --on_failure is still writing files at --hook_timeout, it gets --shutdown_timeout on top.
+  // The processes that it leaves behind then get as long again.
   const double hook_time =
       options.hook_timeout + 2 * (options.shutdown_timeout + supervise::kTimeBeforeKill);
   return options.shutdown_timeout + options.failure_grace + kTimeToReport +
@@ -21,8 +22,8 @@ double time_to_stop(const config::SupervisionOptions& options) {
 
 int run(plan::Placement placement, const host::Host& host) {
   placement.shared.token = text::random_token();
-  // The launchers keep the logs, restart the ranks and watch for hangs. This accel does none of
-  // that.
+  // The accel on each host keeps the ranks' logs, restarts them and watches for hangs. So this one
+  // gets no settings for those, and writes a log file only for its own debug messages.
   const config::Options& options = placement.shared.options;
   const bool keeps_trace =
       options.log_level == log::Level::debug && !options.output.log_dir.empty();

@@ -12,12 +12,12 @@ namespace accel::remote {
 /// Runs the job to its end, reports on it, and returns accel's exit code.
 int run(plan::Placement placement, const host::Host& host);
 
-/// The workload of one ssh for each host. No rank starts until every host has planned its ranks,
-/// and a message that all launchers print is shown once.
+/// Returns a Workload that starts accel on each host with one ssh per host. No rank starts until
+/// every host has planned its ranks, and a message that all hosts print is shown once.
 std::unique_ptr<supervise::Workload> ssh_launchers(const supervise::Context& context,
                                                    const plan::Placement& placement);
 
-/// The workload of one mpirun, whose tasks are the launchers.
+/// Returns a Workload that runs one mpirun, each of whose tasks is an accel that runs ranks.
 std::unique_ptr<supervise::Workload> mpirun(const supervise::Context& context,
                                             const plan::Placement& placement);
 

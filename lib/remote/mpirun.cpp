@@ -1,4 +1,4 @@
-// The workload of a job whose launchers are the tasks of one mpirun.
+// Runs a job through one mpirun, each of whose tasks is an accel that starts ranks on its host.
 #include <csignal>
 
 #include "plan/plan.hpp"
@@ -10,14 +10,16 @@ namespace {
 
 using supervise::StopReason;
 
-/// mpirun gives its standard input to the first task, which thus takes the messages for all tasks.
+/// mpirun forwards its stdin only to its first task, so messages to the job, such as a request to
+/// stop, go to that task on behalf of all.
 class Mpirun final : public supervise::Workload, supervise::Processes {
  public:
   Mpirun(const supervise::Context& context, const plan::Placement& placement)
       : state_(context.state),
         command_{placement.launchers.front().argv, context.inherited},
         mpirun_(context, 0, placement.shared, std::bind_front(&Mpirun::handle, this)) {
-    // On its command line, mpirun would take some of the program's arguments for its own.
+    // The job's description travels in an environment variable, because on the command line mpirun
+    // would take some of the training program's arguments for its own.
     command_.environment[plan::kRemoteVariable] = encode(run_job_message(placement.job_of(0)));
   }
 
@@ -38,8 +40,9 @@ class Mpirun final : public supervise::Workload, supervise::Processes {
     return *this;
   }
 
-  // The first task has printed the report. Its verdict stands even after a stop signal, since a
-  // rank may have failed as it saved.
+  // mpirun's first task has already printed the report, so only the exit code is chosen here. If
+  // the tasks judged the run, their code stands even after a stop signal, since a rank may have
+  // failed while saving a checkpoint.
   void conclude(int stop_signal) override {
     const bool stopped = stop_signal != 0 && !report_->is_verdict();
     state_.concluded(stopped ? protocol::report_of(kExitSignalBase + stop_signal) : *report_);
@@ -50,12 +53,14 @@ class Mpirun final : public supervise::Workload, supervise::Processes {
   }
 
  private:
-  // A signal makes mpirun kill its tasks within a second, so it gets one only if no task listens.
+  // A signal to mpirun makes it kill its tasks within a second. So the signal is sent as a message
+  // to the first task instead, and mpirun is signalled only if that task has not answered a ping.
   void stop(int signal, StopReason reason) override {
     if (signal == 0 || reason != StopReason::requested) return;
     task_listens_ ? mpirun_.channel.send(wrap(protocol::Signal{signal})) : kill();
   }
-  // After a task has failed, mpirun is already aborting, and it crashes on a further signal.
+  // After a task has failed, mpirun is already aborting and would crash on SIGTERM, so it gets
+  // SIGKILL instead.
   void kill() override { report_ ? abandon() : mpirun_.signal(SIGTERM); }
   void abandon() override { mpirun_.signal(SIGKILL, /*group=*/true); }
 
@@ -69,7 +74,8 @@ class Mpirun final : public supervise::Workload, supervise::Processes {
     const auto report = protocol::unwrap<protocol::Report>(event);
     if (!report || report->exit_code == 0 || report_) return;
     report_ = report;
-    // This gives mpirun a deadline. It would wait for ever for a machine that is cut off.
+    // Reporting the failure starts JobState's shutdown timeout, after which mpirun is killed.
+    // mpirun would otherwise wait for ever for a machine that is cut off.
     state_.failed(/*may_be_victim=*/false);
   }
 

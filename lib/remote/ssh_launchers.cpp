@@ -1,4 +1,4 @@
-// The workload of a job whose launchers are started through ssh, one on each host.
+// Runs a job on several hosts by starting a launcher, an accel that runs ranks, on each with ssh.
 #include <algorithm>
 #include <csignal>
 #include <ranges>
@@ -83,13 +83,13 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
     reason == StopReason::requested ? pass_on(signal) : send_all(protocol::Abort{});
   }
 
-  // A launcher takes two SIGINTs as two presses of Ctrl-C, and kills its ranks.
+  // The accel on each host takes two SIGINTs as two presses of Ctrl-C, and kills its ranks.
   void kill() override {
     pass_on(SIGINT);
     pass_on(SIGINT);
   }
 
-  // A launcher ends its ranks when its connection closes.
+  // Killing ssh is enough: the accel on each host ends its ranks when its connection closes.
   void abandon() override {
     for (Remote& host : hosts_) {
       if (host.ssh) host.ssh->signal(SIGKILL, /*group=*/true);
@@ -240,7 +240,8 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
     if (state_.phase() == JobState::Phase::running && !close_timer_.running()) close_finished();
     if (!report.is_verdict())
       return lose(index, Error(on(name(index), report.text), report.exit_code));
-    // In an elastic job, a host other than the first may leave while the job goes on.
+    // In an elastic job, a host other than the first may leave while the job goes on, so its report
+    // must not become the job's result.
     if (index != 0 && can_spare_hosts()) return;
     if (!result_ || (result_->is_verdict() && index == 0)) result_ = report;
   }
@@ -334,8 +335,8 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
                  kExitTimeout));
     }
     if (host.dropped) return;
-    // The first host has the job's result and runs the store. When it exits, the other hosts cannot
-    // go on, so their shutdown timeout starts.
+    // The first host reports the job's result and runs the rendezvous store. The other hosts cannot
+    // go on without it, so when it exits, start the timeout after which they are killed.
     if (index == 0 && can_spare_hosts() && !is_connecting()) state_.exited();
     if (state_.phase() != JobState::Phase::running || ++ended_ < hosts_.size()) return;
     close_timer_.cancel();

@@ -13,7 +13,8 @@
 
 namespace accel::remote {
 
-/// Carries the parent's messages to the supervisor.
+/// Reads from stdin the messages of the accel that started this one through ssh or mpirun. It
+/// answers pings, passes signals and aborts to the JobState, and gives the rest to `handler`.
 class Uplink::Listener {
  public:
   Listener(Uplink& uplink, const supervise::Context& context, protocol::Handler handler)
@@ -50,7 +51,8 @@ class Uplink::Listener {
     }
   }
 
-  // Silence is counted in ticks, so time for which this process was suspended does not count.
+  // Gives up on the ssh connection after several ping intervals without a message. Counting
+  // intervals instead of seconds leaves out any time for which this process was suspended.
   void count_silence() {
     constexpr int kMostMissed = 8;
     if (++missed_pings_ > kMostMissed)
@@ -58,11 +60,13 @@ class Uplink::Listener {
     timer_.start(ping_interval(uplink_.job_), [this] { count_silence(); });
   }
 
-  // The ranks are stopped as after a failure, so that they can save.
+  // When the ssh connection is lost, the ranks are stopped as after a failure instead of being
+  // killed, so that they can finish saving a checkpoint.
   void lose_connection(const std::string& why) {
     constexpr double kTimeToLeave = 30;
     if (!uplink_.through_ssh() || std::exchange(lost_, true)) return;
-    // Output to a silent connection never drains, and this launcher must not wait for ever.
+    // Writing to a dead connection can block for ever, so force an exit if the orderly shutdown
+    // takes longer than all its timeouts together.
     const config::SupervisionOptions& limits = uplink_.job_.options.supervision;
     timer_.start(
         limits.failure_grace + limits.shutdown_timeout + limits.hook_timeout + kTimeToLeave,
@@ -90,7 +94,7 @@ Uplink::Uplink() {
   log_.emplace(log::diversion, [this](log::Level level, std::string_view text) {
     send(protocol::LogLine{level, std::string(text)});
   });
-  // A launcher that was stopped must wake to see that sshd is gone.
+  // If this process is suspended when sshd dies, SIGCONT wakes it to notice the lost connection.
   prctl(PR_SET_PDEATHSIG, SIGCONT);
   for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) write_all(fd, marker_of(job_) + "\n");
 }
@@ -112,7 +116,8 @@ void Uplink::await_start(plan::ClusterSpec& cluster) {
   if (job_.options.machines.run_id.empty()) cluster.run_id = job_.token;
 }
 
-// No rank has started yet, so this process can simply die if the parent is gone or silent.
+// Blocks until a line arrives on stdin. No rank has started yet, so the process simply exits if
+// stdin closes, and dies of SIGALRM if nothing comes within `seconds`.
 std::string Uplink::await_line(double seconds) {
   alarm(static_cast<unsigned>(std::min(std::ceil(seconds), 1e9)));
   std::array<char, 16 << 10> chunk;
@@ -136,7 +141,8 @@ void Uplink::send_line(std::string_view line) const {
   log::console(fmt::format("{}{}\n", marker_of(job_), line));
 }
 
-// The parent takes a message out of the stream again, so it must not break a rank's open line.
+// The accel at the other end cuts marked messages out of the stream again. So they are written raw,
+// without the newline that `write` would insert into a rank's unfinished line.
 void Uplink::write_log(supervise::Console& console, std::string_view line) const {
   line.starts_with(marker_of(job_)) || through_ssh() ? console.write_raw(line)
                                                      : console.write(nullptr, line);

@@ -10,24 +10,26 @@
 
 namespace accel::remote {
 
-/// Through ssh, this process's log goes to the parent as messages while the Uplink lives. mpirun
-/// tears long lines apart, so its tasks print their own log and send only their exit code.
+/// While an Uplink lives, a process started through ssh sends its log lines as messages to the
+/// accel that started it. mpirun tears long lines apart, so its tasks print their own log and send
+/// only their exit code.
 class Uplink final : public supervise::Parent {
  public:
-  /// Takes the job from mpirun's variable, or waits for it. Throws an Error if it is unreadable.
+  /// Reads the job's description from an environment variable (mpirun), or waits for it on stdin
+  /// (ssh). Throws an Error if it is unreadable.
   Uplink();
 
   bool through_ssh() const { return job_.options.machines.via == config::Via::ssh; }
   const plan::RemoteJob& job() const { return job_; }
 
-  /// Completes `cluster`. Through ssh, it says that this host is ready and waits to be told the
-  /// rendezvous endpoint.
+  /// With ssh, tells the accel that started this one that this host is ready, waits for the
+  /// rendezvous address and port, and puts them into `cluster`. With mpirun, returns at once.
   void await_start(plan::ClusterSpec& cluster);
 
   std::string job_id() const override { return job_id_of(job_); }
   bool is_interactive() const override { return false; }
   bool relays_output() const override { return through_ssh(); }
-  /// Through ssh, the result also stops the ranks once the parent's messages stop coming.
+  /// With ssh, the returned object also stops the ranks if the connection closes or falls silent.
   std::shared_ptr<void> listen(const supervise::Context& context,
                                const protocol::Handler& handler) override;
   void write_log(supervise::Console& console, std::string_view line) const override;
@@ -45,7 +47,7 @@ class Uplink final : public supervise::Parent {
   std::string unread_;  ///< What `await_line` has read beyond its line.
   plan::RemoteJob job_;
   bool has_input_ = true;
-  ReservedPort port_;  ///< In case this host becomes the rendezvous endpoint.
+  ReservedPort port_;  ///< Reserved in case the other hosts are to meet at this one.
   std::optional<log::Override<log::Diversion>> log_;
 };
 

@@ -10,14 +10,16 @@
 
 namespace accel::supervise {
 
-/// The parts of the supervisor that a workload and its processes use.
+/// References to the supervisor's long-lived objects, for the classes that start and watch the
+/// job's processes.
 struct Context {
   asio::io_context& io;
   Children& children;
   Consoles& consoles;
   JobState& state;
   job::Recorder& recorder;
-  /// Gives the job the id on which its launchers have agreed.
+  /// Changes the job's id, in its record and in its control socket's name, to the id on which the
+  /// accel processes of all machines have agreed.
   std::function<void(const std::string&)> set_job_id;
   const Environment& inherited;  ///< The environment that accel was started with.
   double shutdown_timeout;

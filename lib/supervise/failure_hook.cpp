@@ -26,8 +26,9 @@ void FailureHook::run(bool final) {
   });
 }
 
-/// Returns the path of the report. If no disk has room for it, or the job restarts too quickly for
-/// the file to be rewritten each time, that is a copy in memory, which lasts until the next call.
+/// Writes report.json for the --on_failure command, and returns its path. If no disk has room, or
+/// the job restarts too quickly for the file to be rewritten each time, the path is that of a copy
+/// in memory, which lasts until the next call.
 std::string FailureHook::provide_report(bool final) {
   if (final || files_.is_report_due()) {
     if (auto path = files_.write_report_now(final, scratch_folder_)) return *path;
@@ -41,7 +42,8 @@ std::string FailureHook::provide_report(bool final) {
                      report_in_memory_.get());
 }
 
-// The orphans of the command's earlier runs have ended with the attempts that followed them.
+// Only the last run of --on_failure can still have processes to end here. Those that earlier runs
+// left behind were ended together with the ranks of the restart that followed.
 void FailureHook::finish(const std::function<void()>& then) {
   hook_.when_idle([this, then] {
     if (!hook_.has_run()) return then();

@@ -11,11 +11,11 @@ namespace accel::supervise {
 
 class FailureHook {
  public:
-  /// `scratch_folder` takes the report of a job that keeps no logs. It may be empty.
+  /// If the job has no log folder, report.json is written to `scratch_folder`, unless that is "".
   FailureHook(const Context& context, const config::SupervisionOptions& options, RunFiles& files,
               std::string scratch_folder);
 
-  /// Does nothing if the user gave no command. `final` says that no attempt follows.
+  /// Starts the --on_failure command, if there is one. `final` is true if the job will not restart.
   void run(bool final);
   bool running() const { return hook_.running(); }
   /// Calls `then` once the command is not running, in place of any function given earlier.

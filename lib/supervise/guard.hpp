@@ -31,7 +31,7 @@ class Signals {
   std::function<void(int)> on_signal_;
 };
 
-/// Kills what is left of the job when it goes out of scope, also if an exception passes.
+/// Kills all descendants of this process when it goes out of scope, also during an exception.
 struct KillDescendants {
   KillDescendants() = default;
   KillDescendants(const KillDescendants&) = delete;

@@ -35,7 +35,8 @@ void Hook::run(const Environment& variables, OnEnd on_end) {
   const auto finish_in = [this](double seconds, const std::string& fault) {
     deadline_.start(seconds, [this, fault] { finish(fault); });
   };
-  // Detecting a save takes several scans of the process, so the scans begin before the deadline.
+  // It takes several scans of the command's process to tell whether it is writing files or
+  // uploading, so `enforce_deadline` starts scanning shortly before the timeout.
   constexpr double kTimeToDetectSave = 2;
   activity_ = {};
   deadline_.start(std::max(timeout_ - kTimeToDetectSave, timeout_ / 2),

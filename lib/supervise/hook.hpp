@@ -10,7 +10,8 @@
 
 namespace accel::supervise {
 
-/// A command that is still saving or uploading at its timeout gets the shutdown timeout on top.
+/// If the command is still writing files or uploading when `timeout` runs out, it gets up to
+/// --shutdown_timeout longer before it is killed.
 class Hook {
  public:
   /// `fault` says what went wrong, as in "exited with code 1: no GPU". It is empty on success.

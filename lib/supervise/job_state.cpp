@@ -14,14 +14,16 @@ using protocol::Idleness;
 using protocol::Notice;
 using protocol::Report;
 
-/// After a rank has lost a peer, the ranks are left alone for this long, so that the rank that
-/// failed first can exit with its own error.
+/// When a rank fails only because it lost contact with another, accel waits this many seconds
+/// before it stops the ranks, so that the rank that failed first can exit with its own error.
 constexpr double kWaitForCause = 10;
-/// How long a job that was told to stop waits for a reader of its output.
+/// After a stop signal, accel waits this many seconds for whatever reads its output, such as a
+/// pager, to read more. Then it drops the output.
 constexpr double kWaitForReader = 3;
-/// If a stop signal finds the job idle for this long, the report says what the ranks waited for.
+/// If the ranks have made no progress for this many seconds when they are told to stop, accel first
+/// collects their stacks, so that its report can say what they were waiting for.
 constexpr double kSuspiciousIdleTime = 10;
-/// How long the other launchers are waited for after a second Ctrl-C.
+/// After a second Ctrl-C, accel waits only this many seconds for the other machines' results.
 constexpr double kWaitForLaunchers = 1;
 
 }  // namespace
@@ -102,7 +104,8 @@ void JobState::begin_grace() {
 }
 
 void JobState::noticed(const Notice& notice) {
-  // A machine whose ranks have finished still shows why the others are stuck.
+  // Keep track of the job's idleness even after this machine's ranks have finished, so that
+  // `hang_explained` still prints warnings about ranks that are stuck on other machines.
   if (phase_ == Phase::concluding && notice.kind == Notice::Kind::idle)
     hang_.idleness = notice.idleness;
   if (phase_ != Phase::running) return;
@@ -137,7 +140,8 @@ void JobState::check_progress() {
     if (limit > 0) interval = std::clamp(limit / 10, 0.01, interval);
   }
   schedule(&JobState::check_progress, interval);
-  // A check that comes this late means that the whole job was suspended, ranks and all.
+  // If this check runs over a second late, the whole job was suspended, ranks and all. The idle
+  // time then counts from now, so that the pause is not taken for a hang.
   constexpr double kMuchTooLate = 1;
   const double now = loop_.now();
   if (now - std::exchange(hang_.check_due, now + interval) > kMuchTooLate) hang_.resumed_at = now;
@@ -148,7 +152,8 @@ void JobState::check_progress() {
                             : is_past(policy_.hang_warning) ? Idleness::past_warning
                                                             : Idleness::moving;
   if (std::exchange(hang_.own_idleness, idleness) == idleness) return;
-  // A job hangs only if every machine does, since often just rank 0 prints.
+  // A job counts as hung only if all its machines are idle, since often just rank 0 prints. So with
+  // several machines, this one only announces its state, and acts on the combined answer.
   policy_.alone ? take_idleness(idleness)
                 : workload_->announce({.kind = Notice::Kind::idle, .idleness = idleness});
 }
@@ -199,9 +204,11 @@ void JobState::stop_whole_job() {
 }
 
 void JobState::stop_on(int signal) {
-  // Ctrl-C also ends the reader of a pipe, and that SIGPIPE must not disturb the ranks' saving.
+  // In `accel ... | tee`, Ctrl-C also ends tee. Ignore the SIGPIPE that follows, so that it does
+  // not disturb ranks that are saving a checkpoint.
   if (signal == SIGPIPE && stop_signal_ != 0) return;
-  // Behind ssh, `accel stop` arrives both as a request and as the parent's SIGTERM.
+  // An accel that was started through ssh gets `accel stop` twice: as a Stop request, and as a
+  // SIGTERM from the accel that started it. Ignore the second.
   if (signal == SIGTERM && stop_signal_ == SIGTERM && stops_whole_job_) return;
   const bool first = stop_signal_ == 0 || stop_signal_ == SIGPIPE;
   if (first) stop_signal_ = signal;
@@ -210,7 +217,8 @@ void JobState::stop_on(int signal) {
   if (phase_ == Phase::leaving)
     return first ? check_reader() : schedule(&JobState::exit_now, kWaitForReader);
 
-  // A launcher whose ranks have finished stays, so that the ranks on other machines can still save.
+  // If this machine's ranks have already finished, accel passes the signal on but does not exit
+  // yet, so that the ranks on other machines can still save a checkpoint.
   if (first && phase_ == Phase::concluding) workload_->conclude(signal);
   if (first) workload_->announce({Notice::Kind::signalled, signal});
   if (phase_ == Phase::concluding) {
@@ -268,8 +276,9 @@ void JobState::kill() {
 
 void JobState::abandon() { processes_->abandon(); }
 
-// A rank that is blocked on writing its output can neither save nor exit, so a reader that takes
-// nothing is given up on.
+// If whatever reads accel's output, such as a pager, stops reading, the ranks block in write() and
+// can neither save a checkpoint nor exit. So while the job stops, accel checks for that every few
+// seconds, and then discards the output.
 void JobState::check_reader() {
   loop_.drop_stuck_output(phase_ == Phase::leaving);
   schedule(&JobState::check_reader, kWaitForReader);
@@ -286,12 +295,13 @@ void JobState::ended() {
 
 void JobState::concluded(Report report) {
   if (phase_ != Phase::concluding && phase_ != Phase::preparing) return;
-  // A launcher that got a stop signal always leaves. If the verdict has counted that signal and
-  // still goes on, the other machines of an elastic job do so without this one.
+  // Exit if the job is over, or if this accel got a stop signal that the report already accounts
+  // for. If that report still calls for a restart, the job is elastic, and the other machines
+  // restart without this one.
   if (!report.restart.goes_on || (stop_signal_ != 0 && report.stop_signal != 0))
     return leave(std::move(report));
   report.note.clear();
-  if (stop_signal_ != 0) {  // The signal came too late for the verdict.
+  if (stop_signal_ != 0) {  // The signal came after the restart was decided.
     loop_.report(report);
     return leave_stopped();
   }

@@ -1,4 +1,5 @@
-// The supervisor's state machine. It is told events and the time, and touches no process.
+// The state machine that decides when a job's processes are started, stopped, killed and restarted.
+// It is told of events and the time, and acts only through the interfaces in workload.hpp and Loop.
 #pragma once
 
 #include <map>
@@ -12,7 +13,8 @@
 
 namespace accel::supervise {
 
-/// The seconds that a process gets between the signal that ends its shutdown timeout and SIGKILL.
+/// When --shutdown_timeout runs out, a process that accel was waiting for gets one last signal, and
+/// SIGKILL follows this many seconds later.
 inline constexpr double kTimeBeforeKill = 1;
 
 /// Returns the report of a job that `signal` stopped while no attempt was running.
@@ -24,10 +26,12 @@ class Loop {
   virtual double now() const = 0;
   /// Asks for a call of `JobState::wake` at that time, in place of any call asked for earlier.
   virtual void wake_at(double time) = 0;
-  /// Drops accel's output from now on, if its reader has taken nothing since the last call although
-  /// so much is queued that the ranks block. With `at_exit`, any queued output is enough.
+  /// Discards accel's stdout or stderr from now on, if whatever reads it, such as a pager, has read
+  /// nothing since the last call although so much is queued that the ranks block. With `at_exit`,
+  /// any queued output is enough.
   virtual void drop_stuck_output(bool at_exit) = 0;
-  /// Shows a message that all of the job's launchers have at the same moment.
+  /// Logs a message that the accel on every machine logs at the same moment, such as a hang
+  /// warning. With ssh, the user sees only one copy.
   virtual void say(log::Level level, const std::string& text) = 0;
   /// Shows how an attempt ended. If no attempt follows it, `report` is the job's result.
   virtual void report(const protocol::Report& report) = 0;
@@ -46,36 +50,40 @@ struct Policy : config::SupervisionOptions {
 
 class JobState {
  public:
-  /// The first three phases repeat for each attempt.
+  /// The first three phases repeat for each attempt, that is, each start or restart of the ranks.
   enum class Phase { preparing, running, concluding, leaving };
 
   JobState(Policy policy, Loop& loop) : policy_(std::move(policy)), loop_(loop) {}
 
   void start(Workload& workload);
-  /// Does what has become due. The Loop calls it.
+  /// Runs the scheduled steps whose deadlines have passed. The Loop calls it, as `wake_at` asked.
   void wake();
-  /// SIGPIPE stands for a closed output, and SIGKILL for the death of the parent process.
+  /// Handles a signal to accel. SIGPIPE means that the pipe to which accel prints was closed, and
+  /// SIGKILL that the supervisor's parent process has died.
   void signalled(int signal);
   /// Stops the job for `accel stop`. SIGTERM would take only this machine out of an elastic job.
   void stop_whole_job();
 
   // The workload calls these.
 
-  /// This launcher may start its part of the next attempt.
+  /// This machine is prepared, so JobState may start its processes for the next attempt.
   void ready();
-  /// A process has failed by itself. It `may_be_victim` of a failure that has yet to show.
+  /// A process has failed without accel having stopped it. `may_be_victim` is true if its error,
+  /// such as a lost connection, suggests that another rank failed first.
   void failed(bool may_be_victim);
-  /// Another launcher, or the rendezvous, has news of the attempt.
+  /// News has come from the job's other machines, for example that a rank there has failed.
   void noticed(const protocol::Notice& notice);
-  /// An observer has connected, so progress can be checked more often.
+  /// An observer, accel's reporting code inside a rank, has connected. From now on JobState checks
+  /// for progress every second instead of every ten.
   void observed();
-  /// Warnings with the same summary key are shown once in an attempt.
+  /// Prints a warning that says where the ranks are stuck, unless it is out of date, or one with
+  /// the same `summary_key` has already been printed in this attempt.
   void hang_explained(const protocol::HangWarning& warning);
   /// All processes that accel started have exited. Their orphans may still run.
   void exited();
   /// The attempt's last process on this machine is gone.
   void ended();
-  /// The verdict on the attempt has come, with the decision on a restart.
+  /// The attempt has been judged: `report` says how it ended, and whether the job restarts.
   void concluded(protocol::Report report);
   /// The job cannot go on, because of other machines.
   void aborted(const Error& error);
@@ -94,14 +102,14 @@ class JobState {
     double check_due = 0;   ///< When progress is next checked.
     double resumed_at = 0;  ///< When this process last went on after being suspended.
     double idle = 0;        ///< The seconds without progress that the last check found.
-    bool observed = false;  ///< True once any rank has an observer.
+    bool observed = false;  ///< True once accel's code inside any rank has connected.
     protocol::Idleness own_idleness = protocol::Idleness::moving;
-    protocol::Idleness idleness = protocol::Idleness::moving;  ///< The least of all machines.
+    protocol::Idleness idleness = protocol::Idleness::moving;  ///< Of the least idle machine.
     std::set<std::string> explained;  ///< The summary keys of the warnings that have been shown.
     bool warning_stands = false;      ///< True from a warning until the next progress.
   };
 
-  /// How far the stopping of the current attempt has come.
+  /// What has been done so far to stop the processes of the current attempt.
   struct Shutdown {
     bool failing = false;  ///< True once a rank on any machine has failed, even as a victim.
     bool announced_failure = false;

@@ -43,7 +43,8 @@ class ScratchFolder {
   std::string path_;
 };
 
-/// Connects the state machine with the rendezvous, and makes a RankProcesses for each attempt.
+/// The Workload that runs ranks on this machine. It passes events between JobState and the
+/// rendezvous with the other machines, and makes a RankProcesses for each start of the ranks.
 class LocalJob final : public Workload, private rendezvous::Session::Listener {
  public:
   LocalJob(const Context& context, const plan::JobSpec& job, const host::Host& host, Logs& logs,
@@ -86,11 +87,13 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
     files_timer_.cancel();
     files_.write_report(/*final=*/true);
     const rendezvous::Session::Standing standing = session_->standing();
-    // An attempt that ends without a verdict, as when a machine is lost, has failed too.
+    // --on_failure normally runs in `concluded`. If the ranks' run was cut short before it could be
+    // judged, as when a machine is lost, that is a failure too, so the command runs here.
     if (!why.is_verdict() && why.result == Result::failed && standing.running && standing.leads)
       on_failure_.run(/*final=*/true);
     if (!job_.options.output.log_dir.empty()) write_metrics(/*ended=*/true);
-    // `prepare` may be waiting for the hook in order to begin an attempt. This cancels that.
+    // `prepare` may have asked to restart the ranks once --on_failure ends. An empty callback
+    // replaces that request.
     on_failure_.when_idle([] {});
     session_->leave(Error(why.is_verdict() ? "" : why.text, why.exit_code),
                     context_.state.stops_whole_job(),
@@ -180,15 +183,16 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
 
   void aborted(const Error& error) override { context_.state.aborted(error); }
 
-  /// Masks the values of this machine's secret variables in an outcome that goes to other machines.
-  /// Those keep the report in their job records, and could not recognise these values.
+  /// Masks the values of this machine's secret environment variables in the ranks' results before
+  /// those go to other machines, which store them on disk and cannot tell that they are secrets.
   analysis::Outcome without_own_secrets(const analysis::Outcome& outcome) const {
     if (!job_.cluster.has_peers() && job_.options.machines.via != config::Via::ssh) return outcome;
     job::Redactor redactor(job_.options.variables.over(context_.inherited), {});
     return analysis::read_outcome(redactor.redact_known(outcome));
   }
 
-  /// Tells the user, once, what --preload would save each restart.
+  /// If the ranks spend long on Python imports, adds a hint to `report` that --preload would avoid
+  /// that time on each restart. The hint is given once in a job.
   void advise_preloading(Report& report) {
     constexpr double kWorthSaving = 1.5;
     if (!job_.can_preload || job_.options.program.preload || report.importing < kWorthSaving ||
@@ -247,8 +251,7 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
   const Context& context_;
   const plan::JobSpec& job_;
   ScratchFolder scratch_;
-  KillDescendants
-      killer_;  ///< The ranks die before the scratch folder, whose disk may stall, goes.
+  KillDescendants killer_;  ///< Kills the ranks before `scratch_` is removed, which may stall.
   std::unique_ptr<rendezvous::Session> session_;
   GpuWatch gpus_;
   Preparation preparation_;
@@ -271,8 +274,8 @@ int run(const plan::JobSpec& job, const host::Host& host, Parent& parent) {
                     .options = job.options,
                     .host = host,
                     .job_id = parent.job_id(),
-                    // A scheduler may start a launcher for each rank, and only the first on a
-                    // machine keeps a record.
+                    // A scheduler may start one accel for each rank. Only the first on a machine
+                    // writes the job's history to disk.
                     .keeps_record = !job.cluster.silent,
                     .logs = logs,
                     .parent = parent};

@@ -1,4 +1,4 @@
-// Runs this machine's part of a job: the workload of a launcher that has ranks.
+// Runs this machine's part of a job: starts its ranks, watches them and restarts them.
 #pragma once
 
 #include "host/host.hpp"

@@ -1,4 +1,4 @@
-// Whoever started this accel and is told how the job goes.
+// The interface through which accel sends its messages and results to whoever started it.
 #pragma once
 
 #include <memory>
@@ -21,11 +21,12 @@ class Parent {
   virtual std::string job_id() const { return job::new_id(); }
   /// True if a person may be at the terminal to press Ctrl-C.
   virtual bool is_interactive() const;
-  /// True if the parent reads this accel's output on behalf of the user, and decides for itself
-  /// when to give up on a stuck reader.
+  /// True if another accel reads this one's output through ssh and prints it for the user. That
+  /// accel then decides when to discard output that nobody reads, so this one must not.
   virtual bool relays_output() const { return false; }
 
-  /// Takes the parent's messages for as long as the result lives. `handler` answers its requests.
+  /// Receives messages from the accel that started this one, if any, until the returned object is
+  /// destroyed. `handler` answers the requests among them.
   virtual std::shared_ptr<void> listen(const Context& /*context*/,
                                        const protocol::Handler& /*handler*/) {
     return nullptr;
@@ -34,7 +35,8 @@ class Parent {
   virtual void write_log(Console& console, std::string_view line) const {
     console.write(nullptr, line);
   }
-  /// Shows a message that all of the job's launchers have at the same moment.
+  /// Logs a message that the accel on every machine logs at the same moment, such as a hang
+  /// warning. With ssh, the user sees only one copy.
   virtual void say(log::Level level, const std::string& text) const { log::say(level, text); }
   virtual void report(const protocol::Report& report) const { show(report); }
   /// Called after the job's last output.

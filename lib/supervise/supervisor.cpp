@@ -29,7 +29,8 @@ job::Started describe_launch(const Setup& setup) {
       .log_dir = logs.empty() ? "" : std::filesystem::canonical(logs, ignored).string()};
 }
 
-/// Carries signals, time and output between a JobState and the world.
+/// Owns the event loop and the JobState. It calls the JobState when a signal arrives or a deadline
+/// passes, and prints the JobState's messages and reports or sends them to the Parent.
 class Supervisor final : private Loop {
  public:
   Supervisor(const Setup& setup, job::Started started, Fd signals)
@@ -106,7 +107,8 @@ class Supervisor final : private Loop {
   }
 
   void output_failed(int error) {
-    // Ctrl-C also ends the reader of a pipe, and its SIGINT may still be on the way here.
+    // In `accel ... | tee`, Ctrl-C also ends tee, and the write may fail before the SIGINT arrives.
+    // So wait briefly before treating a closed pipe as the reason to stop.
     constexpr double kTimeForSignal = 0.2;
     if (error != EPIPE) return log::warn("output is being dropped: " + errno_text(error));
     closed_output_timer_.start(kTimeForSignal, [this] { state_.signalled(SIGPIPE); });
@@ -118,7 +120,8 @@ class Supervisor final : private Loop {
   Consoles consoles_;
   log::Override<log::Writer> log_;
   JobState state_;
-  /// The socket outlives the recorder, so whoever sees it vanish finds the record complete.
+  /// Declared before `recorder_`, so that the control socket closes only after the job's record is
+  /// written. A command that sees the socket vanish can then read the complete record.
   std::optional<ControlServer> control_;
   job::Recorder recorder_;
   Signals signals_;
@@ -128,7 +131,8 @@ class Supervisor final : private Loop {
   int exit_code_ = 0;
 };
 
-/// Lets the logs be written while it lives, and waits a bounded time for their last lines.
+/// Starts the thread that writes the log files. The destructor waits up to a second for that thread
+/// to write what is still queued.
 class WritingLogs {
  public:
   explicit WritingLogs(Logs& logs) : logs_(logs) { logs_.start_writing(); }
@@ -148,7 +152,8 @@ int supervise(const Setup& setup,
   return guarded([&](Fd signals) {
     const WritingLogs writing(setup.logs);
     Supervisor supervisor(setup, started, std::move(signals));
-    // The job's processes die before the supervisor waits for a slow disk.
+    // Declared last, so that it kills the job's processes before the destructors of the objects
+    // above wait for a disk that may be slow.
     const KillDescendants killer;
     try {
       return supervisor.run(*make_workload(supervisor.context()));

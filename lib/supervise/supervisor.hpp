@@ -20,7 +20,8 @@ struct Setup {
   Parent& parent;
 };
 
-/// Forks the supervisor, which makes its workload and runs it. Returns accel's exit code.
+/// Forks the supervisor process, which calls `make_workload` and runs the resulting Workload until
+/// the job ends. Returns accel's exit code.
 int supervise(const Setup& setup,
               const std::function<std::unique_ptr<Workload>(const Context&)>& make_workload);
 

@@ -1,4 +1,5 @@
-// The interfaces through which JobState acts. They do as they are told, and tell it what happens.
+// The interfaces through which JobState starts, signals and kills processes. Their implementations
+// report what happens by calling JobState's methods, and leave the decisions to it.
 #pragma once
 
 #include <functional>
@@ -18,26 +19,30 @@ using contract::StopReason;
 /// The processes of one attempt: this machine's ranks, or else ssh's or mpirun's processes.
 class Processes {
  public:
-  /// Sends `signal` to each process, once the process has finished any save. With signal 0, only
-  /// the reason that the ranks can read changes.
+  /// Sends `signal` to each process, but first lets it finish saving a checkpoint or uploading.
+  /// With signal 0, nothing is sent, and only `reason` is stored in the memory shared with the
+  /// ranks.
   virtual void stop(int signal, StopReason reason) = 0;
-  /// Signals the processes whose saves `stop` is still waiting for. Returns false if there is none.
+  /// Sends the signals that `stop` has been holding back from processes that are still saving.
+  /// Returns false if there are none.
   virtual bool stop_waiting() { return false; }
   virtual void kill() = 0;
   /// Stops waiting for the processes that `kill` did not end.
   virtual void abandon() = 0;
   /// Forwards a signal that does not stop the job.
   virtual void pass_on(int signal) = 0;
-  /// Returns what still runs, such as "2 ranks"; empty if it is nothing that the user knows of.
+  /// Names the running processes for a message, as in "2 ranks"; empty if only leftover
+  /// subprocesses run.
   virtual std::string still_running() const = 0;
 
   // Only ranks are watched for hangs.
 
   /// Returns the seconds without progress that count towards a hang.
   virtual double idle_for() { return 0; }
-  /// Records where each rank stands, for the report. A requested stop waits until that is done.
+  /// Collects each rank's stacks and pending collectives, for the report. A `stop` with
+  /// StopReason::requested sends its signal only after that is done.
   virtual void take_snapshots() {}
-  /// Takes snapshots, and then stops the ranks.
+  /// Ends a hung job: collects the ranks' stacks as `take_snapshots` does, then stops the ranks.
   virtual void stop_hung() {}
   /// Aborts the ranks whose stacks are still unknown, which makes them print those stacks.
   virtual void request_stacks() {}
@@ -51,26 +56,29 @@ class Workload {
  public:
   virtual ~Workload() = default;
 
-  /// Gets ready for an attempt, and then calls `JobState::ready` or `JobState::aborted`. On a spare
-  /// machine it calls `JobState::concluded` when an attempt has run without that machine.
+  /// Gets ready to start or restart the processes, and then calls `JobState::ready` or
+  /// `JobState::aborted`. A machine that the job holds in reserve instead calls
+  /// `JobState::concluded` when the other machines have run an attempt without it.
   virtual void prepare() = 0;
   /// Starts an attempt, and calls `JobState::ended` once its last process is gone. The result stays
   /// valid until then.
   virtual Processes& start() = 0;
-  /// Gets the verdict on the attempt, and gives it to `JobState::concluded`. It is called a second
-  /// time if a stop signal comes before the verdict.
+  /// Obtains the Report on how the attempt ended on all machines, and gives it to
+  /// `JobState::concluded`. It is called a second time if a stop signal comes before the Report.
   virtual void conclude(int stop_signal) = 0;
   /// Cleans up at the end of the job, and calls `done` within a bounded time.
   virtual void leave(const protocol::Report& /*why*/, const std::function<void()>& done) { done(); }
 
-  /// Tells the job's other launchers.
+  /// Sends a notice, such as that a rank has failed, to the accel on each of the other machines.
   virtual void announce(const protocol::Notice& /*notice*/) {}
-  /// Compares the snapshots of the ranks of all machines, and calls `JobState::hang_explained`.
+  /// Compares the stacks and pending collectives of the ranks on all machines to find out why the
+  /// job makes no progress, and gives the result to `JobState::hang_explained`.
   virtual void check_hang() {}
 
   /// Answers one of the requests of protocol/control.hpp for this launcher alone.
   virtual void answer(const protocol::Envelope& request, const protocol::OnReply& reply) = 0;
-  /// Gives such a request to the job's other machines, through the store or ssh.
+  /// Sends a request of protocol/control.hpp to the job's other machines, through the rendezvous
+  /// store or ssh, and calls `then` with their replies.
   virtual void ask_others(const protocol::Envelope& /*request*/, double /*timeout*/,
                           const protocol::OnMachineReplies& then) {
     then({});

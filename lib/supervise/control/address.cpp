@@ -20,7 +20,8 @@ std::vector<ControlAddress> find_control_sockets() {
   for (const std::string& name : abstract_listeners(name_prefix())) {
     const text::Strings parts = text::split(name.substr(name_prefix().size()), "-");
     const auto pid = parts.size() == 2 ? text::to_integer(parts[1]) : std::nullopt;
-    // Any user can take such a name. Connecting checks whose socket it is.
+    // Any user can create a socket with such a name, so list only those that `connect_abstract`
+    // accepts, which checks that the socket is this user's.
     if (pid && connect_abstract(name))
       found.push_back({text::printable(parts[0]), static_cast<int>(*pid)});
   }

@@ -1,4 +1,4 @@
-// A command's end of a job's control socket.
+// Lets a command such as `accel status` send a request to a running job's control socket.
 #pragma once
 
 #include <optional>
@@ -8,8 +8,8 @@
 
 namespace accel::supervise {
 
-/// Waits a bounded time for the reply, whose texts it makes safe to print. Returns nothing if the
-/// launcher has exited or does not answer.
+/// Sends `request` to the accel at `address`, waits a bounded time for the reply, and makes its
+/// texts safe to print. Returns nothing if that accel has exited or does not answer.
 std::optional<protocol::AskMachines::Reply> ask_launcher(const ControlAddress& address,
                                                          const protocol::AskMachines& request);
 

@@ -28,7 +28,8 @@ void Router::ask_machines(const protocol::AskMachines& ask, const protocol::OnRe
   };
   const auto take = protocol::collect<Replies>(2, send_all);
 
-  // The others are asked first, because a Stop may make this launcher leave the job at once.
+  // Ask the other machines before this one, because a Stop request may make this accel leave the
+  // job at once.
   if (ask.everywhere) {
     workload_.ask_others(ask.request, ask.timeout, std::bind_front(take, kOthers));
   } else {

@@ -10,7 +10,9 @@ namespace accel::supervise {
 void answer_here(JobState& state, Workload& workload, const protocol::Envelope& request,
                  const protocol::OnReply& reply);
 
-/// A protocol::Handler that also answers AskMachines.
+/// Handles requests from commands such as `accel status`. For an AskMachines it passes the request
+/// inside to this machine and, if wanted, to all others, and replies with their answers. Any other
+/// request goes to `answer_here`.
 class Router {
  public:
   Router(JobState& state, Workload& workload, job::Recorder& recorder)

@@ -1,4 +1,4 @@
-// The supervisor's end of the control socket.
+// Listens on the Unix socket through which commands such as `accel status` reach a running job.
 #pragma once
 
 #include <list>

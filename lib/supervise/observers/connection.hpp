@@ -1,4 +1,5 @@
-// The supervisor's connection to one observer, whose messages are in protocol/shared/observer.hpp.
+// The supervisor's connection to one observer: accel's code inside a rank's process, which reports
+// on its progress, stacks and errors. Their messages are in protocol/shared/observer.hpp.
 #pragma once
 
 #include <functional>

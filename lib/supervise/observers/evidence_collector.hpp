@@ -1,4 +1,5 @@
-// Gathers the evidence of an attempt from its workers, and gives it to lib/analysis.
+// Gathers the ranks' progress, stacks, output and exit statuses during one run of the ranks, and
+// passes them to lib/analysis, which works out what went wrong.
 #pragma once
 
 #include <functional>
@@ -14,21 +15,23 @@ class EvidenceCollector {
  public:
   EvidenceCollector(const Context& context, Attempt& attempt, SnapshotQueue& snapshots);
 
-  /// Updates `progress` from the ranks' activity since the last call, and asks for new heartbeats.
-  /// `held_up` is true if accel itself keeps the ranks from making progress just now.
+  /// Updates `progress` from the ranks' activity since the last call, and asks them for new
+  /// heartbeats. `held_up` is true if accel itself is blocking the ranks, as when it cannot write
+  /// their output.
   void check_progress(bool held_up);
   const analysis::Progress& progress() const { return progress_; }
 
-  /// Asks all ranks for snapshots, which stay part of their evidence until there is progress again.
-  /// `for_warning` is true if the whole job has been idle for --hang_warning.
+  /// Asks all ranks for their stacks and pending collectives, and keeps the replies for the report
+  /// until the ranks make progress again. `for_warning` is true if the whole job has been idle for
+  /// --hang_warning.
   void take_snapshots(bool for_warning, std::function<void()> then);
 
-  /// Returns the outcome of an attempt whose ranks may still run.
+  /// Analyses what is known so far of this machine and of each rank, while the ranks may still run.
   analysis::Outcome outcome_so_far() const;
   /// Analyses the ranks for the last time, once they have all ended.
   void finish_ranks();
   const std::vector<analysis::RankOutcome>& finished_ranks() const { return finished_ranks_; }
-  /// Returns the outcome with the ranks of `finish_ranks`.
+  /// Returns this machine's final result, with the analysis of each rank that `finish_ranks` made.
   analysis::Outcome final_outcome() const;
 
  private:

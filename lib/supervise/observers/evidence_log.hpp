@@ -10,8 +10,9 @@
 
 namespace accel::supervise {
 
-/// Appends one envelope per line to the file that $ACCEL_RECORD_EVIDENCE names. Without that
-/// variable it does nothing. The file holds the ranks' output unmasked, so only its owner reads it.
+/// Appends each piece of evidence, as a line of JSON with its type, to the file that
+/// $ACCEL_RECORD_EVIDENCE names. Without that variable it does nothing. The ranks' output is in it
+/// with no secrets masked, so only the file's owner may read it.
 class EvidenceLog {
  public:
   explicit EvidenceLog(const Environment& environment) {

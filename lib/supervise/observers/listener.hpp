@@ -1,4 +1,5 @@
-// Accepts the connections of an attempt's observers, and gives each to the rank that it belongs to.
+// Accepts connections from observers, accel's reporting code inside the ranks' processes, and hands
+// each connection to the Worker of the rank that it comes from.
 #pragma once
 
 #include <functional>
@@ -12,14 +13,15 @@
 
 namespace accel::supervise {
 
-/// The socket refuses the processes of other users.
+/// Listens on an abstract Unix socket with a random name, and refuses other users' processes.
 class ObserverListener {
  public:
   /// `on_observer` is called each time that an observer in a rank has connected.
   ObserverListener(const Context& context, Attempt& attempt, std::function<void()> on_observer);
   ObserverListener(const ObserverListener&) = delete;
   ObserverListener& operator=(const ObserverListener&) = delete;
-  /// Kills the hosts of the workers' store, which must live until every machine's ranks have ended.
+  /// Kills the processes that host the ranks' c10d store. They are left running until now, because
+  /// ranks on other machines may use the store after this machine's have ended.
   ~ObserverListener();
 
   /// Returns the socket's name, which the ranks get in ACCEL_OBSERVER.

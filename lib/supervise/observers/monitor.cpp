@@ -12,7 +12,8 @@ namespace {
 using analysis::RankStatus;
 using protocol::GetStatus;
 
-/// Converts what a C++ rank has posted on the board into an observer's sample.
+/// Converts the progress that a C++ rank writes to shared memory (contract::Board) into the Sample
+/// that a Python rank would send.
 protocol::Sample sample_of(const contract::Progress& posted) {
   return {.collectives = posted.collectives, .call = posted.collective};
 }
@@ -38,8 +39,9 @@ void Monitor::resume() {
   if (!timer_.running()) sample();
 }
 
-// Each sample takes the GIL for a moment, so samples are frequent only during the first minute
-// of the attempt, and for a minute after each request.
+// Asks each rank what its main thread is doing, and schedules the next sample. That takes the
+// rank's GIL for a moment, so samples are frequent only for a minute after the ranks start, and for
+// a minute after a command such as `accel status` has asked.
 void Monitor::sample() {
   constexpr double kOften = 0.05, kSeldom = 0.25, kInterest = 60, kMostSamplesASecond = 500;
   constexpr double kBetweenReadings = 5;
@@ -143,8 +145,8 @@ void Monitor::answer(const GetStatus& request, analysis::MachineStatus status,
       status.outcome = analysis::trimmed(so_far);
       then(std::move(status));
     };
-    // Recent snapshots are still valid if there has been no progress since. Once the job is
-    // stopping, the snapshots belong to its report and must not be replaced.
+    // Reuse the ranks' recent stack snapshots if there has been no progress since. Also reuse them
+    // once the job is stopping, because its report needs them and new ones would replace them.
     const bool known = evidence_.progress().stall && now() - snapshots_at_ < kFresh;
     if (known || status.state != "running") return snapshots_.when_idle(finish);
     snapshots_at_ = now();

@@ -31,7 +31,8 @@ class Monitor {
     double cpu_seconds = 0;
     std::int64_t collectives = -1;
   };
-  /// Rates are taken from the older of two readings that lie at least a second apart.
+  /// A rank's CPU use and collectives per second are measured from `older` to the present. `older`
+  /// and `newer` lie at least a second apart.
   struct Rank {
     analysis::WaitMeter meter;
     Reading older, newer;
@@ -49,7 +50,7 @@ class Monitor {
   Timer timer_;
   double watched_at_ = now();  ///< When a command last asked for the status.
   double read_at_ = now();     ///< When the ranks' use of the CPU was last read.
-  double snapshots_at_ = 0;    ///< When a command last had snapshots taken.
+  double snapshots_at_ = 0;    ///< When a command last had the ranks' stacks collected.
 };
 
 }  // namespace accel::supervise

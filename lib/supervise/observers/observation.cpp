@@ -37,7 +37,8 @@ void Observation::add(const std::shared_ptr<ObserverConnection>& connection, pid
         message, [&](const auto& body) { handle(process, body); });
     reply(known ? protocol::Json::object() : protocol::Json());
   };
-  // A wrapper may run one program after another, and a program may execute another in its place.
+  // A new process may take over as the rank's main program (`program_`): a wrapper script may run
+  // one program after another, and a program may exec another in its place.
   const bool vacant = !program_ || program_->link->pid == connection->pid ||
                       (!program_->link->connected() && program_->link->pid != root);
   if (connection->hello.role == "program" && vacant) {
@@ -61,7 +62,8 @@ void Observation::handle(Process& process, const protocol::Importing& importing)
 void Observation::take_heartbeat(Process& process, const protocol::Heartbeat& heartbeat) {
   new_heartbeats_.push_back(
       {now(), heartbeat, process.heartbeat.progress, &process == program_ || process.joining});
-  // torch aborts the process soon after NCCL's timeout, and then it is too late to ask.
+  // Ask for the stacks as soon as NCCL reports a timeout, because torch aborts the process soon
+  // afterwards.
   if (heartbeat.timed_out && !process.heartbeat.timed_out) request_snapshot(process, {});
   if (!heartbeat.timed_out) process.at_timeout.reset();
   process.heartbeat = heartbeat;
@@ -110,7 +112,9 @@ analysis::RankActivity Observation::take_activity() {
   activity.latest = program_->heartbeat;
   activity.silence = program_->silence();
   if (activity.connected && activity.latest.stalled && !activity.latest.waiting) {
-    // A program that has not joined other ranks may be a mere logger, so its siblings count too.
+    // While the main thread stands still, count the writes of its subprocesses as a sign of work. A
+    // program that has not called init_process_group may be a mere logger, so then the writes of
+    // all the rank's other processes count.
     const pid_t own = program_->link->pid;
     activity.writes_by_others = writes_in_tree(program_->joining ? own : root_, own);
   }
@@ -151,7 +155,8 @@ void Observation::request_snapshots(const protocol::GetSnapshot& request) {
   only_threads_wanted_ = request.only_threads;
   for (Process& process : processes_) {
     process.snapshot.reset();
-    // A snapshot can take seconds, and a quick heartbeat shows that it is worth waiting for.
+    // Collecting stacks can take seconds, so also ask for a heartbeat, which is quick.
+    // `has_snapshots` stops waiting for a process that does not answer even that.
     request_heartbeat(process);
     request_snapshot(process, request);
   }

@@ -1,4 +1,5 @@
-// Keeps what the observers in one rank's processes have said, and sends them requests.
+// Sends requests to the observers (accel's reporting code) in one rank's processes, and keeps the
+// heartbeats, stacks and errors that they send.
 #pragma once
 
 #include <functional>
@@ -20,10 +21,11 @@ class Observation {
     std::shared_ptr<const ObserverConnection> process;
   };
 
-  /// `on_end` is called when `end` is set. The process prints nothing more until `on_end` returns.
+  /// `on_end` is called when the rank's program reports that it has ended; `end()` then says how.
+  /// The process waits for accel's reply, so it prints nothing more until `on_end` returns.
   explicit Observation(std::function<void()> on_end) : on_end_(std::move(on_end)) {}
 
-  /// `root` is the process that accel started for the rank.
+  /// Adds a newly connected process of this rank. `root` is the process that accel started for it.
   void add(const std::shared_ptr<ObserverConnection>& connection, pid_t root);
   /// True if the rank's program has, or had, an observer.
   bool exists() const { return program_ != nullptr; }
@@ -40,17 +42,19 @@ class Observation {
   void ask(const protocol::Envelope& request, double timeout, protocol::OnReply then);
 
   void request_heartbeats();
-  /// Returns the observers' part of a progress check, with the heartbeats since the last call.
+  /// Returns what the rank's processes have reported for hang detection, including the heartbeats
+  /// that have come since the last call.
   analysis::RankActivity take_activity();
 
   void request_sample();
-  /// Returns the last sample that has come.
+  /// Returns the latest reply to `request_sample`, which says what the main thread was doing.
   const std::optional<protocol::Sample>& sample() const { return sample_; }
 
   void request_snapshots(const protocol::GetSnapshot& request);
   /// True once every process has sent its snapshot, or cannot be expected to.
   bool has_snapshots() const;
-  /// Returns the snapshots that have come, with the present states of their processes.
+  /// Returns the stacks that have come since `request_snapshots`, with each process's present
+  /// state.
   analysis::Capture capture() const;
   /// Returns the program's snapshot from when NCCL's watchdog gave up, if it has.
   std::optional<protocol::Snapshot> at_timeout() const {

@@ -1,4 +1,5 @@
-// Asks ranks for their snapshots, one round at a time, and waits a bounded time for each round.
+// Asks ranks for snapshots (their stacks and pending collectives). Each request to a set of ranks
+// is a round; rounds run one at a time, and each waits a few seconds at most for the replies.
 #pragma once
 
 #include <deque>
@@ -13,7 +14,8 @@ class SnapshotQueue {
  public:
   explicit SnapshotQueue(asio::io_context& io) : timer_(io) {}
 
-  /// Queues a round. When `then` is called, the workers' observations hold the replies.
+  /// Queues a request to `workers`. When `then` is called, each Worker::observation holds whatever
+  /// replies came in time.
   void request(std::vector<Worker*> workers, protocol::GetSnapshot request,
                std::function<void()> then);
   /// Calls `then` after the rounds that are already queued.

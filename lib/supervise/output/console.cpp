@@ -17,7 +17,8 @@ namespace accel::supervise {
 namespace {
 
 constexpr std::size_t kMostQueued = 512 << 10;
-/// Output is written in chunks of this size. A reader that takes a whole chunk is not stuck.
+/// Output is written in chunks of this size. `drop_if_stuck` counts the finished chunks to tell
+/// whether the program that reads accel's output is still reading.
 constexpr std::size_t kChunkSize = 64 << 10;
 constexpr double kOpenLineTimeout = 1.0;
 
@@ -29,8 +30,8 @@ bool same_file(int a, int b) {
 
 }  // namespace
 
-/// The state that the event loop shares with the writing thread. A stuck reader can block that
-/// thread for ever, so the state may outlive its Console.
+/// The state that the event loop shares with the writing thread. If nothing reads accel's output,
+/// that thread blocks in write() for ever, so the state may outlive its Console.
 struct Console::Queue {
   void write_to(int fd, int event) {
     std::unique_lock lock(mutex);
@@ -100,7 +101,8 @@ bool Console::take_turn(Source& source, bool insist) {
   if (std::ranges::count(waiters_, &source) == 0) waiters_.push_back(&source);
   if (taken && insist && !open_line_timeout_.running()) {
     open_line_timeout_.start(kOpenLineTimeout, [this] {
-      // While the queue is full, the line's owner cannot finish its line, so it keeps its turn.
+      // Let other sources interrupt the unfinished line, unless the queue is full: the source that
+      // began the line has then had no chance to finish it.
       if (line_ == Line::open && !is_full()) line_ = Line::interruptible;
       resume_waiters();
     });
@@ -109,7 +111,8 @@ bool Console::take_turn(Source& source, bool insist) {
 }
 
 void Console::write(Source* source, std::string_view bytes, Line line) {
-  // On a terminal, the bars of several ranks draw over each other instead of scrolling.
+  // On a terminal, no newline is inserted before a progress bar's \r, so that the bars of several
+  // ranks draw over each other instead of scrolling.
   const bool redraws =
       is_terminal_ && owner_ && line_ == Line::interruptible && bytes.starts_with('\r');
   const bool breaks_line = line_ != Line::ended && (!source || owner_ != source) && !redraws;

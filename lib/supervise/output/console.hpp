@@ -43,7 +43,7 @@ class Console {
 
   int fd() const { return fd_; }
   bool is_terminal() const { return is_terminal_; }
-  /// True if the reader has fallen so far behind that sources must wait.
+  /// True if so much output is queued for a slow terminal, pipe or file that sources must wait.
   bool is_full() const;
   bool is_mid_line(const Source& source) const { return owner_ == &source; }
 
@@ -60,9 +60,9 @@ class Console {
   /// Forgets a source that has closed, so that no other source waits for the end of its line.
   void release(Source& source);
 
-  /// Gives up on a reader that has taken nothing since the last call although the queue was full.
-  /// With `any`, the queue need not be full. If so, this returns true, and all further output is
-  /// dropped.
+  /// If the queue was full at the last call and still is, and whatever reads this stream, such as a
+  /// pager, has read nothing in between, discards all queued and future output and returns true.
+  /// With `any`, the queue need not be full.
   bool drop_if_stuck(bool any);
 
   /// Calls `callback` once all queued output has been written to the descriptor.

@@ -20,7 +20,8 @@ class Relay final : private Console::Source {
     Console* console = nullptr;  ///< Null for a stream that is not shown.
     std::string prefix;
     int process = 0;  ///< Identifies the child. Its stdout and stderr have the same number.
-    /// Keeps a crash dump off the console, since the report will show it.
+    /// If true, the stack dump that a crashing child prints is not shown, since accel's failure
+    /// report will include it.
     bool hold_crash_dump = false;
     /// If true, and the console is a terminal, the child writes to a pseudo-terminal.
     bool terminal = true;

@@ -14,7 +14,8 @@ void RunFiles::write_attempt_report(bool final) {
              render::attempt_report_json(record, final));
 }
 
-/// Renders the run's report, and counts it as written.
+/// Returns the text of the run's report.json, and updates the counters by which `is_report_due`
+/// limits how often that file is rewritten.
 std::string RunFiles::take_report(bool final) {
   std::string report = render::report_json(recorder_.record(), final);
   attempts_written_ = recorder_.record().attempts.size();

@@ -8,7 +8,8 @@
 
 namespace accel::supervise {
 
-/// All files are rendered from the job's record. Without a log folder, nothing is written.
+/// The files are generated from the job's history, a job::Record. Without a log folder, nothing is
+/// written.
 class RunFiles {
  public:
   RunFiles(job::Recorder& recorder, Logs& logs) : recorder_(recorder), logs_(logs) {}
@@ -17,8 +18,8 @@ class RunFiles {
   void write_attempt_report(bool final);
   /// Writes the report.json of the whole run.
   void write_report(bool final);
-  /// Does the same and waits a bounded time for it, using `fallback_folder` if no logs are kept.
-  /// Returns the file's path, or nothing if it could not be written.
+  /// Writes the run's report.json and waits a bounded time for the write, using `fallback_folder`
+  /// if no logs are kept. Returns the file's path, or nothing if it could not be written.
   std::optional<std::string> write_report_now(bool final, const std::string& fallback_folder);
   /// True if the run's report.json is out of date and may be written again. The file grows with
   /// each attempt, so after many quick restarts it is written less often than it changes.

@@ -1,4 +1,4 @@
-// Keeps the end of a rank's two output streams, in which its error may have to be found.
+// Keeps the end of a rank's stdout and stderr, so that accel can search it for the rank's error.
 #pragma once
 
 #include <array>

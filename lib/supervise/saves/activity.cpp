@@ -33,7 +33,7 @@ std::uint64_t growth(std::uint64_t& last, std::uint64_t current) {
 /// known.
 void Activity::mark_saving(const std::string& what, double seconds) {
   if (seconds <= 0) return;
-  // Evidence without a description keeps the description that this save already has.
+  // An empty `what` does not replace the description of a save that is already under way.
   if (!what.empty() || saving().empty()) saving_ = what.empty() ? "writing files" : what;
   saving_until_ = std::max(saving_until_, now() + seconds);
 }

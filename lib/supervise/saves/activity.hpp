@@ -1,4 +1,5 @@
-// Decides whether a process is saving or uploading, from evidence that the kernel keeps anyway.
+// Decides whether a process is saving files, such as a checkpoint, or uploading them. It reads only
+// what the kernel keeps anyway: open files, write counters and TCP statistics.
 #pragma once
 
 #include <map>

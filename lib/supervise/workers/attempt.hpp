@@ -11,9 +11,10 @@ namespace accel::supervise {
 
 struct Attempt {
   contract::Board board;
-  /// What is known of the machine itself. EvidenceCollector adds the ranks and their progress.
+  /// This run's results that concern the whole machine, such as OOM kills. EvidenceCollector adds
+  /// the ranks' results and their progress.
   analysis::Outcome machine;
-  std::deque<Worker> workers;  ///< One for each rank, in the order of their slots on the board.
+  std::deque<Worker> workers;  ///< One for each rank; the index is its slot in `board`.
   double began = now();
   int running = 0;      ///< How many workers have been started and have not exited.
   bool paused = false;  ///< True while the job is suspended, as by Ctrl-Z.

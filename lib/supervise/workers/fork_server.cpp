@@ -126,7 +126,8 @@ void ForkServer::advance() {
                     std::bind_front(&ForkServer::take_reply, this));
 }
 
-// This counts checks instead of seconds, so that time in which the job is suspended does not count.
+// Gives up on a fork server that seems stuck. It counts idle checks instead of seconds, so that
+// time in which the job is suspended does not count.
 void ForkServer::check_progress() {
   const Usage usage = usage_of_tree(process_->pid());
   const bool progresses = std::exchange(resident_, usage.resident) != usage.resident;

@@ -107,8 +107,8 @@ bool Orphans::is_busy(pid_t pid, Process& process, Connections& connections) con
 }
 
 void Orphans::end(pid_t pid, Process& process) {
-  // An idle part of a rank that exits on SIGTERM needs no message, because the report already says
-  // that accel stopped the rank.
+  // Warn the user of each process that is ended, except for a rank's idle helper, such as a data
+  // loader worker, that exits on SIGTERM. The report already says that accel stopped the rank.
   const bool ignored_signal = process.signalled && !is_helper(pid);
   const bool tell_user =
       process.kind == Kind::independent || !process.work.empty() || ignored_signal;

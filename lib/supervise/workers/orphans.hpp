@@ -20,11 +20,11 @@ class Orphans {
     /// A process with a task of its own, such as an upload. It may finish any work, and the user is
     /// told if accel ends it.
     independent,
-    /// A process that is useless without its rank, such as a loader worker. It may only finish a
-    /// save.
+    /// A process that is useless without its rank, such as a data loader worker. accel waits for it
+    /// only while it is writing a checkpoint or uploading.
     part_of_job,
-    /// A training program whose wrapper script has exited. It gets SIGTERM at once, so that it
-    /// saves.
+    /// A training program whose wrapper script has exited. It gets SIGTERM at once, so that its
+    /// handler can save a checkpoint.
     handles_stop
   };
   using Classifier = std::function<Kind(pid_t)>;

@@ -10,7 +10,8 @@ namespace accel::supervise {
 
 void PendingStops::signal_all(int signal, StopReason reason) {
   // A terminal's signals go to the whole process group, as they would without accel. SIGTERM goes
-  // to the rank alone, which may need its data loader workers to save. They are reaped after it.
+  // to the rank alone, because it may need its data loader workers while it saves a checkpoint.
+  // Those are ended after the rank has exited.
   const bool group = signal == SIGINT || signal == SIGQUIT || signal == SIGHUP;
   for (Worker& worker : workers_) {
     if (!worker.running()) continue;
@@ -25,10 +26,11 @@ void PendingStops::signal_all(int signal, StopReason reason) {
     } else if (worker.is_finishing() || !worker.handles(signal)) {
       add(worker, Wait::any_save, send);
     } else if (signal == SIGINT) {
-      // Python answers SIGINT with a KeyboardInterrupt, even in the middle of torch.save.
+      // Python raises KeyboardInterrupt on SIGINT even in the middle of torch.save, so hold the
+      // signal back while the rank has a checkpoint file open.
       add(worker, Wait::open_checkpoint, send);
     } else {
-      send();  // The signal is what makes this rank save.
+      send();  // The rank has a handler, which may save a checkpoint on this signal.
     }
   }
   poll();

@@ -1,4 +1,4 @@
-// Holds back the signal that would end a rank for as long as the rank is saving.
+// Delays the signal that would end a rank for as long as it is saving a checkpoint or uploading.
 #pragma once
 
 #include <deque>
@@ -11,7 +11,7 @@ namespace accel::supervise {
 
 class PendingStops {
  public:
-  /// What a stop waits for.
+  /// What must be over before a rank gets its stop signal.
   enum class Wait {
     own_save,         ///< A save by the rank itself.
     any_save,         ///< A save by any rank on this machine, since a save may need all ranks.
@@ -25,10 +25,10 @@ class PendingStops {
   void signal_all(int signal, StopReason reason);
   /// Queues `stop`, which `poll` calls once the wait is over, unless the rank has exited by then.
   void add(Worker& worker, Wait wait, std::function<void()> stop);
-  /// Carries out the stops that need not wait, and calls itself again while others are left.
+  /// Signals each queued rank whose wait is over, and repeats on a timer while others are left.
   void poll();
-  /// Carries out all stops, and notes the saves that they interrupt. Returns false if no stop was
-  /// pending.
+  /// Signals all queued ranks now, and warns of each checkpoint or upload that this interrupts.
+  /// Returns false if no rank was queued.
   bool stop_waiting();
 
  private:

@@ -24,8 +24,9 @@ void Preparation::begin() {
   await_reader();
 }
 
-// The last output of exiting ranks is queued even if the console is full. Without this wait, each
-// restart would add to the backlog of a slow reader, without limit.
+// Delays a restart while accel's output queue is full. The last output of exiting ranks is queued
+// even then, so without this wait, each restart would add to the backlog of a slow pipe or
+// terminal, without limit.
 void Preparation::await_reader() {
   if (consoles_.is_full()) {
     awaited_ = "waiting for the output to be read";
@@ -39,8 +40,8 @@ void Preparation::fork_ranks() {
   awaited_ = "";
   if (!fork_server_) return check_health();
   if (std::exchange(forking_, true)) return;
-  // A spare machine may still have children from an attempt that it sat out. The script may have
-  // been edited since they were forked.
+  // If this machine was held in reserve while the others ran, it may still have unused forked
+  // processes. Discard them, since the script may have been edited after they were forked.
   discard_unused_children();
   fork_server_->fork(job_.local_ranks, [this] {
     forking_ = false;
@@ -59,9 +60,9 @@ void Preparation::cancel() {
 void Preparation::check_health() {
   static constexpr double kLongestRetryDelay = 30;
   if (job_.options.supervision.health_check.empty()) return on_result_("");
-  // After a regroup, a machine that passed its last check is not checked again. The job may have
-  // been stopped just to admit this machine, and a flaky check would otherwise stop the job again
-  // and again.
+  // When the ranks were stopped only to let more machines join, a machine that passed its last
+  // check is not checked again. The job may have been stopped just to admit this machine, and a
+  // flaky check would otherwise stop the job again and again.
   const auto& last = recorder_.record().report;
   if (healthy_ && last && last->result == analysis::Result::regrouped) return on_result_("");
   health_check_.run({}, [this](const std::string& fault) {

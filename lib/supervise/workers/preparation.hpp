@@ -1,4 +1,4 @@
-// Gets this machine ready for an attempt.
+// Gets this machine ready before each start or restart of its ranks.
 #pragma once
 
 #include <functional>
@@ -31,8 +31,8 @@ class Preparation {
   Spawner spawner();
   /// Ends the forked processes that have not become ranks.
   void discard_unused_children();
-  /// Calls `then` with a spawner for one Python process besides the ranks, such as the store's
-  /// host.
+  /// Calls `then` with a function that starts one Python process besides the ranks, such as the one
+  /// that hosts the rendezvous store. It uses the fork server if there is one.
   void with_python_spawner(std::function<void(const Spawner&)> then);
 
  private:

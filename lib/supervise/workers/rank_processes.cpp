@@ -75,11 +75,13 @@ void RankProcesses::stop_hung() {
   evidence_.take_snapshots(/*for_warning=*/false, [this] {
     stop(0, StopReason::peer_failed);
     for (int slot = 0; Worker& worker : attempt_.workers) {
-      // The C++ runtime, which posts on the board, catches SIGTERM only to set a flag.
+      // A rank that reports progress through shared memory uses accel's C++ runtime. That catches
+      // SIGTERM only to set a flag, so its handler does not count as clean-up below.
       const bool has_runtime = attempt_.board.progress(slot++).beats > 0;
       pending_stops_.add(worker, PendingStops::Wait::any_save, [&worker, has_runtime] {
-        // A rank without an observer is aborted, which makes it print its stack. If it has its own
-        // SIGTERM handler it gets to run that first, and is aborted only if it then does not exit.
+        // A rank whose stack is still unknown gets SIGABRT, which makes it print the stack. If it
+        // has its own SIGTERM handler it gets to run that first, and is aborted only if it then
+        // does not exit.
         const bool cleans_up = catches_signal(worker.pid(), SIGTERM) && !has_runtime;
         worker.owes_stack() && !cleans_up ? worker.abort_with_stack() : worker.stop(SIGTERM);
       });
@@ -107,7 +109,8 @@ bool RankProcesses::stop_waiting() {
 
 void RankProcesses::kill() {
   starter_->cancel();
-  // The orphans go first, so that those in a rank's process group are named before they die.
+  // Kill the processes that ranks left behind before the ranks' process groups, so that accel can
+  // still name in a warning those that are in such a group.
   orphans_.kill();
   orphans_.reap();
   Connections connections(attempt_.machine.store_port);
@@ -144,7 +147,8 @@ void RankProcesses::pass_on(int signal) {
       worker.out.copy_window_size();
       worker.err.copy_window_size();
     }
-    // The kernel discards SIGTSTP for a process group whose session has no shell to resume it.
+    // Send SIGSTOP in place of SIGTSTP, which the kernel discards for a process group whose session
+    // has no shell to resume it.
     worker.signal(signal == SIGTSTP ? SIGSTOP : signal,
                   /*group=*/signal != SIGUSR1 && signal != SIGUSR2);
   }
@@ -209,7 +213,8 @@ void RankProcesses::complete_outcome() {
     went_wrong |= !worker.process.status.ok();
   }
   evidence_.finish_ranks();
-  // A last check counts the productive time since the previous check.
+  // After a clean run, check progress once more, so that the seconds since the previous check are
+  // added to the time in which the ranks made progress.
   if (!went_wrong) return evidence_.check_progress(/*held_up=*/false);
   const host::Cgroup cgroup;
   const auto oom_kills = cgroup.oom_kills();

@@ -40,9 +40,11 @@ class RankProcesses final : public Processes {
   void stop_hung() override;
   void request_stacks() override;
 
-  /// Takes snapshots for a hang warning, and calls `then` unless the ranks have ended meanwhile.
+  /// Collects the ranks' stacks for a hang warning, and calls `then` with their analysis, unless
+  /// the ranks have ended meanwhile.
   void check_hang(std::function<void(const analysis::Outcome&)> then);
-  /// Returns the outcome of the ended attempt. `stop_signal` is the one that accel got, or 0.
+  /// Returns how this machine's ranks ended, once they all have. `stop_signal` is the signal that
+  /// told accel to stop, or 0.
   analysis::Outcome final_outcome(int stop_signal);
 
   Monitor& monitor() { return *monitor_; }

@@ -23,10 +23,11 @@ namespace {
 constexpr double kTimeForOthersToRaise = 0.25;
 /// After a program has failed, threads that are not saving may keep its process alive this long.
 constexpr double kTimeToExit = 5;
-/// Exit hooks get longer than threads, because they seldom wait for ever.
+/// After a program has failed, its exit hooks (atexit) may run for this many seconds. They get
+/// longer than threads, because they seldom wait for ever.
 constexpr double kTimeForHooks = 15;
 
-/// Refuses other kinds of file, because a rank may have put a FIFO there, which would block accel.
+/// Reads `path` only if it is a regular file: a rank may have put a FIFO there, which would block.
 std::optional<std::string> read_regular_file(const std::string& path) {
   const Fd file(open(path.c_str(), O_PATH | O_CLOEXEC));
   struct stat kind{};
@@ -100,14 +101,16 @@ void Worker::program_ended() {
   ended_late_ = process.signalled || !running();
   if (ending.code == 0 || ended_late_) return;
   log::debug("the program of rank {} has failed", process.rank);
-  // Below a wrapper, the rank has not failed yet: the wrapper may go on after its program exits.
+  // If the program runs under a wrapper, such as a shell script, the rank does not count as failed
+  // yet: the wrapper may go on after the program exits.
   const bool certain = program->pid == pid();
   if (certain) failed_at_ = now();
   const auto wait_for_exit = [this, time = ending.threads ? kTimeToExit : kTimeForHooks] {
     timer_.start(kNoticeableWait,
                  [this, deadline = now() + time + grace_] { await_exit(deadline); });
   };
-  // A call of exit, or a KeyboardInterrupt, may answer a signal that has yet to reach accel.
+  // Report the failure early only for an ordinary exception. A call of exit, or a
+  // KeyboardInterrupt, may be the program's answer to a stop signal that has yet to reach accel.
   if (!certain || !ending.exit.empty() || ending.code != 1) return wait_for_exit();
   timer_.start(kTimeForOthersToRaise, [this, wait_for_exit] {
     wait_for_exit();
@@ -231,10 +234,12 @@ void Worker::abort_with_stack() {
 }
 
 void Worker::keep_capture(const contract::Progress& posted) {
-  // The stack of an exception says more than the stack of the exit hooks that run after it.
+  // If the rank has raised an exception, take no new stacks: the exception's stack says more than
+  // that of the exit hooks that run after it.
   if (!running() || has_raised()) return;
   analysis::Capture capture = observation.capture();
-  // A scheduler's signal may be ending the rank, whose earlier stack is then all that there is.
+  // Keep the earlier stack if the rank sent none this time, as when a scheduler's signal is already
+  // ending it.
   if (!capture.has_stack() && capture_ && capture_->has_stack()) return;
   capture.state = process_state(pid());
   capture.posted = posted;

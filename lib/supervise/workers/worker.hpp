@@ -1,4 +1,5 @@
-// Runs one rank's process, keeps the evidence about it, and ends it if it fails but does not exit.
+// Runs one rank's process, keeps its output, stacks and exit status for the failure report, and
+// ends the process if its program fails but it does not exit.
 #pragma once
 
 #include <functional>
@@ -54,15 +55,18 @@ class Worker : public Child {
   void sample_writes();
   /// Returns what the rank or its children are saving, such as "writing /run/last.pt"; or "".
   std::string look_for_save(Connections& connections);
-  /// Tells the user, once, of the save that accel is waiting for.
+  /// Tells the user, once, that accel is waiting for this rank to finish writing a file or
+  /// uploading.
   void announce_wait();
-  /// Records and reports that accel is about to interrupt a save, if `look_for_save` found one.
+  /// If `look_for_save` found the rank writing a file or uploading, warns that accel is about to
+  /// interrupt that, and notes it for the report.
   void note_cut_save();
 
   /// Returns when the rank last printed, not counting NCCL's watchdog; 0 if it never has.
   double output_at() const { return output_at_; }
   std::string recent_output(std::size_t lines) const { return tail_.last_lines(lines); }
-  /// Makes the snapshots that have just come part of the rank's evidence.
+  /// Stores the stacks that the rank has just sent, so that `evidence` includes them. `posted` is
+  /// the progress that the rank has written to shared memory.
   void keep_capture(const contract::Progress& posted);
   void drop_capture() { capture_.reset(); }
   /// Makes the exit code of the rank's program the rank's own. A stop signal may end a wrapper
