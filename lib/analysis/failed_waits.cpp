@@ -51,8 +51,8 @@ std::optional<Wait> aborted_call(const RankOutcome& rank, const std::vector<cons
   return wait;
 }
 
-/// Rank 0 is not to blame for failing to listen, if another rank on its machine took itself for
-/// rank 0 and holds the port.
+/// Marks rank 0's failure to listen on its port as another rank's fault, if another rank on its
+/// machine took itself for rank 0 and so holds the port.
 void excuse_true_rank_zero(std::vector<Outcome>& machines) {
   for (Outcome& machine : machines) {
     const auto zero = std::ranges::find(machine.ranks, 0, &RankOutcome::rank);

@@ -46,11 +46,12 @@ bool is_missing_from(const Wait& wait, const RankOutcome& rank) {
           entered->second < wait.number);
 }
 
-/// What must be the same on all ranks for a collective to finish.
+/// The properties of a collective call that must match on all ranks for the call to finish.
 struct Signature {
   explicit Signature(const Wait& wait)
       : number(wait.number), group(wait.group), kind(wait.kind), operation(wait.operation) {
-    // In other collectives, such as scatter, the ranks rightly pass different tensors.
+    // Compare input shapes only for reductions, broadcasts and all-gathers. In other collectives,
+    // such as scatter, the ranks rightly pass different tensors.
     const bool needs_same_inputs =
         text::contains(operation, "reduce") || operation == "broadcast" ||
         text::contains(text::replace_all(operation, "_", ""), "allgather");
@@ -124,7 +125,8 @@ HangAnalysis blame_ranks_that_left(const RankRefs& ranks, const RankRefs& waiter
 
 /// Finds the ranks that others wait for, and that wait for nobody themselves.
 std::optional<HangAnalysis> find_absent_ranks(const RankRefs& ranks, const RankRefs& waiters) {
-  // Recorded collectives sort first, because they say exactly whom they wait for.
+  // Collectives with a known sequence number sort before waits that were guessed from a stack,
+  // because only the former say exactly which ranks they wait for.
   std::map<std::tuple<bool, Signature, std::vector<int>>, const Wait*> distinct_waits;
   for (const RankRef& ref : waiters) {
     for (const Wait& wait : ref->snapshot.waits)
@@ -138,7 +140,8 @@ std::optional<HangAnalysis> find_absent_ranks(const RankRefs& ranks, const RankR
   };
   const RankRefs absent = ranks_where(ranks, [&](const RankOutcome& rank) {
     const Wait* missed = is_waiting(rank) ? nullptr : missed_by(rank);
-    // A C++ rank gives evidence from the moment that it joins, so one without any has not joined.
+    // A rank of which nothing is known is blamed only if the others wait for it to join the job. A
+    // C++ rank reports its progress from the moment that it joins, so a silent one has not joined.
     return missed && (has_evidence(rank) || missed->operation == "join");
   });
   if (absent.empty()) return std::nullopt;
@@ -149,12 +152,14 @@ std::optional<HangAnalysis> find_absent_ranks(const RankRefs& ranks, const RankR
     return std::ranges::any_of(waiters,
                                [=](const RankRef& ref) { return ref->error.kind == kind; });
   };
-  // A lost connection points at a rank that has left, since a slow rank would not have closed it.
+  // If a waiting rank lost its connection, blame the ranks that have exited rather than those that
+  // still run, since a rank that is merely slow would not have closed the connection.
   const bool cut_off = any_waiter_has(ErrorKind::lost_peer) && !any_waiter_has(ErrorKind::timeout);
   if (running.empty() || (cut_off && !left.empty()))
     return blame_ranks_that_left(ranks, waiters, left);
 
-  // A rank that does not answer may be waiting too, so ranks that are seen elsewhere come first.
+  // A rank that does not answer may be waiting too. So blame it only if no rank is known to be busy
+  // with something else.
   const RankRefs seen =
       ranks_where(running, [](const RankOutcome& rank) { return !rank.snapshot.unresponsive; });
   if (seen.empty())
@@ -204,7 +209,7 @@ HangAnalysis find_ranks_not_on_gpu(const RankRefs& ranks) {
   return {Cause::not_in_gpu_work, std::move(others), {}, {Hint::Kind::unrecorded_collective}};
 }
 
-/// The ranks that have entered collectives with one signature.
+/// A set of ranks whose collective calls match one another, that is, have the same Signature.
 struct Party {
   const Wait* wait;
   RankRefs ranks;
@@ -215,8 +220,9 @@ void add_to_party(Parties& parties, const Wait& wait, const RankRef& ref) {
   parties.try_emplace(Signature(wait), Party{&wait}).first->second.ranks.push_back(ref);
 }
 
-/// Returns the parties at the first collective of a group on which the group's ranks disagree;
-/// empty if there is none. Such a clash is the cause of whatever the ranks miss in other groups.
+/// Finds the first collective at which the ranks of a process group made calls that do not match,
+/// and returns those ranks grouped by their call; empty if there is none. Such a mismatch is also
+/// the cause of whatever the ranks then miss in other process groups.
 Parties first_clash(const RankRefs& ranks, const RankRefs& waiters) {
   std::map<std::tuple<std::int64_t, std::string, std::vector<int>>, Parties> by_number;
   for (const RankRef& ref : waiters) {
@@ -244,7 +250,8 @@ HangAnalysis find_odd_ranks(const RankRefs& ranks, const RankRefs& waiters) {
   Parties parties = first_clash(ranks, waiters);
   const bool is_clash = !parties.empty();
   for (const RankRef& ref : is_clash ? RankRefs{} : waiters) {
-    // A rank whose collective is not known may well be in the same one as the others.
+    // Leave out a rank whose collective is not known, since it may be in the same one as the
+    // others.
     const Wait& wait = first_wait(ref);
     if (wait.number > 0 || wait.kind != Wait::Kind::unknown) add_to_party(parties, wait, ref);
   }
@@ -256,7 +263,8 @@ HangAnalysis find_odd_ranks(const RankRefs& ranks, const RankRefs& waiters) {
   RankRefs odd;
   const Wait* odd_wait = nullptr;
   for (const auto& [signature, party] : parties) {
-    // A rank that waits to receive, or for its GPU, may have been let down by any other rank.
+    // A rank in a send, a receive or a wait for its GPU could be waiting for any other rank, so
+    // report a deadlock and blame nobody.
     if (is_point_to_point(*party.wait) || party.wait->kind == Wait::Kind::gpu_sync)
       return {Cause::deadlock};
     if (&party == &largest) continue;
@@ -277,7 +285,7 @@ HangAnalysis find_odd_ranks(const RankRefs& ranks, const RankRefs& waiters) {
   return {Cause::odd_collective, odd, *odd_wait, hint, largest.ranks, *largest.wait};
 }
 
-/// Tries the surest kinds of evidence first.
+/// Runs the checks for the cause of a hang, the most reliable first, and returns the first finding.
 HangAnalysis compare_snapshots(const RankRefs& ranks) {
   if (const auto found = find_stopped_ranks(ranks)) return *found;
   if (const auto found = find_wrong_claims(ranks)) return *found;
@@ -302,7 +310,8 @@ HangAnalysis compare_snapshots(const RankRefs& ranks) {
 
 HangAnalysis analyze_hang(const RankRefs& ranks) {
   HangAnalysis found = compare_snapshots(ranks);
-  // An exception that unwinds into a barrier explains a mismatch, and settles a tie.
+  // If a rank entered a collective while handling an exception, as with a barrier in `finally`,
+  // blame that exception. It explains why the calls differ, even if no call has a majority.
   const RankRefs raisers =
       ranks_where(found.culprits.empty() ? ranks : found.culprits,
                   [](const RankOutcome& rank) { return rank.snapshot.handling.has_value(); });

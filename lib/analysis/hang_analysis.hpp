@@ -1,4 +1,5 @@
-// Compares the snapshots of all ranks, to find the ranks that the others are waiting for.
+// Compares the stacks and pending collectives of all ranks, to find the ranks that the others are
+// waiting for.
 #pragma once
 
 #include "analysis/hints.hpp"
@@ -16,7 +17,7 @@ struct HangAnalysis {
     never_entered,     ///< They never entered the collective `wait`.
     unresponsive,      ///< They do not answer, and may not have entered `wait`.
     not_at_gpu_sync,   ///< The other ranks wait for their GPUs, and the culprits do not.
-    not_in_gpu_work,   ///< The same, in a job that replays CUDA graphs.
+    not_in_gpu_work,   ///< Like `not_at_gpu_sync`, in a job that replays CUDA graphs.
     blocks_peer,       ///< Another rank waits for them in `wait`, a send or a receive.
     entered_alone,     ///< The culprit entered `wait` after all other ranks had finished.
     exited_early,      ///< They exited while other ranks still needed them.
@@ -38,7 +39,7 @@ struct HangAnalysis {
   int claimed = 0;
 };
 
-/// `ranks` must be all ranks of the job, in order.
+/// Finds which ranks hold the job up, and why. `ranks` must be all ranks of the job, in order.
 HangAnalysis analyze_hang(const RankRefs& ranks);
 
 }  // namespace accel::analysis

@@ -72,7 +72,8 @@ Hint hint_for(const RankRef& culprit) {
     return {culprit.machine->oom_kills > 0 ? oom_killed : killed_from_outside, culprit.machine};
   if (died_of(SIGBUS, "killed by signal: Bus error") || text::contains(messages, "/dev/shm/nccl"))
     return {shared_memory_full, culprit.machine};
-  // accel has reserved the port of the workers' store, so only a second rank 0 can find it taken.
+  // accel has reserved MASTER_PORT for rank 0. So a process that fails to listen on that port must
+  // be a second one that takes itself for rank 0.
   const bool is_true_zero = culprit->rank == 0 && culprit->snapshot.claimed_rank == 0;
   if (!is_true_zero &&
       text::contains(messages, "DistNetworkError: The server socket has failed to listen") &&

@@ -12,7 +12,7 @@ struct Hint {
   enum class Kind {
     none,
 
-    // From the messages of NCCL.
+    // Causes that are recognised from NCCL's error messages.
     gpu_hidden_from_rank,
     no_peer_access,
     ranks_share_gpu,
@@ -24,7 +24,7 @@ struct Hint {
     infiniband_failed,
     other_nccl_error,
 
-    // From other messages.
+    // Causes that are recognised from other error messages.
     driver_too_old,
     sizes_differ,
     gpu_hardware_failed,
@@ -41,12 +41,12 @@ struct Hint {
     port_taken,
     second_rank_zero,
 
-    // From how the rank died. These set `machine`.
+    // Causes that are recognised from how the rank died. For these, `Hint::machine` is set.
     oom_killed,
     killed_from_outside,
     shared_memory_full,
 
-    // From the hang analysis.
+    // Causes that are found by comparing where the ranks are stuck; see hang_analysis.hpp.
     duplicate_rank,  ///< `ranks` holds the rank that two processes claimed.
     wrong_world_size,
     same_collectives,
@@ -73,7 +73,7 @@ struct Hint {
 /// Returns the likely cause of a rank's failure; an empty hint if accel does not recognise it.
 Hint hint_for(const RankRef& culprit);
 
-/// Does the same from the messages of an error alone.
+/// Like `hint_for`, but goes only by the error's messages, and not by how the rank died.
 Hint hint_for_error(const RankError& error);
 
 }  // namespace accel::analysis

@@ -1,4 +1,5 @@
-// What happened on one machine during one attempt. A verdict is made from all machines' outcomes.
+// What happened on one machine during one attempt (one run of all ranks). `judge`, in verdict.hpp,
+// compares the Outcomes of all machines to find out why the attempt ended.
 #pragma once
 
 #include <cstdint>
@@ -29,8 +30,9 @@ struct RankProcess {
   bool lingered = false;
   /// True if the rank was healthy when a stop signal, or a machine that arrived, stopped the job.
   bool stop_requested = false;
-  bool killed = false;   ///< True if accel sent the rank SIGKILL.
-  std::string cut_save;  ///< The save that accel interrupted, such as "writing /run/last.pt".
+  bool killed = false;  ///< True if accel sent the rank SIGKILL.
+  /// What the rank was saving when accel ended it, such as "writing /run/last.pt"; or empty.
+  std::string cut_save;
 
   ACCEL_FIELDS(RankProcess, rank, device, pid, status, ended, signalled, lingered, stop_requested,
                killed, cut_save)
@@ -44,7 +46,7 @@ struct RankOutcome : RankProcess {
 /// True if a rank that ended badly looks like the victim of another rank's failure.
 bool is_consequence(const RankOutcome& rank);
 
-/// The end of the process that hosted the workers' store.
+/// How the process ended that hosted the c10d store, through which the ranks find one another.
 struct StoreDeath {
   int pid = 0;
   ExitStatus status;
@@ -61,7 +63,7 @@ struct Outcome {
   int store_port = 0;     ///< The ranks' MASTER_PORT.
   int stop_signal = 0;    ///< The signal that stopped this launcher; SIGPIPE for a closed output.
   double hung_after = 0;  ///< The value of --hang_timeout if that ended the attempt, or else 0.
-  /// The seconds without progress when the ranks' snapshots were taken; 0 if there are none.
+  /// The seconds without progress when accel asked the ranks for their stacks; 0 if it did not.
   double idle = 0;
   bool warned = false;      ///< True if the job had been idle for longer than --hang_warning.
   bool has_output = false;  ///< True if ranks kept printing while they made no progress.

@@ -101,7 +101,7 @@ std::string last_lines(const Output& output, std::size_t count) {
   text::Strings lines;
   for (const std::string& whole : text::split(end, "\n") | std::views::reverse) {
     if (lines.size() == count) break;
-    // A progress bar redraws its line after each carriage return.
+    // Keep only what follows the last carriage return, since a progress bar redraws its line.
     const std::string_view drawn = text::trim(whole, "\r");
     std::string line = text::printable(drawn.substr(drawn.rfind('\r') + 1));
     if (line.size() > kLongestLine) line = text::printable(line.substr(0, kLongestLine)) + "...";
@@ -141,7 +141,8 @@ std::vector<Traceback> last_traceback_chain(Lines lines) {
   std::vector<Traceback> chain;
   for (std::size_t at = 0; at < lines.size(); ++at) {
     if (!opens_traceback(lines[at])) continue;
-    // Errors in destructors and exit hooks come after the exception that ended the program.
+    // Skip the tracebacks of destructors and exit hooks. They come after the exception that ended
+    // the program, and would hide it.
     if (at > 0 && lines[at - 1].starts_with("Exception ignored")) continue;
     auto traceback = parse_traceback(lines, at);
     if (!traceback) continue;

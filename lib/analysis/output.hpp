@@ -20,7 +20,7 @@ struct Chunk {
   ACCEL_FIELDS(Chunk, is_stderr, bytes)
 };
 
-/// The end of both of a rank's streams, in the order in which the pieces were read.
+/// The most recent part of a rank's stdout and stderr, in the order in which accel read the pieces.
 using Output = std::vector<Chunk>;
 using Lines = std::span<const std::string>;
 

@@ -6,11 +6,14 @@
 namespace accel::analysis {
 namespace {
 
-/// An observer that is silent for this long is kept from running, as by a thread with the GIL.
+/// A rank that leaves a heartbeat request unanswered for this many seconds counts as unable to
+/// answer, as when one of its threads holds the GIL.
 constexpr double kLongSilence = 1;
-/// Imports are excused for this long, since a cluster's file system can make them take minutes.
+/// For up to this many seconds, importing modules does not count towards a hang. A cluster's file
+/// system can make imports take minutes.
 constexpr double kLongestImport = 600;
-/// Shutting the interpreter down is excused for this long. It takes seconds with torch loaded.
+/// For up to this many seconds, Python's shutdown does not count towards a hang. It takes seconds
+/// with torch loaded.
 constexpr double kLongestExit = 30;
 /// A longer gap between two signs of progress does not count as productive time.
 constexpr double kLongestStep = 120;
@@ -23,13 +26,15 @@ double last_progress(Progress::Rank& rank, const RankActivity& activity, double 
   }
   const protocol::Heartbeat& latest = activity.latest;
   const bool answers = activity.connected && activity.silence <= kLongSilence;
-  // A main thread that stands still may be waiting for a child process that does the work.
+  // A main thread that stands still may be waiting for a child process that does the work. So count
+  // the rank as moving if its children have made write calls since the last check.
   if (answers && !latest.timed_out && latest.stalled && !latest.waiting &&
       std::exchange(rank.writes_by_others, activity.writes_by_others) !=
           activity.writes_by_others) {
     rank.moved_at = time;
   }
-  // Without an observer that answers, all output counts. After NCCL's timeout, none does.
+  // Output counts as progress only up to when the main thread last moved. If the rank sends no
+  // heartbeats, that is not known and all output counts, unless NCCL has timed out.
   const double output_counts_until = answers || latest.timed_out ? rank.moved_at : time;
   return std::max(
       {rank.progress_at, activity.ended_at, std::min(activity.output_at, output_counts_until)});
@@ -39,7 +44,8 @@ double last_progress(Progress::Rank& rank, const RankActivity& activity, double 
 
 double Progress::idle() const {
   const double seconds = checked_at - std::max(worked_at.value_or(began), excused_at);
-  return worked_at ? seconds : seconds / 2;  // A job gets twice the time for its start.
+  // Until the first progress, time counts half, so that a job gets twice as long to start up.
+  return worked_at ? seconds : seconds / 2;
 }
 
 Progress check_progress(Progress progress, const ProgressCheck& check) {

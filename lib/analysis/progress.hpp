@@ -1,8 +1,9 @@
 // Decides what counts as progress, and so for how long a machine's ranks have made none.
 //
-// A rank makes progress when it finishes a collective, posts on the board or comes to its end.
-// Output counts too, but only while the rank's main thread moves, since a logging thread goes on
-// printing in a job that hangs. All times are seconds on this machine's steady clock.
+// A rank makes progress when it finishes a collective, updates its counters in shared memory
+// (contract::Board) or comes to its end. Output counts too, but only while the rank's main thread
+// moves, since a logging thread goes on printing in a job that hangs. All times are seconds on this
+// machine's steady clock.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +15,7 @@
 
 namespace accel::analysis {
 
-/// A heartbeat from the observer in one of a rank's processes.
+/// One answer of a rank's process to the supervisor's regular question of whether it is moving.
 struct ReceivedHeartbeat {
   double time = 0;
   protocol::Heartbeat heartbeat;
@@ -27,14 +28,17 @@ struct ReceivedHeartbeat {
 
 /// What the supervisor has seen of one rank.
 struct RankActivity {
-  std::vector<ReceivedHeartbeat> heartbeats;  ///< Those that have come since the last check.
-  double output_at = 0;     ///< When the rank last printed, NCCL's watchdog aside; 0 if never.
-  double ended_at = 0;      ///< When the rank's program came to its end; 0 if it has not.
-  std::uint64_t beats = 0;  ///< The counter that a C++ rank posts on the board.
+  std::vector<ReceivedHeartbeat> heartbeats;  ///< The heartbeats received since the last check.
+  double output_at = 0;  ///< When the rank last printed, NCCL's watchdog aside; 0 if never.
+  double ended_at = 0;   ///< When the rank's program came to its end; 0 if it has not.
+  /// A counter in shared memory that a C++ rank raises at each step and collective.
+  std::uint64_t beats = 0;
 
-  bool connected = false;      ///< True if the observer in the rank's program is connected.
+  /// True if accel's observer, inside the rank's main process, is connected to the supervisor.
+  bool connected = false;
   protocol::Heartbeat latest;  ///< That observer's last heartbeat.
-  double silence = 0;          ///< For how many seconds that observer has owed a heartbeat.
+  /// For how many seconds that observer has left a request for a heartbeat unanswered.
+  double silence = 0;
   /// How many write calls the program's children have made. They are counted only while the main
   /// thread is stalled outside a collective.
   std::uint64_t writes_by_others = 0;
@@ -48,7 +52,7 @@ struct RankActivity {
                writes_by_others, importing, prompting, exiting_for)
 };
 
-/// The evidence for one check of all of a machine's ranks.
+/// The input to `check_progress`: what all of a machine's ranks are doing at one moment.
 struct ProgressCheck {
   double time = 0;
   std::vector<RankActivity> ranks;
@@ -68,14 +72,16 @@ struct SnapshotRequest {
   ACCEL_FIELDS(SnapshotRequest, time, output_at, for_warning)
 };
 
-/// What all checks of an attempt so far add up to.
+/// When a machine's ranks last made progress, and the totals since they were started. Each call of
+/// `check_progress` updates it.
 struct Progress {
   struct Rank {
     double progress_at = 0;  ///< When the rank last finished a collective.
     double moved_at = 0;     ///< When its main thread was last known to move.
     std::uint64_t writes_by_others = 0;
   };
-  /// The stall that the ranks' snapshots explain. The fields are those of `Outcome`.
+  /// How the job stood when accel asked the idle ranks for their stacks. Each field means the same
+  /// as the field of that name in `Outcome`.
   struct Stall {
     double idle = 0;
     bool has_output = false;
@@ -85,7 +91,8 @@ struct Progress {
   double began = 0;
   double checked_at = began;
   std::optional<double> worked_at;  ///< When a rank last made progress.
-  double excused_at = began;        ///< When the ranks last had a good reason to make none.
+  /// When idleness was last not held against the ranks, as during an import or after Ctrl-Z.
+  double excused_at = began;
   std::uint64_t beats = 0;
   std::vector<Rank> ranks;
   double productive = 0;
@@ -99,7 +106,8 @@ struct Progress {
 /// Returns `progress` brought up to date. This is the only place that decides what is progress.
 Progress check_progress(Progress progress, const ProgressCheck& check);
 
-/// Returns `progress` with the stall that the requested snapshots will explain.
+/// Returns `progress` with `stall` set: how long the ranks had been idle when accel asked for their
+/// stacks, and whether they were still printing.
 Progress with_stall(Progress progress, const SnapshotRequest& request);
 
 /// Returns `machine` with its productive time, its time in imports and its stall filled in.

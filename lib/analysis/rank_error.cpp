@@ -32,7 +32,8 @@ ErrorKind kind_of(std::string_view message) {
       (from_c10d && says({"timed out", "wait timeout", "socket timeout", "application timeout"}))) {
     return ErrorKind::timeout;
   }
-  // The script's own download or database call may also report a connection reset.
+  // The script's own download or database call may also report a connection reset, so a reset that
+  // mentions HTTP, SSL or the like, and not c10d, does not count as losing another rank.
   const bool lost =
       says({"connection closed by peer", "lost its connection to rank", "ncclremoteerror",
             "remote process exited", "communicator was aborted"}) ||
@@ -47,7 +48,8 @@ ErrorKind kind_of(std::string_view message) {
 void extend_chain(RankError& error, const RankError& next) {
   if (error.exceptions.empty())
     error = {.is_fatal = true, .has_traceback = true, .kind = next.kind};
-  // After the rank's own error, a clean-up that then loses a peer explains nothing.
+  // Leave out a communication error, such as a lost connection during clean-up, that follows the
+  // rank's own error. It does not explain the failure.
   if (error.kind == ErrorKind::own && next.kind != ErrorKind::own) return;
   error.exceptions.insert(error.exceptions.end(), next.exceptions.begin(), next.exceptions.end());
 }
@@ -64,7 +66,7 @@ RankError error_from_tracebacks(const std::vector<Traceback>& chain) {
   return error;
 }
 
-/// Reads one exception from an observer, together with any exception that its message quotes.
+/// Converts one exception that a rank reported, together with any traceback quoted in its message.
 RankError error_from_exception(const Exception& reported) {
   const Strings lines = clean_lines(type_and_message(reported));
   const std::vector<Traceback> quoted = last_traceback_chain(lines);
@@ -84,7 +86,8 @@ RankError error_from_exception(const Exception& reported) {
   return error;
 }
 
-/// The lines of both streams, each stream by itself and both in the order in which they were read.
+/// A rank's stdout and stderr split into lines. They are kept for each stream separately, and also
+/// merged in the order in which accel read them.
 class Transcript {
  public:
   struct Stream {
@@ -152,7 +155,8 @@ class Transcript {
 /// True if the traceback is why the rank ended, and not an exception that it handled long before.
 /// `after` holds the lines that the rank printed later.
 bool ended_rank(const Traceback& traceback, const Strings& after, RankEnd end) {
-  // A clean-up prints a few more lines, and a tracker such as wandb prints many.
+  // How many lines may follow a traceback that still counts as fatal. A clean-up prints a few more
+  // lines, and an experiment tracker such as wandb prints many.
   constexpr std::size_t kCleanUpLines = 30, kTrackerLines = 200;
   if (end.by == RankEnd::By::signal) return false;
   if (end.observed) return end.by == RankEnd::By::exit && after.size() < kMessageLines;
@@ -160,7 +164,7 @@ bool ended_rank(const Traceback& traceback, const Strings& after, RankEnd end) {
          (traceback.from_top && after.size() <= kTrackerLines && !sounds_fatal(after.back()));
 }
 
-/// Reads output that holds no crash.
+/// Finds the error in output that holds no crash dump: the last traceback, or else the last lines.
 RankError error_from_transcript(const Transcript& transcript, RankEnd end) {
   const auto [chain, index] = transcript.last_chain();
   if (!chain.empty()) {
@@ -171,12 +175,14 @@ RankError error_from_transcript(const Transcript& transcript, RankEnd end) {
         error.later_line = after.back();
       return error;
     }
-    // A thread that died of the exception may be why the rank is stuck.
+    // The rank lived on, but one of its threads may have died of this exception and left it stuck.
+    // So keep the exception, without marking it as fatal.
     if (end.by == RankEnd::By::accel && after.size() < kMessageLines)
       return {.exceptions = error.exceptions, .has_traceback = true};
   }
   RankError error{.lines = transcript.last_few(chain.empty() ? 0 : index + 1)};
-  // An observed rank that accel stopped has not failed, whatever its last lines say.
+  // Classify the error by these lines, unless accel stopped the rank and would have been told of
+  // any uncaught exception. Such a rank has not failed, whatever its last lines say.
   if (!end.observed || end.by != RankEnd::By::accel) error.kind = kind_of(error.messages());
   return error;
 }
@@ -250,8 +256,9 @@ RankError error_from_output(const Output& output, RankEnd end) {
   const std::size_t dump_at = find_crash_dump(errors);
   const std::string before_dump = errors.substr(0, dump_at);
   const Strings lines = clean_lines(before_dump);
-  // std::terminate prints what was thrown, which may be many lines, before it aborts. Since torch
-  // 2.15, NCCL's watchdog logs its reason and then aborts without throwing.
+  // Find the line on which a C++ abort's message begins. std::terminate prints what was thrown,
+  // which may be many lines. Since torch 2.15, NCCL's watchdog logs its reason and aborts without
+  // throwing.
   const auto thrown = std::ranges::find_if(lines, [](const std::string& line) {
     return line.starts_with("terminate called after") || contains(line, "terminating due to") ||
            contains(line, "Aborting process on rank ");

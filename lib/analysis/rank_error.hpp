@@ -1,4 +1,5 @@
-// A rank's error as data, and how to read one from an observer's message, an error file or output.
+// Describes a rank's error, and builds that description from the exceptions that the rank reported,
+// from its $TORCHELASTIC_ERROR_FILE, or from its output.
 #pragma once
 
 #include <optional>
@@ -42,7 +43,7 @@ struct Raised {
   ACCEL_FIELDS(Raised, exception, link)
 };
 
-/// All texts in an error are safe to print, and are at most a few lines long.
+/// What went wrong in one rank. All its strings are safe to print, and at most a few lines long.
 struct RankError {
   std::vector<Raised> exceptions;  ///< The root cause comes first.
   /// Text that is no Python exception: what C++ threw, the start of a crash dump, or else simply
@@ -74,10 +75,13 @@ struct RankEnd {
     accel,   ///< accel stopped the rank, or the rank still runs.
   };
   By by = By::exit;
-  bool observed = false;  ///< True if an observer would have reported an uncaught exception.
+  /// True if accel's observer ran inside the rank, and so would have reported an uncaught
+  /// exception.
+  bool observed = false;
 };
 
-/// Reads the exceptions that an observer has reported. `chain` must not be empty.
+/// Builds an error from the exceptions that a rank sent to the supervisor. `chain` lists causes
+/// first and must not be empty. `members` are the members of any exception groups in it.
 RankError error_from_exceptions(const std::vector<protocol::Exception>& chain,
                                 const std::vector<protocol::Exception>& members = {});
 /// Reads the file that torch.distributed.elastic's `record`, or accel's C++ runtime, has written.
@@ -92,7 +96,8 @@ bool ends_with_interrupt(const RankError& error);
 /// print different ranks, ports, addresses and times.
 std::string without_numbers(std::string_view text);
 
-/// Two errors have the same fingerprint if they have the same sites and, but for numbers, messages.
+/// A key for grouping ranks that failed alike: the source lines of an error, and its messages with
+/// the numbers blanked out.
 using Fingerprint = std::pair<std::vector<Site>, std::string>;
 Fingerprint fingerprint(const RankError& error);
 

@@ -7,8 +7,8 @@ namespace {
 
 constexpr std::size_t kLinesOfLongTraceback = 60;
 
-/// Returns the end of the observed program if that is also why the rank ended, or else null. A
-/// wrapper may go on after its program has failed, and end for a reason of its own.
+/// Returns how the rank's program ended if that is also why the rank ended, or else null. A wrapper
+/// script may go on after the program has failed, and end for a reason of its own.
 const ProgramEnd* end_of_rank(const RankEvidence& evidence) {
   constexpr double kTimeForWrapperToExit = 5;
   if (!evidence.end) return nullptr;
@@ -35,14 +35,17 @@ bool ended_by_exception(const ProgramEnd& end) {
 
 void take_exceptions(const RankEvidence& evidence, const ProgramEnd& end, RankOutcome& rank) {
   rank.error = error_from_exceptions(end.ending.chain, end.ending.members);
-  // An exception that comes after accel's signal is only the rank's answer to that signal.
+  // An exception that came after accel signalled the rank is put down to that signal, and so is not
+  // marked as fatal.
   rank.error.is_fatal = !rank.signalled || evidence.failed_at;
-  // A wrapper that printed something after its program's end may have failed for its own reason.
+  // A wrapper script that printed something after the program's end may have failed for a reason of
+  // its own, so keep its last line to show with the exception.
   if (end.is_wrapped && end.closed_at && evidence.output_at > *end.closed_at) {
     const std::string last_line = last_lines(evidence.output, 1);
     if (!last_line.starts_with("[")) rank.error.later_line = last_line;
   }
-  // A rank that raises just after its snapshot was taken was already failing, and was not stuck.
+  // If the rank raised within a second of sending its stack, it was already failing and not stuck.
+  // Then, or if it sent no stack, use the exception's stack as the place where it stood.
   const bool raised_at_once =
       evidence.capture && evidence.failed_at.value_or(evidence.time) < evidence.capture->time + 1;
   if (raised_at_once || rank.snapshot.stack.empty())
@@ -63,7 +66,7 @@ void take_dumped_stacks(const RankEvidence& evidence, RankOutcome& rank) {
   snapshot.helpers = std::move(dumped.helpers);
   if (!evidence.aborted) return;
   if (snapshot.entered.empty()) snapshot.waits = std::move(dumped.waits);
-  // The dump's first line only names the signal with which accel asked for the dump.
+  // Drop the dump's first line, which only names the SIGABRT that accel sent to get the dump.
   text::Strings& lines = rank.error.lines;
   if (lines.size() > (rank.error.stack.empty() ? 1U : 0U)) lines.erase(lines.begin());
 }
@@ -89,7 +92,8 @@ void take_output(const RankEvidence& evidence, const ProgramEnd* end, RankOutcom
 RankOutcome analyze_rank(const RankEvidence& evidence, bool job_stalled) {
   RankOutcome rank{evidence.process};
   if (evidence.capture) rank.snapshot = snapshot_of_capture(*evidence.capture);
-  // A rank may print a traceback, exit with code 0, and so leave the other ranks waiting.
+  // Look for no error in a rank that exited with code 0, unless the job stalled or the rank printed
+  // a traceback. Such a rank may have given up, and left the other ranks waiting.
   if (rank.status.ok() && !evidence.running && !job_stalled &&
       !text::contains(last_lines(evidence.output, kLinesOfLongTraceback), "Traceback")) {
     return rank;
@@ -98,7 +102,8 @@ RankOutcome analyze_rank(const RankEvidence& evidence, bool job_stalled) {
   const auto record = evidence.error_file.empty()
                           ? std::nullopt
                           : contract::parse_error_record(evidence.error_file);
-  // A process that runs several ranks as its own children names the child that failed.
+  // A process that runs several ranks as its own children names the failed child in its error file.
+  // Report that child's rank, pid and status instead of the parent's.
   const bool names_child = record && record->rank;
   if (names_child) {
     rank.rank = *record->rank;

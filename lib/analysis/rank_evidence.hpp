@@ -8,7 +8,7 @@
 
 namespace accel::analysis {
 
-/// The end of a rank's program, as its observer reported it.
+/// How a rank's program ended, as reported by accel's observer inside the program's process.
 struct ProgramEnd {
   protocol::Ending ending;
   /// True if the program ran below a wrapper, such as a shell script, that accel started.
@@ -21,7 +21,8 @@ struct ProgramEnd {
   ACCEL_FIELDS(ProgramEnd, ending, is_wrapped, is_late, closed_at, output)
 };
 
-/// All times are seconds on this machine's steady clock.
+/// Everything that the supervisor has gathered on one rank. Times are seconds on this machine's
+/// steady clock.
 struct RankEvidence {
   RankProcess process;
   bool running = false;
@@ -38,7 +39,8 @@ struct RankEvidence {
   bool observed = false;  ///< True if an observer in the rank's program has connected.
   std::optional<protocol::Joining> joining;
   std::optional<ProgramEnd> end;
-  std::optional<Capture> capture;  ///< The latest snapshots, unless progress has been made since.
+  /// The stacks that the rank's processes last sent; empty if there has been progress since.
+  std::optional<Capture> capture;
   /// The program's snapshot from when NCCL's watchdog gave up. torch aborts the process soon after.
   std::optional<protocol::Snapshot> at_timeout;
 
@@ -46,9 +48,9 @@ struct RankEvidence {
                output_at, error_file, dumped_code, observed, joining, end, capture, at_timeout)
 };
 
-/// Chooses the rank's error, and says where the rank stood. This is the only place that weighs the
-/// three sources of an error: the observer's exceptions, then the error file, then the output.
-/// A rank that exited with code 0 gets an error only if `job_stalled` or it printed a traceback.
+/// Returns the rank's error and the place where it stood. The error comes from the first of these
+/// that has one: the exceptions that the rank reported, $TORCHELASTIC_ERROR_FILE, and its output. A
+/// rank that exited with code 0 gets an error only if `job_stalled` or it printed a traceback.
 RankOutcome analyze_rank(const RankEvidence& evidence, bool job_stalled);
 
 }  // namespace accel::analysis

@@ -68,7 +68,7 @@ void add_helper(RankSnapshot& snapshot, Helper helper) {
 
 void add_child(RankSnapshot& snapshot, const ProcessCapture& child) {
   Stack stack = main_stack(child.reply);
-  // A forked process still has its parent's frames below multiprocessing's `_bootstrap`.
+  // Drop multiprocessing's `_bootstrap` and its callers, which a forked child has from its parent.
   stack.erase(std::ranges::find(stack, "_bootstrap", &Frame::function), stack.end());
   const auto is_in = [&](const char* function) {
     return std::ranges::count(stack, function, &Frame::function) > 0;
@@ -87,7 +87,8 @@ void add_posted_progress(RankSnapshot& snapshot, const Capture& capture) {
   if (posted.beats == 0) return;
   snapshot.step = static_cast<std::int64_t>(posted.step);
   if (!snapshot.entered.empty()) return;
-  // The board counts joining the job as a collective, and the runtime's observer does not.
+  // The counter in shared memory includes joining the job as a collective, while the C++ runtime's
+  // own reports do not. Subtract it, so that the numbers from both sources agree.
   const bool counts_join = capture.program && posted.collectives > 0;
   const auto number = static_cast<std::int64_t>(posted.collectives - counts_join);
   snapshot.entered[""] = number;
@@ -135,7 +136,8 @@ RankSnapshot rank_snapshot(const protocol::Snapshot& reply) {
     if (group.pending.kind.empty()) continue;
     Wait& wait = snapshot.waits.emplace_back(wait_in(group.pending, name));
     wait.members = group.members;
-    // On a GPU, gradients are reduced from a thread that runs no Python and so has no stack.
+    // On a GPU, gradients are reduced from a thread that runs no Python, so the collective has no
+    // stack. Use the main thread's line instead.
     if (group.pending.stack.empty()) wait.site = snapshot.site;
   }
   if (!snapshot.waits.empty() || snapshot.stack.empty()) return snapshot;
@@ -156,7 +158,8 @@ RankSnapshot snapshot_of_capture(const Capture& capture) {
     if (program->reply) snapshot = rank_snapshot(*program->reply);
     snapshot.state = program->state;
     snapshot.program_ended = capture.program_ended;
-    // Only a signal could take the stack now, and a signal can crash or wake a healthy program.
+    // A live process that did not answer is only marked as unresponsive. Getting its stack would
+    // take a signal, and a signal can crash or wake a healthy program.
     snapshot.unresponsive =
         !program->reply && program->state != kNotRunning && !is_stopped(program->state);
     if (snapshot.unresponsive && capture.last_sample && !capture.last_sample->at.file.empty())

@@ -55,19 +55,24 @@ inline constexpr char kNotRunning = '?';
 struct RankSnapshot {
   char state = kNotRunning;    ///< The letter that ps shows, such as R, S or T.
   bool program_ended = false;  ///< True if only threads or exit hooks keep the process alive.
-  /// True if the rank's observer did not answer, as when a native call holds the GIL.
+  /// True if the rank did not answer accel's request for its stack, as when a native call holds the
+  /// GIL.
   bool unresponsive = false;
-  Site last_seen;  ///< Where the last sample found an unresponsive rank.
+  Site last_seen;  ///< For an unresponsive rank: the line that it was at when it last answered.
 
   Stack stack;  ///< The main thread's stack.
-  Site site;    ///< The site of `stack`, which stays when the stack is too large to send.
-  std::vector<Helper> helpers;        ///< Only helpers that are stopped or run the user's code.
+  /// The line of `stack` that best says where the rank is. It is kept even if `stack` is dropped
+  /// for being too large to send.
+  Site site;
+  /// The rank's other threads and child processes, if they are stopped or run the user's code.
+  std::vector<Helper> helpers;
   std::optional<RankError> handling;  ///< An error of its own that the rank is still handling.
 
   std::vector<Wait> waits;  ///< At most one for each process group.
   /// True if the rank is blocked on its GPU, whose work may include collectives without a record.
   bool waits_for_gpu = false;
-  std::vector<Wait> passed;  ///< The last few collectives that finished, without their members.
+  /// The last few collectives that finished. Their `members` are left empty.
+  std::vector<Wait> passed;
   /// For each process group, the number of the last collective that the rank has entered.
   std::map<std::string, std::int64_t> entered;
   std::int64_t step = -1;  ///< How many optimizer updates a C++ rank has posted, or -1.
@@ -84,7 +89,7 @@ struct RankSnapshot {
                claimed_world_size)
 };
 
-/// One observed process of a rank, when accel asked for its snapshot.
+/// What one of a rank's processes answered when accel asked for its stacks, and its state then.
 struct ProcessCapture {
   int pid = 0;
   char state = kNotRunning;                 ///< `kNotRunning` if its connection has closed.
@@ -93,26 +98,29 @@ struct ProcessCapture {
   ACCEL_FIELDS(ProcessCapture, pid, state, reply)
 };
 
-/// The raw evidence from one request for a rank's snapshots.
+/// The unprocessed answers of all of a rank's processes to one request for their stacks.
 struct Capture {
   double time = 0;
   char state = kNotRunning;  ///< The state of the process that accel started, maybe a wrapper.
-  std::optional<ProcessCapture> program;  ///< Empty if the rank has no observer.
+  /// The rank's main process; empty if it runs no observer, accel's code that reports stacks.
+  std::optional<ProcessCapture> program;
   bool program_ended = false;
   std::optional<protocol::Sample> last_sample;
   std::vector<ProcessCapture> children;  ///< Data loader workers and other observed children.
-  contract::Progress posted;             ///< What a C++ rank has posted on the board.
+  /// The counters that a C++ rank has written to shared memory (contract::Board).
+  contract::Progress posted;
 
-  /// True if the program's observer sent the main thread's stack.
+  /// True if the rank's main process answered with the stack of its main thread.
   bool has_stack() const;
 };
 
 void to_json(protocol::Json& json, const Capture& capture);
 void from_json(const protocol::Json& json, Capture& capture);
 
-/// Condenses an observer's reply.
+/// Works out where a rank is and what it waits in, from the stacks and collectives that it sent.
 RankSnapshot rank_snapshot(const protocol::Snapshot& reply);
-/// Condenses the replies of all of a rank's processes, with their states and the board.
+/// Like `rank_snapshot`, but also takes in the rank's child processes, the states of the processes,
+/// and the counters that a C++ rank keeps in shared memory.
 RankSnapshot snapshot_of_capture(const Capture& capture);
 
 /// Cuts the stacks of the rank's main thread and helpers down to what the budget allows.

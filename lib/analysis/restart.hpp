@@ -24,7 +24,8 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Result, {{Result::failed, "failed"},
                                       {Result::not_started, "not_started"},
                                       {Result::regrouped, "regrouped"}})
 
-/// What is known of an attempt besides its ranks' outcomes.
+/// The facts about an attempt (one run of all ranks) that do not come from the ranks, but are
+/// needed to judge it and to decide on a restart.
 struct AttemptContext {
   int attempt = 0;   ///< The attempt's number, from 0.
   int restarts = 0;  ///< How many restarts the job had used before this attempt.
@@ -48,7 +49,8 @@ struct RestartDecision {
   ACCEL_FIELDS(RestartDecision, goes_on, restarts, out_of_restarts)
 };
 
-/// A lost machine counts as `Result::failed`. An attempt that only regrouped uses no restart.
+/// Decides whether the ranks are started again after ending with `result`. A lost machine counts as
+/// `Result::failed`. Stopping to let new machines join does not count against --max_restarts.
 RestartDecision decide_restart(Result result, const AttemptContext& context,
                                Signalled signalled = Signalled::none);
 

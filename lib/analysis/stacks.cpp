@@ -54,7 +54,8 @@ const Frame* users_frame(const Stack& stack) {
     const std::string library = library_of(frame.file);
     return library.empty() ? 0 : library == "torch" || library == kPython ? 2 : 1;
   };
-  // The outermost frame of a console script, such as bin/pytest, only calls the installed package.
+  // Skip the outermost frame of a console script, such as bin/pytest. It looks like the user's
+  // code, but only calls the installed package.
   const bool stub = stack.size() > 1 && text::contains(stack.back().file, "/bin/");
   const auto nearest = std::ranges::min_element(stack.begin(), stack.end() - stub, {}, distance);
   return stack.empty() ? nullptr : &*nearest;

@@ -38,7 +38,7 @@ std::string_view path_in_library(std::string_view file);
 /// is itself an installed package, returns the innermost frame outside torch and Python.
 const Frame* users_frame(const Stack& stack);
 
-/// Returns the site of `users_frame(stack)`.
+/// Returns the file name, line and function of the frame that `users_frame` picks from `stack`.
 Site site_of(const Stack& stack);
 
 /// Returns at most `longest` bytes of a text from a rank, on one line and safe for a terminal.
@@ -50,22 +50,23 @@ Stack safe_stack(Stack stack);
 /// Returns roughly how many bytes the stack takes as JSON.
 std::size_t encoded_size(const Stack& stack);
 
-/// Limits the bytes of evidence in one message between machines.
+/// Counts down the bytes that stacks and errors may still take up in one message between machines.
 class SizeBudget {
  public:
   explicit SizeBudget(std::size_t bytes) : left_(bytes), reserve_(bytes / 4) {}
 
   /// Spends `bytes` and returns true, unless fewer are left.
   bool take(std::size_t bytes);
-  /// Pays for a stack. A stack that does not fit is cut to its `users_frame`, or else emptied. A
-  /// stack that has been paid for before is free, because `share_stacks` sends it only once.
+  /// Deducts the size of `stack` from the budget. If it does not fit, cuts it to its `users_frame`,
+  /// or else empties it. A repeated stack costs nothing, because `share_stacks` sends it only once.
   void fit(Stack& stack);
 
  private:
   bool pay_for(const Stack& stack, std::size_t keep);
 
   std::size_t left_;
-  std::size_t reserve_;  ///< Whole stacks leave this much, so that later ranks get one frame each.
+  /// The bytes that whole stacks may not use, so that later ranks can still get one frame each.
+  std::size_t reserve_;
   std::set<Stack> paid_;
 };
 

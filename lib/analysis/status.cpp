@@ -45,8 +45,8 @@ JobStatus::JobStatus(const StatusReplies& replies) : info(replies.info), seconds
       continue;
     }
     if (machine.state == "spare") spares.push_back(machine.host);
-    // The lead machine gives the job its state. A spare machine, or one whose own ranks have
-    // finished, leads only if no other does.
+    // The job's state is copied from one machine, `lead`. A machine that stands by without ranks,
+    // or whose ranks have finished, is chosen only if there is no other.
     if (!lead || (lead->state == "ending" && machine.state != "spare") || lead->state == "spare")
       lead = &machine;
     if (machine.idle >= 0) idle = std::min(idle.value_or(machine.idle), machine.idle);

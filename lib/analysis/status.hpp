@@ -50,13 +50,14 @@ struct MachineStatus {
   double idle = -1;       ///< The seconds without progress; -1 if the machine has no rank left.
   bool warned = false;    ///< True if every machine has been idle for longer than --hang_warning.
   std::vector<RankStatus> ranks;
-  std::optional<Outcome> outcome;  ///< The evidence so far, if snapshots were asked for.
+  /// The ranks' stacks and errors, for explaining a hang. Set only if snapshots were asked for.
+  std::optional<Outcome> outcome;
 };
 
 void to_json(nlohmann::json& json, const MachineStatus& machine);
 void from_json(const nlohmann::json& json, MachineStatus& machine);
 
-/// What stays the same while a job runs.
+/// The facts that identify a job, and that do not change while it runs.
 struct JobInfo {
   std::string id;
   int pid = 0;            ///< The pid of the accel that the user started.
@@ -85,7 +86,7 @@ struct JobStatus {
 
   JobInfo info;
   double seconds = 0;
-  /// One of the states of a machine; or "stuck"; or the result of a job that has ended.
+  /// A value of MachineStatus::state; or "stuck"; or the result of a job that has ended.
   std::string state = "unknown";
   std::string awaited;
   std::vector<std::string> changes;
@@ -97,9 +98,10 @@ struct JobStatus {
   double productive = 0;  ///< The share of the job's time in which it made progress.
   std::vector<Rank> ranks;
   std::vector<std::string> silent_hosts;  ///< The machines that did not answer.
-  std::vector<std::string> spares;        ///< The machines that answered, and are spare.
+  std::vector<std::string> spares;        ///< The machines that stand by without ranks.
   std::vector<Straggler> stragglers;
-  /// True if the job has been idle for so long that its ranks' snapshots are worth asking for.
+  /// True if the job has been idle for so long that the caller should fetch the ranks' stacks, to
+  /// find out why.
   bool seems_stuck = false;
   std::string verdict;           ///< The text that says why the job is stuck, or how it ended.
   std::optional<int> exit_code;  ///< Set if the job has ended.

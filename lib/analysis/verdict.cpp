@@ -37,7 +37,7 @@ bool repeats_error(const RankOutcome& rank, const RankRefs& causes) {
          fingerprint(rank.error) == fingerprint(causes.front()->error);
 }
 
-/// True if the rank's end is only the stop signal at work, and no error of its own.
+/// True if the rank ended because of a signal to stop, and not because of an error of its own.
 bool died_of_stop(const RankOutcome& rank, int stop_signal) {
   const auto is_stop = [=](int signal) {
     return signal == stop_signal || signal == SIGTERM || signal == SIGINT || signal == SIGHUP ||
@@ -48,6 +48,7 @@ bool died_of_stop(const RankOutcome& rank, int stop_signal) {
          (rank.killed && rank.status.signal == SIGKILL) || ends_with_interrupt(rank.error);
 }
 
+/// Sorts the ranks into those at fault, their victims, those told to stop and those that finished.
 /// `stop_signal` is the signal that a launcher got, or 0. `regrouped` is true if accel stopped the
 /// ranks because a machine arrived.
 Roles assign_roles(RankRefs ranks, int stop_signal, bool regrouped) {
@@ -59,14 +60,14 @@ Roles assign_roles(RankRefs ranks, int stop_signal, bool regrouped) {
   for (const RankRef& ref : ranks) {
     const RankOutcome& rank = *ref.rank;
     // A scheduler signals every process of a job, so a rank can die of the signal before accel
-    // acts.
+    // passes it on. Such a rank also counts as told to stop.
     const bool answers_stop = stop_signal != 0 && rank.stop_requested && !rank.status.ok();
     const bool was_told = rank.signalled ||
                           (stop_signal != 0 && rank.status.signal == stop_signal) ||
                           (answers_stop && died_of_stop(rank, stop_signal));
     const bool save_failed = answers_stop && !regrouped && !died_of_stop(rank, stop_signal);
-    // An error may be a rank's answer to being stopped. It counts only if it came before the
-    // signal, is a crash, or is the same as the first cause's error.
+    // Being stopped can itself make a rank raise. So a stopped rank is blamed for its error only if
+    // that came before the signal, is a crash, or is the same as that of the first rank at fault.
     const bool own_fault =
         rank.error.is_fatal || is_crash(rank.status.signal) || repeats_error(rank, roles.causes);
     const bool failed = !was_told || save_failed || (stop_signal == 0 && own_fault);
@@ -91,7 +92,8 @@ double idle_time(const RankRefs& ranks) {
   return least.value_or(0);
 }
 
-/// Copies the times and the machines that stand out into the verdict.
+/// Sets the verdict's times to the longest of any machine, and notes which machines got a stop
+/// signal, lost the ranks' c10d store or could not start their ranks.
 void summarize_machines(Verdict& verdict) {
   for (const Outcome& machine : *verdict.machines) {
     verdict.seconds = std::max(verdict.seconds, machine.seconds);
@@ -115,7 +117,7 @@ Verdict::Kind kind_of_verdict(const Verdict& verdict, bool was_regrouped) {
   if (!verdict.context.lost.empty() && !verdict.signalled) return machine_lost;
   if (verdict.hung_after > 0) return hung;
   if (verdict.signalled) return roles.causes.empty() ? stopped : rank_failed;
-  // The causes that accel did not signal come first.
+  // `causes` lists the ranks that accel did not signal first, so checking the first is enough.
   if (!roles.causes.empty() && !roles.causes.front()->signalled) return rank_failed;
   if (was_regrouped) return roles.finished.size() < verdict.ranks.size() ? regrouped : succeeded;
   if (roles.victims.empty()) return roles.causes.empty() ? succeeded : rank_failed;
@@ -147,7 +149,8 @@ void take_first_victim(Verdict& verdict, const RankRef& victim) {
   verdict.exit_code = victim->signalled ? kExitFailure : victim->status.shell_code();
 }
 
-/// Returns a hint for a failure on which the hang analysis has none.
+/// Returns advice based on the `error` of a rank that failed because of another. It is used when
+/// comparing the ranks' stacks (`hang`) has produced no hint.
 Hint hint_for_victim(const RankError& error, const HangAnalysis& hang, const RankRefs& stopped) {
   if (hang.culprits.empty()) {
     if (Hint hint = hint_for_error(error); !hint.empty()) return hint;
@@ -159,10 +162,12 @@ Hint hint_for_victim(const RankError& error, const HangAnalysis& hang, const Ran
   return {.kind = Hint::Kind::suspect_survivors, .ranks = rank_numbers(stopped)};
 }
 
-/// Every error blames another rank, so the cause is found as in a hang.
+/// Finds the rank at fault when every error only points at some other rank, as a timeout does. It
+/// compares where the ranks stood, just as for a hang.
 void blame_by_snapshots(Verdict& verdict) {
   Roles& roles = verdict.roles;
-  // A rank's abort or timeout happens before the other ranks lose their connections to it.
+  // Prefer a rank that aborted or timed out to one that lost a connection, since the connections
+  // are lost only afterwards. ErrorKind is ordered accordingly.
   const RankRef victim =
       *std::ranges::max_element(roles.victims, {}, [](const auto& ref) { return ref->error.kind; });
   take_first_victim(verdict, victim);
@@ -256,7 +261,8 @@ Verdict judge(const Outcomes& outcomes, const AttemptContext& context) {
   const bool regrouped = context.regrouped && !verdict.signalled;
   verdict.ranks = ranks_in_order(*verdict.machines);
   verdict.roles = assign_roles(verdict.ranks, verdict.stop_signal, regrouped);
-  // A slow save may outlast the hang timeout, and the job may then finish while accel waits for it.
+  // Saving a checkpoint may outlast --hang_timeout, and accel waits for the save. If all ranks then
+  // finished by themselves, the job does not count as hung.
   if (!verdict.ranks.empty() && verdict.roles.finished.size() == verdict.ranks.size())
     verdict.hung_after = 0;
   verdict.kind = kind_of_verdict(verdict, regrouped);

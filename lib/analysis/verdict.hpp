@@ -1,4 +1,5 @@
-// Judges an attempt from its machines' outcomes: how it ended, and which rank is the cause.
+// Decides how an attempt (one run of all ranks) ended and which rank is the cause, from what each
+// machine observed of its ranks (see Outcome).
 #pragma once
 
 #include <memory>
@@ -10,10 +11,10 @@
 
 namespace accel::analysis {
 
-/// The outcomes that a verdict's pointers point into.
+/// Owns the machines' Outcomes, and so keeps the pointers and RankRefs in a Verdict or Stall valid.
 using SharedOutcomes = std::shared_ptr<const std::vector<Outcome>>;
 
-/// The ranks by their part in the attempt's end. Each list starts with the rank that ended first.
+/// Sorts the ranks by why they ended. Each list starts with the rank that ended first.
 struct Roles {
   RankRefs causes;
   RankRefs victims;   ///< They failed only because of another rank.
@@ -36,7 +37,7 @@ struct Verdict {
     machine_lost,  ///< The machines in `context.lost` have gone.
     hung,          ///< --hang_timeout ended the attempt, and `hang` says why.
     rank_failed,   ///< The rank `cause` has an error of its own.
-    store_died,    ///< No rank has an error of its own, and the store on `storeless` has died.
+    store_died,    ///< No rank is at fault: the ranks' c10d store, on `storeless`, died.
     peers_failed,  ///< Every error blames another rank, and `hang` says which rank began it.
     stopped,       ///< A signal stopped the job. `hang` is set if the job had stalled before.
     regrouped,     ///< accel stopped the ranks so that more machines could join.
@@ -62,26 +63,28 @@ struct Verdict {
   Hint hint;
   std::optional<HangAnalysis> hang;
 
-  // These are for `rank_failed`.
+  // The next three fields are set only if `kind` is `rank_failed`.
 
-  /// True if the cause raised an error but accel stopped it before it exited with its own code.
+  /// True if the rank at fault raised an error, but accel's signal ended it before it could exit.
   bool cause_cut_short = false;
-  /// True if the cause failed while it was answering a stop signal, so maybe during its save.
+  /// True if the rank at fault failed while it was shutting down for a stop signal, and so perhaps
+  /// in the middle of saving a checkpoint.
   bool cause_was_stopping = false;
   /// The other ranks with errors of their own, grouped by error. The first group failed like the
   /// cause, and is the only one that may be empty.
   std::vector<RankRefs> other_failures;
 
-  /// The victim whose error is the best clue, for `peers_failed` and `store_died`.
+  /// For `peers_failed` and `store_died`: of the ranks that failed through no fault of their own,
+  /// the one whose error is shown to the user as the best clue.
   std::optional<RankRef> first_victim;
-  /// For `regrouped`: a rank that failed as it stopped, and so may not have saved.
+  /// For `regrouped`: a rank that failed as it stopped, and so may not have saved its checkpoint.
   std::optional<RankRef> failed_to_stop;
   /// For `stopped`: the seconds without progress, and whether they exceeded --hang_warning.
   double idle = 0;
   bool was_stuck = false;
 
   const Outcome* unstarted = nullptr;  ///< A machine whose ranks could not be started.
-  const Outcome* storeless = nullptr;  ///< The machine on which the workers' store died.
+  const Outcome* storeless = nullptr;  ///< The machine on which the ranks' c10d store died.
   const Outcome* signalled = nullptr;  ///< A machine whose launcher got a stop signal.
   int stop_signal = 0;                 ///< The signal that `signalled` got.
   /// True if the attempt failed or hung, and a stop signal then prevented the restart.
@@ -90,7 +93,8 @@ struct Verdict {
   bool went_wrong() const { return result == Result::failed || result == Result::hung; }
 };
 
-/// Tells cause from consequence, and decides whether the job restarts.
+/// Works out how an attempt ended, which rank is at fault and which ranks only failed because of
+/// it, and whether the job restarts.
 Verdict judge(const Outcomes& outcomes, const AttemptContext& context = {});
 
 /// Analyses a job that still runs, for a hang warning or for `accel status`.

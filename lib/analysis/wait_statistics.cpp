@@ -21,7 +21,7 @@ double quantile(std::vector<double> values, double share) {
                    place - static_cast<double>(below));
 }
 
-/// Returns the site at which a rank spends the most time beyond the mean of the `others`.
+/// Returns the source line at which a rank's share of time most exceeds the mean of the `others`.
 Site excess_site(const WaitStatistics& statistics, std::span<const RankStatistics> others) {
   Site found;
   double most = 0;

@@ -13,18 +13,22 @@ namespace accel::analysis {
 
 /// How a rank has lately spent its time.
 struct WaitStatistics {
-  int slices = 0;  ///< How many slices of samples the figures are made from; 0 if none yet.
+  /// How many slices (runs of about 20 samples; see WaitMeter) the figures come from; 0 if none
+  /// yet.
+  int slices = 0;
   /// The quartiles, over the slices, of the share of time that the rank waited in collectives.
   double low = 0, median = 0, high = 0;
   double rate = 0;  ///< Collectives per second.
-  /// The sites at which the rank spends most of its other time, each with its share of all time.
+  /// The source lines at which the rank spends the most time outside collectives, each with its
+  /// share of the rank's total time.
   std::map<Site, double> sites;
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(WaitStatistics, slices, low, median, high, rate, sites)
 };
 
-/// Sorts a rank's samples into slices of about 20. A slice ends only when the rank enters another
-/// collective, so one long wait, as for an evaluation, is only one slice among many.
+/// Measures how much a rank waits in collectives, by grouping samples of what it is doing into
+/// slices of about 20. A slice ends only once the rank has entered another collective, so one long
+/// wait, as for an evaluation, is only one slice among many.
 class WaitMeter {
  public:
   void add(double time, std::uint64_t collectives, bool waiting, const Site& site);
@@ -51,7 +55,8 @@ struct Straggler {
   Site site;  ///< Where this rank spends more time than the others; empty if that is not known.
 };
 
-/// Returns the stragglers, in order. They are at most half of the ranks.
+/// Returns the ranks that the others keep waiting for, by rank number. They are at most half of
+/// all.
 std::vector<Straggler> find_stragglers(const std::map<int, const WaitStatistics*>& by_rank);
 
 }  // namespace accel::analysis

@@ -10,8 +10,9 @@
 
 namespace accel {
 
-/// A function that starts a child for a command and returns its pid, either with exec or through
-/// the fork server.
+/// A function that starts a child for a command and returns its pid. It either executes the
+/// command, or has the fork server of --preload fork a Python process that has already done its
+/// imports.
 using Spawner = std::function<pid_t(const Command&)>;
 
 /// Starts and reaps all children of a process that runs an event loop. No other code in that

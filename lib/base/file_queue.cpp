@@ -11,7 +11,7 @@
 namespace accel {
 namespace {
 
-/// With more than this queued, writers are asked to wait.
+/// With more bytes than this queued, `is_behind` tells callers to pause before they post more.
 constexpr std::size_t kThrottleBytes = 2 << 20;
 /// With more than this queued on a stalled file system, new work is dropped.
 constexpr std::size_t kDropBytes = 32 << 20;
@@ -28,7 +28,8 @@ struct FileQueue::State {
 
   bool is_stalled() const { return !items.empty() && now() - progress_at > kStallTime; }
 
-  /// Keeps only the queue's first fault. An empty text means success.
+  /// Stores the error message `what` for `take_fault`, unless it is empty or an earlier error was
+  /// stored.
   void fail(std::string what) {
     if (!what.empty() && !std::exchange(failed, true)) fault = std::move(what);
   }

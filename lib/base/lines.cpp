@@ -61,7 +61,8 @@ void LineWriter::flush() {
     written_ = 0;
     return blocked_.reset();
   }
-  // A Watch waits for one thing at a time, and a reader may already be watching `fd_`.
+  // Watch a duplicate of `fd_`, because a Watch waits for one thing at a time and a LineReader may
+  // already be watching `fd_` itself.
   if (!blocked_) {
     Fd copy(fcntl(fd_, F_DUPFD_CLOEXEC, 0));
     if (!copy) return;  // The next write tries again.

@@ -34,7 +34,8 @@ class LineWriter {
   LineWriter(const LineWriter&) = delete;
   LineWriter& operator=(const LineWriter&) = delete;
 
-  /// Adds the newline. Drops the line if the other end is closed, or is over a megabyte behind.
+  /// Writes `line` and a newline, queueing what does not fit yet. Drops the line if the other end
+  /// is closed, or if over a megabyte is already queued.
   void write(std::string_view line);
 
  private:
@@ -43,8 +44,9 @@ class LineWriter {
   asio::io_context& io_;
   int fd_;
   std::string queued_;
-  std::size_t written_ = 0;       ///< How many of the queued bytes have been written.
-  std::optional<Watch> blocked_;  ///< Set while the descriptor takes no more.
+  std::size_t written_ = 0;  ///< How many of the queued bytes have been written.
+  /// Waits for `fd_` to become writable; set only while bytes are queued.
+  std::optional<Watch> blocked_;
 };
 
 }  // namespace accel

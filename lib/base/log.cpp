@@ -27,7 +27,8 @@ using spdlog::level::level_enum;
 static_assert(static_cast<level_enum>(Level::debug) == spdlog::level::debug &&
               static_cast<level_enum>(Level::error) == spdlog::level::err);
 
-/// The base of both sinks. It takes no lock, because a writer may itself log a message.
+/// The base of FileSink and ConsoleSink. It takes no lock, because the Writer that a sink calls may
+/// itself log a message.
 class LineSink : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
  protected:
   std::string line_of(const log_msg& message) {
@@ -62,8 +63,8 @@ class WarningFlag final : public spdlog::custom_flag_formatter {
   }
 };
 
-/// spdlog's own colour sinks write only to a FILE, which may block, so this sink inserts the
-/// colour where the pattern has %^ and %$.
+/// Passes log lines to `console` or `diversion`. spdlog's own colour sinks write only to a FILE,
+/// which may block, so this sink inserts the colour itself where the pattern has %^ and %$.
 class ConsoleSink final : public LineSink {
  public:
   ConsoleSink() { show_from(spdlog::level::info); }

@@ -14,8 +14,8 @@ namespace accel::log {
 /// spdlog's headers. `debug` is the trace of accel's own steps, which --verbose shows.
 enum class Level { debug = 1, info, warning, error };
 
-/// Logs `message` as it is; braces mean nothing. Messages quote users' text, so every control
-/// character except newline and tab is shown escaped.
+/// Logs `message` without treating it as a format string. Messages quote users' text, so every
+/// control character except newline and tab is shown escaped.
 void say(Level level, std::string_view message);
 inline void debug(std::string_view message) { say(Level::debug, message); }
 inline void info(std::string_view message) { say(Level::info, message); }
@@ -54,13 +54,14 @@ bool use_colour(int fd);
 using Writer = std::function<void(std::string_view bytes)>;
 using Diversion = std::function<void(Level level, std::string_view message)>;
 
-/// Receives each finished line of the console. The default writes to stderr and may block, so the
-/// supervisor installs a writer that queues the line.
+/// Is called with each formatted log line that is meant for the terminal. The default writes to
+/// stderr and may block, so the supervisor installs a writer that queues the line.
 extern Writer console;
 /// If set, receives the console's messages in place of `console`, without prefix or colour. A
 /// launcher behind ssh uses this to send its messages to the accel that started it.
 extern Diversion diversion;
-/// If set, receives a line with the date and time for every message, whatever the console's level.
+/// If set, is called with a dated line for every message, whatever `set_level` says. This is how
+/// accel.log is written.
 extern Writer file;
 
 /// Replaces `console`, `diversion` or `file`, and restores the previous value when destroyed.

@@ -208,7 +208,8 @@ void Resolver::resolve(const std::string& name, std::function<void(const text::S
           answer(found);
         });
   } catch (const std::system_error&) {
-    // asio could not start its resolver thread, because the limit on processes is reached.
+    // asio could not start its resolver thread, because the limit on processes is reached. Report
+    // the name as unresolved.
     asio::post(state_->resolver.get_executor(), [answer] { answer({}); });
   }
 }

@@ -36,7 +36,7 @@ bool has_interface(std::string_view prefix);
 std::string endpoint_text(const std::string& host, int port);
 
 /// A TCP port that is bound but not listening. The kernel does not hand the port to other programs,
-/// but the job's store can still listen on it.
+/// but the job's c10d TCPStore can still listen on it.
 struct ReservedPort {
   Fd socket;
   int number = 0;
@@ -49,8 +49,8 @@ std::optional<ReservedPort> reserve_port(int number);
 /// Returns a listening TCP socket, or an empty Fd with errno set on failure.
 Fd listen_on(const std::string& address, int port);
 
-/// Marks a port as used by an accel store, for other launchers on this machine to see. The claim
-/// lasts while the returned Fd is open. The Fd is empty if another launcher already holds the
+/// Marks a port as that of a job's rendezvous store, for other launchers on this machine to see.
+/// The claim lasts while the returned Fd is open. The Fd is empty if another launcher holds the
 /// claim.
 Fd claim_port(const std::string& address, int port);
 

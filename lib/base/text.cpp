@@ -30,7 +30,8 @@ std::size_t escape_length(std::string_view text) {
                                     [](char letter) { return letter < 0x20 || letter > 0x3f; });
     return last - text.begin() + (last != text.end() && *last >= 0x40);
   }
-  // These sequences carry a string, which ends at a bell, another escape or a newline.
+  // The escape sequences that start with one of these letters, such as the one that sets a window's
+  // title, carry a string. It ends at a bell, another escape or a newline.
   if (contains("]P^_X", text.substr(1, 1))) {
     return std::min(text.find_first_of("\a\x1b\n", 2), text.size());
   }

@@ -24,7 +24,7 @@ bool make_private_directories(const fs::path& path) {
          (mkdir(path.c_str(), 0700) == 0 || errno == EEXIST);
 }
 
-/// Returns nothing for a directory that cannot be listed.
+/// Returns the paths in `directory`; an empty list if it cannot be listed.
 std::vector<fs::path> entries_of(const fs::path& directory) {
   std::vector<fs::path> entries;
   std::error_code error;
@@ -35,7 +35,8 @@ std::vector<fs::path> entries_of(const fs::path& directory) {
   return entries;
 }
 
-/// Every launch calls this, so it builds no paths, unlike `entries_of`.
+/// Counts the entries that are not hidden. Every launch calls this, so for speed it uses readdir
+/// and builds no paths, unlike `entries_of`.
 std::size_t count_entries(const fs::path& directory) {
   const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(directory.c_str()), closedir);
   std::size_t count = 0;
@@ -82,7 +83,8 @@ text::Strings Directory::newest_first() const {
 }
 
 void Directory::prune(std::size_t kept) const {
-  // Most launches only list the directory. Reading every record's age takes far longer.
+  // Return early unless the count is a tenth over the limit. Counting is cheap, while reading every
+  // record's age takes far longer and so should be rare.
   if (count_entries(path_) <= kept + kept / 10) return;
   for (const std::string& id : newest_first() | std::views::drop(kept)) {
     std::error_code ignored;

@@ -15,25 +15,29 @@
 
 namespace accel::job {
 
-/// Pruning keeps the records of this many jobs, and those of all jobs that still run.
+/// When old records are deleted, those of this many newest jobs stay, as do those of running jobs.
 inline constexpr std::size_t kKeptRecords = 1000;
 
-/// Every method may block for as long as the file system does.
+/// The directory of all job records. Its methods block for as long as the file system does.
 class Directory {
  public:
-  /// Returns nothing if neither XDG_STATE_HOME nor HOME is an absolute path.
+  /// Locates the directory from XDG_STATE_HOME, or else HOME. Returns nothing if neither is an
+  /// absolute path.
   static std::optional<Directory> of(const Environment& environment);
 
   const std::filesystem::path& path() const { return path_; }
 
-  /// Creates and locks a launcher's file. Returns an empty Fd, with errno set, if that fails.
+  /// Creates and locks `file`, for one launcher's events, in the directory of job `id`. Returns an
+  /// empty Fd, with errno set, if that fails.
   Fd create(const std::string& id, const std::string& file) const;
   /// Moves a launcher's file to the directory of another job id. Returns false if that fails.
   bool move(const std::string& file, const std::string& from_id, const std::string& to_id) const;
-  /// Removes the oldest records, once there are a tenth more than `kept`.
+  /// Deletes the records of all but the newest `kept` jobs, except for jobs that still run. Does
+  /// nothing until the number of records exceeds `kept` by a tenth.
   void prune(std::size_t kept = kKeptRecords) const;
 
-  /// Returns nothing if there is no such job. Throws an Error if its record cannot be read.
+  /// Reads the files of all launchers of job `id`, and merges them. Returns nothing if there is no
+  /// such job. Throws an Error if its record cannot be read.
   std::optional<Record> read(const std::string& id) const;
   /// True if one of the job's launchers still runs, on this machine or on another.
   bool is_running(const std::string& id) const;

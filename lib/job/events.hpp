@@ -1,7 +1,8 @@
-// The events of which a job record consists. On disk each event is one line, in an envelope.
+// The events that make up a job's record. On disk each event is one line of JSON that holds its
+// type and its fields (see protocol::Envelope).
 //
-// Records outlive releases. A field or an event may be added, since readers ignore what they do not
-// know. Any other change needs a new format number, and a reader for the old format.
+// Later releases must read old records. A field or an event may be added, since readers ignore what
+// they do not know. Any other change needs a new `kFormat`, and a reader for the old format.
 #pragma once
 
 #include <string>
@@ -14,7 +15,7 @@ inline constexpr int kFormat = 1;
 
 // Each event's `time` is in seconds since 1970. The Recorder fills it in.
 
-/// The first event of each launcher.
+/// The first event that each of a job's launchers writes. It says what runs, and where.
 struct Started {
   static constexpr auto kType = "started";
 
@@ -51,7 +52,7 @@ struct AttemptEnded {
   ACCEL_FIELDS(AttemptEnded, report, time)
 };
 
-/// Machines have arrived, have left, or sit out after a failed health check.
+/// Machines have arrived, have left, or are given no ranks because they failed a health check.
 struct MembershipChanged {
   static constexpr auto kType = "membership_changed";
 
@@ -71,8 +72,8 @@ struct Advised {
   ACCEL_FIELDS(Advised, text, time)
 };
 
-/// The last event of a launcher. It is missing if the launcher could not write it, as after a
-/// power cut.
+/// The last event that a launcher writes, with the job's result. It is missing if the launcher
+/// could not write it, as after a power cut.
 struct Ended {
   static constexpr auto kType = "ended";
 

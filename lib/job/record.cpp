@@ -94,8 +94,8 @@ std::optional<Record> parse_record(std::string_view events) {
 }
 
 Record merge(std::vector<Record> records) {
-  // A launcher may have joined late or left early. The one that saw the most of the last attempt
-  // knows how the job stands, and the others may know earlier attempts.
+  // A launcher may have joined late or left early. Take the job's state from the record that got
+  // furthest into the last attempt, and fill in the list of attempts from all the records.
   const auto knowledge = [](const Record& record) {
     const bool has_final_verdict =
         record.report && record.report->is_verdict() && !record.report->restart.goes_on;

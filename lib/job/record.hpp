@@ -1,4 +1,5 @@
-// What is known of a job, running or ended: the sum of its events. It touches no file.
+// A job's record: its state and history, built up by applying the events of events.hpp in order.
+// This code touches no file.
 #pragma once
 
 #include <optional>
@@ -18,7 +19,8 @@ bool is_id(std::string_view text);
 /// Formats seconds since 1970 as "2026-03-01T09:30:00Z".
 std::string utc_time(double time);
 
-/// Returns `report` with only those details that the history of attempts needs.
+/// Returns `report` with its `details` cut down to "machines", "world_size" and "cause", which is
+/// all that the record keeps of each past attempt.
 protocol::Report summary_of(protocol::Report report);
 
 struct Record {

@@ -9,7 +9,8 @@
 namespace accel::job {
 namespace {
 
-/// A job that restarts thousands of times fills this. Later events are left out, except for Ended.
+/// The size in bytes at which the record's file stops growing, as after thousands of restarts. Of
+/// the later events, only the final Ended is written.
 constexpr std::size_t kLargestHistory = 4 << 20;
 constexpr std::size_t kLargestReport = 256 << 10;
 constexpr double kTimeToFinish = 1;
@@ -17,9 +18,11 @@ constexpr double kTimeToFinish = 1;
 }  // namespace
 
 struct Recorder::File {
-  /// Returns what went wrong, or an empty text.
+  /// Writes `event` as one line, with its secrets masked. Returns an error message, or "" on
+  /// success.
   std::string append(const protocol::Envelope& event) {
-    // A write that failed on a full disk may have left part of a line.
+    // A write that failed on a full disk may have left part of a line, so start a new line after
+    // it.
     const std::string line = (is_mid_line ? "\n" : "") +
                              protocol::encode({event.type, 0, redactor.redact(event.body)}) + "\n";
     size += line.size();
@@ -49,7 +52,8 @@ Recorder::Recorder(std::string id, Started started, std::optional<Directory> dir
     log::debug("the job has no record on disk: {}", error.what());
     return;
   }
-  // The random part keeps a launcher from the file of an earlier one in the same container.
+  // The file's name has a random part, so that it cannot clash with the file of an earlier launcher
+  // that ran in the same container and so had the same host name.
   const std::string name =
       fmt::format("{}-{}.jsonl", text::replace_all(started.host, "/", "_"), new_id());
   file_ = std::make_shared<File>(std::move(*directory), std::move(redactor), record_.id, name);
@@ -62,8 +66,8 @@ Recorder::Recorder(std::string id, Started started, std::optional<Directory> dir
 
 Recorder::~Recorder() {
   if (!file_) return;
-  // Closing a file may wait for its server, so the thread does that too. Pruning comes last, so
-  // that on a slow disk it never costs this job its own events.
+  // Closing a file on a network file system may block, so the queue's thread does it. Old jobs'
+  // records are deleted last, so that on a slow disk that cannot keep this job's events unwritten.
   queue_.post([file = std::move(file_)] {
     file->fd.close();
     file->directory.prune();
@@ -98,7 +102,8 @@ void Recorder::write(const Ended& event) {
 }
 
 void Recorder::append(protocol::Envelope event, bool is_last) {
-  // The queue drops work that has a size, if the disk stalls and too much is waiting.
+  // If the disk stalls and too much is waiting, the queue drops work that was posted with a size.
+  // The last event is posted with size 0, so that it is never dropped.
   constexpr std::size_t kTypicalSize = 8 << 10;
   if (!file_) return;
   queue_.post(

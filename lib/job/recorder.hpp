@@ -11,8 +11,8 @@
 
 namespace accel::job {
 
-/// A thread does all the writing, and a failure is no error, so a full, slow or read-only home
-/// directory never fails or stalls the job. The file then lacks events.
+/// A background thread writes the file, and write errors are only logged, so a full, slow or
+/// read-only home directory never fails or stalls the job. The file then lacks some events.
 class Recorder {
  public:
   /// Without a `directory`, the record is only kept in memory.
@@ -44,7 +44,7 @@ class Recorder {
   void append(protocol::Envelope event, bool is_last);
 
   Record record_;
-  const double started_at_ = now();  ///< On the clock that only moves forward.
+  const double started_at_ = now();  ///< On the monotonic clock.
   FileQueue queue_{"the file system of the job's record does not answer"};
   std::shared_ptr<File> file_;  ///< Only the queue's thread uses it. Null if nothing is written.
 };

@@ -9,7 +9,8 @@ namespace accel::job {
 namespace {
 
 constexpr std::string_view kMask = "***";
-/// A shorter value, as in USE_AUTH=1, would be found in every text.
+/// Shorter values are not treated as secrets. Masking the "1" of USE_AUTH=1 would garble every
+/// text.
 constexpr std::size_t kShortestSecret = 6;
 
 /// Returns the parts of `plain` that `masked` hides: "a=x b=y" and "a=*** b=***" give "x" and "y".
@@ -89,9 +90,9 @@ std::string without_patterns(std::string_view line) {
     line.remove_prefix(same);
     const text::Strings parts = hidden_parts(line, masked.substr(same));
     std::string_view secret = parts.empty() ? "" : std::string_view(parts.front());
-    // masked_text hides the rest of the line, but an error goes on to explain itself. So a value
-    // without quotes ends with its word, and one in a sentence ("Invalid token: please log in")
-    // stays.
+    // config::masked_text hides the whole rest of the line, which would lose an error's
+    // explanation. So for an unquoted value only its first word is masked, and nothing is masked if
+    // the value reads like a sentence ("Invalid token: please log in").
     const bool is_quoted = result.ends_with('"') || result.ends_with('\'');
     const std::size_t scheme =
         secret.starts_with("Bearer ") || secret.starts_with("Basic ") ? secret.find(' ') + 1 : 0;
@@ -113,7 +114,8 @@ std::string without_patterns(std::string_view line) {
 }  // namespace
 
 protocol::Json Redactor::mask(protocol::Json value, bool by_pattern) {
-  // These fields hold accel's own words, or paths and a command that is already masked.
+  // Fields in kOwnWords are written by accel itself and are never masked. Fields in kNoPatterns
+  // hold paths or an already masked command, and are searched only for the job's known secrets.
   static const std::set<std::string> kOwnWords{"result", "part", "signal",
                                                "kind",   "host", "device"};
   static const std::set<std::string> kNoPatterns{"command", "directory", "log_dir", "file"};

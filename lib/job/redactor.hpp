@@ -11,8 +11,8 @@ namespace accel::job {
 
 class Redactor {
  public:
-  /// The redactor recognises the values of the job's secret variables and arguments, such as
-  /// HF_TOKEN and `--api_key VALUE`, also where their names are missing.
+  /// Takes the job's secrets from its variables and arguments, such as HF_TOKEN and `--api_key
+  /// VALUE`. Their values are then masked wherever they appear, even without their names.
   Redactor(Environment environment, text::Strings command)
       : environment_(std::move(environment)), command_(std::move(command)) {}
 
@@ -20,7 +20,8 @@ class Redactor {
   protocol::Json redact(protocol::Json value) {
     return mask(std::move(value), /*by_pattern=*/true);
   }
-  /// The same, but only for the values of the job's own secrets, and not for what looks like one.
+  /// Like `redact`, but masks only the secrets from the job's variables and arguments. It leaves
+  /// alone other text that merely looks secret, such as "password: abc".
   protocol::Json redact_known(protocol::Json value) {
     return mask(std::move(value), /*by_pattern=*/false);
   }
@@ -30,8 +31,8 @@ class Redactor {
 
   Environment environment_;
   text::Strings command_;
-  /// Found on first use, which is on the recorder's thread, so the ranks start a millisecond
-  /// sooner.
+  /// The strings to mask. They are worked out on first use, on the Recorder's writing thread,
+  /// because doing so in the constructor would delay the start of the ranks by a millisecond.
   std::optional<text::Strings> secrets_;
 };
 

@@ -34,7 +34,8 @@ struct Channel::State {
 Channel::Channel(asio::io_context& io, WriteLine write, Handler handler)
     : state_(std::make_shared<State>(io, std::move(write), std::move(handler))) {}
 
-// The state outlives the channel while `receive` is calling the handler.
+// If the handler destroys the channel, `receive` keeps the state alive until the handler returns.
+// Marking the state closed keeps a reply from being written in that time.
 Channel::~Channel() { state_->open = false; }
 
 bool Channel::receive(std::string_view line) {

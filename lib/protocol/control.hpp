@@ -56,12 +56,13 @@ struct GetStatus {
   };
 
   Topic topic = Topic::summary;
-  int rank = -1;  ///< The only rank whose stack is wanted, or -1 for all ranks.
+  int rank = -1;  ///< Limits the stacks to this rank; -1 for all ranks.
 
   ACCEL_FIELDS(GetStatus, topic, rank)
 };
 
-/// Stops the whole job as SIGTERM does, so that the ranks can save. The reply comes at once.
+/// Stops the whole job as SIGTERM does, so that the ranks can save a checkpoint. The reply comes at
+/// once, without waiting for them.
 struct Stop {
   static constexpr auto kType = "stop";
   struct Reply {};
@@ -69,12 +70,15 @@ struct Stop {
 
 struct RankReply {
   int rank = 0;
-  Json body;  ///< Null if the rank has no observer, does not know the request, or was too slow.
+  /// The rank's answer. It is null if accel's observer does not run in the rank, does not know the
+  /// request, or was too slow.
+  Json body;
 
   ACCEL_FIELDS(RankReply, rank, body)
 };
 
-/// Gives `request`, one of those in shared/observer.hpp, to the observers of the machine's ranks.
+/// Asks a launcher to pass `request`, one of those in shared/observer.hpp, on to each of its ranks.
+/// The observer (accel's code inside the rank's process) answers it.
 struct AskRanks {
   static constexpr auto kType = "ask_ranks";
   using Reply = std::vector<RankReply>;

@@ -1,6 +1,7 @@
-// The messages from the supervisor to the fork server of --preload, and to its forked children.
+// The messages from the supervisor to the fork server, and to its forked children. With --preload,
+// that server imports the script's modules once and then forks the ranks.
 //
-// Their texts are paths, arguments and variables, so they travel through `protect_bytes`.
+// Paths, arguments and variables need not be UTF-8, so these messages go through `protect_bytes`.
 #pragma once
 
 #include <array>
@@ -18,9 +19,11 @@ struct Fork {
 
   struct Reply {
     bool forked = false;  ///< If false, this server is unusable and a new one must be started.
-    std::string why;      ///< Why the server is unusable.
-    std::string module;   ///< The module whose import made it so, if one did.
-    std::string effects;  ///< What importing that module did. Only the next server reads this.
+    std::string why;      ///< Why the server cannot fork safely.
+    std::string module;   ///< The module whose import made forking unsafe, if one did.
+    /// What importing `module` did, such as "imports-torch". The supervisor only passes this on to
+    /// the next fork server, in `left_out`.
+    std::string effects;
 
     ACCEL_FIELDS(Reply, forked, why, module, effects)
   };
@@ -42,7 +45,8 @@ struct RunCommand {
   int parent = 0;         ///< The supervisor's pid.
   Environment variables;  ///< The variables that differ from the fork server's.
   std::vector<int> cpus;
-  /// What the imports wrote to stdout and stderr. A rank writes it again, as if it had imported.
+  /// What the fork server's imports wrote to stdout and stderr. The child prints this again, so
+  /// that its output looks as if it had done the imports itself.
   std::array<std::string, 2> printed;
   text::Strings arguments;
   bool is_rank = true;  ///< False for one of accel's own scripts, such as the store's host.

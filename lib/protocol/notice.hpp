@@ -19,8 +19,8 @@ struct Notice {
     /// changed.
     idle,
     signalled,  ///< The sender got the stop signal `signal`.
-    // The rendezvous itself sends the rest.
-    regroup,   ///< More machines have arrived, so the ranks must save and stop.
+    // The kinds below come from the code in lib/rendezvous, which notices changes of membership.
+    regroup,   ///< More machines have arrived, so the ranks must save a checkpoint and stop.
     departed,  ///< Another machine has left the job or is lost.
     cut_off,   ///< This machine has lost contact with the job, which may go on without it.
   };

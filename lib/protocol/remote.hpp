@@ -1,6 +1,7 @@
-// The messages between an accel and the launchers that it starts through ssh or mpirun.
+// The messages between the accel that the user ran and the launchers that it starts on other hosts
+// through ssh or mpirun.
 //
-// Besides these, the requests of control.hpp go down to a launcher, and its Reports come up.
+// That accel also sends them the requests of control.hpp, and they send it their Reports.
 #pragma once
 
 #include <string>
@@ -10,11 +11,11 @@
 
 namespace accel::protocol {
 
-/// The type of the first message to a launcher. Its body is a plan::RemoteJob, whose texts travel
-/// through `protect_bytes`.
+/// The type of the first message to a remote launcher, which tells it what to run. The body is a
+/// plan::RemoteJob, passed through `protect_bytes` so that strings that are not UTF-8 survive.
 inline constexpr auto kRunJob = "run_job";
 
-// To a launcher.
+// Messages from the accel that the user ran to a launcher on another host.
 
 /// Every host has planned its ranks, so the launchers may begin their rendezvous.
 struct Start {
@@ -36,7 +37,8 @@ struct Signal {
   ACCEL_FIELDS(Signal, number)
 };
 
-/// Another host has failed, in a way that the launchers may not have told one another.
+/// Tells a launcher to end the job because another host has failed. The launchers may not have
+/// learned of that failure from one another.
 struct Abort {
   static constexpr auto kType = "abort";
 };
@@ -47,9 +49,9 @@ struct Ping {
   struct Reply {};
 };
 
-// From a launcher.
+// Messages from a launcher on another host to the accel that started it.
 
-/// The host has planned its ranks, and waits for Start.
+/// Says that the launcher has worked out which ranks its host will run, and now waits for Start.
 struct HostReady {
   static constexpr auto kType = "host_ready";
 
@@ -60,7 +62,7 @@ struct HostReady {
   ACCEL_FIELDS(HostReady, free_port, client_address, server_address)
 };
 
-/// One of the launcher's own messages, for the user.
+/// A log message of the remote launcher, for the accel that started it to show to the user.
 struct LogLine {
   static constexpr auto kType = "log";
 

@@ -35,14 +35,15 @@ namespace accel::protocol {
 /// Launchers work together only if they have the same version. Raise it when a message changes.
 inline constexpr int kRendezvousVersion = 7;
 
-/// A launcher that has lost the store kills its ranks within this share of the heartbeat timeout.
-/// The coordinator waits for the whole timeout, so those ranks are gone before it starts others.
+/// A launcher that cannot reach the rendezvous store kills its ranks within this fraction of
+/// --heartbeat_timeout. The coordinator waits for the whole timeout before it has new ranks
+/// started, so old and new ranks never run at once.
 inline constexpr double kLeaseShare = 0.75;
 
 /// Returns the seconds between two KeepAlive messages of a launcher.
 double keep_alive_interval(double heartbeat_timeout);
 
-// Parts of messages.
+// Structs that are used as fields of the messages below.
 
 /// Identifies what a launcher runs. It leaves out what may differ between the machines of one job,
 /// such as the interpreter. Code and arguments may hold secrets, so only their digests are sent.
@@ -58,16 +59,18 @@ struct ProgramIdentity {
   ACCEL_FIELDS(ProgramIdentity, role, name, path, code, arguments, context)
 };
 
-/// Describes the job's latest attempt, which may be running or over.
+/// Describes the job's latest attempt (one run of all ranks), which may be running or over.
 struct Round {
   /// Names the attempt uniquely. The number does not, since two stores may each start an attempt 3.
   std::string id;
   int attempt = -1;  ///< The attempt's number, or -1 before the first attempt.
   int restarts = 0;
-  int launchers = 0;     ///< How many launchers take part. Their indexes count from 0.
-  int store_index = -1;  ///< The index of the store's host, or -1 if the host is a spare.
+  int launchers = 0;  ///< How many launchers take part. Their indexes count from 0.
+  /// The index of the launcher that hosts the store, or -1 if it runs no ranks in this attempt.
+  int store_index = -1;
   bool running = false;
-  int verdicts = 0;    ///< How many attempts have been judged through the current store.
+  /// How many attempts have ended with a Report since the current rendezvous store was started.
+  int verdicts = 0;
   std::string job_id;  ///< The id of the job, as `accel ps` shows it.
 
   bool is_valid() const;
@@ -75,9 +78,11 @@ struct Round {
   ACCEL_FIELDS(Round, id, attempt, restarts, launchers, store_index, running, verdicts, job_id)
 };
 
-/// What a launcher remembers of the job after losing the store. A new store continues from this.
+/// What a launcher remembers of the job after it loses the rendezvous store. It sends this in its
+/// Join to a new store, whose coordinator then continues the job instead of starting afresh.
 struct History {
-  std::string store;  ///< The token of the launcher that hosted the lost store.
+  /// The id (see StoreMessage::from) of the launcher that hosted the lost store.
+  std::string store;
   Round round;
   int index = -1;          ///< The launcher's index in `round`, or -1 if it did not take part.
   bool ranks_run = false;  ///< True if the launcher's ranks of that attempt have not ended yet.
@@ -86,7 +91,8 @@ struct History {
   ACCEL_FIELDS(History, store, round, index, ranks_run, host_left)
 };
 
-// From a launcher to the coordinator, through the inbox. Notice also goes this way.
+// Messages that a launcher sends to the coordinator, through the coordinator's inbox in the store.
+// A Notice (notice.hpp) is sent the same way.
 
 /// Asks the coordinator to admit the sender to the job. The answer is an Admission.
 struct Join {
@@ -114,7 +120,8 @@ struct Join {
   std::string store_address;    ///< The address at which the sender reached the store.
   std::string address;          ///< The sender's end of that connection, or its --local_addr.
   bool has_local_addr = false;  ///< True if `address` comes from --local_addr.
-  std::string former_token;     ///< The sender's token in its previous connection, if it had one.
+  /// The sender's id (see StoreMessage::from) in its previous connection, if it had one.
+  std::string former_token;
   History history;
   text::Strings devices;   ///< See plan::Devices::identities.
   bool exclusive = false;  ///< See plan::Devices::exclusive.
@@ -133,9 +140,11 @@ struct Join {
 struct Offer {
   static constexpr auto kType = "offer";
 
-  int port = 0;        ///< A port reserved for the workers' store, in case the sender gets rank 0.
+  /// A port that the sender has reserved as MASTER_PORT, in case it gets rank 0.
+  int port = 0;
   double timeout = 0;  ///< How many more seconds the sender will wait for the other machines.
-  /// The sender's Round::verdicts. The coordinator ignores an offer made before the latest verdict.
+  /// How many attempts the sender has seen end (Round::verdicts). From this the coordinator
+  /// recognises, and ignores, an offer that was made before the latest attempt ended.
   int verdicts = 0;
   std::string fault;  ///< If not empty, the sender failed its health check, for this reason.
 
@@ -162,12 +171,14 @@ struct KeepAlive {
   ACCEL_FIELDS(KeepAlive, store_address, address, port, liveness_socket, next_broadcast)
 };
 
-/// Tells the coordinator that the sender's ranks have ended, and that its outcome is in the store.
+/// Tells the coordinator that the sender's ranks have ended, and that the sender has written how
+/// they ended (an analysis::Outcome) to the store.
 struct Concluded {
   static constexpr auto kType = "concluded";
 };
 
-/// Tells the coordinator that the sender has stored its outcome so far, for a hang check.
+/// Tells the coordinator that the sender has written the present state of its ranks (an
+/// analysis::Outcome) to the store, so that a suspected hang can be analysed.
 struct OutcomeShared {
   static constexpr auto kType = "outcome_shared";
 };
@@ -185,8 +196,9 @@ struct Leave {
   ACCEL_FIELDS(Leave, code, why, ends_job)
 };
 
-/// Tells the coordinator that a launcher's connection has closed. The store's host posts this in
-/// that launcher's name. The coordinator also stores it in place of a lost launcher's outcome.
+/// Tells the coordinator that a launcher's connection to the store has closed. The store's host
+/// posts this in that launcher's name. The coordinator also writes it to the store in place of the
+/// analysis::Outcome that a lost launcher never delivered.
 struct Disconnected {
   static constexpr auto kType = "disconnected";
 
@@ -199,7 +211,8 @@ struct Disconnected {
 
 // From a launcher to all launchers. The coordinator takes these from the inbox and broadcasts them.
 
-/// From the store's host: its verdict on the launchers' outcomes is in the store.
+/// From the launcher that hosts the store: it has analysed what happened to the ranks of all
+/// machines, and has written its verdict to the store for the other launchers to read.
 struct Judged {
   static constexpr auto kType = "judged";
 
@@ -211,13 +224,14 @@ struct Judged {
   ACCEL_FIELDS(Judged, final, restart, culprit)
 };
 
-/// From any launcher: each other launcher of the attempt is to leave a reply in the store.
+/// Lets any launcher put a request, such as for status, to all other launchers of the running
+/// attempt. Each of them writes its reply to the store.
 struct PeerRequest {
   static constexpr auto kType = "peer_request";
 
   Envelope request;  ///< One of the requests of control.hpp.
-  std::string id;    ///< A random text that is part of the replies' keys.
-  int launcher = 0;  ///< The sender's index in the attempt, or -1 if the sender is a spare.
+  std::string id;    ///< A random string that is part of the store keys of the replies.
+  int launcher = 0;  ///< The sender's index in the attempt, or -1 if it runs no ranks in it.
 
   ACCEL_FIELDS(PeerRequest, request, id, launcher)
 };
@@ -229,7 +243,7 @@ struct Greeting {
   static constexpr auto kType = "greeting";
 
   int version = 0;    ///< The host's kRendezvousVersion.
-  std::string token;  ///< The host's token.
+  std::string token;  ///< The host's id; see StoreMessage::from.
   std::string name;   ///< The host's name for messages: "machine 0 (node-a)".
 
   ACCEL_FIELDS(Greeting, version, token, name)
@@ -239,9 +253,12 @@ struct Greeting {
 struct Admission {
   static constexpr auto kType = "admission";
 
-  std::string refusal;              ///< If not empty, the launcher is turned away, for this reason.
-  std::int64_t next_broadcast = 0;  ///< The first broadcast that the launcher is to read.
-  double heartbeat_timeout = 0;     ///< The value of the store's host, which all launchers use.
+  std::string refusal;  ///< If not empty, the launcher is turned away, for this reason.
+  /// The position in the coordinator's list of broadcasts at which the launcher is to start
+  /// reading.
+  std::int64_t next_broadcast = 0;
+  /// The --heartbeat_timeout of the launcher that hosts the store. All launchers use this value.
+  double heartbeat_timeout = 0;
   Round round;
   /// The coordinator overwrites a launcher's Admission, with this set, when it declares that
   /// launcher lost.
@@ -264,7 +281,8 @@ struct Assignment : plan::Membership {
   std::string peer_store_address;
   std::string peer_address;
   std::string store_name;  ///< Replaces Greeting::name, now that the launchers have indexes.
-  int store_index = 0;     ///< The index of the store's host, or -1 if the host is a spare.
+  /// The index of the launcher that hosts the store, or -1 if it runs no ranks in this attempt.
+  int store_index = 0;
 
   bool is_valid() const;
 
@@ -284,7 +302,7 @@ struct Waiting {
   ACCEL_FIELDS(Waiting, text)
 };
 
-/// A line for the user on a machine that has arrived, has left or sits out.
+/// A line for the user that names a machine that has arrived, has left or is running no ranks.
 struct MembershipChange {
   static constexpr auto kType = "membership_change";
 
@@ -304,14 +322,14 @@ struct RoundStarted {
   ACCEL_FIELDS(RoundStarted, round)
 };
 
-/// Every launcher that still has ranks has sent OutcomeShared. The store's host is to explain the
-/// hang, and to send Judged.
+/// Every launcher that still has ranks has written their state to the store and sent OutcomeShared.
+/// The launcher that hosts the store is now to work out why the job hangs, and to send Judged.
 struct AllShared {
   static constexpr auto kType = "all_shared";
 };
 
-/// Every launcher of the attempt has sent Concluded or is lost. The store's host is to judge the
-/// attempt, and to send Judged.
+/// Every launcher of the attempt has reported that its ranks ended (Concluded), or is lost. The
+/// launcher that hosts the store is now to work out why the attempt ended, and to send Judged.
 struct AllConcluded {
   static constexpr auto kType = "all_concluded";
 
@@ -354,11 +372,11 @@ struct StoreMessage {
   std::string from;
 };
 
-/// Returns the message as an encoded Envelope, whose body has the extra field "from".
+/// Returns the bytes to write to the store: a JSON Envelope whose body has the extra field "from".
 std::string to_store(const StoreMessage& message);
 
-/// Returns nothing if `bytes` are not a message, or hold values that are out of range. The texts in
-/// the result are bounded in length and safe to print.
+/// Parses what `to_store` wrote. Returns nothing if `bytes` are not a message, or hold values that
+/// are out of range. The strings in the result are bounded in length and safe to print.
 std::optional<StoreMessage> from_store(std::string_view bytes);
 
 /// Like `from_store`, but also returns nothing if the message is not a `Message`.

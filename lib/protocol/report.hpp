@@ -1,4 +1,5 @@
-// The result of an attempt or a job, in the form in which launchers share, record and show it.
+// How a job, or one attempt at running its ranks, ended. Launchers send this Report to one another,
+// save it in the job's record and show it to the user.
 #pragma once
 
 #include <string>
@@ -14,10 +15,10 @@ struct Report {
   analysis::Result result = analysis::Result::succeeded;
   int exit_code = 0;
   std::string text;  ///< What the user is told. It is empty if there is nothing to say.
-  std::string note;  ///< One more line, such as "restart 1 of 3".
+  std::string note;  ///< A line to show besides `text`, such as "restart 1 of 3".
 
-  /// The number of the attempt that was judged. It is -1 if the job ends without a verdict on an
-  /// attempt, as when the rendezvous times out. The fields below then keep their defaults.
+  /// The number of the attempt (one run of all ranks) that this report is about. It is -1 if the
+  /// job ended otherwise, as by a rendezvous timeout. The fields below then keep their defaults.
   int attempt = -1;
   double seconds = 0;
   double productive = 0;  ///< The seconds in which the ranks made progress.
@@ -35,7 +36,8 @@ struct Report {
                stop_signal, culprit, restart, details)
 };
 
-/// Returns the report of a job that ends without a verdict on an attempt.
+/// Returns a report with only an exit code and a text, for a job that ends for a reason other than
+/// how its ranks ran, such as a rendezvous timeout.
 Report report_of(int exit_code, std::string text = "");
 inline Report report_of(const Error& error) { return report_of(error.exit_code(), error.what()); }
 
@@ -48,7 +50,9 @@ struct HangWarning {
   static constexpr auto kType = "hang_warning";
 
   std::string text;
-  std::string summary_key;  ///< Equal for warnings whose ranks are stuck at the same lines.
+  /// Equal for warnings whose ranks are stuck at the same source lines, so that the launcher can
+  /// avoid showing the same warning twice.
+  std::string summary_key;
 
   ACCEL_FIELDS(HangWarning, text, summary_key)
 };

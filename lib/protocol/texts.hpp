@@ -1,4 +1,5 @@
-// Two treatments for the texts in a message: making them safe to print, and keeping their bytes.
+// Rewrites the strings in a JSON message, either to make them safe to print or to let bytes that
+// are not UTF-8 survive the trip.
 #pragma once
 
 #include <cstddef>
@@ -18,7 +19,8 @@ Json protect_bytes(const Json& body);
 /// Undoes `protect_bytes`.
 Json restore_bytes(const Json& body);
 
-/// Like `wrap`, for a message whose texts must arrive byte for byte.
+/// Puts `message` in an Envelope for sending, as `wrap` does, but with `protect_bytes` applied so
+/// that its strings arrive byte for byte.
 template <typename Message>
 Envelope wrap_with_bytes(const Message& message) {
   return {Message::kType, 0, protect_bytes(message)};

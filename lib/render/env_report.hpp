@@ -19,8 +19,8 @@ struct Build {
   std::string nccl;
 };
 
-/// The parts of the report. Each is JSON text, because most are gathered in a separate process. A
-/// value that is not known is null.
+/// The sections of the output of `accel env`. Each is JSON text, because most are gathered in a
+/// separate process. A value that is not known is null.
 struct EnvFacts {
   std::string accel, system, gpus, python, scheduler, variables, config;
 };
@@ -35,13 +35,14 @@ std::string scheduler_facts(const host::Host& host);
 std::string variable_facts(const Environment& environment);
 std::string config_facts(const config::Loaded& loaded);
 
-/// Returns the stand-in for a part that could not be gathered. `path` is the Python that was tried.
+/// Returns the JSON to put in a field of EnvFacts that could not be gathered because of `cause`.
+/// `path` is the Python that was tried.
 std::string failure_facts(const std::string& cause, const std::optional<std::string>& path = {});
 
 /// Returns the `python` setting in a result of `config_facts`; empty if it has none.
 std::string python_setting(const std::string& config);
 
-/// Returns the whole report, as Markdown or as JSON.
+/// Returns the whole output of `accel env`, as Markdown or as JSON.
 std::string env_report(const EnvFacts& facts, bool json);
 
 /// Returns a table of the settings in force and their origins. JSON also has warnings and errors.

@@ -17,8 +17,8 @@ std::string name_ranks(const analysis::RankRefs& ranks);
 /// Returns "train.py:88 in evaluate", or an empty string for a site that is not known.
 std::string site_text(const analysis::Site& site);
 
-/// Returns a few lines, innermost first. The user's frames are shown in full, and each run of
-/// frames in libraries is folded into one line.
+/// Formats `stack` as a few lines, innermost frame first. The user's frames are shown in full, and
+/// each run of frames in libraries is folded into one line.
 std::string stack_text(const analysis::Stack& stack);
 
 /// Returns the stacks of a rank's other threads and child processes, or says why it has no stack.
@@ -27,11 +27,11 @@ std::string helpers_text(const analysis::RankSnapshot& snapshot);
 /// Returns the error as Python would print it, but with only the user's innermost frame.
 std::string error_text(const analysis::RankError& error);
 
-/// Returns "all_reduce Float[4]".
+/// Returns the call that a rank waits in, with its inputs, such as "all_reduce Float[4]".
 std::string call_text(const analysis::Wait& wait);
 /// Returns " (number 6 of the default group)", or an empty string for a wait without a number.
 std::string number_text(const analysis::Wait& wait);
-/// Returns both: "all_reduce Float[4] (number 6 of the default group)".
+/// Returns the call and its number, such as "all_reduce Float[4] (number 6 of the default group)".
 std::string wait_text(const analysis::Wait& wait);
 
 }  // namespace accel::render

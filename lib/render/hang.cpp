@@ -18,8 +18,8 @@ using analysis::RankRef;
 using analysis::RankRefs;
 using analysis::RankSnapshot;
 
-/// Returns what the first culprit did, without its name. If there is no culprit, returns what is
-/// wrong with the job.
+/// Returns what the first blamed rank did, such as "never entered barrier", without the rank's
+/// name. If no rank is blamed, returns what is wrong with the job as a whole.
 std::string finding_of(const RankRefs& ranks, const HangAnalysis& hang) {
   using enum HangAnalysis::Cause;
   const std::string wait = wait_text(hang.wait);
@@ -52,7 +52,8 @@ std::string finding_of(const RankRefs& ranks, const HangAnalysis& hang) {
   return "";
 }
 
-/// Returns the middle column of the rank's row in the table.
+/// Returns what the rank is doing, such as "in all_reduce" or "waiting for its GPU", for the table
+/// of ranks in a hang report.
 std::string activity_of(const RankRef& rank) {
   const RankSnapshot& snapshot = rank->snapshot;
   std::string doing;
@@ -74,7 +75,8 @@ std::string activity_of(const RankRef& rank) {
   return (snapshot.step > 0 ? fmt::format("at step {}, ", snapshot.step) : "") + doing;
 }
 
-/// Returns the last column of the rank's row in the table.
+/// Returns the source line that the rank is at, such as "train.py:88 in evaluate", for the table of
+/// ranks in a hang report.
 std::string place_of(const RankRef& rank) {
   const RankSnapshot& snapshot = rank->snapshot;
   if (snapshot.unresponsive) return "does not answer";
@@ -103,8 +105,9 @@ std::string table_of(const RankRefs& ranks) {
   return text::join(lines, "\n");
 }
 
-/// Returns what stands below the rank's name. A suspect also shows its helpers, and any exception
-/// that it logged, since either may be why it is stuck.
+/// Returns the stack and errors that a hang report prints for one rank. If the rank may be the
+/// cause (`is_suspect`), adds its other threads, its child processes and any exception that it
+/// logged, since any of them may be why it is stuck.
 std::string evidence_of(const RankOutcome& rank, bool is_suspect) {
   const RankSnapshot& snapshot = rank.snapshot;
   const std::string error = error_text(rank.error);

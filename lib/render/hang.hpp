@@ -12,8 +12,8 @@ namespace accel::render {
 /// string if the cause is not known.
 std::string hang_headline(const analysis::RankRefs& ranks, const analysis::HangAnalysis& hang);
 
-/// Adds a table of where the ranks stand, then their stacks with the culprits' first, then the
-/// hint.
+/// Adds to `writer` a table of what each rank is doing and at which line, then the ranks' stacks
+/// with those of the blamed ranks first, then advice on what to try.
 void write_snapshots(analysis::RankRefs ranks, const analysis::HangAnalysis& hang,
                      ReportWriter& writer);
 

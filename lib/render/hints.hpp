@@ -1,4 +1,4 @@
-// The advice for each cause that the analysis recognises.
+// The advice that the user is shown for each well-known cause of failure in analysis::Hint.
 #pragma once
 
 #include <string>

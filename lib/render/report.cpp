@@ -51,8 +51,9 @@ json cause_json(const Verdict& verdict) {
   return cause;
 }
 
-/// Lists the causes first. Once the ranks' frames have used up their budget, each further rank gets
-/// only one frame, so that the report of a large job can still go to every machine.
+/// Returns the "ranks" list of report.json, with the ranks at fault first. After 64 KiB of frames,
+/// each further rank gets only one, so that the report of a large job can still go to every
+/// machine.
 json ranks_json(const Verdict& verdict) {
   analysis::SizeBudget budget(64 << 10);
   const analysis::Roles& roles = verdict.roles;

@@ -1,4 +1,5 @@
-// Turns a verdict into the report that launchers share, record and show.
+// Turns the analysis of why the ranks ended or stalled into the messages of protocol/report.hpp,
+// which launchers send to one another, record and show to the user.
 #pragma once
 
 #include "analysis/status.hpp"
@@ -7,12 +8,14 @@
 
 namespace accel::render {
 
-/// Returns the verdict's text, and its part of report.json. Both are safe to print.
+/// Returns a Report that holds `verdict` both as a message for the user and as fields for
+/// report.json. Both are safe to print.
 protocol::Report to_report(const analysis::Verdict& verdict);
 
 protocol::HangWarning to_warning(const analysis::Stall& stall);
 
-/// Marks `job` as stuck and says why, if the `replies` to a request for snapshots confirm a stall.
+/// Sets `job.state` to "stuck" and `job.verdict` to the reason, if the machines' `replies` confirm
+/// that the job makes no progress. The replies must be to a request for the ranks' snapshots.
 void add_verdict(analysis::JobStatus& job, const analysis::StatusReplies& replies);
 
 }  // namespace accel::render

@@ -7,11 +7,12 @@
 
 namespace accel::render {
 
-/// Returns the latest report with the history of all attempts. `final` says that no attempt
-/// follows.
+/// Returns the content of report.json: the job's latest result, and the history of all its
+/// attempts. `final` says that the ranks will not be started again.
 std::string report_json(const job::Record& record, bool final);
 
-/// The same, with only the last attempt and the changes of membership that led to it as history.
+/// Like `report_json`, but the history holds only the last attempt, and the arrivals and departures
+/// of machines since the attempt before it.
 std::string attempt_report_json(const job::Record& record, bool final);
 
 }  // namespace accel::render

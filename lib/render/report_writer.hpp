@@ -1,4 +1,4 @@
-// Lays out the text of a report.
+// Lays out the message on a failure or a hang: a headline, with indented paragraphs below it.
 #pragma once
 
 #include <string>

@@ -10,7 +10,7 @@ namespace accel::render {
 
 nlohmann::json status_json(const analysis::JobStatus& job);
 nlohmann::json jobs_json(const std::vector<analysis::JobStatus>& jobs);
-/// `only_rank` is -1 for all ranks.
+/// Returns the ranks' stacks as JSON: only that of rank `only_rank`, or all if that is -1.
 nlohmann::json stacks_json(const analysis::JobStatus& job, int only_rank);
 
 /// Returns the metrics of the first machine in `replies`, in Prometheus's text format.

@@ -141,7 +141,8 @@ std::string main_text(const Verdict& verdict) {
   return "";
 }
 
-/// Adds what else went wrong during an attempt that failed or hung.
+/// Appends notes to the `text` on a failure or a hang, if the ranks' c10d store died as well, or if
+/// a stop signal prevented the restart.
 std::string with_other_events(std::string text, const Verdict& verdict) {
   ReportWriter writer{std::move(text)};
   if (verdict.storeless && verdict.kind != Verdict::Kind::store_died)
@@ -153,7 +154,8 @@ std::string with_other_events(std::string text, const Verdict& verdict) {
   return writer.text;
 }
 
-/// Adds the faults of GPUs, which may be the real cause whichever rank is blamed.
+/// Appends to `text` the GPU faults that NVML found. They may be the real cause, whichever rank is
+/// blamed.
 std::string with_gpu_faults(std::string text, const Verdict& verdict) {
   constexpr std::size_t kMostShown = 8;
   ReportWriter writer{std::move(text)};
@@ -167,7 +169,8 @@ std::string with_gpu_faults(std::string text, const Verdict& verdict) {
   return writer.text;
 }
 
-/// Adds the ranks whose saves accel interrupted. Orphans were already named when accel ended them.
+/// Appends to `text` a note on each rank that accel ended while it was saving a file. Orphaned
+/// processes are not listed, since accel already named them when it ended them.
 std::string with_cut_saves(std::string text, const Verdict& verdict) {
   constexpr std::int64_t kMostShown = 4;
   ReportWriter writer{std::move(text)};

@@ -1,4 +1,4 @@
-// Writes a verdict as the text that the user reads when an attempt ends.
+// Turns an analysis::Verdict into the message that tells the user why the ranks ended.
 #pragma once
 
 #include <string>
@@ -7,10 +7,10 @@
 
 namespace accel::render {
 
-/// Returns an empty string if there is nothing to say, as for a job that succeeded.
+/// Returns the message for the user; an empty string if there is nothing to say, as after success.
 std::string verdict_text(const analysis::Verdict& verdict);
 
-/// Returns "rank 3 was still writing /run/last.pt when accel ended it".
+/// Returns a line such as "rank 3 was still writing /run/last.pt when accel ended it".
 std::string cut_save_text(const analysis::RankOutcome& rank);
 
 }  // namespace accel::render

@@ -16,11 +16,11 @@
 
 #include <nlohmann/json.hpp>
 
-/// Lists the fields of a struct that travel. A field that the sender left out keeps its default and
-/// an unknown field is ignored, because a worker may be of another release than its launcher.
+/// Defines a struct's conversion to and from JSON, for the listed fields. A missing field keeps its
+/// default and an unknown one is ignored, since a worker and its launcher may differ in release.
 #define ACCEL_FIELDS NLOHMANN_DEFINE_TYPE_INTRUSIVE_WITH_DEFAULT
 
-/// An empty optional travels as null.
+/// Converts std::optional to and from JSON. An empty optional becomes null.
 template <typename Value>
 struct nlohmann::adl_serializer<std::optional<Value>> {
   static void to_json(json& out, const std::optional<Value>& value) {
@@ -45,9 +45,11 @@ struct Envelope {
   ACCEL_FIELDS(Envelope, type, id, body)
 };
 
-/// Returns one line, without its newline. Bytes that are not UTF-8 become U+FFFD.
+/// Returns `envelope` as one line of JSON, without a newline. Bytes that are not UTF-8 become
+/// U+FFFD.
 std::string encode(const Envelope& envelope);
-/// Returns nothing if `line` is not an envelope. The texts in the body may hold any characters.
+/// Parses a line that `encode` wrote, or returns nothing if it is malformed. The strings in the
+/// body are not made safe to print.
 std::optional<Envelope> decode(std::string_view line);
 
 template <typename Value>
@@ -59,8 +61,8 @@ Json to_body(const Value& value) {
   }
 }
 
-/// Returns nothing if `body` does not have the shape of a Value, or if the Value has a method
-/// `is_valid` that returns false.
+/// Converts the JSON `body` to a Value. Returns nothing if `body` has another shape, or if the
+/// Value has a method `is_valid` that returns false.
 template <typename Value>
 std::optional<Value> from_body(const Json& body) try {
   if (body.is_null()) return std::nullopt;
@@ -79,7 +81,7 @@ Envelope wrap(const Message& message, std::uint64_t id = 0) {
   return {std::string(Message::kType), id, to_body(message)};
 }
 
-/// Returns nothing if the envelope holds another type of message, or a malformed one.
+/// Returns the Message in `envelope`, or nothing if the body is of another type or malformed.
 template <typename Message>
 std::optional<Message> unwrap(const Envelope& envelope) {
   return envelope.type == Message::kType ? from_body<Message>(envelope.body) : std::nullopt;

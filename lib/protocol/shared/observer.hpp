@@ -14,7 +14,8 @@
 
 namespace accel::protocol {
 
-/// The supervisor closes the connection of an observer that sends a longer line.
+/// The longest message, in bytes, that a rank's observer may send. The supervisor closes the
+/// connection of an observer that exceeds it.
 inline constexpr std::size_t kLongestObserverLine = 1 << 20;
 
 // The parts from which the messages are made.
@@ -73,13 +74,14 @@ struct Exception {
 
 // The events that an observer sends without being asked.
 
-/// The first message on a connection.
+/// The first message that an observed process sends to the supervisor. It says who is connecting.
 struct Hello {
   static constexpr auto kType = "hello";
 
-  int slot = 0;  ///< The value of ACCEL_SLOT, which says to which rank the process belongs.
-  /// "program"; "helper" for a data loader's worker and the like; or "store" for the process that
-  /// hosts the workers' store, which exits when its connection closes.
+  /// The value of ACCEL_SLOT: the index of the process's rank among those that its launcher runs.
+  int slot = 0;
+  /// "program" for the rank's main process; "helper" for a data loader's worker and the like; or
+  /// "store" for the host of the ranks' c10d store, which exits when this connection closes.
   std::string role = "program";
 
   ACCEL_FIELDS(Hello, slot, role)
@@ -121,7 +123,7 @@ struct Ending {
   ACCEL_FIELDS(Ending, code, exit, chain, members, groups, threads)
 };
 
-// The supervisor's requests, each after its reply.
+// The requests that the supervisor sends to an observer. Each is declared below its reply's struct.
 
 /// What the process has done since its last heartbeat.
 struct Heartbeat {
@@ -149,8 +151,8 @@ struct Sample {
   ACCEL_FIELDS(Sample, collectives, call, at)
 };
 
-/// The supervisor asks for a sample up to 20 times a second, to find stragglers. A C++ rank is not
-/// asked, because it posts the same figures on the Board.
+/// The supervisor asks for a Sample up to 20 times a second, to find ranks that slow the others. A
+/// C++ rank is not asked, because it writes the same figures to shared memory (contract::Board).
 struct GetSample {
   static constexpr auto kType = "sample";
   using Reply = Sample;
@@ -171,8 +173,8 @@ struct GetSnapshot {
   static constexpr auto kType = "snapshot";
   using Reply = Snapshot;
 
-  /// Lets the observer leave out all but the threads. Reading PyTorch's record of collectives costs
-  /// a rank a tenth of a second.
+  /// If true, the reply need only fill in Snapshot::threads. That spares the rank the tenth of a
+  /// second that it takes to read PyTorch's record of collectives.
   bool only_threads = false;
 
   ACCEL_FIELDS(GetSnapshot, only_threads)
