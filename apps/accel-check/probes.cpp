@@ -192,9 +192,9 @@ json probe_barrier(const Accelerator& accelerator, const json& /*request*/) {
   return json::object();
 }
 
-/// Starts the job's store on rank 0, unless the launcher hosts it. The pairs check needs the store
-/// before the ranks connect, which is when the runtime would start it. kUseAgentStore then makes
-/// the runtime join this store, as it would join a launcher's.
+/// Starts the job's TCPStore on rank 0, unless the launcher hosts it. The runtime would start it
+/// only when the ranks connect, but check_pairs() needs it earlier. Setting kUseAgentStore makes
+/// the runtime join this store later, as it would join a launcher's.
 void host_store() {
   const contract::Variables variables = contract::current_variables();
   const contract::Identity self = contract::read_identity(variables).value();

@@ -1,4 +1,5 @@
-// Serves PyTorch's c10d store for the launchers' rendezvous, on a socket that accel hands over.
+// Runs PyTorch's key-value server (TCPStore), through which the launchers of a job's machines find
+// one another. It listens on a socket that accel hands over.
 #include <sys/resource.h>
 #include <unistd.h>
 

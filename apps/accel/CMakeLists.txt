@@ -9,7 +9,8 @@ accel_program(accel
 
 accel_launcher_options(accel)
 
-# Like the wizard's menus, the screen of `accel top` is a module that is opened only when needed.
+# The screen of `accel top` is a shared module that accel opens only for that command, because
+# loading FTXUI would slow down every launch.
 if(ACCEL_SCREENS)
   accel_screen_module(top top/screen.cpp)
   add_dependencies(accel accel_top)

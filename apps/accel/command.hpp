@@ -60,8 +60,8 @@ Subcommand manual_command();
 /// Returns all subcommands, in the order in which the help lists them.
 const std::vector<Subcommand>& subcommands();
 
-/// Loads the settings in force. Flags override the layout that a scheduler such as Slurm gives, and
-/// both override the config file.
+/// Merges the settings from all sources. Flags override what a scheduler such as Slurm decides (the
+/// number of machines, for example), and both override the config file.
 config::Loaded load_settings(const Invocation& invocation, const host::Host& host);
 
 }  // namespace accel

@@ -29,7 +29,8 @@ Environment masked_variables(Environment variables) {
   return variables;
 }
 
-/// Returns the settings with which a user could start the same launcher on its host by hand.
+/// Returns the settings, such as machine_rank and gpu_ids, with which a user could run one host's
+/// part of a multi-host job by hand.
 Environment layout_of(const config::Options& options) {
   Environment shown{{"gpu_ids", text::join(options.devices.gpu_ids.value, ",")},
                     {"nproc_per_node", options.ranks.word},

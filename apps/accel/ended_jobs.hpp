@@ -1,4 +1,5 @@
-// Reads how a job ended, from its record or from its log folder.
+// Reads how a job ended, from the record that accel keeps of each job (lib/job) or from the job's
+// log folder.
 #pragma once
 
 #include <string>
@@ -7,8 +8,8 @@
 
 namespace accel {
 
-/// `name` is a job's id or a log folder, for a job that does not run on this machine. Throws an
-/// Error that says how to name a job if it is neither.
+/// Returns the last status of a job that is not running on this machine. `name` is the job's id or
+/// its log folder. If it is neither, throws an Error that says how to name a job.
 analysis::JobStatus find_ended_job(const std::string& name);
 
 }  // namespace accel

@@ -77,7 +77,9 @@ std::optional<RunningJob> RunningJob::find(const std::string& name) {
   return std::nullopt;
 }
 
-// The pid alone would not do, since launchers in different containers may all have pid 1.
+// Finds the job's sockets again after its id, and so their names, changed. A renamed socket has one
+// of our pids and did not exist before. The pid alone would not do, since launchers in different
+// containers may all have pid 1.
 void RunningJob::follow_new_id() const {
   const std::vector<RunningJob> jobs = all();
   if (std::ranges::count(jobs, id(), &RunningJob::id) > 0) return;
@@ -109,10 +111,12 @@ std::optional<analysis::StatusReplies> RunningJob::ask(const GetStatus& request)
   if (!is_summary) follow_new_id();
   std::optional<analysis::StatusReplies> best;
   for (const ControlAddress& socket : sockets_) {
-    // Asking for a summary finds a frozen launcher sooner than the real request would.
+    // Skip a launcher that does not answer a quick summary request: waiting for the real request to
+    // time out on a frozen launcher would take longer.
     if (!is_summary && sockets_.size() > 1 && !ask_for_status(socket, {})) continue;
     if (auto answer = ask_for_status(socket, request)) best = std::move(answer);
-    // The accel that runs mpirun knows no ranks, so one of its tasks is asked next.
+    // A reply without ranks comes from the accel that only started mpirun. In that case go on to
+    // the next socket, which belongs to a launcher that mpirun started.
     if (best && (is_summary || !JobStatus(*best).ranks.empty())) break;
   }
   return best;
@@ -151,8 +155,8 @@ JobStatus RunningJob::status() const {
   return job;
 }
 
-// The request goes to each of the job's launchers on this machine. While an attempt runs, one would
-// be enough, but between attempts a launcher passes no request on to the others.
+// Sends Stop to each of the job's launchers on this machine. While ranks run, one launcher would
+// pass it on to the others, but not while they are waiting to start or restart the ranks.
 void RunningJob::stop() const {
   bool has_answered = false;
   for (const ControlAddress& socket : sockets_)
@@ -166,7 +170,8 @@ void RunningJob::stop() const {
       kExitFailure);
 }
 
-/// The samples of a C++ rank do not say where it is, so a few of its stacks stand in for them.
+/// Fills in the code location of each straggler (a rank that others wait for) that lacks one, as
+/// C++ ranks do. Takes a few stacks of that rank, and uses the location that occurs most often.
 void RunningJob::find_sites(JobStatus& job) const {
   constexpr int kStacksToTake = 5;
   for (analysis::Straggler& late : job.stragglers) {

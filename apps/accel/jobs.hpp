@@ -1,4 +1,5 @@
-// Finds this user's running jobs, and asks them.
+// Finds this user's running jobs on this machine, and sends them requests for status, stacks or a
+// stop.
 #pragma once
 
 #include <optional>
@@ -11,7 +12,8 @@
 
 namespace accel {
 
-/// A job, known by the control sockets of those of its launchers that run on this machine.
+/// A running job, reached through the control socket of each of its launchers (accel processes) on
+/// this machine.
 class RunningJob {
  public:
   static std::vector<RunningJob> all();
@@ -52,16 +54,18 @@ class RunningJob {
   void follow_new_id() const;
   void find_sites(analysis::JobStatus& job) const;
 
-  /// A launcher takes its job's id when it joins the rendezvous, and its socket's name changes
-  /// then.
+  /// The control sockets of the job's launchers. Their names hold the job's id, which a launcher
+  /// may change when it joins the job's other launchers; follow_new_id() then updates this list.
   mutable std::vector<supervise::ControlAddress> sockets_;
-  /// The sockets of all jobs, when this one was found.
+  /// The control sockets of all jobs at the time this job was found. follow_new_id() uses them to
+  /// tell which sockets are new.
   std::vector<supervise::ControlAddress> known_sockets_;
-  /// Where each straggler spends its time, for those whose samples do not say.
+  /// Caches, by rank, the code location that find_sites() found for a rank that others wait for.
   mutable std::map<int, analysis::Site> sites_;
 };
 
-/// Returns the folder of the run that `name` means: the folder itself, or the newest run in it.
+/// Returns the log folder of one run: the target of the link `name`/latest if there is one, and
+/// otherwise the folder `name` itself.
 std::string run_folder(const std::string& name);
 
 }  // namespace accel

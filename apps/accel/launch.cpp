@@ -1,4 +1,5 @@
-// `accel launch`, `accel test`, and the launchers that either starts on other hosts.
+// Implements `accel launch` and `accel test`, and the accel process that those commands start on
+// each other host through ssh or mpirun.
 #include "launch.hpp"
 
 #include <unistd.h>
@@ -65,8 +66,9 @@ int plan_and_run(const Invocation& invocation, const config::Loaded& loaded, hos
       planned);
 }
 
-/// Plans just enough of a refused job to reach its other launchers. Returns nothing if there is no
-/// launcher to tell, or if the settings do not say where they are.
+/// For a job that cannot start here because of `why`, plans only how to reach the launchers on its
+/// other machines and tell them. Returns nothing if there is no launcher to tell, or if the
+/// settings do not say where they are.
 std::optional<plan::JobSpec> plan_refusal(const config::Loaded& loaded, const host::Host& host,
                                           const Error& why) try {
   if (loaded.config.is_on("dry_run")) return std::nullopt;
@@ -87,7 +89,8 @@ int launch(const Invocation& invocation) {
   }
 }
 
-/// Enters the job's folder and environment, and runs this host's ranks.
+/// Runs this host's ranks for the accel that started this one through ssh or mpirun, in the working
+/// folder and with the variables that it sent over `uplink`.
 int run_remote(remote::Uplink& uplink) {
   plan::RemoteJob remote = uplink.job();
   log::set_level(remote.options.log_level);

@@ -1,4 +1,5 @@
-// Planning and starting a job on this machine, as far as other commands need it too.
+// The parts of `accel launch` that main() and other subcommands also call: planning a job, refusing
+// one, and running one for an accel on another host.
 #pragma once
 
 #include "command.hpp"
@@ -18,7 +19,8 @@ std::variant<plan::JobSpec, plan::Placement> plan_here(const config::Options& op
 /// launchers are told too. Otherwise they would wait until their timeout, and blame the network.
 int refuse_job(const Invocation& invocation, const Error& why);
 
-/// The whole of `main` for an accel that another one started, through ssh or mpirun.
+/// Does the work of main() when another accel started this one through ssh or mpirun: receives the
+/// job, runs this host's ranks and returns the exit code.
 int run_remote_launcher();
 
 }  // namespace accel

@@ -1,4 +1,5 @@
-// The entry point of accel, which runs a subcommand, a remote launcher or the checks of one rank.
+// The entry point of accel. It runs the user's subcommand, or one of two internal modes: one host's
+// part of a job that another accel started, or the checks for one rank of `accel test`.
 #include <fcntl.h>
 #include <unistd.h>
 

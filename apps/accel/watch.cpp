@@ -126,7 +126,7 @@ int show_stacks(const Invocation& invocation) {
 std::string ending_of(const std::string& id, const std::string& log_dir) try {
   return render::status_text(find_ended_job(log_dir.empty() ? id : log_dir), output_width());
 } catch (const Error&) {
-  return fmt::format("job {} has ended\n", id);  // Its record could not be written.
+  return fmt::format("job {} has ended\n", id);  // The job left no readable record of how it ended.
 }
 
 int show_top(const Invocation& invocation) {

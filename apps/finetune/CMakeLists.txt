@@ -1,5 +1,6 @@
 if(PROJECT_IS_TOP_LEVEL)
   accel_program(finetune SOURCES main.cpp LINK accel::runtime CLI11::CLI11 nlohmann_json::nlohmann_json)
-  # The run time is in LibTorch's kernels, so optimising this program only slows the build.
+  # Compile without optimisation, which would only slow the build: the program spends its time in
+  # LibTorch's kernels.
   target_compile_options(finetune PRIVATE -O0)
 endif()

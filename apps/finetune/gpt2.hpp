@@ -72,7 +72,8 @@ struct Gpt2 : nn::Module {
     body->register_module("h", blocks);
     for (std::int64_t i = 0; i < c.layers; ++i) blocks->push_back(std::make_shared<Block>(c));
     ln_f = body->register_module("ln_f", layer_norm(c));
-    // Tied weights: one tensor under two names.
+    // The output layer shares the token embedding's weight, so register that tensor under both
+    // names.
     register_module("lm_head", std::make_shared<nn::Module>())
         ->register_parameter("weight", wte->weight);
   }

@@ -10,7 +10,8 @@ namespace accel::check {
 
 /// The result of one check on one rank.
 struct Finding {
-  std::string detail;   ///< The text for the table's last column if the check passes.
+  /// What `accel test` prints after "ok" if the check passes, such as the measured latency.
+  std::string detail;
   std::string problem;  ///< What is wrong and the likely fix; empty if the check passed.
 };
 

@@ -7,8 +7,8 @@
 namespace accel::check {
 namespace {
 
-/// A rate counts as slow below this fraction of the median. The fraction is small because pairs are
-/// measured at the same time, and may share a switch.
+/// A pair of machines counts as slow if its bandwidth is below this fraction of the median. The
+/// fraction is small because pairs are measured at the same time, and may share a switch.
 constexpr double kSlow = 0.2;
 
 std::string rate_text(double rate) {

@@ -1,4 +1,5 @@
-// Pure functions that choose which pairs of machines to measure, and judge the measurements.
+// Pure functions for the network check of `accel test`: they choose the pairs of machines whose
+// bandwidth is measured, and find bad machines and links from the results.
 #pragma once
 
 #include <optional>
@@ -9,8 +10,9 @@
 
 namespace accel::check {
 
-/// Returns the number of rounds, in each of which a machine has at most one partner. Three rounds
-/// are enough to tell a bad machine from a bad link, and cover every pair of up to four machines.
+/// Returns how many rounds of bandwidth measurements to run. In a round, each machine is paired
+/// with at most one other. Three rounds are enough to tell a bad machine from a bad link, and cover
+/// every pair of up to four machines.
 int count_rounds(int machines);
 /// Returns the machine's partner in `round`. With an odd number of machines, one machine in each
 /// round has no partner.

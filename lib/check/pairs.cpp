@@ -23,7 +23,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PairVerdict, culprit, text)
 
 namespace {
 
-/// The rank that takes the measurements for its machine.
+/// The one rank of a machine that measures the bandwidth to other machines.
 struct Delegate {
   int rank = 0;
   std::string host;
@@ -38,8 +38,8 @@ struct Endpoint {
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(Endpoint, address, port)
 };
 
-/// An extra worker process that measures one pair. The rank's own worker cannot do that, because a
-/// process can join only one job.
+/// An extra torch process that forms a two-rank job with another machine, to measure the bandwidth
+/// between them. The rank's own process cannot do that, because it can join only one job.
 class PairWorker {
  public:
   explicit PairWorker(Rank& rank) : rank_(rank) {
@@ -101,7 +101,8 @@ class PairWorker {
   double deadline_ = 0;
 };
 
-/// One rank's part in the pairs check. The ranks coordinate through the job's store.
+/// One rank's part in measuring the bandwidth between pairs of machines, round by round. The ranks
+/// coordinate through the job's TCPStore.
 class Tournament {
  public:
   explicit Tournament(Rank& rank) : rank_(rank), self_(rank.self), store_(rank.io, rank.self) {}
@@ -124,8 +125,8 @@ class Tournament {
     const auto verdict = get<PairVerdict>("verdict");
     if (verdict.culprit < 0) return;
     const int culprit = get<Delegate>(fmt::format("delegate/{}", verdict.culprit)).rank;
-    // The culprit's exit ends the job, and with it rank 0's store. So the culprit waits until every
-    // rank has read the verdict.
+    // When the blamed rank (`culprit`) exits, the job ends, and with it the TCPStore on rank 0. So
+    // that rank first waits until every rank has read the verdict from the store.
     arrive("told");
     if (self_.rank == culprit) get<bool>("told");
     rank_.fail_for(culprit, verdict.text + "; check the cables, ports and firewalls there");
@@ -189,7 +190,8 @@ class Tournament {
       worker.ask("connect", connect_request(rank_.options, variables));
       pair.rate = worker.measure();
     });
-    // Each machine keeps its worker alive until the partner has finished measuring too.
+    // Publish this result and wait for the partner machine's, so that `worker` stays alive until
+    // the partner has finished measuring too.
     put(fmt::format("result/{}/{}", round, own), pair);
     get<Measurement>(fmt::format("result/{}/{}", round, *partner));
   }
@@ -206,7 +208,8 @@ class Tournament {
           return get<Measurement>(fmt::format("result/{}/{}", round, of));
         };
         const Measurement first = result(machine), second = result(partner);
-        // A machine that timed out was probably waiting for its partner, whose error says more.
+        // If the first machine had no error or only timed out, it was probably waiting for the
+        // second. So report the second's error, which says more.
         const bool waited = first.error.empty() || first.error.starts_with("no answer");
         const Measurement& reported = waited && !second.error.empty() ? second : first;
         pairs.push_back({machine, partner, reported.rate, reported.error});

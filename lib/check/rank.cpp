@@ -18,8 +18,9 @@ namespace {
 /// The launcher normally stops the delaying ranks long before this time is up.
 constexpr double kFailureDelay = 5;
 
-/// Finds the ranks that hold up a check. Every rank that is waiting signs in at the store, so the
-/// ranks that have not signed in are to blame. The first rank to sign in tracks who is absent.
+/// Finds the ranks that make a check time out. Every rank that is waiting signs in by writing a key
+/// to the job's TCPStore, so the ranks without a key are to blame. The first rank to sign in tracks
+/// who is absent.
 class RollCall {
  public:
   RollCall(asio::io_context& io, const contract::Identity& self, const std::string& check)
@@ -40,7 +41,8 @@ class RollCall {
  private:
   void tick() {
     timer_.start(0.1, [this] { tick(); });
-    // This process's parent is the worker. A stopped worker is to blame, and must stay absent.
+    // Do not sign in while the parent process, which runs this rank's torch, is stopped (as by
+    // SIGSTOP). This rank is then the one that holds up the others, and must show as absent.
     if (!store_.is_open() || is_stopped(process_state(getppid()))) return;
     if (!std::exchange(signed_, true)) sign();
     for (const int rank : absent_) {

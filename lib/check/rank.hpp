@@ -1,4 +1,5 @@
-// What every check needs on a rank: requests to the worker, deadlines, failures and the table.
+// What every check of `accel test` uses on one rank: sending requests to the process that runs
+// torch (the worker), enforcing deadlines, failing, and printing the table of results.
 #pragma once
 
 #include <functional>
@@ -34,7 +35,8 @@ class Rank {
   /// Sends `text` to all ranks, and returns the text of each rank in the order of the ranks.
   text::Strings exchange(const std::string& text);
 
-  /// Prints the current check's row of the table. Only rank 0 prints, unless `on_any_rank` is set.
+  /// Prints the current check's name, `result` and `detail` as one row of the results that `accel
+  /// test` shows. Only rank 0 prints, unless `on_any_rank` is set.
   void row(std::string_view result, const std::string& detail, bool on_any_rank = false);
   /// Fails the check for a problem that all ranks know of. A launcher blames the rank that exits
   /// first, so every rank except `culprit` waits before it throws.

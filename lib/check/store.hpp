@@ -1,4 +1,5 @@
-// The checks' own connection to the c10d store that the workers use.
+// Connects `accel --check` to the job's TCPStore, PyTorch's key-value server, so that the checks on
+// different ranks can exchange data without collectives.
 #pragma once
 
 #include <functional>
@@ -13,7 +14,8 @@
 
 namespace accel::check {
 
-/// Keeps trying to connect until the store answers. All keys get a prefix for the current attempt.
+/// A TCPStore client that keeps trying to connect until the server answers. It prefixes every key
+/// with the attempt number, so that a restarted job does not read old values.
 class Store {
  public:
   Store(asio::io_context& io, const contract::Identity& self);

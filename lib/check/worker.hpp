@@ -1,4 +1,5 @@
-// The connection to the worker of `accel test`, and the requests that a worker must answer.
+// The connection from `accel --check` to its worker (accel-check or check.py), which runs the torch
+// operations of `accel test`, and the requests that a worker must answer.
 #pragma once
 
 #include <optional>

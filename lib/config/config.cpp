@@ -37,7 +37,8 @@ void Config::merge(const Config& other) {
 text::Strings Config::problems() const {
   text::Strings lines;
   for (const Entry& entry : entries_) {
-    // The `env` variables of all sources add up, so a stronger source hides no entry.
+    // Report an invalid value only if it takes effect. Every `env` entry does, because the
+    // variables of all sources are combined. For other settings only the winning entry does.
     const auto takes_effect = [&] {
       return entry.setting->type == Type::variables || strongest(entry.setting) == &entry;
     };

@@ -54,7 +54,8 @@ std::vector<KeyLocation> locations_of(const Node& root, Key setting) {
   return found;
 }
 
-/// True if the key's text stands at this location, and did not come in by an alias or `<<`.
+/// True if the key is written out at this place in the file, and was not copied here by a YAML
+/// alias (`*name`) or merge key (`<<`).
 bool is_written_here(const KeyLocation& location) {
   return !location.node->merged && !location.map->aliased && !location.map->merged;
 }
@@ -245,8 +246,8 @@ void Editor::replace_text(const std::string& text) {
   document_ = std::move(next);
 }
 
-/// Returns the named block, after creating it or clearing a placeholder such as `{}`, so that
-/// `with_entry` can add a key to it.
+/// Returns the nested map `block`, such as fsdp_config, ready for `with_entry` to add a key.
+/// Creates the map if it is missing, and clears a placeholder such as `{}`.
 const Node& Editor::open_block(std::string_view block) {
   if (block.empty()) return document_.root;
   const std::string_view empty = document_.root.flow ? "{}" : "";

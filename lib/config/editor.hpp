@@ -32,8 +32,8 @@ class Editor {
   std::string bytes() const;
 
  private:
-  /// What the file means, ignoring its layout: the items of each setting, and the content of all
-  /// unknown keys.
+  /// What the file means, ignoring its layout: the value of each setting, and the content of all
+  /// unknown keys. It is compared before and after an edit, to catch unintended changes.
   using Meaning = std::map<std::string, text::Strings>;
 
   text::Strings correct_typos(const Setting* only);

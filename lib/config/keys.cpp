@@ -31,7 +31,8 @@ bool is_short_for(std::string_view key, std::string_view name, std::string_view 
   return name.ends_with(key) && std::ranges::count(forms_of(name, block), key) > 0;
 }
 
-/// True if `key` is the setting's name or one of its old names, with or without the block's prefix.
+/// True if `key` is the setting's name or one of its old names, with or without the prefix of its
+/// block (`fsdp_` for a key under fsdp_config).
 bool answers_to(const Setting& row, std::string_view key) {
   return is_short_for(key, row.key, row.block()) ||
          std::ranges::any_of(text::split(row.old_keys, "|"), [&](const std::string& old) {
@@ -86,7 +87,7 @@ std::string_view block_named(std::string_view key) {
 
 const Setting* setting_in(std::string_view block, std::string_view key) {
   if (key.empty()) return nullptr;
-  // accelerate 0.15 wrote dynamo_backend at the top of the file.
+  // Accept dynamo_backend outside dynamo_config too: accelerate 0.15 wrote it as a top-level key.
   if (block.empty() && key == "dynamo_backend") return find_setting(key);
   return first_in_file(
       [&](const Setting& row) { return row.block() == block && answers_to(row, key); });

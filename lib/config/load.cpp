@@ -183,7 +183,7 @@ class Reader {
     const bool none_is_a_choice =
         node.value == "None" && text::contains(text::lower(row.choices), "none");
     if (is_blank(node) && !none_is_a_choice) return;
-    // accelerate writes -1 when the number of processes is not set.
+    // Treat num_processes: -1 as absent, because accelerate writes -1 when the number is not set.
     if (Key(row) == "num_processes" && text::trim(node.value) == "-1") return;
     const auto items = items_of(row, node);
     if (!items) {

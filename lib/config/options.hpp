@@ -29,7 +29,7 @@ struct ProgramOptions {
   /// How to run `command`. With `by_name`, a name that ends in .py runs under Python. `check` runs
   /// the worker of `accel test`.
   enum class Kind { by_name, executable, script, module, check };
-  /// Which worker `accel test` runs.
+  /// Which program the ranks of `accel test` run: accel-check (`native`) or check.py (`python`).
   enum class Checker { any, native, python };
 
   Kind kind = Kind::by_name;
@@ -55,11 +55,14 @@ enum class Engine { unspecified, single, ddp, fsdp, deepspeed, megatron, xla };
 /// Which devices and cores the ranks use.
 struct DeviceOptions {
   Cited<Engine> engine;
-  /// As a config file spells it. It may name a vendor, as MULTI_XPU does.
+  /// The `distributed_type` setting as a config file spells it. It may name a vendor, as MULTI_XPU
+  /// does.
   std::string distributed_type;
   bool cpu = false;
-  std::string cpu_in_file;  ///< Cites the config file's line that chose the CPU; empty if none did.
-  std::string needs_gpus;   ///< Cites the setting that requires GPUs; empty if none does.
+  /// For messages: the config file's line that chose the CPU; empty if none did.
+  std::string cpu_in_file;
+  /// For messages: the flag or config line that requires GPUs; empty if none does.
+  std::string needs_gpus;
   Cited<text::Strings> gpu_ids;  ///< Empty means all GPUs.
   bool oversubscribe = false;
   bool virtual_local_rank = false;
@@ -72,8 +75,8 @@ struct DeviceOptions {
                                  pin, numa_binding)
 };
 
-/// How many ranks to start. If the user gave both counts, only the count from the stronger source
-/// is kept; both are kept if their sources are equally strong.
+/// How many ranks to start. If the user gave both `total` and `per_machine`, only the one from the
+/// stronger Source is kept (a flag beats the config file); both are kept if the sources are equal.
 struct RankOptions {
   Cited<int> total;
   Cited<int> per_machine;  ///< The value is 0 if the count was given as a `word`.
@@ -87,8 +90,9 @@ struct RankOptions {
                                  always_distributed, role)
 };
 
-/// When a launcher hosts the rendezvous store: if it is launcher 0 (`by_rank`), never, if the
-/// rendezvous endpoint is an address of its machine (`if_local`), or always.
+/// Whether this launcher runs the TCPStore through which the job's launchers find one another: only
+/// if it is launcher 0 (`by_rank`), never, only if the rendezvous endpoint is an address of its
+/// machine (`if_local`), or always.
 enum class Hosting { by_rank, never, if_local, always };
 
 /// This launcher's position when a scheduler starts several launchers on a machine, as `srun
@@ -111,7 +115,8 @@ enum class Via { user, ssh, mpirun };
 struct MachineOptions {
   Cited<int> count{1};   ///< The maximum, if the count is a range.
   int min_machines = 0;  ///< 0 unless the count is a range.
-  /// How many launchers were started, if no more can join later; otherwise 0.
+  /// The number of launchers if they were all started together, as by Slurm or --hosts, so that
+  /// none can join later; otherwise 0.
   int fixed_launchers = 0;
   /// Seconds to wait for more machines once `min_machines` have joined.
   double last_call = 30;
@@ -143,12 +148,13 @@ struct HostOptions {
   Kind kind = Kind::none;
   /// The host names, or else the path of the hostfile as the only item.
   Cited<text::Strings> names;
-  /// True if the user starts each machine, and the hostfile only gives its slots.
+  /// True if the user runs accel on each machine, and the hostfile only says which devices (slots)
+  /// each machine uses.
   bool by_hand = false;
   Cited<std::string> filter;  ///< DeepSpeed's inclusion or exclusion filter, such as "a@b:0,2".
   bool filter_excludes = false;
-  /// True if a rank count comes from a source at least as strong as the hosts', and so limits how
-  /// many slots are used.
+  /// True if --num_processes or the like limits how many of the hosts' slots are used. It does
+  /// unless the host list comes from a stronger Source, as a flag is stronger than the config file.
   bool ranks_limit_slots = false;
   /// True if a flag gave the number of machines, so the hosts must provide that many.
   bool machines_must_fit = false;
@@ -168,7 +174,8 @@ struct Exports {
 struct VariableOptions {
   Exports settings;
   Exports parallelism;  ///< Exported only for a job on several GPUs.
-  /// Cites the parallelism settings that the user gave, for the warning that they have no effect.
+  /// The flags or config block that gave parallelism settings. A warning names them if the job does
+  /// not run on several GPUs.
   text::Strings parallelism_flags;
   /// The user's own variables, from `env`.
   Environment users;
@@ -207,7 +214,8 @@ struct OutputOptions {
                                  redirects, shown_ranks, stdout_filters, stderr_filters, stdin_rank)
 };
 
-/// When to restart or stop the job, and which hooks to run.
+/// When to restart or stop the job, and the user's commands to run as a health check and after a
+/// failure.
 struct SupervisionOptions {
   int max_restarts = 0;
   double shutdown_timeout = 30;

@@ -57,7 +57,7 @@ Engine engine_of(const std::string& type) {
 }
 
 /// Settles a conflict between `use_cpu` and a `distributed_type` that needs other devices. The
-/// stronger source wins.
+/// setting from the stronger Source wins: a flag beats the config file.
 void resolve_cpu(Resolution& job) {
   DeviceOptions& devices = job.options.devices;
   Engine& engine = devices.engine.value;

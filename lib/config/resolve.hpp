@@ -1,5 +1,5 @@
-// Turns loaded settings into typed Options. This is the only module in which the strength of a
-// setting's source decides anything.
+// Turns loaded settings into typed Options. Only this module settles conflicts between settings by
+// where they came from (a flag beats a scheduler, which beats the config file).
 #pragma once
 
 #include "config/load.hpp"

@@ -1,4 +1,5 @@
-// Defines a row of the settings table, and the builder with which rows are written.
+// Defines Setting, which describes one of accel's settings, and the Row builder with which the
+// files in table/ list them all.
 #pragma once
 
 #include <array>

@@ -54,14 +54,15 @@ std::optional<Scheduler> find_slurm(const Environment& environment) {
 /// Returns the address of the machine that runs Open MPI's mpirun. Empty under other MPIs, which do
 /// not give their tasks that address.
 std::string mpirun_address(const Environment& environment) {
-  // Open MPI 4 lists its addresses, as in "1234.0;tcp://10.0.0.1,172.17.0.1:40123".
+  // Take the first address from Open MPI 4's list, as in "1234.0;tcp://10.0.0.1,172.17.0.1:40123".
   constexpr std::string_view kScheme = "tcp://";
   const std::string uri = lookup(environment, "OMPI_MCA_orte_hnp_uri").value_or("");
   if (const std::size_t scheme = uri.find(kScheme); scheme != uri.npos) {
     const std::string addresses = uri.substr(scheme + kScheme.size());
     return addresses.substr(0, addresses.find_first_of(",:"));
   }
-  // Open MPI 5 names the job after mpirun's host and process, as in "prterun-node-a-1234@1".
+  // Take the host from Open MPI 5's job name, which holds mpirun's host and pid, as in
+  // "prterun-node-a-1234@1".
   constexpr std::string_view kTool = "prterun-";
   const std::string job = lookup(environment, "PMIX_NAMESPACE").value_or("");
   return job.starts_with(kTool) ? job.substr(kTool.size(), job.rfind('-') - kTool.size()) : "";
@@ -118,8 +119,8 @@ std::optional<Scheduler> find_kubeflow(const Environment& environment) {
     }
     kubeflow.decide(key, *value);
   }
-  // Kubeflow turns PET_STANDALONE on by setting it to the empty string, which `lookup` would treat
-  // as unset.
+  // Search the environment directly: Kubeflow turns PET_STANDALONE on by setting it to the empty
+  // string, which `lookup` would treat as unset.
   if (const auto found = environment.find("PET_STANDALONE");
       found != environment.end() && found->second != "0") {
     kubeflow.decide("standalone", "true");

@@ -164,7 +164,7 @@ class Masker {
         keep(1);
       } else if (looks_like_a_token(word)) {
         mask(word.starts_with("eyJ") ? length_before(rest_, " \t\r\n'\"&") : word.size());
-        // accel's own error messages contain the words "key: value", which are not a secret.
+        // Leave the literal words "key: value" unmasked: accel's own error messages contain them.
       } else if (names_a_secret(word) && !rest_.starts_with("key: value")) {
         take_named_secret(word);
       } else {

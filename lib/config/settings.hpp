@@ -15,8 +15,8 @@ namespace accel::config {
 /// differently.
 enum class Dialect { accelerate, torchrun };
 
-/// The table itself. It is a template so that only the source files that name a key spend compile
-/// time on building it.
+/// The description of every setting, built at compile time. It is a template so that only the
+/// source files that name a Key spend compile time on building it.
 template <typename = void>
 inline constexpr Table kTable = [] {
   Table table;

@@ -1,4 +1,5 @@
-// Implements the Board, and defines the layout of its shared memory.
+// Implements Board, the shared memory in which workers post their progress for the supervisor, and
+// defines its layout.
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -14,8 +15,8 @@
 namespace accel::contract {
 namespace {
 
-// A worker may be built against an older release than the launcher, so any change of the layout
-// needs a new magic number.
+// Identifies the layout of the shared memory. Change this number whenever the layout changes,
+// because a worker may be built against an older release than the launcher.
 constexpr std::uint64_t kMagic = 0x6163'6365'6c00'0001;
 constexpr std::size_t kCacheLine = 64;
 constexpr auto kRelaxed = std::memory_order_relaxed;

@@ -1,4 +1,5 @@
-// Writes and reads a worker's identity variables and its error file.
+// Writes and reads the variables that give a worker its place in the job, such as RANK and
+// WORLD_SIZE, and the JSON file in which a failing worker leaves its error.
 #include <unistd.h>
 
 #include <array>
@@ -40,9 +41,9 @@ Identity identity_in(const SlurmStep& step) {
   return id;
 }
 
-/// Reads a worker's identity from one launcher's variables, `names`. If those variables describe
-/// the same tasks as the Slurm `step`, as PMI's or a wrapper script's do, the step supplies the
-/// missing values.
+/// Reads a worker's rank, world size and so on from the variables `names` of one launcher, such as
+/// torchrun or mpirun. If they describe the same tasks as the Slurm `step`, as PMI's or a wrapper
+/// script's do, the step supplies the missing values.
 std::optional<Identity> identity_in(const Variables& variables, const TaskVariables& names,
                                     const std::optional<SlurmStep>& step) {
   const auto world_size = number(variables, names.size, 1, kMostRanks);
@@ -71,8 +72,8 @@ std::optional<Identity> identity_in(const Variables& variables, const TaskVariab
 }
 
 std::optional<Identity> find_place(const Variables& variables) {
-  // accel sets all of a rank's variables itself. If accel started this process without them, a
-  // surrounding Slurm step describes the launcher, not this process.
+  // Ignore Slurm's variables if accel started this process, which kSlot shows. accel sets all of a
+  // rank's variables itself, and a surrounding Slurm step describes accel, not this process.
   const auto step = variables.contains(kSlot) ? std::nullopt : read_slurm_step(variables);
   for (const TaskVariables& names : kLaunchers) {
     // Slurm's own PMI sets PMI_RANK and PMI_SIZE, even for an interactive shell, but not Hydra's

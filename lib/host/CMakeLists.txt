@@ -6,7 +6,8 @@ accel_library(host
 
 # Only hwloc's header is needed: linking the library would cost every start 4 ms.
 target_include_directories(accel_host SYSTEM PRIVATE "${ACCEL_HWLOC_INCLUDE_DIR}")
-# Debian keeps a part of it in the architecture's folder, which the compiler knows only under /usr.
+# Debian keeps some of hwloc's headers in a per-architecture folder. Add that folder, because the
+# compiler searches it by itself only under /usr.
 set(architecture_headers "${ACCEL_HWLOC_INCLUDE_DIR}/${CMAKE_LIBRARY_ARCHITECTURE}")
 if(IS_DIRECTORY "${architecture_headers}")
   target_include_directories(accel_host SYSTEM PRIVATE "${architecture_headers}")

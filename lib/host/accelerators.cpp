@@ -144,8 +144,8 @@ Accelerators find_accelerators(const Environment& environment, const std::string
 
 std::optional<text::Strings> listed_devices(const Vendor& vendor, const Environment& environment) {
   auto variable = environment.find(vendor.visible_devices);
-  // HIP obeys CUDA_VISIBLE_DEVICES if its own variable is not set. Slurm puts the same list in that
-  // variable and in ROCR_VISIBLE_DEVICES, and such a list must be applied only once.
+  // For AMD GPUs, fall back on CUDA_VISIBLE_DEVICES, as HIP does if its own variable is not set.
+  // Skip it if it equals ROCR_VISIBLE_DEVICES, as under Slurm: that list must be applied only once.
   if (variable == environment.end() && &vendor == &amd()) {
     variable = environment.find(nvidia().visible_devices);
     if (variable != environment.end() && lookup(environment, kRocrDevices) == variable->second)

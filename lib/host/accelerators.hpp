@@ -75,8 +75,8 @@ Accelerators find_accelerators(const Environment& environment, const std::string
 /// that the devices exist. Returns nullopt if the variable is not set.
 std::optional<text::Strings> listed_devices(const Vendor& vendor, const Environment& environment);
 
-/// Returns the devices that torch would find, as entries of the vendor's variable. Returns nullopt
-/// if that is unknown.
+/// Returns the devices that torch would find, spelled as in CUDA_VISIBLE_DEVICES or the vendor's
+/// equivalent. Returns nullopt if that is unknown.
 std::optional<text::Strings> visible_devices(const Accelerators& found, const Vendor& vendor,
                                              const Environment& environment);
 

@@ -22,8 +22,8 @@ class GpuMeter {
   const Accelerators& accelerators() const { return accelerators_; }
   /// Asks the thread to read all GPUs now, and returns without waiting.
   void refresh() const;
-  /// Returns the latest state of the GPU that `entry` names, as for `find_gpu`. Returns nullopt if
-  /// no reading began after the time `since`.
+  /// Returns the latest state of the GPU that `entry` names by its number or the start of its UUID.
+  /// Returns nullopt if no reading began after the time `since`.
   std::optional<GpuState> state_of(std::string_view entry, double since) const;
   /// Returns the index of the GPU that the thread is reading right now, or -1.
   int reading() const;

@@ -56,7 +56,7 @@ GpuState read_gpu_state(const Nvml& nvml, int index) {
   unsigned count = processes.size();
   if (!ask("nvmlDeviceGetComputeRunningProcesses_v3", device, &count, processes.data())) count = 0;
   for (const Nvml::Process& process : std::span(processes).first(count)) {
-    // NVML sets all bits of an unknown size, which becomes negative here.
+    // Skip a process whose memory use is unknown. NVML then sets all bits, which is -1 here.
     const auto memory = static_cast<std::int64_t>(process.memory);
     if (memory >= 0) state.users.push_back({static_cast<int>(process.pid), memory});
   }

@@ -1,4 +1,5 @@
-// Describes this machine to the planner.
+// The facts about this machine, such as its cores and GPUs, from which lib/plan decides what to
+// run.
 #pragma once
 
 #include <functional>

@@ -1,5 +1,5 @@
 // Collects what `accel env` reports about the system and a Python installation. These functions may
-// hang, so call them inside a Probe.
+// hang, so call them inside a Probe, which runs them in a child process with a deadline.
 #pragma once
 
 #include <map>

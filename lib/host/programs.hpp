@@ -25,9 +25,11 @@ std::optional<std::string> find_helper(const Host& host, const std::string& name
 /// Returns the path of one of accel's Python files, such as "check.py".
 std::string python_file(const Host& host, const std::string& name);
 
-/// Returns the folder of the sitecustomize module that loads the observer into Python ranks.
+/// Returns the folder of the sitecustomize module that loads the observer, accel's monitoring code,
+/// into Python ranks.
 std::string observer_folder(const Host& host);
-/// Returns the folder of the fork server that --preload uses.
+/// Returns the folder with the code of the fork server: the Python process that, under --preload,
+/// imports modules once and then forks the ranks.
 std::string fork_server_folder(const Host& host);
 
 }  // namespace accel::host

@@ -42,8 +42,8 @@ print("<accel>", version["cuda"] or version["hip"] or version.get("xpu"), "<acce
 
 void count_with_torch(Host& host, const std::string& python, double timeout) {
   Accelerators& found = host.accelerators;
-  // Skip torch if the vendor's variable lists devices: the list already gives the count, and torch
-  // would renumber them from 0.
+  // Do not ask torch if CUDA_VISIBLE_DEVICES or the vendor's equivalent lists devices: the list
+  // already gives the count, and torch would renumber them from 0.
   if (!found.vendor || found.gpus || listed_devices(*found.vendor, host.environment)) return;
   try {
     found.gpus = ask_torch(host, python, found.vendor, host.environment, timeout).gpus;

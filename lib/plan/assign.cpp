@@ -1,4 +1,5 @@
-// Gives each rank of one attempt its arguments, environment variables, device and output routes.
+// Works out each rank's arguments, environment variables and device, and where its output goes, for
+// one start or restart of the job.
 #include <algorithm>
 #include <cctype>
 
@@ -99,9 +100,9 @@ Route route_of(const config::OutputOptions& output, int local_rank, int stream) 
           .prefix = teed || output.prefix_all};
 }
 
-/// Returns the list of visible devices for a rank of a scheduler's task, ordered so that the rank's
-/// `own` device has the index of its local rank. Returns nullopt if the task cannot open enough
-/// devices for that.
+/// Returns a rank's CUDA_VISIBLE_DEVICES when a scheduler starts several launchers (tasks) on a
+/// machine. The rank's `own` device stands at index `local_rank`, where programs look for it.
+/// Returns nullopt if this task cannot open enough devices for that.
 std::optional<text::Strings> visible_devices_for(const Devices& devices,
                                                  const Membership& membership,
                                                  const std::string& own, int local_rank) {
@@ -163,9 +164,9 @@ std::vector<RankPlan> assign(const JobSpec& job, const Membership& membership,
                           : std::nullopt;
     const bool is_virtual = job.virtual_local_rank || (misplaced && !view);
     rank.device = job.devices.label + (on_accelerator ? " " + device : "");
-    // When accel itself chose a virtual local rank, $local_rank becomes 0, like LOCAL_RANK. When
-    // the user passed --virtual_local_rank, the macro keeps the true local rank, as it does in
-    // torchrun.
+    // If accel itself decided to show each rank only its own GPU and set LOCAL_RANK=0, $local_rank
+    // in the program's arguments becomes 0 too. If the user asked for that with
+    // --virtual_local_rank, $local_rank stays the true local rank, as it does in torchrun.
     const bool bound = is_virtual && !job.options.devices.virtual_local_rank;
     rank.argv = arguments_of(job, bound ? 0 : rank.local_rank);
     rank.prefix = prefix_of(job, rank);

@@ -37,8 +37,8 @@ Strings select_within(Planner& planner, const Strings& wanted, const Strings& al
   return chosen;
 }
 
-/// True if the ranks would see exactly the devices `visible` without accel setting the vendor's
-/// variable.
+/// True if the ranks would see exactly the devices `visible` even if accel did not set
+/// CUDA_VISIBLE_DEVICES or the vendor's equivalent.
 bool is_default_view(const Planner& planner, const host::Vendor& vendor, const Strings& visible) {
   const Environment& environment = planner.environment;
   if (host::listed_devices(vendor, environment)) return true;
@@ -46,8 +46,9 @@ bool is_default_view(const Planner& planner, const host::Vendor& vendor, const S
   return visible.empty() || visible.back() == std::to_string(visible.size() - 1);
 }
 
-/// Records a machine-wide identity for each device of a scheduler's task. Under a cgroup every
-/// task's first GPU has number 0, so only UUIDs and PCI addresses tell the GPUs apart.
+/// Records each visible GPU's UUID and PCI address, so that several launchers that a scheduler
+/// started on one machine can share out the GPUs. Numbers would not do: under a cgroup, every
+/// launcher's first GPU has number 0.
 void identify(Planner& planner, const host::Accelerators& found) {
   Devices& devices = planner.job.devices;
   // A task with one visible GPU may share it on purpose, as under NVIDIA's MPS, so that GPU is not
@@ -219,8 +220,8 @@ void find_devices(Planner& planner) {
   }
   if (in_torch && in_torch->vendor) {
     vendor = in_torch->vendor;
-    // If the vendor's variable lists devices, torch renumbers them from 0, so torch's numbers
-    // cannot be used.
+    // Use torch's list of devices only if CUDA_VISIBLE_DEVICES or its equivalent is unset.
+    // Otherwise torch has renumbered the listed devices from 0.
     if (!host::listed_devices(*vendor, planner.environment)) found = &*in_torch;
   }
   if (!vendor) vendor = &host::nvidia();

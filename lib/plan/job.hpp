@@ -26,12 +26,12 @@ struct Devices {
   std::optional<text::Strings> visible;
   /// True if accel must set `variable` so that the ranks see only `visible`.
   bool narrowed = false;
-  /// For a scheduler's task, a machine-wide identity of each visible device, such as its UUID.
-  /// Tasks compare these to share out the devices. Empty for other jobs.
+  /// A machine-wide identity of each visible device, such as its UUID. Set only if a scheduler
+  /// starts several launchers (tasks) on a machine, which compare these to share out the devices.
   text::Strings identities;
   bool exclusive = false;  ///< True if two ranks on the same device are certainly a mistake.
-  /// For a scheduler's task, maps the identity of each device that the task could open to its entry
-  /// in `variable`.
+  /// Maps the identity of each device that this launcher could open, visible or not, to its entry
+  /// in `variable`. Like `identities`, it is set only for a launcher that is a scheduler's task.
   std::map<std::string, std::string> openable;
 
   /// Returns the visible device at index `place`, wrapping round if there are fewer devices.
@@ -40,11 +40,14 @@ struct Devices {
 
 /// How the job is spread over machines, and where their launchers rendezvous.
 struct ClusterSpec {
-  int launchers = 1;  ///< The most launchers that one attempt can have.
+  int launchers = 1;  ///< The most launchers that can run ranks at the same time.
   int min_machines = 1;
-  /// Launchers started, including spares, if no more can join later; otherwise 0.
+  /// The number of launchers, including spares that wait to replace a failed one, if they were all
+  /// started together so that none can join later; otherwise 0.
   int fixed_launchers = 0;
-  int index = 0;  ///< This launcher's index. With c10d it is only a preference.
+  /// This launcher's index. With `--rdzv_backend c10d` it is only a preference, because the indices
+  /// are handed out when the launchers connect.
+  int index = 0;
   int machine_rank = 0;
   /// This field and the next are set when a scheduler starts one launcher for each rank.
   int first_local_rank = 0;
@@ -54,8 +57,8 @@ struct ClusterSpec {
   bool silent = false;
 
   std::string address = "127.0.0.1";  ///< Host name or IP address of the rendezvous endpoint.
-  /// The rendezvous port. With only one launcher, this is the port wanted for the workers' store,
-  /// and 0 means any free port.
+  /// The port on which the launchers find one another. With only one launcher, this is the wanted
+  /// MASTER_PORT instead, and 0 means any free port.
   int port = 0;
   config::Hosting hosting = config::Hosting::always;
   std::string run_id;  ///< Keeps this job's launchers from joining another job's rendezvous.
@@ -64,7 +67,8 @@ struct ClusterSpec {
   bool has_peers() const { return launchers > 1 || fixed_launchers > 1; }
 };
 
-/// The job as this launcher knows it before the rendezvous.
+/// The plan for this launcher's part of the job, as far as it is known before the launcher has
+/// connected to the others. Membership holds the rest.
 struct JobSpec {
   config::Options options;
   text::Strings argv;
@@ -76,9 +80,11 @@ struct JobSpec {
   bool distributed = false;
   bool virtual_local_rank = false;
   std::string host_name;
-  /// Put first on PYTHONPATH to load the observer. Empty if ranks are not observed.
+  /// The folder that is put first on PYTHONPATH to load accel's monitoring code (the observer) into
+  /// Python ranks. Empty if ranks are not observed.
   std::string observer_folder;
-  /// Holds the fork server of --preload. Empty if ranks are started with exec.
+  /// The folder with the code of the Python process that forks the ranks under --preload. Empty if
+  /// ranks are started with exec.
   std::string fork_server_folder;
   Environment variables;  ///< The variables that accel sets for every rank.
   /// The CPUs of each local rank; empty if ranks are not pinned.
@@ -108,7 +114,8 @@ struct RemoteJob {
   config::Options options;
   std::string folder;
   Environment variables;
-  std::string token;  ///< A random string that is new for each job.
+  /// Random for each job. It marks accel's messages, so that the job's output cannot pass for them.
+  std::string token;
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(RemoteJob, options, folder, variables, token)
 };
@@ -127,10 +134,12 @@ struct Placement {
   RemoteJob job_of(std::size_t launcher) const;
 };
 
-/// The result of a rendezvous: where this launcher's ranks stand in one attempt.
+/// Where this launcher's ranks stand in the whole job. The launchers agree on this anew for each
+/// attempt, that is, each time they start the ranks.
 struct Membership {
   int attempt = 0;
-  /// May be lower than `attempt`: an attempt that only adds machines is not a restart.
+  /// The number of restarts so far. It may be lower than `attempt`, because starting the ranks
+  /// again only to add machines does not count.
   int restarts = 0;
   int world_size = 1;
   int first_rank = 0;
@@ -140,12 +149,14 @@ struct Membership {
   int first_local_rank = 0;
   int local_world_size = 1;
   std::string master_addr;
-  int master_port = 0;  ///< Port of the workers' store; 0 if only a real run can know it.
+  int master_port = 0;  ///< The ranks' MASTER_PORT; 0 if only a real run can know it.
   /// The network interface that reaches the main machine; empty for a job on one machine.
   std::string interface;
-  /// For each rank of a scheduler's task, the index of its device in `Devices::visible`.
+  /// If a scheduler started several launchers on this machine: for each rank of this launcher, the
+  /// index of its device in `Devices::visible`.
   std::vector<int> devices;
-  /// For a scheduler's task, the identity of the device of every rank on the task's machine.
+  /// If a scheduler started several launchers on this machine: the identity, such as the UUID, of
+  /// the device of every rank on the machine.
   text::Strings machine_devices;
 };
 

@@ -37,7 +37,8 @@ Environment forwarded_variables(Environment variables, const text::Strings& aske
   return variables;
 }
 
-/// Drops slots from each host if the options ask for fewer ranks than there are slots.
+/// Shortens each host's list of devices (slots) if the options ask for fewer ranks than the hosts
+/// have devices.
 void fit_slots(HostList& hosts, const config::RankOptions& ranks) {
   if (std::ranges::any_of(hosts, [](const HostEntry& host) { return host.slots.empty(); })) return;
   const bool total = !ranks.per_machine.given;
@@ -95,8 +96,8 @@ void through_ssh(Placement& placement, const host::Host& host, text::Strings& wa
                               ? parse_hosts(named.names.value, named.names.citation)
                               : read_hostfile(named.names);
   HostList hosts = filter(listed, named.filter, named.filter_excludes);
-  // As in accelerate, a filter decides the number of machines and ranks by itself, and other counts
-  // are ignored.
+  // If DeepSpeed's inclusion or exclusion filter removed anything, what is left decides the number
+  // of machines and ranks. Counts from other settings are then ignored, as in accelerate.
   const bool filtered = hosts != listed;
   config::MachineOptions& machines = options.machines;
   const int listed_count = static_cast<int>(hosts.size());
@@ -109,8 +110,8 @@ void through_ssh(Placement& placement, const host::Host& host, text::Strings& wa
     throw Error(fmt::format("{} does not fit the {} of {}; leave it out", machines.count.citation,
                             text::count(listed_count, "host"), named.names.citation));
   }
-  // Hosts beyond the requested count are spares, and do not count towards the total number of
-  // ranks.
+  // Fit the ranks to the first `max_machines` hosts only. The others are spares that wait to
+  // replace a failed host, and do not count towards the total number of ranks.
   HostList first(hosts.begin(), hosts.begin() + max_machines);
   if (named.ranks_limit_slots && !filtered) fit_slots(first, options.ranks);
   if (named.ranks_limit_slots) warn_of_overruled_counts(first, options.ranks, warnings);
@@ -170,16 +171,17 @@ void through_mpirun(Placement& placement, const host::Host& host, text::Strings&
   if (total > 0) argv.insert(argv.end(), {"-n", std::to_string(total)});
   if (each > 0) argv.insert(argv.end(), {open_mpi ? "-N" : "-ppn", std::to_string(each)});
   if (open_mpi) {
-    // This parameter is what --quiet used to set. Open MPI 5 dropped that flag, but still accepts
-    // the parameter.
+    // Silence mpirun's own messages with orte_execute_quiet, which is what --quiet used to set.
+    // Open MPI 5 dropped that flag, but still accepts the parameter.
     argv.insert(argv.end(),
                 {"--mca", "orte_execute_quiet", "1", "--bind-to", "none", "-x", kRemoteVariable});
   }
   argv.insert(argv.end(), {host.accel, std::string(kRemoteArgument)});
   placement.launchers.push_back({{"mpirun", {0}}, argv});
 
-  // The tasks learn their layout from MPI. MPI does not know the rendezvous address, so it defaults
-  // to the hostfile's first host.
+  // Clear the machine and rank counts, because the launchers that mpirun starts read them from
+  // MPI's variables. MPI does not give the address at which the launchers find one another, so it
+  // defaults to the hostfile's first host.
   machines.count = {1};
   options.ranks.total = {};
   if (machines.address.empty() || is_loopback(machines.address)) {

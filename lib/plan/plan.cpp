@@ -7,7 +7,7 @@
 namespace accel::plan {
 namespace {
 
-/// Returns the line that tells the user what runs.
+/// Returns the line that accel prints at launch, such as "2 machines × 4 ranks, GPU, bf16".
 std::string summarise(const JobSpec& job) {
   const Options& options = job.options;
   const Membership layout = as_configured(job);
@@ -19,8 +19,8 @@ std::string summarise(const JobSpec& job) {
   const Engine engine = options.devices.engine.value;
   const bool shards =
       engine == Engine::deepspeed || engine == Engine::fsdp || engine == Engine::megatron;
-  // With a count per machine, other machines may use different counts, so the summary names this
-  // host.
+  // With --nproc_per_node, other machines may run a different number of ranks, so the summary says
+  // which host the number applies to.
   const bool uneven =
       layout.machines > 1 && options.ranks.per_machine.given && !job.cluster.local_world_size;
   return fmt::format(
@@ -35,8 +35,9 @@ std::string summarise(const JobSpec& job) {
 }
 
 JobSpec plan_machine(Options options, const host::Host& host, text::Strings& warnings) {
-  // On a login node or a laptop, accelerate's wizard writes `distributed_type: NO` with
-  // `num_processes: 1`. That count is not meant for a job on several machines.
+  // Ignore `num_processes: 1` with `distributed_type: NO` in a job on several machines.
+  // accelerate's wizard writes that pair on a login node or a laptop, and it is not meant for such
+  // a job.
   config::RankOptions& ranks = options.ranks;
   if (options.devices.engine.value == Engine::single && ranks.single_overrules_total &&
       ranks.total.value == 1 && options.machines.count.value > 1) {
@@ -82,8 +83,8 @@ std::optional<JobSpec> plan_refusal(const Options& options, const host::Host& ho
   const ClusterSpec& cluster = planner.job.cluster;
   const bool replaceable = cluster.min_machines < cluster.launchers && cluster.fixed_launchers == 0;
   if (options.hosts.names.given || !cluster.has_peers() || replaceable) return std::nullopt;
-  // Wait longer if the store is certain to start, because it may be slow to load from a shared
-  // disk.
+  // Limit how long this launcher waits to tell the others of its error. Wait longer if their
+  // TCPStore is certain to start, because that program may be slow to load from a shared disk.
   const double max_wait =
       cluster.fixed_launchers > 0 || cluster.hosting == config::Hosting::always ? 30 : 5;
   double& timeout = planner.job.options.machines.join_timeout.value;

@@ -34,19 +34,21 @@ std::variant<JobSpec, Placement> plan(const config::Options& options, const host
 std::optional<JobSpec> plan_refusal(const config::Options& options, const host::Host& host,
                                     const Error& why);
 
-/// Returns the membership that results if every machine is laid out like this machine. A dry run
-/// shows this membership.
+/// Returns the world size, first rank and so on that result if every machine runs as many ranks as
+/// this one. A dry run shows these, since it does not contact the other machines.
 Membership as_configured(const JobSpec& job);
 
-/// The addresses through which the ranks of one attempt report to the supervisor. An empty address
-/// means that the channel is unavailable.
+/// Where the ranks report to the supervisor: the shared memory for progress (`board`), the folder
+/// for error files, and the socket for accel's monitoring code in each rank (`observer`). An empty
+/// address means that the channel is unavailable.
 struct Channels {
   std::string board{kAuto};
   std::string error_folder{kAuto};
   std::string observer{kAuto};
 };
 
-/// Returns the plan of each of this launcher's ranks for one attempt.
+/// Returns the command, variables and device of each of this launcher's ranks, for one start or
+/// restart of the job.
 std::vector<RankPlan> assign(const JobSpec& job, const Membership& membership,
                              const Environment& inherited, const Channels& channels = {});
 
@@ -54,7 +56,8 @@ std::vector<RankPlan> assign(const JobSpec& job, const Membership& membership,
 /// an outer launcher set them for another job.
 Environment environment_of(const RankPlan& rank, Environment inherited);
 
-/// Plans the fork server of a job that has a `fork_server_folder`.
+/// Plans how to start the Python process that forks the ranks under --preload. The job must have a
+/// `fork_server_folder`.
 ForkServerPlan fork_server_of(const JobSpec& job, const Environment& inherited);
 
 /// True if any output of this launcher's ranks is written to a file.

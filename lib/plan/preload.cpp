@@ -13,8 +13,8 @@ std::string why_not_preloadable(const Planner& planner) {
   const JobSpec& job = planner.job;
   if (job.devices.kind == DeviceKind::xla) return "torch_xla starts the ranks";
   if (!job.can_preload) return fmt::format("'{}' is no Python script or module", job.argv.front());
-  // OpenMP reads its CPUs when the fork server loads it, so every forked rank would get the same
-  // CPUs.
+  // Do not fork pinned ranks if an OpenMP affinity variable is set. OpenMP reads its CPUs once,
+  // when the forking process loads it, so every forked rank would get the same CPUs.
   for (const char* name : {"OMP_PLACES", "OMP_PROC_BIND", "GOMP_CPU_AFFINITY"}) {
     if (!job.cpus.empty() && (planner.inherits(name) || job.variables.contains(name)))
       return fmt::format("{} would bind all ranks to the same cores", name);
@@ -42,8 +42,8 @@ ForkServerPlan fork_server_of(const JobSpec& job, const Environment& inherited) 
                       .modules = job.options.program.preload_modules,
                       .out = first.out,
                       .err = first.err};
-  // The tasks of a scheduler learn only at the rendezvous which devices their ranks see, so the
-  // fork server must not fix that variable.
+  // Keep CUDA_VISIBLE_DEVICES out of the fork server's environment if it may differ between ranks.
+  // Launchers that a scheduler starts on one machine learn its value only once they have connected.
   const bool devices_differ = job.virtual_local_rank || !job.devices.identities.empty();
   Environment variables = first.variables;
   if (!job.devices.identities.empty()) variables.try_emplace(job.devices.variable);

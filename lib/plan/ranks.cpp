@@ -78,8 +78,8 @@ void check_devices_suffice(Planner& planner) {
                                     by_default ? ". --nproc_per_node gives the number" : ""));
   }
   if (!job.devices.visible || planner.options.devices.oversubscribe) return;
-  // The tasks of a scheduler share out their devices at the rendezvous, so only this launcher's own
-  // ranks are checked here.
+  // Check only that this launcher's own ranks have enough devices. If a scheduler starts several
+  // launchers on a machine, they share out its devices later, once they have connected.
   const text::Strings& visible = *job.devices.visible;
   if (job.local_ranks <= std::ssize(visible)) return;
   std::string limit;
@@ -112,8 +112,8 @@ void warn_of_single_rank(Planner& planner) {
   }
 }
 
-/// True if this task can open the GPUs of the machine's other ranks too. A scheduler that puts each
-/// task in its own cgroup prevents that.
+/// True if this launcher, one of several that a scheduler started on the machine, can also open the
+/// GPUs of the others' ranks. A scheduler that puts each in its own cgroup prevents that.
 bool can_open_other_tasks_gpus(const Planner& planner, int machines_ranks) {
   const auto allocated =
       text::to_integer(lookup(planner.environment, "SLURM_GPUS_ON_NODE").value_or(""));
@@ -151,14 +151,16 @@ void plan_virtual_local_rank(Planner& planner) {
       planner.warn(fmt::format("{}, so {}", cause, kEffect));
     }
   } else if (machines_ranks > 1 && visible.size() > 1 && visible.front().starts_with("MIG-")) {
-    // Before NVIDIA's driver 570, CUDA gives a process only the first of its MIG instances.
+    // Show each rank only its own MIG instance: before NVIDIA's driver 570, CUDA gives a process
+    // only the first instance in its list.
     job.virtual_local_rank = true;
     if (!job.cluster.silent)
       planner.warn(fmt::format("each rank sees only its own MIG instance, so {}", kEffect));
   }
 }
 
-/// Checks that the ranks named by the input and output options exist.
+/// Checks that the ranks which options such as --tee and --local_ranks_filter name exist, and also
+/// the rank that is to get standard input.
 void check_named_ranks(Planner& planner) {
   const config::OutputOptions& output = planner.options.output;
   const int ranks = planner.job.local_ranks;
@@ -185,7 +187,8 @@ bool counts_by_devices(const Planner& planner) {
 
 void plan_ranks(Planner& planner) {
   JobSpec& job = planner.job;
-  // With XLA, accel starts one process, and torch_xla starts the ranks as its children.
+  // With XLA there is nothing to count: accel starts one process, and torch_xla starts the ranks as
+  // its children.
   if (job.devices.kind == DeviceKind::xla) return;
 
   job.local_ranks = count_local_ranks(planner);

@@ -17,8 +17,8 @@ void set_default(Planner& planner, const char* name, std::string value) {
 }
 
 void apply(Planner& planner, const config::Exports& exports) {
-  // torchrun does not set accelerate's variables, so its users export them by hand. Defaults must
-  // not overwrite those values.
+  // With torchrun's flags, a default does not overwrite an inherited variable. torchrun does not
+  // set accelerate's variables, so its users export them by hand.
   const bool torchrun = planner.options.dialect == config::Dialect::torchrun;
   for (const auto& [name, value] : exports.defaults) {
     if (!torchrun || !planner.inherits(name)) planner.job.variables[name] = value;
@@ -97,7 +97,7 @@ void export_devices(Planner& planner) {
   if (on_cpu && planner.engine() != Engine::deepspeed && (job.distributed || options.cpu)) {
     job.variables[contract::kUseCpu] = "true";
     set_default(planner, "KMP_BLOCKTIME", "1");
-    // With several ranks, KMP_AFFINITY would pin all of them to the same cores.
+    // Set KMP_AFFINITY only for a single rank, because it would pin several to the same cores.
     if (sharers == 1) set_default(planner, "KMP_AFFINITY", "granularity=fine,compact,1,0");
   } else if (!job.distributed && job.devices.kind != DeviceKind::xla) {
     set_default(planner, contract::kUseCpu, "False");
@@ -120,8 +120,8 @@ void export_devices(Planner& planner) {
         "them, and this is {}",
         planner.host.accelerators.driver));
   }
-  // With ACCELERATE_CPU_AFFINITY, workers bind themselves to their GPU's whole NUMA node. That
-  // would undo a finer `numa_binding`.
+  // ACCELERATE_CPU_AFFINITY makes workers bind themselves to their GPU's whole NUMA node. Leave it
+  // unset with `numa_binding`, whose finer binding it would undo.
   if (options.pin && options.numa_binding.empty()) {
     job.variables["ACCELERATE_CPU_AFFINITY"] = "1";
   }
@@ -147,8 +147,8 @@ void plan_variables(Planner& planner) {
   const auto observe = lookup(planner.job.variables, contract::kObserve);
   if ((observe ? observe : lookup(planner.host.environment, contract::kObserve)) != "0") {
     planner.job.observer_folder = host::observer_folder(planner.host);
-    // Turn on torch's flight recorder, with the size that is the default in torch 2.14. In 2.9 the
-    // recorder is off for Gloo.
+    // Turn on torch's flight recorder, its log of recent collectives, unless the user has set its
+    // size. torch 2.9 leaves it off for Gloo; 2000 entries is the default of torch 2.14.
     const auto is_set = [&](const char* name) {
       return planner.inherits(name) || planner.job.variables.contains(name);
     };

@@ -16,8 +16,8 @@ namespace {
 
 bool can_show_menus(const Environment& environment) {
   const std::string terminal = lookup(environment, "TERM").value_or("dumb");
-  // A notebook's `!command` also runs on a terminal, but gets its input one line at a time, so
-  // arrow keys do not work.
+  // Show no menus in Jupyter. A notebook's `!command` also runs on a terminal, but gets its input
+  // one line at a time, so arrow keys do not work.
   const bool in_notebook = lookup(environment, "JPY_PARENT_PID").has_value();
   return isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) && terminal != "dumb" && !in_notebook;
 }

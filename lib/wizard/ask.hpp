@@ -1,4 +1,4 @@
-// Runs the wizard's dialogue with the front end that suits the terminal.
+// Asks the questions of `accel config`, with menus or plain text prompts as the terminal allows.
 #pragma once
 
 #include "host/host.hpp"

@@ -1,5 +1,6 @@
-// The interface between the wizard and its front ends. The menus are a loadable module that links
-// none of accel's libraries, so everything here must be inline or virtual.
+// The interface between the questions of `accel config` and the two front ends that show them:
+// menus and plain text prompts. The menus are a loadable module that links none of accel's
+// libraries, so everything here must be inline or virtual.
 #pragma once
 
 #include <string>

@@ -10,8 +10,8 @@ namespace {
 
 using text::Strings;
 
-/// Returns the devices that a job with these `gpu_ids` would use, as entries of the vendor's
-/// variable; nullopt if they are unknown.
+/// Returns the devices that a job with these `gpu_ids` would use, spelled as in
+/// CUDA_VISIBLE_DEVICES or the vendor's equivalent; nullopt if they are unknown.
 std::optional<Strings> devices_in_use(const host::Host& host, const Strings& gpu_ids) {
   const host::Accelerators& found = host.accelerators;
   if (gpu_ids != Strings{"all"}) return gpu_ids;

@@ -13,8 +13,8 @@
 
 namespace accel::wizard {
 
-/// The wizard without any input or output. It offers a complete setup first. If the user declines,
-/// it asks the questions that apply, and ends with a review.
+/// The flow of `accel config`, without any input or output. It first offers a complete set of
+/// settings. If the user declines, it asks the questions that apply, and ends with a review.
 class Interview : public Dialogue {
  public:
   /// `existing` holds the file's current settings, and `path` is where the result will be saved.

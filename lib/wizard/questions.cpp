@@ -134,8 +134,8 @@ std::string check_processes(const QuestionContext& context) {
 }
 
 std::string suggest_strategy(const QuestionContext& context) {
-  // accelerate's wizard writes FSDP 1's sharding strategy under fsdp_reshard_after_forward, which
-  // for FSDP 2 is a boolean.
+  // If the file has no fsdp_sharding_strategy, suggest fsdp_reshard_after_forward unless that is a
+  // boolean, as for FSDP 2. accelerate's wizard writes FSDP 1's sharding strategy under that key.
   const std::string other = context.before.text("fsdp_reshard_after_forward");
   return context.before.given("fsdp_sharding_strategy") || config::parse_boolean(other)
              ? context.before.text("fsdp_sharding_strategy")
@@ -219,7 +219,8 @@ std::vector<Question> make_questions() {
        .check = check_processes,
        .optional = true},
 
-      // Numeric options are ordered so that each value equals its number in the line prompts.
+      // Options that are numbers are listed so that the value 1 is option 1, and so on, because in
+      // plain text prompts the user picks an option by typing its position.
       {.key = "fsdp_version",
        .applies = fsdp,
        .options = always({{"1", "FSDP 1"}, {"2", "FSDP 2"}}),

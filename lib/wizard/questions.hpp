@@ -1,5 +1,5 @@
-// The list of the wizard's questions. Their wording and allowed answers come from the settings
-// table.
+// The questions that `accel config` asks. Their wording and allowed answers come from the
+// descriptions of the settings in lib/config/table.
 #pragma once
 
 #include <functional>

@@ -23,7 +23,8 @@ FlagUse identify(const std::vector<Flag>& flags, const std::string& word) {
   for (const Flag& flag : flags) {
     for (const std::string& name : flag.names) {
       if (name == use.name) return {use.typed, name, &flag, use.value};
-      // torchrun accepts any unique prefix of a flag, and many tutorials write `--nproc 4`.
+      // Accept a unique prefix of torchrun's layout flags, as torchrun itself does: many tutorials
+      // write `--nproc 4` for `--nproc_per_node 4`.
       if (use.name.size() > 3 && name.starts_with(use.name) && is_torchrun_layout_flag(name)) {
         abbreviated.push_back({use.typed, name, &flag, use.value});
       }
@@ -104,8 +105,8 @@ Arguments parse_arguments(const Subcommand& command, const std::vector<Flag>& fl
          is_value_of_switch(words, unread.size() + 1, !command.operands.empty()));
     const std::string& name =
         unread.emplace_back("--" + (use.flag ? use.name : "other") + (takes_next ? ".value" : ""));
-    // Only the flags on this line are declared. CLI11 compares each new option with all earlier
-    // options, so declaring all two hundred would take longer than starting the ranks.
+    // Declare to CLI11 only the flags that the user typed. It compares each new option with all
+    // earlier ones, so declaring all two hundred would take longer than starting the ranks.
     if (parser.get_option_no_throw(name)) continue;
     parser.add_option(name, [=](const CLI::results_t&) { return take_flag(takes_next); })
         ->expected(takes_next ? 1 : 0)

@@ -26,7 +26,8 @@ struct Arguments {
   bool has_separator = false;  ///< True if `--` ended accel's flags.
 };
 
-/// True if `flag`, given without dashes, is one of torchrun's flags for the layout of a job.
+/// True if `flag`, given without dashes, is one of torchrun's flags that say where and how many
+/// ranks run, such as nnodes or nproc_per_node.
 bool is_torchrun_layout_flag(std::string_view flag);
 
 /// Removes a subcommand's name, of one or two words, from the front of `words`, and returns that

@@ -15,7 +15,8 @@ int run_checks(int argc, char** argv) {
       ->check(CLI::Range(0.001, 86400.0));
   app.add_option("--inject", options.inject, "Make this check fail on the last rank")
       ->check(CLI::IsMember(check::injectable_checks()));
-  // The worker adds these options itself, so the empty group hides them from the help.
+  // These options come from the worker process that starts `accel --check`, never from the user.
+  // The empty group hides them from the help.
   app.add_option("--socket", options.socket)->required()->group("");
   app.add_option("--program", options.program)->required()->group("");
   app.add_option("--script", options.script)->group("");

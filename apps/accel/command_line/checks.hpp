@@ -5,8 +5,8 @@
 
 namespace accel {
 
-/// Each worker of `accel test` starts an accel with this first argument, and then takes its
-/// requests. See check/runner.hpp.
+/// Each rank of `accel test` starts `accel --check` as a child, which runs the checks and tells the
+/// rank which torch operations to perform. See check/runner.hpp.
 inline constexpr std::string_view kCheckArgument = "--check";
 
 /// Parses the arguments after --check, runs the checks and returns the exit code.

@@ -41,7 +41,7 @@ void store_flag(config::Config& flags, const FlagUse& use) {
     if (config::parse_boolean(value) == true) value = flag.fixed_value;
   }
   if (is_torchrun_layout_flag(use.name)) flags.dialect = config::Dialect::torchrun;
-  // torchrun's --nnodes MIN:MAX gives two settings.
+  // Split torchrun's --nnodes MIN:MAX into the settings min_machines and num_machines.
   if (key == "num_machines" && text::contains(value, ":")) {
     const Strings range = text::split(value, ":");
     if (range.size() != 2 || !config::parse_value(*key, {range[0]}))
@@ -76,8 +76,9 @@ void check_operands(const Subcommand& command, const Strings& operands) {
   }
 }
 
-/// Stores the line's flags in `flags`, and throws the line's first error. Flags after the error are
-/// stored too, because refuse_job() needs them to find the job's other launchers.
+/// Stores the command line's flags in `flags`, and throws the first error among them. Later flags
+/// are still stored, because refuse_job() needs them to reach the job's launchers on other machines
+/// and tell them of the error.
 void store_flags(const Subcommand& command, const Arguments& line, config::Config& flags) {
   std::optional<Error> first_error;
   const auto attempt = [&](const auto& step) {

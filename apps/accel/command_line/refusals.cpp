@@ -49,8 +49,8 @@ std::string_view advice_on_foreign_flag(std::string_view name) {
   return found == kAdvice.end() ? "" : found->second;
 }
 
-/// Suggests the candidate that `word` is a typo of, or else the only candidate that continues
-/// `word`, as --config_file continues --config. Without either, refers to the command `help`.
+/// Returns "did you mean ...?" with the candidate that `word` is a typo of, or else the only one
+/// that extends `word`, as --config_file extends --config. Otherwise returns "see '<help>'".
 std::string did_you_mean(std::string_view word, const text::Strings& candidates,
                          std::string_view help) {
   auto nearest = text::nearest(word, candidates);

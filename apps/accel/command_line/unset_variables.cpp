@@ -13,16 +13,17 @@
 namespace accel {
 namespace {
 
-/// True if the program is a word such as true, false or yes that may have been meant as a value: it
-/// directly follows a switch, or a Python script follows it.
+/// True if the word in the program's place is a boolean, such as true or yes, that was perhaps
+/// meant as a flag's value: it directly follows an on/off flag, or a Python script follows it.
 bool may_be_stray_value(const Arguments& line) {
   const bool after_switch = !line.uses.empty() && line.uses.back().flag && !line.uses.back().value;
   return !line.has_separator && !line.operands.empty() && config::parse_boolean(line.operands[0]) &&
          (after_switch || (line.operands.size() > 1 && line.operands[1].ends_with(".py")));
 }
 
-/// Throws if the flag's value is blank, or if the value looks like a program and the rest of the
-/// line suggests that it is one. Looks alone are not enough: `--log_dir logs/train.py` is valid.
+/// Throws if the flag's value is blank, or if the flag seems to have taken the program as its
+/// value, as in `--log_dir $UNSET train.py`. The rest of the command line must suggest that too,
+/// because `--log_dir logs/train.py` can be meant as written.
 void refuse_swallowed_program(const Arguments& line, const FlagUse& use) {
   const config::Key key = use.flag->setting;
   const std::string& value = *use.value;

@@ -1,4 +1,5 @@
-// Catches `accel launch` lines on which an unset shell variable has shifted the words.
+// Detects `accel launch` commands in which an unset shell variable expanded to nothing, so that the
+// program is read as a flag's value, or a value as the program.
 #pragma once
 
 #include "command_line/arguments.hpp"

@@ -39,7 +39,8 @@ void refuse(const Strings& errors) {
   if (!errors.empty()) throw Error(text::join(errors, "\n"));
 }
 
-/// Plans a dry run of the settings on this machine, and adds its errors and warnings to `loaded`.
+/// Plans a launch with the `loaded` settings on this machine without starting it, and adds the
+/// errors and warnings that the launch would give to `loaded`.
 void add_planning_problems(config::Loaded& loaded, host::Host host) {
   if (!loaded.errors.empty()) return;
   try {
@@ -75,7 +76,7 @@ struct Draft {
   /// Writes the file and returns the exit code. Errors in the saved settings are only warnings,
   /// because a setup may take several commands to complete.
   int save(Editor& editor) {
-    // A file without any setting would draw a warning from every launch.
+    // Never save a file without settings, because every launch would warn that it is empty.
     if (editor.config().entries().empty()) editor.set("compute_environment", {"LOCAL_MACHINE"});
     config::write_atomically(path, editor.bytes());
     lock.close();
@@ -94,7 +95,8 @@ struct Draft {
 int run_wizard(const Invocation& invocation) {
   const host::Host host = this_host_with_gpus();
   Draft draft(invocation, /*may_create=*/false);
-  // The user may take long to answer, so the file is locked and read again after the questions.
+  // Release the file's lock while the user answers, which may take long. The file is locked and
+  // read again after the questions.
   draft.lock.close();
   if (invocation.flags.is_on("force")) draft.source.reset();
   Editor editor = [&] {

@@ -22,8 +22,8 @@ std::string facts_from(const Probe& probe) try {
   return render::failure_facts(error.what());
 }
 
-/// Finds the job's Python and returns its facts, or the reason why they cannot be had. `asked` is
-/// the `python` setting, which may be empty.
+/// Returns what `accel env` prints about the Python that a job would use, or why that Python could
+/// not be inspected. `asked` is the `python` setting, which may be empty.
 std::string probe_python(const host::Host& host, const std::string& asked, double timeout) {
   std::string path;
   const auto inspect = [&] {

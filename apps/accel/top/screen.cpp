@@ -23,8 +23,9 @@ namespace {
 
 using namespace ftxui;
 
-/// Fetches a view every second, and at once when the request changes. The fetching thread is
-/// detached, so that a job that does not answer cannot keep the user from quitting.
+/// Fetches the data to display (a View) from the job every second, and at once when the user asks
+/// for other data. The fetching thread is detached, so that a job that does not answer cannot keep
+/// the user from quitting.
 class Feed {
  public:
   Feed(const Source& source, std::function<void()> on_view) {

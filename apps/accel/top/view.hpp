@@ -23,8 +23,9 @@ struct Graph {
 struct View {
   struct Row {
     std::string text;
-    int rank = 0;              ///< The first of the ranks that the row stands for.
-    bool highlighted = false;  ///< True for a straggler, or a failed, stopped or unknown rank.
+    int rank = 0;  ///< The first of the ranks that the row stands for.
+    /// True for a rank that others wait for, or that is failed, stopped or in an unknown state.
+    bool highlighted = false;
   };
 
   std::string heading;

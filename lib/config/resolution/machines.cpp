@@ -16,8 +16,8 @@ bool uses_deepspeed_hostfile(const Resolution& job) {
          config.text("deepspeed_multinode_launcher") != "standard";
 }
 
-/// Returns the setting that names the job's hosts, if one applies. Of several such settings, the
-/// strongest source wins.
+/// Returns the setting that lists the job's hosts, such as `hosts` or `hostfile`, if one applies.
+/// Of several, the one from the strongest Source wins: a flag beats the config file.
 std::optional<Key> key_of_hosts(const Resolution& job) {
   const Config& config = job.config;
   std::vector<Key> keys{"hosts", "hostfile"};
@@ -65,7 +65,8 @@ void resolve_filter(Resolution& job) {
 }
 
 /// Splits `rdzv_endpoint` ("host", "host:1", "::1" or "[::1]:1") into the address and the port.
-/// Each part is skipped if a stronger source set it separately.
+/// `main_process_ip` and `main_process_port` win instead if they come from a stronger Source, such
+/// as a flag against the config file.
 void apply_endpoint(Resolution& job) {
   MachineOptions& machines = job.options.machines;
   const std::string& whole = machines.endpoint;
@@ -88,8 +89,8 @@ void apply_endpoint(Resolution& job) {
 void resolve_endpoint(Resolution& job) {
   const Config& config = job.config;
   MachineOptions& machines = job.options.machines;
-  // Ignore an endpoint that comes from a weaker source than the ssh hosts: it was written for other
-  // machines.
+  // Ignore a rendezvous address or port from a weaker Source than the list of ssh hosts, as when
+  // --hosts is a flag and the address is in the config file. It was written for other machines.
   const auto hosts = key_of_hosts(job);
   const auto applies = [&](Key key) {
     return !hosts || *hosts == "mpirun_hostfile" || !job.overrules(*hosts, key);
@@ -102,8 +103,8 @@ void resolve_endpoint(Resolution& job) {
   if (!machines.endpoint.empty()) apply_endpoint(job);
 }
 
-/// Applies torchrun's `rdzv_conf` list. A timeout in the list counts only if `rdzv_conf` comes from
-/// a stronger source than accel's own setting for that timeout.
+/// Applies torchrun's `rdzv_conf` list of KEY=VALUE pairs. A timeout there replaces accel's own
+/// setting for it only if `rdzv_conf` comes from a stronger Source, such as a flag against a file.
 void apply_rdzv_conf(Resolution& job) {
   MachineOptions& machines = job.options.machines;
   std::optional<double> interval;

@@ -1,4 +1,5 @@
-// The state that the steps of `resolve` share, and the steps that have files of their own.
+// The state that the steps of config::resolve() share as they turn settings into Options, and the
+// declarations of the steps in machines.cpp and variables.cpp.
 #pragma once
 
 #include <fmt/format.h>
@@ -18,7 +19,8 @@ struct Resolution {
   Options options;
 
   bool given_as_flag(Key key) const { return config.source(key) == Source::flag; }
-  /// True if `key` comes from a strictly stronger source than `other`.
+  /// True if `key` comes from a strictly stronger Source than `other`, as when `key` is a flag and
+  /// `other` is in the config file.
   bool overrules(Key key, Key other) const { return config.source(key) > config.source(other); }
   std::string cite(Key key) const { return text::printable(config.cite(key)); }
 

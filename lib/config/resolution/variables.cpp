@@ -18,8 +18,8 @@ void export_setting(const Config& config, Key key, Exports& exports) {
   (config.given(key) ? exports.given : exports.defaults)[std::string(key->variable)] = value;
 }
 
-/// Returns the first exported setting of `section` that comes from the config file and is not
-/// overridden. Null if there is none.
+/// Returns the config file's first entry in `section` that becomes an environment variable and is
+/// not overridden. Null if there is none.
 const Entry* first_in_file(const Config& config, Section section) {
   const auto found = std::ranges::find_if(config.entries(), [&](const Entry& entry) {
     return entry.setting->section == section && !entry.setting->variable.empty() &&
@@ -36,8 +36,8 @@ std::string cite_block(const Entry& entry) {
 /// Warns that a block of the config file, such as fsdp_config, has no effect in this job.
 void warn_of_dropped_block(Resolution& job, Section section, const std::string& needs) {
   const Entry* entry = first_in_file(job.config, section);
-  // Do not warn twice when --cpu has already been reported to override the engine. A dynamo block
-  // without a backend asks for nothing, so it needs no warning either.
+  // Stay silent if the user was already warned that --cpu overrides `distributed_type`. A
+  // dynamo_config block without a backend asks for nothing, so it needs no warning either.
   const bool already_warned = job.options.devices.cpu &&
                               job.overrules("use_cpu", "distributed_type") &&
                               job.config.given("distributed_type");
@@ -46,8 +46,8 @@ void warn_of_dropped_block(Resolution& job, Section section, const std::string& 
   job.warnings.push_back(fmt::format("{} has no effect without {}", cite_block(*entry), needs));
 }
 
-/// Exports the settings of `section` if it is `active`. Otherwise warns that they have no effect
-/// without `needs`. Returns `active`.
+/// Turns the settings of `section`, such as FSDP's, into environment variables if the job uses that
+/// section (`active`). Otherwise warns that they have no effect without `needs`. Returns `active`.
 bool export_section(Resolution& job, Section section, bool active, const std::string& needs) {
   VariableOptions& variables = job.options.variables;
   for (const Setting& setting : settings()) {
@@ -55,7 +55,8 @@ bool export_section(Resolution& job, Section section, bool active, const std::st
     // Users turn a section off with these two settings, so never warn that they have no effect.
     if (!active && (Key(setting) == "dynamo_backend" || Key(setting) == "use_parallelism_config"))
       continue;
-    // accelerate's Accelerator reads gradient_accumulation_steps under every engine.
+    // Export --gradient_accumulation_steps even if its section is not active, because accelerate's
+    // Accelerator reads it in every kind of job.
     if (active || (Key(setting) == "gradient_accumulation_steps" && job.given_as_flag(setting))) {
       export_setting(job.config, setting,
                      section == Section::parallelism ? variables.parallelism : variables.settings);
@@ -173,7 +174,8 @@ void export_engines(Resolution& job) {
   }
 }
 
-/// Records the settings on which all machines must agree, for comparison at the rendezvous.
+/// Lists the settings that must be equal on all machines, such as mixed_precision. The machines'
+/// launchers compare these lists when they connect.
 void list_common_settings(Resolution& job) {
   static const std::map<Engine, Section> kSections{{Engine::fsdp, Section::fsdp},
                                                    {Engine::deepspeed, Section::deepspeed},
@@ -206,7 +208,8 @@ void collect_users_variables(Resolution& job) {
       const auto equals = item.find('=');
       if (equals == item.npos) {
         job.options.hosts.variables.push_back(item);
-        // A name without a value asks for the inherited value, in place of any earlier entry.
+        // `--env NAME` without a value asks for the value from accel's own environment, so drop any
+        // earlier NAME=VALUE.
         job.options.variables.users.erase(item);
       } else {
         job.options.variables.users[item.substr(0, equals)] = item.substr(equals + 1);

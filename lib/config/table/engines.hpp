@@ -1,4 +1,5 @@
-// The rows of the settings table that accel passes on to the training engines in Python workers.
+// Describes the settings for torch.compile, DeepSpeed, FSDP and the like, which accel passes on to
+// Python workers.
 #pragma once
 
 #include "config/row.hpp"

@@ -92,8 +92,8 @@ class Spans {
       return after(std::min(closing_quote(text_, end), text_.size()));
     }
     if (at(end) == '|' || at(end) == '>') end = line_end(end);
-    // Unquoted text differs from its parsed value only in white space, so step over one character
-    // of the text for each other character of the value.
+    // Find the end of an unquoted scalar. Its text differs from the parsed value only in white
+    // space, so advance by one non-space character for each non-space character of the value.
     for (const char letter : value) {
       if (kSpaces.find(letter) == kSpaces.npos) end = after(skip(kSpaces, end));
     }

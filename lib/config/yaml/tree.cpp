@@ -195,8 +195,8 @@ std::string no_break_space_error(std::string_view unquoted) {
 }
 
 std::variant<Node, ParseError> build_tree(const std::string& text) {
-  // Reject huge inputs early: yaml-cpp scans a whole line of brackets before its first event, which
-  // is slow for a megabyte.
+  // Reject a text with too many brackets and commas before parsing it. yaml-cpp scans a whole line
+  // of brackets before Builder can enforce its limits, which is slow for a megabyte.
   const auto is_separator = [](char letter) {
     return letter == '[' || letter == '{' || letter == ',';
   };

@@ -20,7 +20,7 @@ enum class StopReason : std::uint32_t {
   peer_failed,  ///< Another rank failed and collectives cannot finish, so ranks exit at once.
 };
 
-/// A worker's last heartbeat.
+/// The progress that a worker last posted in the shared memory.
 struct Progress {
   /// Counts the worker's steps and collective entries and exits; 0 if it has posted none.
   std::uint64_t beats = 0;
@@ -29,9 +29,9 @@ struct Progress {
   std::string collective;  ///< The name of the collective that the worker is in now; empty if none.
 };
 
-/// Workers post their progress on the board, and read from it why they are being stopped. Posting
-/// only writes to memory, so it wakes no other process. The memory is anonymous, and is freed when
-/// its last user exits.
+/// Memory shared between the supervisor and one machine's workers. Workers post their progress in
+/// it, and read from it why they are being stopped. Posting only writes to memory, so it wakes no
+/// other process. The memory is anonymous, and is freed when its last user exits.
 class Board {
  public:
   /// Creates a board with one slot for each local worker. For the supervisor. Throws
@@ -51,7 +51,7 @@ class Board {
   void set_stop_reason(StopReason reason);
   StopReason stop_reason() const;  ///< Safe to call in a signal handler.
 
-  // The methods below ignore a slot that the board does not have.
+  // `slot` is a worker's index on this machine. The methods below ignore one that is out of range.
   void post_step(int slot, std::uint64_t step);
   void enter_collective(int slot, std::string_view name);
   void leave_collective(int slot);

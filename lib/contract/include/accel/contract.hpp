@@ -18,21 +18,22 @@ inline constexpr const char* kMixedPrecision = "ACCELERATE_MIXED_PRECISION";
 inline constexpr const char* kAccumulationSteps = "ACCELERATE_GRADIENT_ACCUMULATION_STEPS";
 inline constexpr const char* kDebugMode = "ACCELERATE_DEBUG_MODE";
 inline constexpr const char* kErrorFile = "TORCHELASTIC_ERROR_FILE";
-/// "True" under torchrun, whose agent hosts the store. Otherwise rank 0 hosts it.
+/// "True" if the launcher runs the workers' TCPStore, as torchrun does. Otherwise rank 0 runs it.
 inline constexpr const char* kUseAgentStore = "TORCHELASTIC_USE_AGENT_STORE";
-/// The path of the job's Board.
+/// The path of the shared memory in which workers post their progress (Board, in board.hpp).
 inline constexpr const char* kBoard = "ACCEL_BOARD";
 /// The path of the launcher that started this worker.
 inline constexpr const char* kLauncher = "ACCEL_LAUNCHER";
-/// The worker's index among its launcher's workers. It is set even if LOCAL_RANK is virtual or
-/// absent.
+/// The worker's index among the processes that its launcher started. It is set even if LOCAL_RANK
+/// is absent, or is 0 for every rank (see kLocalRank).
 inline constexpr const char* kSlot = "ACCEL_SLOT";
-/// The name of the abstract Unix socket to which the worker's observer connects.
+/// The name of the supervisor's abstract Unix socket. The observer, accel's code inside each worker
+/// that reports progress, stacks and errors, connects to it.
 inline constexpr const char* kObserver = "ACCEL_OBSERVER";
-/// Users set this variable to 0 to run without the observer.
+/// Users set this variable to 0 to keep accel's monitoring code (the observer) out of the workers.
 inline constexpr const char* kObserve = "ACCEL_OBSERVE";
-/// A copy of MASTER_PORT as the launcher set it. The observer may host the workers' store on this
-/// port.
+/// A copy of MASTER_PORT as the launcher set it. When a Python rank 0 creates its TCPStore on this
+/// port, accel may run the server in a separate process (see _accel_observer/store.py).
 inline constexpr const char* kStorePort = "ACCEL_STORE_PORT";
 /// The true local rank, set when LOCAL_RANK is 0 because the rank sees only its own device.
 inline constexpr const char* kLocalRank = "ACCEL_LOCAL_RANK";
@@ -50,7 +51,7 @@ struct Identity {
   int local_world_size = 1;
   int machine_rank = 0;
   int machines = 1;
-  std::string master_addr;  ///< Where rank 0 hosts the store. Empty if the launcher named none.
+  std::string master_addr;  ///< The address of rank 0's TCPStore. Empty if the launcher named none.
   int master_port = 0;      ///< 0 if the launcher named none.
   std::string role = "default";
   std::string run_id = "none";
