@@ -14,8 +14,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// notebook_launcher writes a script of this name for each call and on each machine, so its code
-/// is not compared.
+/// The name of the script that notebook_launcher generates. It is written anew for each call and on
+/// each machine, so launchers do not compare its code to tell whether they run the same job.
 constexpr std::string_view kNotebookScript = "accel_rank.py";
 
 /// Returns "python" for `/opt/venv/bin/python3.12`.

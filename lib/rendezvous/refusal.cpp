@@ -9,8 +9,8 @@
 namespace accel::rendezvous {
 namespace {
 
-/// The coordinator answers a refusal by aborting the job or by turning this launcher away. No
-/// attempt includes this launcher, so the other events never come.
+/// Joins the job only to say that this launcher will not start, and leaves once the coordinator has
+/// aborted the job or turned it away. It never gets ranks, so most callbacks are empty.
 class Refuser final : Session::Listener {
  public:
   Refuser(const plan::JobSpec& job, const host::Host& host)
@@ -45,7 +45,7 @@ class Refuser final : Session::Listener {
 }  // namespace
 
 void deliver_refusal(const plan::JobSpec& job, const host::Host& host) {
-  std::signal(SIGCHLD, SIG_DFL);  // If it is ignored, the exit of the store's process goes unseen.
+  std::signal(SIGCHLD, SIG_DFL);  // An ignored SIGCHLD would hide the exit of the store's process.
   Refuser(job, host).run();
 }
 

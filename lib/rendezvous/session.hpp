@@ -17,10 +17,11 @@
 
 namespace accel::rendezvous {
 
-/// The outcome of each launcher of an attempt, by its index. That of a lost launcher is missing.
+/// How each launcher's ranks fared, by the launcher's index. A lost launcher's entry is empty.
 using Outcomes = std::vector<std::optional<analysis::Outcome>>;
 
-/// The session carries notices, outcomes and reports, and leaves their meaning to its Listener.
+/// Lets this launcher agree with the others on when ranks start, and exchange events and results
+/// with them. The Session only delivers those; its Listener decides what to do about them.
 class Session {
  public:
   /// Where the job stands, as far as this launcher knows.
@@ -36,7 +37,7 @@ class Session {
   /// The session calls these from the event loop, never from within a call to the Session.
   class Listener {
    public:
-    /// The job's launchers go by this id. It replaces the one with which this launcher began.
+    /// Gives the job id that all launchers share. It replaces the id with which this one began.
     virtual void identified(const std::string& job_id) = 0;
     /// This launcher takes part in the attempt that starts now.
     virtual void assigned(const plan::Membership& membership) = 0;
@@ -45,18 +46,21 @@ class Session {
     virtual void noticed(const protocol::Notice& notice) = 0;
     /// `what` is a line for the user on machines that have arrived, have left or sit out.
     virtual void changed(const std::string& what) = 0;
-    /// Called on one launcher, once all have concluded. The result goes to every `concluded`.
+    /// Returns the Report on an attempt, given how each launcher's ranks ended. It is called on one
+    /// launcher, once all have called `conclude`, and each launcher's `concluded` gets the result.
     virtual protocol::Report judge(const Outcomes& outcomes,
                                    const analysis::AttemptContext& context) = 0;
-    /// Called on all launchers, spares too.
+    /// Delivers the Report on the attempt that has ended, even to launchers that ran no ranks in
+    /// it.
     virtual void concluded(protocol::Report report) = 0;
-    /// Called on one launcher, once each that has not concluded has called `share`. The result
-    /// goes to every `hang_explained`.
+    /// Returns the warning that explains a hang. It is called on one launcher, once all that still
+    /// have ranks have called `share`, and each launcher's `hang_explained` gets the result.
     virtual protocol::HangWarning explain(const Outcomes& outcomes) = 0;
     virtual void hang_explained(const protocol::HangWarning& warning) = 0;
-    /// Another launcher has called `ask_others`.
+    /// Another launcher has sent `request` with `ask_others`. Call `reply` with this one's answer.
     virtual void asked(const protocol::Envelope& request, const protocol::OnReply& reply) = 0;
-    /// The store is to run in the job's Python. `then` gets the best way to start that Python.
+    /// This launcher must start the c10d store's server as a Python script. Call `then` with the
+    /// Spawner that is to start that Python process.
     virtual void needs_python(std::function<void(const Spawner&)> then) = 0;
     /// The job cannot go on: machines are missing, disagree, were stopped during the rendezvous, or
     /// are lost. After this, only a notice that this machine is cut off may follow.
@@ -70,15 +74,16 @@ class Session {
 
   /// Looks for the other launchers, while this one gets ready for an attempt.
   virtual void join() = 0;
-  /// Offers to take part in the next attempt or, with a `fault`, says why this machine cannot. A
-  /// later call replaces the offer, and a verdict ends it.
+  /// Tells the job that this machine is ready to start ranks or, with a `fault`, why it is not. A
+  /// later call replaces the offer. Call it again after each Listener::concluded.
   virtual void offer(const std::string& fault) = 0;
   virtual void announce(const protocol::Notice& notice) = 0;
   /// Gives `request` to the other launchers of the running attempt. `then` may be called at once.
   virtual void ask_others(const protocol::Envelope& request, double timeout,
                           const protocol::OnMachineReplies& then) = 0;
   virtual Standing standing() const = 0;
-  /// Shares this machine's outcome so far, after a notice that the whole job is idle.
+  /// Publishes the current state of this machine's ranks, for Listener::explain to diagnose a hang.
+  /// Call it after a Notice that no machine of the job is making progress.
   virtual void share(const analysis::Outcome& outcome) = 0;
   /// Says that this launcher's ranks have all ended. A later call replaces the outcome.
   virtual void conclude(const analysis::Outcome& outcome) = 0;
@@ -88,7 +93,8 @@ class Session {
   virtual void leave(const Error& why, bool ends_job, std::function<void()> done) = 0;
 };
 
-/// `job_id` becomes the job's id if this launcher is the first to host the job's store.
+/// Returns this launcher's Session, which uses a store only if the job has other launchers.
+/// `job_id` becomes the job's id if this launcher is the first to host that store.
 std::unique_ptr<Session> open_session(asio::io_context& io, Children& children,
                                       const plan::JobSpec& job, const host::Host& host,
                                       Session::Listener& listener, const std::string& job_id);

@@ -68,8 +68,8 @@ class Launcher:
         Text on accel's stderr that matches `hidden` is replaced by the pattern's first group.
         """
         self.hidden = hidden
-        # In a new session accel does not get the SIGINT that interrupts the notebook's kernel, so
-        # only `__exit__` stops the job.
+        # Start accel in a new session, so that it does not get the SIGINT that interrupts the
+        # notebook's kernel. Only `__exit__` then stops the job.
         self.process = subprocess.Popen(
             [
                 sys.executable,

@@ -184,8 +184,8 @@ def choose_device() -> torch.device:
     for kind in ("cuda", "xpu"):
         module = getattr(torch, kind, None)
         if module is not None and module.is_available():
-            # accelerate also wraps around when there are more ranks than devices. Ranks that then
-            # share a device fail the device check.
+            # With more ranks than devices, wrap around as accelerate does. `accel test` then
+            # reports the ranks that share a device as a failure.
             index = int(os.environ.get("LOCAL_RANK", "0")) % module.device_count()
             module.set_device(index)
             return torch.device(kind, index)
@@ -202,7 +202,7 @@ def connect(request: Json) -> Job:
 
 
 def compare(found: torch.Tensor, wanted: torch.Tensor) -> Json:
-    """Returns the reply that says how many elements of `found` are wrong."""
+    """Returns a check's result: the number of elements in which `found` differs from `wanted`."""
     return {"wrong": int((found.cpu() != wanted).sum())}
 
 
@@ -260,7 +260,7 @@ def probe_random_state(job: Job, _: Json) -> Json:
 def probe_precision(job: Job, _: Json) -> Json:
     """Reports whether this device can compute in the job's mixed precision."""
     name = os.environ.get("ACCELERATE_MIXED_PRECISION", "no").lower()
-    # Under fp8, all operations but matrix products run in bf16.
+    # Test fp8 with bf16, because under fp8 all operations but matrix products run in bf16.
     types = {"no": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
     dtype = types.get("bf16" if name == "fp8" else name)
     supported = dtype is not None and name != "fp8"
@@ -296,7 +296,7 @@ def probe_training(job: Job, _: Json) -> Json:
         return torch.nn.utils.parameters_to_vector(model.parameters()).detach().cpu()
 
     gap = (train(job, replica) - train(Job(job.device), reference)).abs().max().item()
-    # A TPU multiplies float32 matrices in bf16, so its results are less exact.
+    # Allow a larger gap on XLA, because a TPU multiplies float32 matrices in bf16.
     tolerance = 1e-2 if job.device.type == "xla" else 1e-4
     return {"gap": gap if math.isfinite(gap) else None, "tolerance": tolerance}
 

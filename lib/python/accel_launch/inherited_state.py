@@ -33,8 +33,8 @@ _GENERATORS = {
 class InheritedState:
     """The part of the notebook's process that each rank recreates before it runs the function."""
 
-    # The modules to import. An import may change other modules: for example, importing
-    # `fastai.distributed` adds `Learner.distrib_ctx`.
+    # The notebook's modules, which each rank imports too, because an import may change other
+    # modules: for example, importing `fastai.distributed` adds `Learner.distrib_ctx`.
     modules: list[str]
     # linecache's entries for the cells, which tracebacks and `inspect.getsource` need.
     sources: dict[str, Any]
@@ -85,7 +85,11 @@ class InheritedState:
 
 
 def _imported_modules() -> list[str]:
-    """Returns the modules that the notebook's globals come from, then their packages' others."""
+    """Returns the names of the notebook's modules that each rank should import.
+
+    First come the modules of the notebook's global variables, and then all other loaded modules of
+    the same packages.
+    """
     named = []
     for value in list(vars(sys.modules["__main__"]).values()):
         if isinstance(value, types.ModuleType):

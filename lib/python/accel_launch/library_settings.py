@@ -110,7 +110,8 @@ _SETTINGS = [
 def _read(setting: _Setting) -> Any:
     """Returns the setting's value, or None if its library is not loaded or lacks the setting."""
     if setting.owner.partition(":")[0] in sys.modules:
-        # torch raises RuntimeError for an older precision flag that a newer flag contradicts.
+        # Treat a setting that cannot be read as missing. torch raises RuntimeError for an older
+        # precision flag that a newer flag contradicts.
         with contextlib.suppress(AttributeError, RuntimeError), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return setting.get(pkgutil.resolve_name(setting.owner))

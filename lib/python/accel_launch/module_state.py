@@ -35,7 +35,8 @@ _INFRASTRUCTURE = {
     *("accel_launch", "_accel_observer", "_accel_fork_server"),
     *sys.stdlib_module_names,
 }
-# These packages hold per-process state, so they count as libraries even when run from a checkout.
+# These packages hold per-process state, so their variables are never copied wholesale like those of
+# the user's own packages, even when they are run from a checkout.
 _FRAMEWORKS = {"torch", "accelerate"}
 
 
@@ -76,7 +77,7 @@ def restore(state: State) -> None:
         try:
             owner = functools.reduce(_step, path[1:-1], importlib.import_module(path[0]))
         except (Exception, SystemExit):
-            continue  # The rank lacks the owner, so its code cannot read a stale value from it.
+            continue  # Skip it: this rank lacks the module or object that would hold the value.
         with contextlib.suppress(AttributeError, LookupError):
             old = _step(owner, path[-1])
             if type(old) not in _SCALARS:
@@ -86,7 +87,7 @@ def restore(state: State) -> None:
         if isinstance(path[-1], tuple):
             owner[path[-1][0]] = value
         elif _is_record(owner) and path[-1] in vars(owner):
-            vars(owner)[path[-1]] = value  # A frozen dataclass refuses setattr.
+            vars(owner)[path[-1]] = value  # Not setattr, which a frozen dataclass refuses.
         else:
             setattr(owner, path[-1], value)
 
@@ -206,7 +207,7 @@ def _is_code(path: AccessPath, value: Any) -> bool:
 def _sendable_parts(
     path: AccessPath, value: Any, ancestors: set[int]
 ) -> Iterator[tuple[AccessPath, Any]]:
-    """Yields the value if it can be sent, or else those of its attributes and items that can.
+    """Yields the value if it can be pickled for a rank, or else its attributes and items that can.
 
     The rank keeps its own values for the other parts. `ancestors` holds the ids of the containers
     around `value`, to stop at a cycle.
@@ -224,7 +225,7 @@ def _sendable_parts(
 def _assignments(
     cells: list[str], user_modules: dict[str, types.ModuleType]
 ) -> Iterator[tuple[AccessPath, Any]]:
-    """Yields the paths into modules that the cells assign to, each with its current value."""
+    """Yields the path and current value of each module attribute or item that a cell assigns."""
     notebook = vars(sys.modules["__main__"])
     defined_at = {
         id(value): (name, variable)

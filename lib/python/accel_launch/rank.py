@@ -43,7 +43,8 @@ class LaunchFolder:
     def write_script(self) -> None:
         """Writes the script that accel runs in each rank, with the notebook's sys.path in it."""
         path = [*map(str, sys.path), str(Path(__file__).parents[1])]
-        # With --preload, the fork server imports only what the script's first lines import.
+        # Import torch at the top of the script, because --preload imports ahead of time only what a
+        # script's first lines import.
         imports = "import torch" if "torch" in sys.modules else ""
         self.script.write_text(_SCRIPT.format(path=path, imports=imports, folder=str(self.path)))
 

@@ -25,8 +25,8 @@ cloudpickle: Any = importlib.import_module("cloudpickle")  # cloudpickle has no 
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
-# Instances of these classes describe the process that made them. In a notebook that process is a
-# world of one rank, so a copy would be wrong in a real rank.
+# Instances of these classes are never copied to a rank. They describe the process that made them,
+# which in a notebook is a world of one rank, so a copy would be wrong in a real rank.
 _PROCESS_STATES = {
     ("accelerate.accelerator", "Accelerator"),
     ("accelerate.state", "AcceleratorState"),
@@ -57,19 +57,20 @@ class Placeholder:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Extends cloudpickle to torch's modules and operators, and to patches from the notebook."""
+    """Extends cloudpickle to torch's modules and operators, and to a cell's monkey patches."""
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        # cloudpickle sends only plain modules by name. torch.ops and torch.backends.cudnn are
-        # instances of subclasses of the module type.
+        # Pickle an instance of a module subclass, such as torch.ops or torch.backends.cudnn, by its
+        # name. cloudpickle does that only for plain modules.
         if issubclass(kind, types.ModuleType) and kind is not types.ModuleType:
             names = (name for name, module in list(sys.modules.items()) if module is value)
             return pkgutil.resolve_name, (next(names, value.__name__),)
         if kind.__module__ == "torch._ops" and kind.__name__ in ("OpOverload", "OpOverloadPacket"):
             return pkgutil.resolve_name, (f"torch:ops.{value}",)
-        # Send a wrapped patch by value. functools.wraps gives it the name of the function that it
-        # replaces, so by name the rank would get the original.
+        # Pickle the code of a cell's function that wraps a library's function. functools.wraps
+        # gives it the original's name, so if it were pickled by name the rank would get the
+        # original.
         if is_notebook_function(value) and value.__module__ != "__main__":
             return self._dynamic_function_reduce(value)
         return super().reducer_override(value)
@@ -95,7 +96,8 @@ def can_send(value: Any) -> bool:
             if issubclass(kind, (type, tensor)):
                 kept.append(part)
                 return len(kept) - 1
-            # A copy with a destructor would release what the original still holds.
+            # Refuse accelerate's per-process state, and any object with a destructor: destroying
+            # the copy would release what the original still holds.
             if (kind.__module__, kind.__name__) in _PROCESS_STATES or hasattr(kind, "__del__"):
                 raise pickle.PicklingError
             return None
@@ -205,7 +207,8 @@ def _dump(
             else:
                 Pickler(stream).dump(content)
     except Exception as error:
-        # When a write fails, torch.save raises its own error, with the OSError as the context.
+        # Look for a full disk in the error's context too, because torch.save replaces the OSError
+        # of a failed write with an error of its own.
         for cause in (error, error.__context__):
             if isinstance(cause, OSError) and cause.errno in _NO_ROOM:
                 advice = "make room, or set TMPDIR to a larger folder"

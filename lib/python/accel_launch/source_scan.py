@@ -15,7 +15,8 @@ from typing import Any
 # tuple: `a.b["c"]` is ("a", "b", ("c",)).
 AccessPath = tuple[Any, ...]
 
-# A value that is computed from these variables or functions belongs to one rank.
+# A module variable that is computed from these environment variables or functions belongs to one
+# rank, so the notebook's value of it is not copied to the ranks.
 _RANK_VARIABLES = {"RANK", "LOCAL_RANK", "GROUP_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"}
 _RANK_FUNCTIONS = {"Accelerator", "PartialState", "get_rank", "get_world_size", "getpid"}
 

@@ -10,8 +10,8 @@ from typing import Any
 
 
 def main(descriptor: str, address: str, port: str) -> None:
-    # A scheduler signals every process of a job. The store must survive the signal, because the
-    # launchers need the store to stop together.
+    # Ignore the signals that a scheduler sends to every process of a job. The job's launchers talk
+    # through this store, and need it in order to stop together.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -97,8 +97,8 @@ class Job:
 
 def call_training_function(function: Callable[[], object]) -> None:
     runtime = importlib.import_module("torch_xla.runtime")
-    # On other devices than TPUs, accelerate needs LOCAL_RANK to find the local main process.
-    # Without the variable, accelerator.print prints nothing.
+    # Set LOCAL_RANK, which accelerate needs on other devices than TPUs to find the local main
+    # process. Without the variable, accelerator.print prints nothing.
     if runtime.device_type() != "TPU" and runtime.addressable_device_count() == 1:
         os.environ["LOCAL_RANK"] = str(runtime.local_ordinal())
     function()
@@ -132,7 +132,7 @@ class Child(multiprocessing.context.SpawnProcess):
     def watch(self) -> None:
         """Waits until the child exits. If it failed, reports its rank and ends this process."""
         assert self.pid
-        # join would also wait for the DataLoader workers that hold the child's pipes open.
+        # Use waitid, since join would also wait for DataLoader workers that hold the child's pipes.
         with contextlib.suppress(ChildProcessError):
             os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
         while (code := self.exitcode) is None:  # The pool's own thread is reaping the child.
@@ -199,7 +199,8 @@ class Child(multiprocessing.context.SpawnProcess):
         elif not isinstance(error, SystemExit):
             message, stack = repr(error), "".join(traceback.format_exception(error))
             sys.stderr.write(stack)
-        # The parent reads only after the exit, so the message must fit in the socket's buffer.
+        # Cut the texts to fit in the socket's buffer: the parent reads only after this child has
+        # exited, so a longer message would block here.
         self.send("failed", rank, message[:2000], stack if len(stack) < 16000 else "")
         exit_now(code)
 

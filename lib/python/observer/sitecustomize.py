@@ -1,4 +1,6 @@
-"""Starts the observer. accel puts this folder first on each rank's PYTHONPATH.
+"""Starts _accel_observer, which reports this process's progress and errors to accel's supervisor.
+
+accel puts this folder first on each rank's PYTHONPATH.
 
 Every Python that the job starts runs this file, so it uses only syntax that all versions can parse.
 """

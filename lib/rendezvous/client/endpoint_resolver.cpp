@@ -8,7 +8,8 @@ namespace accel::rendezvous {
 namespace {
 
 constexpr double kConnectTimeout = 3;
-/// A store that runs in Python accepts connections at once, but answers only after importing torch.
+/// The seconds to wait for the store's first answer once connected. It is long because a store that
+/// runs in Python accepts connections at once, but answers only after importing torch.
 constexpr double kGreetingTimeout = 30;
 
 std::string short_name(const std::string& name) {
@@ -53,12 +54,12 @@ void EndpointResolver::try_next_address() {
   client_.emplace(io_, address, port_,
                   [this](const std::string& cause) { give_up_on_address(cause); });
   client_->await(key::kGreeting, [this, address](std::string_view bytes) {
-    // Only accel sets this key. So an unreadable value most likely comes from a release that
-    // encodes messages differently, as 0.2 does.
+    // If the greeting is unreadable, report version 0. Only accel sets this key, so the value most
+    // likely comes from a release that encodes messages differently, as 0.2 does.
     const Greeting greeting = from_store_as<Greeting>(bytes).value_or(
         Greeting{.name = "the launcher at " + endpoint_text(address, port_)});
     stop();
-    // This is what the user sees if the store never answers the Join.
+    // Set the reason that the user sees if this launcher's request to join is never answered.
     obstacle_ = "the store there is busy with another job, or its launcher is frozen";
     on_found_(address, greeting);
   });

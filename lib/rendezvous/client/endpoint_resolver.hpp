@@ -12,7 +12,8 @@
 
 namespace accel::rendezvous {
 
-/// It only reads the Greeting, so it changes nothing in a store that belongs to something else.
+/// Recognizes accel's c10d store by reading key::kGreeting. It writes no key, so it changes nothing
+/// in a store that belongs to another program.
 class EndpointResolver {
  public:
   /// Is called each time the name has been resolved, and returns the addresses to try.

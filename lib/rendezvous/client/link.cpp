@@ -21,8 +21,8 @@ Link::Link(asio::io_context& io, const std::string& address, int port, std::stri
       on_loss_(on_loss) {}
 
 void Link::lose(const std::string& cause, bool silent) {
-  // If the lease has already run out, this process was suspended. The store may then have closed
-  // only because the job went on and ended without this launcher.
+  // If lease_end() has passed, this process was suspended. Report that the job dropped this
+  // launcher: the store may have closed only because the job went on and ended without it.
   const bool overslept = !silent && timeout_ > 0 && now() > lease_end();
   std::exchange(on_loss_, nullptr)(overslept ? std::string(kDropped) : cause, silent || overslept);
 }
@@ -35,7 +35,8 @@ void Link::post(const StoreBody& body, std::function<void()> then) {
 void Link::deliver() {
   writer_.add(key::kTickets, 1, [this](std::int64_t ticket) {
     writer_.create(key::inbox(ticket), outbox_.front().bytes, [this](std::string_view held) {
-      // The store's host fills a slot that stays empty for too long. Then take a new ticket.
+      // If this numbered slot of the coordinator's inbox stayed empty for too long, StoreHost has
+      // marked it as skipped. Then send the message again, in a new slot.
       if (held != outbox_.front().bytes) return deliver();
       const auto then = std::move(outbox_.front().then);
       outbox_.pop_front();
@@ -64,8 +65,8 @@ void Link::send_keep_alive() {
 }
 
 void Link::beat() {
-  // Silence is counted in beats and not by the clock, so that the coordinator is not blamed for
-  // time in which this process was suspended.
+  // Measure the coordinator's silence by counting this launcher's heartbeats, not by the clock, so
+  // that time in which this process was suspended does not count.
   silence_ += interval_;
   if (silence_ >= timeout_ * protocol::kLeaseShare) {
     return lose(
@@ -79,7 +80,8 @@ void Link::beat() {
   writer_.get(key::admission(token_), [this, asked_at = now()](std::string_view bytes) {
     if (from_store_as<Admission>(bytes).value_or(Admission{}).dropped)
       return lose(std::string(kDropped), /*silent=*/true);
-    // The time of the request counts, because the reply may have waited unread for a long time.
+    // This launcher was still in the job when it asked. Record that time and not the present,
+    // because the reply may have waited unread for a long time.
     confirmed_at_ = asked_at;
   });
   next_beat_.start(interval_, [this] { beat(); });

@@ -1,4 +1,5 @@
-// One launcher's open line to the store: it posts messages, reads broadcasts and sends heartbeats.
+// One launcher's connection to the job's c10d store. Through it the launcher sends messages and
+// heartbeats to the coordinator, and reads the coordinator's broadcasts.
 #pragma once
 
 #include <deque>
@@ -21,10 +22,12 @@ inline constexpr auto kUnreadable = "it sent something that accel cannot read";
 /// reader waits for messages from the coordinator, and the writer does everything else.
 class Link {
  public:
-  /// `silent` is true if the store may well be alive, so that the job may go on at any moment.
+  /// Reports that the link is lost. `silent` is true if the store may well be alive, so that the
+  /// other machines may restart the job without this one at any moment.
   using OnLoss = std::function<void(const std::string& cause, bool silent)>;
 
-  /// For `liveness_socket`, see KeepAlive.
+  /// `token` identifies this launcher to the coordinator. `liveness_socket` names an abstract Unix
+  /// socket that this launcher holds until it exits; see KeepAlive.
   Link(asio::io_context& io, const std::string& address, int port, std::string token,
        std::string liveness_socket, const OnLoss& on_loss);
 
@@ -39,7 +42,8 @@ class Link {
   /// Starts to send heartbeats. From now on the link is also lost if the coordinator's own
   /// heartbeat stops, or if the coordinator drops this launcher.
   void start_heartbeat(double timeout);
-  /// Sends a heartbeat now, unless other messages are on their way, which serve as well.
+  /// Sends the coordinator a heartbeat now, unless other messages are queued for it, which also
+  /// show that this launcher is alive.
   void send_keep_alive();
   /// Returns the time until which this launcher's ranks may run if the link is lost now. It leaves
   /// a margin in which to kill the ranks, before the coordinator may start another attempt.

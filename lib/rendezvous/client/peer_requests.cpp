@@ -56,7 +56,8 @@ void PeerRequests::ask(const protocol::Envelope& request, double timeout,
 void PeerRequests::reply(const PeerRequest& request, const protocol::Json& body) {
   const std::string bytes = protocol::encode({std::string(protocol::kReply), 0, body});
   if (!link_ || bytes.size() > StoreClient::kLargestValue) return;
-  // A launcher that has stopped waiting has erased the key. `replace` does not bring the key back.
+  // Use `replace`, which writes only a key that exists. If the asking launcher has stopped waiting,
+  // it has erased the key, and the reply must not bring the key back.
   link_->writer().replace(key::reply(request.id, index_), kNothingYet, bytes);
 }
 

@@ -1,4 +1,5 @@
-// Carries the requests of Session::ask_others, and their replies, through the store.
+// Lets one launcher send a request, as for `accel status`, to the job's other launchers through the
+// c10d store, and collect their replies. It implements Session::ask_others.
 #pragma once
 
 #include <list>
@@ -12,15 +13,16 @@
 
 namespace accel::rendezvous {
 
-/// A request is a broadcast. Each launcher leaves its reply under a key of its own, and the asking
-/// launcher polls those keys. So a lost launcher does not hold up the replies of the others.
+/// The coordinator broadcasts each request. Each launcher writes its reply under a store key of its
+/// own, which the asking launcher polls. So a lost launcher does not hold up the other replies.
 class PeerRequests {
  public:
-  /// `link` may become empty at any time.
+  /// Keeps a reference to `link`, the connection to the store, which is empty while that is lost.
   PeerRequests(asio::io_context& io, std::optional<Link>& link);
 
-  /// Call this for each new attempt, with this launcher's index and host name. It ends the requests
-  /// that are still open. A spare has no index; it may ask, but is never asked.
+  /// Call this each time the job's ranks start, with this launcher's index and host name. It ends
+  /// the requests that are still open. A launcher that runs no ranks (a spare) has no index; it may
+  /// ask, but is never asked.
   void begin(const Round& round, std::optional<int> index, const std::string& host);
   /// Calls `then` once all other launchers have replied, or after `timeout` seconds.
   void ask(const protocol::Envelope& request, double timeout, protocol::OnMachineReplies then);

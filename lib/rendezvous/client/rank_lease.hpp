@@ -17,14 +17,15 @@ class RankLease {
   void ranks_ended();
   bool ranks_run() const { return ranks_run_; }
 
-  /// Records when the lease expires. That has no effect until `kill_at_expiry` is called.
+  /// Records the time by which the ranks must be dead if the store is lost. That has no effect
+  /// until `kill_at_expiry` is called.
   void set_expiry(double time) { expiry_ = time; }
-  /// Has the listener kill the ranks when the lease expires, unless they end before that.
+  /// Has the Session::Listener kill the ranks at the time from `set_expiry`, unless they end first.
   void kill_at_expiry() { kill_in(expiry_ - now()); }
   /// Has the listener kill the ranks on the next turn of the event loop.
   void kill_now() { kill_in(0); }
-  /// Cancels the kill, because a coordinator is waiting for the ranks again. Does nothing if the
-  /// lease has already expired.
+  /// Cancels the scheduled kill of the ranks, because this launcher has reached a coordinator that
+  /// will wait for them to end. Does nothing once the time from `set_expiry` has passed.
   void renew();
 
  private:

@@ -150,7 +150,8 @@ void SharedSession::handle(const RoundStarted& started) {
   round_ = started.round;
   missing_.clear();
   connection_.round_started(round_);
-  // A spare may have no Assignment, and `create` reads a key that may be missing.
+  // Read this launcher's Assignment of ranks. A launcher that was not chosen may have none, so use
+  // `create`, which unlike `get` works on a missing key.
   link()->reader().create(key::assignment(link()->token()), "none", [this](std::string_view bytes) {
     if (!is_admitted()) return;
     connection_.await_broadcast();
@@ -172,7 +173,8 @@ void SharedSession::take_part(const Assignment& assignment) {
   listener_.assigned(with_own_network(assignment, connection_.join()));
 }
 
-// If every launcher read every outcome, the work would be quadratic. So only the store's host does.
+// Only the launcher that hosts the store reads how each machine's ranks fared, and writes the
+// verdict for all. If every launcher did that, the work would be quadratic.
 void SharedSession::judge_for_all(const std::optional<analysis::AttemptContext>& context) {
   if (!hosts_store()) return connection_.await_broadcast();
   text::Strings keys;
@@ -214,7 +216,8 @@ void SharedSession::handle(const Judged& judged) {
 }
 
 void SharedSession::accept_verdict(const protocol::Report& report) {
-  // A verdict that comes before this launcher's outcome means that the coordinator has dropped it.
+  // If the attempt was judged before this launcher reported how its ranks ended, the coordinator
+  // has given this launcher up for lost.
   const bool left_out = takes_part() && !part_->outcome;
   if (part_ && (left_out || part_->judged_alone) && !report.restart.goes_on)
     return connection_.abort(Error("the job has ended without this machine", kExitTimeout));
@@ -241,7 +244,8 @@ void SharedSession::judge_alone() {
 void SharedSession::store_lost(const Error& why, Loss how) {
   const bool was_dropped = why.what() == kDropped;
   const bool interrupts = part_ && !part_->judged_alone;
-  // When the store's host is lost, the first of the remaining launchers acts for the job.
+  // The launcher that hosted the store is lost, so the remaining launcher with the lowest index
+  // takes over its duties for the whole job, such as running --on_failure.
   if (interrupts && !was_dropped)
     leads_ = part_->assignment.index == (part_->assignment.store_index == 0 ? 1 : 0);
 
@@ -252,7 +256,8 @@ void SharedSession::store_lost(const Error& why, Loss how) {
   const bool is_fixed = cluster_.fixed_launchers > 0;
   const bool replaceable =
       !is_fixed || (cluster_.fixed_launchers > cluster_.min_machines && !hosts_store());
-  // If the others may go on without this machine, its ranks may save only while the lease lasts.
+  // If the other machines may restart without this one, its ranks must be dead by then. Schedule
+  // their kill, even if that cuts short the saving of a checkpoint.
   if (has_restart && replaceable) lease_.kill_at_expiry();
   if (is_fixed || !has_restart) return connection_.abort(why);
 
@@ -264,20 +269,21 @@ void SharedSession::store_lost(const Error& why, Loss how) {
   remember_lost_store(how);
   missing_.clear();
   waiting_since_ = now();
-  // A dropped launcher has missed part of the job, which may even have ended. If that launcher
-  // opened a new store, it could start the job again.
+  // A launcher that the coordinator gave up for lost must not become the host of a new store. The
+  // job may have ended in the meantime, and a new store could start it again.
   connection_.reconnect(/*may_host=*/hosts_store() || !was_dropped);
   listener_.changed(why.what());
   if (!interrupts) return;
   if (part_->outcome) return judge_alone();
-  // After a silent loss the lease has expired, so the listener is about to get `cut_off` instead.
+  // Tell the listener that a machine has gone, so that it stops the ranks. After Loss::silent that
+  // is not needed: RankLease is about to have them killed, with a `cut_off` notice.
   if (how != Loss::silent) listener_.noticed({Notice::Kind::departed});
 }
 
 void SharedSession::remember_lost_store(Loss how) {
   History& history = connection_.history();
   const int restarts = std::max(history.round.restarts, round_.restarts);
-  // The history already names the latest attempt, unless this launcher was a spare in it.
+  // Record the latest attempt. `take_part` has already done so if this launcher ran ranks in it.
   if (job_has_begun() && round_.id != history.round.id) history = {.round = round_};
   history.round.restarts = restarts;
   history.store = connection_.store().token;

@@ -12,8 +12,9 @@
 
 namespace accel::rendezvous {
 
-/// Takes part in the job's attempts, from the offer to the verdict, by following the coordinator's
-/// broadcasts. If the store is lost, it decides whether the job can go on through another store.
+/// Follows the coordinator's broadcasts to learn when this machine's ranks start, and how each
+/// attempt to run them ended. If the c10d store that carries those messages is lost, it decides
+/// whether the job can go on through another store.
 class SharedSession final : public Session, private StoreConnection::Handler {
  public:
   SharedSession(asio::io_context& io, Children& children, const plan::JobSpec& job,
@@ -63,26 +64,30 @@ class SharedSession final : public Session, private StoreConnection::Handler {
 
   void post_offer();
   void take_part(const Assignment& assignment);
-  /// Stores the outcome, and then tells the coordinator so with `message`.
+  /// Writes `outcome`, which says how this machine's ranks fared, to the store, and then sends the
+  /// coordinator `message` to say that it is there.
   void publish(const analysis::Outcome& outcome, const StoreBody& message);
-  /// On the store's host, reads all outcomes and stores a verdict. With a `context` that is the
-  /// attempt's Report, and without one it is a HangWarning.
+  /// If this launcher hosts the store, reads every launcher's Outcome and writes its verdict for
+  /// all to read. With a `context` that is the ended attempt's Report, and without one a
+  /// HangWarning.
   void judge_for_all(const std::optional<analysis::AttemptContext>& context);
   void accept_verdict(const protocol::Report& report);
   void judge_alone();
-  /// Updates the History that this launcher will give to the next store.
+  /// Records the job's latest attempt and restart count in this launcher's Join message, so that
+  /// the coordinator of a replacement store can continue the job from there.
   void remember_lost_store(Loss how);
 
   std::optional<Link>& link() { return connection_.link(); }
   bool hosts_store() const { return connection_.connector().hosts(); }
   bool is_admitted() const { return connection_.phase() == Phase::admitted; }
-  /// True if this launcher has a part in the attempt that the current store knows of.
+  /// True if this launcher was given ranks in the current attempt, and has not lost the store
+  /// since.
   bool takes_part() const { return is_admitted() && part_ && !part_->judged_alone; }
 
   Listener& listener_;
   const plan::ClusterSpec& cluster_;
   double join_timeout_;
-  ReservedPort port_;  ///< The port of the latest Offer.
+  ReservedPort port_;  ///< Reserved for the ranks' TCPStore, in case this machine gets rank 0.
   RankLease lease_;
   StoreConnection connection_;
   PeerRequests peer_requests_;
@@ -90,12 +95,15 @@ class SharedSession final : public Session, private StoreConnection::Handler {
 
   Round round_;
   std::optional<Part> part_;
-  std::optional<std::string> offer_;  ///< The `fault` of the offer that stands, if one does.
-  /// The report that this launcher has made for all. The copy in the store may lack some ranks.
+  /// Set while this launcher's offer to run the next attempt stands. It holds the reason why the
+  /// machine failed its health check, or an empty string if the machine is ready.
+  std::optional<std::string> offer_;
+  /// The attempt's Report, if this launcher wrote it for all launchers. It is kept because the copy
+  /// in the store may have been shortened by leaving out ranks.
   std::optional<protocol::Report> own_report_;
   bool leads_ = false;        ///< See Standing::leads.
   double waiting_since_ = 0;  ///< The time from which --rdzv_timeout counts.
-  std::string missing_;       ///< The text of the latest Waiting message.
+  std::string missing_;       ///< The coordinator's latest line on which machines it awaits.
 };
 
 }  // namespace accel::rendezvous

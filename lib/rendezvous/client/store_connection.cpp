@@ -17,7 +17,8 @@ using Leads = StoreConnector::Leads;
 
 /// The most seconds that a launcher waits for its Leave to reach the store.
 constexpr double kLeaveTimeout = 2;
-/// The most seconds that the store's host stays after that, for the other launchers' sake.
+/// The most seconds that a leaving launcher keeps its store open for the launchers that still use
+/// it.
 constexpr double kLongestLinger = 10;
 
 Join make_join(const plan::JobSpec& job, const host::Host& host, const std::string& job_id) {
@@ -48,8 +49,8 @@ Join make_join(const plan::JobSpec& job, const host::Host& host, const std::stri
     join.refusal_code = job.refusal->exit_code();
   }
   join.common_settings["the kind of device"] = job.devices.label;
-  // Decoding shortens and cleans texts. A coordinator in this process compares this Join with
-  // decoded ones, so this Join must go through the same treatment.
+  // Encode and decode the Join, which shortens and cleans its texts. A coordinator in this process
+  // compares it with other launchers' Joins, which have all been through that.
   return from_store_as<Join>(to_store({join})).value();
 }
 
@@ -72,9 +73,9 @@ StoreConnection::StoreConnection(asio::io_context& io, Children& children, const
       reminder_(io),
       next_lookup_(io) {}
 
-// Ranks are still running at this point only if the launcher exits abruptly, as after `kill -9` of
-// its parent. Saying that they are gone saves the other machines the wait for the heartbeat
-// timeout.
+// If ranks still run, kill them and record that in the store, which saves the other machines the
+// wait for the heartbeat timeout. That happens only if the launcher exits abruptly, as after `kill
+// -9` of its parent.
 StoreConnection::~StoreConnection() {
   if (!lease_.ranks_run() || !link_ || connector_.hosts()) return;
   kill_descendants();
@@ -129,8 +130,8 @@ void StoreConnection::remind_user(double delay) {
   });
 }
 
-// Each connection gets a new token, so that keys and messages which are left over from an earlier
-// connection cannot be mistaken for current ones.
+// Give each connection to a store a new token (the random id in this launcher's keys and messages),
+// so that leftovers from an earlier connection cannot be mistaken for current ones.
 StoreMessage StoreConnection::new_join() {
   join_.former_token = std::exchange(token_, text::random_token());
   join_.history.ranks_run = lease_.ranks_run();
@@ -145,7 +146,7 @@ void StoreConnection::found(const std::string& address, const Greeting& greeting
   }
   log::debug("found the store of {} at {}", greeting.name, address);
   if (phase_ != Phase::finding) await_admission();
-  if (!connector_.hosts()) new_join();  // A host got its token when it opened the store.
+  if (!connector_.hosts()) new_join();  // `open_store` has called this if the store is ours.
   store_ = greeting;
   join_.store_address = address;
   if (!join_.has_local_addr) join_.address = address_towards(address).value_or(address);
@@ -173,13 +174,15 @@ void StoreConnection::handle_admission(std::string_view bytes) {
   if (cluster_.silent) muted_.emplace(log::diversion, [](log::Level, std::string_view) {});
   link_->start_heartbeat(admission->heartbeat_timeout);
   connector_.allow_hosting(true);
-  // Only a job that can take in replacements may split into two running parts. Under the static
-  // backend, two parts cannot both have all their machines.
+  // Keep checking that the endpoint's name still leads to this machine, but only if a replacement
+  // could take the name over and run a second copy of the job. Under the static backend, two copies
+  // cannot both have all their machines.
   if (connector_.hosts() && join_.c10d && join_.max_restarts > 0 && cluster_.fixed_launchers == 0)
     watch_endpoint();
   adopt_job_id(admission->round);
-  // If ranks of an earlier connection still run, the coordinator now waits for them to end. But a
-  // coordinator that is at another attempt has gone on without knowing of them.
+  // Ranks from before the reconnection may still run. If the coordinator is at their attempt, it
+  // now waits for them, so cancel their kill. Otherwise it has gone on without knowing of them, so
+  // kill them at once.
   admission->round.id == join_.history.round.id ? lease_.renew() : lease_.kill_now();
   next_broadcast_ = admission->next_broadcast;
   handler_.admitted(admission->round);
@@ -189,8 +192,8 @@ void StoreConnection::handle_admission(std::string_view bytes) {
 void StoreConnection::await_broadcast() {
   link_->await_broadcast(next_broadcast_++, [this](std::string_view bytes) {
     if (phase_ != Phase::admitted) return;
-    // The coordinator erases a broadcast that a launcher has not read only if it has dropped that
-    // launcher.
+    // An empty value means that the broadcast was erased before this launcher read it. The
+    // coordinator does that only after it has given this launcher up for lost.
     if (bytes.empty()) return lose_link(std::string(kDropped), /*silent=*/true);
     const auto message = from_store(bytes);
     if (!message) return lose_link(kUnreadable, /*silent=*/false);
@@ -205,21 +208,23 @@ void StoreConnection::round_started(const Round& round) {
 
 // The id goes into `join_` too, so that the job keeps it if this launcher hosts the next store.
 void StoreConnection::adopt_job_id(const Round& round) {
-  if (round.job_id.empty()) return;  // A host that only delivers a refusal has no id to give.
+  if (round.job_id.empty()) return;  // Empty if the store's host has refused to start.
   join_.job_id = round.job_id;
   listener_.identified(round.job_id);
 }
 
 void StoreConnection::check_endpoint(std::function<void()> then) {
   connector_.verify([this, then = std::move(then)](Leads leads) {
-    // A host that cannot even resolve the endpoint's name may be the machine that is cut off.
+    // Give up this machine's store unless the endpoint's name still resolves to this machine. If
+    // the name does not resolve at all, this may be the machine that is cut off from the network.
     if (leads != Leads::here && phase_ == Phase::admitted) give_up_store();
     if (phase_ != Phase::over) then();
   });
 }
 
-// While the store's host is cut off, the endpoint's name may be moved to a replacement machine. The
-// host must notice that, or both machines would run the job.
+// Resolves the endpoint's name at intervals, and gives up this machine's store if the name has
+// moved. While this machine is cut off, a replacement may take the name over, and both would run
+// the job.
 void StoreConnection::watch_endpoint() {
   next_lookup_.start(protocol::keep_alive_interval(machines_.heartbeat_timeout.value), [this] {
     connector_.verify([this](Leads leads) {
@@ -240,7 +245,7 @@ void StoreConnection::store_died(const Error& death) {
   close_link();
   if (phase_ == Phase::over) return on_left_ ? finish_leaving() : void();
   if (phase_ == Phase::finished) return;
-  // A store that died before it had ever worked would die again.
+  // Abort instead of starting another store if this one never worked: it would die again.
   if (!handler_.job_has_begun() || phase_ == Phase::finding) return abort(death);
   deadline_.start(0, [this, death] { lose_store(death, Loss::closed); });
 }
@@ -274,7 +279,8 @@ void StoreConnection::close_link() {
 
 void StoreConnection::abort(const Error& error) {
   if (phase_ == Phase::over) return;
-  // Send no Leave in this case: the coordinator would take it to mean that the ranks have ended.
+  // While reconnecting with ranks still running, close the link so that no Leave message is sent.
+  // The coordinator would take a Leave to mean that the ranks have ended.
   if (phase_ == Phase::finding && lease_.ranks_run()) link_.reset();
   send_leave(error, /*ends_job=*/false);
   listener_.aborted(error);

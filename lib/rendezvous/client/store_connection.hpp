@@ -14,15 +14,16 @@
 
 namespace accel::rendezvous {
 
-/// Finds the store, gets the launcher admitted, reads the broadcasts, and notices when the store is
-/// lost. What the broadcasts and a loss mean for the job is left to the Handler.
+/// Finds the c10d store through which the job's launchers talk, asks its coordinator to admit this
+/// launcher, and reads the coordinator's broadcasts. It passes those, and any loss of the store, to
+/// the Handler, which decides what to do.
 class StoreConnection final : private StoreConnector::Owner {
  public:
   enum class Phase {
     idle,
     finding,  ///< The launcher looks for the store, or waits for its Admission.
     admitted,
-    finished,  ///< The job's last verdict has come, so losing the store no longer matters.
+    finished,  ///< The job's last attempt is over, so losing the store no longer matters.
     over,      ///< The launcher has left the job, or has been aborted.
   };
 
@@ -56,13 +57,14 @@ class StoreConnection final : private StoreConnector::Owner {
   ~StoreConnection();
 
   Phase phase() const { return phase_; }
-  /// The link is empty while the launcher has no store.
+  /// Returns the open connection to the store, which is empty while the launcher has no store.
   std::optional<Link>& link() { return link_; }
   /// Returns what this launcher tells a coordinator about itself.
   const Join& join() const { return join_; }
-  /// Returns the part of `join` that tells the next store what has happened so far.
+  /// Returns this launcher's record of the job's latest attempt. It is sent with the Join after a
+  /// store is lost, so that the next store's coordinator can continue the job.
   History& history() { return join_.history; }
-  /// Returns the greeting of the current store, or of the store that was lost last.
+  /// Returns the name and token of the launcher that hosts the store, or hosted the one last lost.
   const Greeting& store() const { return store_; }
   const StoreConnector& connector() const { return connector_; }
   /// Returns a line for the user on why the store has not been found yet.
@@ -77,7 +79,7 @@ class StoreConnection final : private StoreConnector::Owner {
 
   /// Call this when an attempt starts, which proves that the launchers can reach this store.
   void round_started(const Round& round);
-  /// Changes what messages call the store's host.
+  /// Sets the name, such as "machine 0 (node-a)", that error messages use for the store's host.
   void set_store_name(const std::string& name) { store_.name = name; }
   /// If this launcher hosts the store, checks that the rendezvous endpoint still leads to it, and
   /// gives the store up if not. Then calls `then`, unless the launcher has left in the meantime.
@@ -88,11 +90,12 @@ class StoreConnection final : private StoreConnector::Owner {
   /// Closes the link, and calls Handler::store_lost at once.
   void lose_store(const Error& why, Loss how);
 
-  /// Call this when the job's last verdict has come.
+  /// Call this when the job's last attempt has been judged. A loss of the store is then ignored.
   void job_finished() { phase_ = Phase::finished; }
   /// Leaves the job, and tells the listener that the job cannot go on.
   void abort(const Error& error);
-  /// See Session::leave.
+  /// Tells the coordinator that this launcher leaves the job, and then calls `done`. Session::leave
+  /// explains the arguments.
   void leave(const Error& why, bool ends_job, std::function<void()> done);
 
  private:
@@ -119,7 +122,8 @@ class StoreConnection final : private StoreConnector::Owner {
   const plan::ClusterSpec& cluster_;
   std::string token_;
   Join join_;
-  /// See KeepAlive::liveness_socket.
+  /// The name of an abstract Unix socket that this launcher holds until it exits. If the store's
+  /// host is on the same machine, the name shows it whether this launcher is alive.
   std::string liveness_name_ = "accel-launcher " + text::random_token();
   Fd liveness_socket_;
 
@@ -129,10 +133,12 @@ class StoreConnection final : private StoreConnector::Owner {
   std::optional<Link> link_;
   Greeting store_;
   std::int64_t next_broadcast_ = 0;
-  /// Discards this launcher's messages while it is admitted; see plan::ClusterSpec::silent.
+  /// Discards this launcher's log messages while it is in the job, if another launcher prints the
+  /// same ones to the same console (plan::ClusterSpec::silent).
   std::optional<log::Override<log::Diversion>> muted_;
 
-  /// Times whichever step is pending: the admission, the report of a loss, or the leaving.
+  /// The timer for whichever is pending: giving up on being admitted to the job, reporting a lost
+  /// store to the Handler, or giving up on delivering the Leave message.
   Timer deadline_;
   Timer reminder_;
   Timer next_lookup_;

@@ -32,7 +32,8 @@ text::Strings StoreConnector::host_if_ours(const text::Strings& resolved) {
   if (store_) return {store_->address()};
   if (cluster_.hosting == config::Hosting::never || !may_host_) return resolved;
   const auto own = own_address(cluster_.address, resolved, host_.name);
-  // If the endpoint led to this machine before and no longer does, a replacement has taken it over.
+  // The endpoint is not this machine, so connect to it instead of hosting the store. That includes
+  // an endpoint that led here before: a replacement machine has then taken it over.
   if (!own && (cluster_.hosting == config::Hosting::if_local || endpoint_is_ours_)) {
     claim_.close();
     return resolved;
@@ -79,7 +80,8 @@ void StoreConnector::open_store(const std::string& bound, const std::string& add
   if (!endpoint_is_ours_) watch_for_competing_host(own.from);
 }
 
-// Only a job that can go on after losing the store's host needs an attempt file.
+// Returns the file in which this machine's store notes the running attempt, for the store that
+// follows it after a crash. A job that cannot go on without the store's host gets none.
 std::optional<AttemptFile> StoreConnector::attempt_file(const Join& own) const {
   if (own.max_restarts == 0 || own.fixed_launchers > 0) return std::nullopt;
   return AttemptFile({endpoint_text(cluster_.address, cluster_.port), own.run_id, own.program.name,

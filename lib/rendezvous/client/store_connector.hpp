@@ -23,7 +23,8 @@ class StoreConnector {
     virtual void store_died(const Error& death) = 0;
     /// This machine should host the store, but cannot.
     virtual void cannot_host(const Error& error) = 0;
-    /// Returns this launcher's Join with a new token, for the coordinator of a new store here.
+    /// Returns this launcher's request to join the job, under a new random id (its token). It is
+    /// called when this machine opens a store, whose coordinator admits this launcher first.
     virtual StoreMessage new_join() = 0;
 
    protected:
@@ -53,7 +54,8 @@ class StoreConnector {
   /// Resolves the endpoint's name again, if this launcher hosts the store because that name led to
   /// this machine. In any other case, `then` gets `Leads::here` at once.
   void verify(std::function<void(Leads)> then);
-  /// See Coordinator::misses_machines. It is false unless this launcher hosts the store.
+  /// True if this launcher hosts the store, and a machine with ranks is lost or has long been
+  /// silent.
   bool misses_machines() const { return store_ && store_->misses_machines(); }
 
   /// Kills the store on this machine, if there is one.
@@ -81,8 +83,8 @@ class StoreConnector {
   EndpointResolver endpoint_resolver_;
   std::optional<EndpointResolver> competitor_search_;
   Resolver resolver_;
-  /// Keeps other launchers on this machine from hosting a store on the same port. The claim stays
-  /// when the store dies, because those launchers could not know that this one's ranks still run.
+  /// Holding this descriptor keeps other launchers on this machine from hosting a store on the same
+  /// port. It is kept when the store dies, as they could not know that this one's ranks still run.
   Fd claim_;
   std::optional<StoreHost> store_;
   bool endpoint_is_ours_ = false;  ///< True if the endpoint's name has resolved to this machine.

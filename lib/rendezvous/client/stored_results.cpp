@@ -9,7 +9,8 @@
 namespace accel::rendezvous {
 namespace {
 
-/// Returns the body of an encoded envelope, with texts that are safe to print; or null.
+/// Decodes a protocol::Envelope (type, id and body) and returns its body, with texts made safe to
+/// print. Returns null if `bytes` cannot be decoded.
 protocol::Json body_in(std::string_view bytes) {
   return protocol::printable(protocol::decode(bytes).value_or(protocol::Envelope{}).body);
 }
@@ -17,7 +18,8 @@ protocol::Json body_in(std::string_view bytes) {
 }  // namespace
 
 std::string encode_outcome(const analysis::Outcome& outcome) {
-  // A larger value would end the connection of the store's host. A cut one is merely unreadable.
+  // Cut the value to kLargestValue. A larger one would make the launcher that reads it close its
+  // connection to the store, while a cut one merely fails to decode.
   return protocol::encode({"outcome", 0, analysis::trimmed(outcome)})
       .substr(0, StoreClient::kLargestValue);
 }

@@ -1,6 +1,7 @@
-// Turns outcomes and verdicts into values for the store, and back.
+// Encodes and decodes the results that launchers exchange through the c10d store: how each
+// machine's ranks fared (Outcome), and the verdict on the whole job (Report or HangWarning).
 //
-// These are too large for the inbox and the broadcasts, so each lies under a key of its own.
+// These are too large to go in messages to or from the coordinator, so each has its own store key.
 #pragma once
 
 #include <optional>
@@ -12,10 +13,11 @@
 namespace accel::rendezvous {
 
 std::string encode_outcome(const analysis::Outcome& outcome);
-/// `values` holds what the store has under each launcher's key::outcome.
+/// Decodes the value of each launcher's key::outcome. A lost launcher's entry is left empty.
 Outcomes decode_outcomes(const text::Strings& values);
 
-/// Every launcher reads the report. So the more `launchers` there are, the fewer ranks it lists.
+/// Encodes the report, leaving out ranks to fit a size limit. Every launcher downloads the report,
+/// so the limit shrinks as the number of `launchers` grows.
 std::string encode_report(const protocol::Report& report, std::size_t launchers);
 std::optional<protocol::Report> decode_report(std::string_view bytes);
 

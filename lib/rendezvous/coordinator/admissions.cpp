@@ -17,12 +17,13 @@ using Phase = CoordinatedJob::Phase;
 void Admissions::handle(const std::string& token, const Join& join) {
   const Join& settings = job_.settings;
   const bool same_run = join.run_id == settings.run_id;
-  // If the replacement for a lost store's host refuses to start, the job's surviving launchers
-  // should not give up with it. They keep waiting for another replacement.
+  // A survivor is a launcher that knows the job from an earlier store. If the host of this new
+  // store refuses to start, survivors are not aborted with it, and wait for another replacement.
   const bool is_survivor = aborted_by_refusal_ && join.history.round.attempt >= 0;
   // A latecomer is admitted only so that it reads why the job was aborted.
   if (same_run && aborted_early() && !is_survivor) return admit(token, join);
-  // The launcher gets no answer. When this store closes, it connects again and finds the next one.
+  // If the job is over, do not answer the Join. When this store closes, the launcher connects again
+  // and finds the next store.
   if (job_.phase == Phase::over) return;
   if (!same_run) {
     return turn_away(token, fmt::format("it serves the job '{}', not '{}'; check --rdzv_id, or "
@@ -60,8 +61,9 @@ void Admissions::claim_machine_rank(const std::string& token, const Join& join) 
   }
   Launcher* holder = job_.launchers.holder_of(join.requested_index);
   if (!holder) return admit(token, join);
-  // The holder may have died unnoticed, and this may be its replacement. So the Join waits until
-  // the holder sends a message or is lost. Only one Join waits for each machine rank.
+  // Another launcher holds this machine rank, but it may have died unnoticed, and this may be its
+  // replacement. So keep the Join until the holder sends a message or is lost. Only one Join waits
+  // for each machine rank.
   reject_duplicate(*holder);
   job_.launchers.set_duplicate(*holder, StoreMessage{join, token});
   if (holder->token == job_.host_token || job_.phase == Phase::over) reject_duplicate(*holder);
@@ -84,7 +86,8 @@ void Admissions::reject_duplicate(Launcher& holder) {
 }
 
 bool Admissions::awaits_latecomers() const {
-  // A launcher that refuses does so at once, while the others may still be probing their machines.
+  // Wait longer if the job was aborted because a launcher refused to start. A refusal comes at
+  // once, while the other launchers may still be probing their machines.
   const double seconds = !aborted_by_refusal_ ? 0.5 : job_.settings.fixed_launchers > 0 ? 10 : 2;
   return aborted_early() && job_.now < *job_.aborted_at + seconds;
 }
@@ -93,7 +96,8 @@ bool Admissions::aborted_early() const {
   return job_.aborted_at && !job_.has_begun() && job_.arrivals < job_.settings.max_launchers;
 }
 
-// Machines that take part may each have their own arguments, but a spare may not. A spare may never
+// True if `join` would only be a spare (a standby for a full job), and its command differs from
+// that of a launcher in the job. Machines that run ranks may differ in that, but a spare may never
 // run, and would then report the success of a job other than the one that the user started it for.
 bool Admissions::is_spare_of_another_job(const Join& join) const {
   const Join& settings = job_.settings;
@@ -172,8 +176,8 @@ void Admissions::continue_job(Launcher& survivor) {
   round.attempt = past.round.attempt;
   round.launchers = std::min(past.round.launchers, job_.settings.max_launchers);
   round.store_index = past.round.store_index;
-  // The previous store's host may still be alive. It needs three heartbeats to see that the
-  // rendezvous endpoint now leads to another machine, and to kill its ranks.
+  // The previous store's host may still be alive, so delay the next attempt by three heartbeats. It
+  // needs those to see that the endpoint now leads to another machine, and to kill its ranks.
   const double host_needs = 3 * protocol::keep_alive_interval(job_.heartbeat_timeout);
   job_.fence.inherit(round, job_.now + job_.heartbeat_timeout,
                      past.host_left ? 0 : job_.now + host_needs);

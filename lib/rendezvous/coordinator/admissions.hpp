@@ -33,9 +33,11 @@ class Admissions {
   void handle_refusal(const std::string& token, const Join& join);
   /// Handles a launcher of the static backend, whose machine rank the user has chosen.
   void claim_machine_rank(const std::string& token, const Join& join);
-  /// Takes in what a newly admitted launcher remembers from an earlier connection.
+  /// Updates the job from the History in a reconnecting launcher's Join: which attempt it was in,
+  /// and whether its ranks still run.
   void apply_history(Launcher& launcher);
-  /// Continues the job from the attempt that `survivor` knows from an earlier store.
+  /// Takes over the job's id, attempt number and restart count from `survivor`, a launcher that was
+  /// in the job under an earlier store, which has been lost.
   void continue_job(Launcher& survivor);
   bool is_spare_of_another_job(const Join& join) const;
   /// True if the job was aborted before its first attempt, and before all launchers had arrived.

@@ -97,15 +97,16 @@ void AttemptStarter::try_to_start() {
     candidates.push_back({each.state, held_index, each.join.requested_index,
                           each.failures_caused >= kFailuresOfSuspect});
   }
-  // Always wait for the store's host. Before it offers, it checks that the rendezvous endpoint
-  // still leads to this store.
+  // Always wait until the first candidate, the launcher that hosts the store, has sent its Offer.
+  // Before it does, it checks that the rendezvous endpoint still leads to this store.
   if (candidates.front().state == State::expected) return;
 
   const Limits limits{settings.min_machines, settings.max_launchers, settings.last_call};
   const Timing timing{job_.now, enough_since_, job_.fence.until(), count_absent()};
   std::vector<Launcher*> members;
   for (const int chosen : quorum(candidates, limits, timing)) members.push_back(present[chosen]);
-  // A launcher that has just died is still listed, until its Disconnected comes out of the inbox.
+  // Do not start if a chosen launcher's connection has closed. A launcher that has just died stays
+  // listed until the coordinator reads the Disconnected message about it.
   const auto is_connected = [this](const Launcher* each) { return !has_closed_(each->token); };
   if (!members.empty() && std::ranges::all_of(members, is_connected)) start(members);
 }
@@ -113,8 +114,8 @@ void AttemptStarter::try_to_start() {
 std::optional<int> AttemptStarter::count_absent() const {
   if (job_.has_started_attempt || !job_.settings.c10d) return 0;
   if (job_.has_begun()) {
-    // This store continues a job. The last attempt's launchers are on their way, except for the
-    // host of the lost store.
+    // This store replaces a lost one. Count the last attempt's launchers that have not reconnected
+    // yet, leaving out the one that hosted the lost store.
     const Round& round = job_.round;
     int absent = round.launchers - (round.store_index >= 0);
     for (const Launcher& each : job_.launchers)
@@ -211,7 +212,8 @@ void AttemptStarter::keep_waiting() {
   constexpr double kReportGap = 1;
   constexpr double kReminderGap = 60;
   if (!deadline_) return;
-  // Launchers that are still getting ready count as present. They have deadlines of their own.
+  // Abort at --rdzv_timeout if too few launchers are present. Those that are still getting ready
+  // count as present, because they have deadlines of their own.
   if (job_.now >= *deadline_ && job_.launchers.count_fit() < job_.settings.min_machines) {
     std::string why = who_is_missing(job_) + "; gave up at --rdzv_timeout";
     if (job_.launchers.size() < job_.settings.min_machines) {

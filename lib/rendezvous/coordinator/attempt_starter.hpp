@@ -1,4 +1,5 @@
-// The part of the coordinator that collects offers, and chooses and announces the next attempt.
+// The part of the coordinator that starts each attempt (one run of the job's ranks). It collects
+// the launchers' offers to take part, chooses among them, and tells each chosen one its ranks.
 #pragma once
 
 #include <functional>
@@ -29,12 +30,12 @@ class AttemptStarter {
   void restart_wait();
 
  private:
-  /// Returns the value for Timing::absent.
+  /// Returns how many launchers are known to be on their way, or nothing if that is unknown.
   std::optional<int> count_absent() const;
   void start(const std::vector<Launcher*>& members);
   /// Queues the lines that tell the user who takes part and who waits as a spare.
   void describe_membership(const std::vector<Launcher*>& members);
-  /// Lets the store erase the keys of the last attempt.
+  /// Marks the last attempt's store keys for erasing, once no launcher can still need them.
   void retire_attempt_keys();
 
   CoordinatedJob& job_;

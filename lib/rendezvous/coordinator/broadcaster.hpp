@@ -26,13 +26,13 @@ class Broadcaster {
   /// Returns how many broadcasts there have been, which is also the number of the next one.
   std::int64_t count() const { return count_; }
 
-  /// Queues a line for the user on a change of membership.
+  /// Queues a line that tells the user of a machine arriving, leaving or sitting out.
   void add_change(std::string line) { changes_.push_back(std::move(line)); }
   /// Broadcasts the queued lines. It drops all but a few, so that losing a thousand machines at
   /// once does not make a thousand broadcasts.
   void flush_changes();
 
-  /// Marks `key` as obsolete from the time when every launcher has read the next broadcast.
+  /// Marks the store key `key` for erasing, once every launcher has read the next broadcast.
   void retire(std::string key) { retired_.emplace_back(count_, std::move(key)); }
   /// Returns and forgets the keys that are obsolete, given that every launcher has read all
   /// broadcasts before number `first_unread`.

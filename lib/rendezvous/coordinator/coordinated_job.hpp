@@ -12,13 +12,14 @@ namespace accel::rendezvous {
 
 struct CoordinatedJob {
   enum class Phase {
-    rendezvous,  ///< The coordinator waits for enough launchers to offer.
+    rendezvous,  ///< The coordinator waits until enough launchers are ready to start ranks.
     running,
     judging,  ///< All ranks have ended, and the store's host is making the verdict.
     over,
   };
 
-  /// The Join of the store's host. Its settings are the job's, and other launchers must match them.
+  /// The Join message of the launcher that hosts the store. Its settings count as the job's, and
+  /// other launchers must match them.
   const Join settings;
   const std::string host_token;
   const double heartbeat_timeout;
@@ -36,8 +37,8 @@ struct CoordinatedJob {
   int arrivals = 0;
   Fence fence;
   text::Strings lost_members;  ///< The names of the latest attempt's launchers that have gone.
-  /// Set when the job has lost a launcher that it cannot do without, but whose ranks had finished.
-  /// The job is aborted with this only if it turns out to need another attempt.
+  /// The reason to abort with if the job turns out to need a restart. It is set on losing a
+  /// launcher that a restart cannot do without, but whose ranks had already finished.
   std::optional<JobAborted> deferred_abort;
   std::optional<double> aborted_at;
 
@@ -51,7 +52,8 @@ struct CoordinatedJob {
   }
   /// True if the user gave a range of machines, as in --nnodes 2:8.
   bool has_range() const { return settings.min_machines < settings.max_launchers; }
-  /// True if the job has a range or a spare, so that one launcher may leave without ending it.
+  /// True if one launcher may leave without ending the job: the user gave a range of machines, or
+  /// more launchers are present than the job uses.
   bool may_leave() const { return has_range() || launchers.size() > settings.max_launchers; }
   /// Returns the launcher's name for messages, such as "machine 2 (node-c)".
   std::string name(const Launcher& launcher) const;

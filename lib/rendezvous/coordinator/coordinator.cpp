@@ -25,8 +25,9 @@ Coordinator::Coordinator(const Join& host, const std::string& host_token, double
       departures_(job_, attempt_, std::bind_front(&Coordinator::receive, this)) {
   job_.round.job_id = host.job_id;
   if (earlier) {
-    // The previous store's host held this machine's port. So it has either died with its ranks, or
-    // is this launcher, and need not be waited for.
+    // Hold the first attempt back while ranks that the previous store on this machine started may
+    // still run elsewhere. That store's host need not be waited for: it held this machine's port,
+    // so it has either died with its ranks or is this launcher.
     job_.fence.inherit(earlier->round, heartbeat_timeout - earlier->age, /*host_until=*/0);
     earlier_ = earlier->round;
   }
@@ -60,7 +61,8 @@ void Coordinator::receive(const StoreMessage& message) {
     return;
   }
   sender->last_seen = job_.now;
-  // The constructor admitted the store's host before that launcher knew its own addresses.
+  // Update the Join of the launcher that hosts the store. The constructor recorded it before that
+  // launcher knew its own addresses.
   if (join && message.from == job_.host_token) sender->join = *join;
   std::visit([&](const auto& body) { dispatch(*sender, body); }, message.body);
 }

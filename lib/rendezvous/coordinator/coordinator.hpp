@@ -1,4 +1,5 @@
-// The coordinator, which decides who is admitted, when an attempt starts and ends, and who is lost.
+// The coordinator runs in one launcher of a multi-machine job. It decides which launchers are
+// admitted, when each run of the ranks (an attempt) starts and ends, and which launchers are lost.
 #pragma once
 
 #include <optional>
@@ -13,9 +14,9 @@
 
 namespace accel::rendezvous {
 
-/// Hands each message of the inbox to the part that deals with it. The coordinator uses no socket
-/// and no clock: its inputs are `receive` and `advance`, and its only output is `put`. So tests can
-/// run it with thousands of simulated machines.
+/// Passes each launcher's message to Admissions, AttemptStarter, RunningAttempt or Departures. The
+/// coordinator uses no socket and no clock: its inputs are `receive` and `advance`, and its only
+/// output is `put`. So tests can run it with thousands of simulated machines.
 class Coordinator {
  public:
   /// `host` and `host_token` belong to the launcher that hosts the store. `earlier` is the attempt
@@ -48,7 +49,7 @@ class Coordinator {
   AttemptStarter starter_;
   Departures departures_;
   Admissions admissions_{job_, departures_};
-  std::optional<Round> earlier_;  ///< See the constructor's `earlier`.
+  std::optional<Round> earlier_;  ///< The attempt that this machine's last store left unfinished.
 };
 
 }  // namespace accel::rendezvous

@@ -27,7 +27,8 @@ void Departures::handle(Launcher& sender, const Leave& leave) {
 
 void Departures::handle(Launcher& sender, const Disconnected& disconnected) {
   if (disconnected.ranks_ended) sender.ranks.reset();
-  // A launcher has two connections. If the other one still works, the launcher reads this.
+  // Tell the launcher that it has been dropped from the job. It has two connections to the store,
+  // and can read this if only one of them has closed.
   job_.broadcaster.put(key::admission(sender.token), Admission{.dropped = true});
   const std::string why = fmt::format(
       "lost {}: the connection was closed; its launcher was killed or gave up on this one, or the "

@@ -10,10 +10,11 @@
 
 namespace accel::rendezvous {
 
-/// Also decides whether the job can go on without those launchers.
+/// Removes launchers that have gone, and aborts the job if it cannot go on without them.
 class Departures {
  public:
-  /// Handles a Join again that had been waiting for the machine rank of a launcher that has gone.
+  /// Called with the Join of a launcher that asked for a machine rank which was taken, once the
+  /// launcher that held the rank has gone.
   using RetryJoin = std::function<void(const StoreMessage& join)>;
 
   Departures(CoordinatedJob& job, RunningAttempt& attempt, RetryJoin retry_join)

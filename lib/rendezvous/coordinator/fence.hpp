@@ -19,8 +19,8 @@ struct RankGroup {
   auto operator<=>(const RankGroup&) const = default;
 };
 
-/// Lists the ranks that are unaccounted for. A launcher that has lost the store kills its ranks
-/// within the heartbeat timeout (see RankLease), so every entry expires.
+/// Lists the ranks that may still run on machines that are out of contact. Every entry expires, as
+/// a launcher that has lost the store kills its ranks within the heartbeat timeout (see RankLease).
 class Fence {
  public:
   /// Records that the group's ranks may run until the time `until`.
@@ -28,8 +28,8 @@ class Fence {
   /// Forgets the group, because its launcher is in contact again.
   void remove(const RankGroup& group) { until_.erase(group); }
   void clear() { until_.clear(); }
-  /// Adds all groups of an attempt that another store started. The group of that store's host gets
-  /// `host_until` instead of `until`. Later calls for the same attempt do nothing.
+  /// Records that all ranks of `round`, an attempt that an earlier store started, may run until
+  /// `until`, or on that store's own host until `host_until`. Repeats for one attempt do nothing.
   void inherit(const Round& round, double until, double host_until);
 
   /// Returns the time by which all listed ranks have certainly ended.

@@ -20,8 +20,8 @@ struct Launcher {
   Join join;
   double last_seen = 0;             ///< When the launcher's latest message arrived.
   State state = State::arriving;    ///< Change this only through Launchers::set_state.
-  int port = 0;                     ///< From the launcher's latest Offer.
-  std::string fault;                ///< From the launcher's latest Offer.
+  int port = 0;                     ///< Reserved on its machine for the ranks' TCPStore.
+  std::string fault;                ///< Why it failed its health check; empty if it did not.
   std::optional<int> last_attempt;  ///< The latest attempt in which the launcher took part.
   int index = 0;                    ///< The launcher's index in `last_attempt`.
   int failures_caused = 0;  ///< How many attempts in a row have failed because of this launcher.

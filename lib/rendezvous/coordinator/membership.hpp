@@ -1,4 +1,5 @@
-// Pure functions of the launchers' Join messages: their names, their conflicts and their ranks.
+// Pure functions that take the launchers' Join messages, and name the launchers for the user, find
+// conflicts between their settings, and assign their ranks.
 #pragma once
 
 #include <optional>

@@ -37,7 +37,7 @@ std::vector<int> quorum(std::span<const Candidate> candidates, const Limits& lim
     return std::pair(!each.held_index,
                      each.held_index.value_or(by_request ? each.requested_index : index));
   };
-  // If there are too many launchers, suspects are the first to be left out.
+  // If too many launchers are ready, first leave out those that caused two failures in a row.
   std::ranges::sort(ready, {},
                     [&](int index) { return std::pair(candidates[index].suspect, order(index)); });
   ready.resize(std::min<std::size_t>(ready.size(), limits.max_machines));

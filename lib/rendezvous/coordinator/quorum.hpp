@@ -17,7 +17,7 @@ struct Limits {
 struct Candidate {
   enum class State {
     arriving,  ///< The launcher is getting ready for the first time, which may take minutes.
-    expected,  ///< The launcher is worth waiting for: it will soon offer, or say why it cannot.
+    expected,  ///< The launcher is waited for: it will soon be ready, or say why it is not.
     ready,
     unfit,  ///< The launcher has failed its health check.
   };
@@ -30,7 +30,8 @@ struct Candidate {
   bool suspect = false;     ///< True if the launcher has caused two failures in a row.
 };
 
-/// The times are in seconds on the coordinator's clock.
+/// What `quorum` needs to decide whether to wait longer. Times are seconds on the coordinator's
+/// clock.
 struct Timing {
   double now = 0;
   double enough_since = 0;  ///< When the number of ready launchers reached `min_machines`.

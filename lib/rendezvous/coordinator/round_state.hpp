@@ -1,4 +1,5 @@
-// Counts what the launchers of one attempt have reported: notices, idleness and outcomes.
+// Tracks, for one run of the job's ranks, which launchers have reported a failure or a stop, have
+// ranks that make no progress, or have finished.
 #pragma once
 
 #include <array>
@@ -10,12 +11,13 @@
 
 namespace accel::rendezvous {
 
-/// Launchers are named by their index in the attempt. No call gets slower with more launchers.
+/// The methods take a launcher's index in the attempt. None gets slower with more launchers.
 class RoundState {
  public:
   explicit RoundState(int launchers = 0);
 
-  /// Records a notice. Returns true if it is the first of its kind, and so worth broadcasting.
+  /// Records a launcher's Notice, such as that a rank has failed. Returns true if it is the first
+  /// with its kind and signal, and so worth broadcasting.
   bool add_notice(const Notice& notice) {
     return notices_.emplace(notice.kind, notice.signal).second;
   }
@@ -23,11 +25,12 @@ class RoundState {
   bool is_undisturbed() const { return notices_.empty() && running_ == std::ssize(members_); }
 
   void set_idleness(int index, Idleness idleness);
-  /// Returns the whole job's idleness if it has changed since the last call. That is the least
-  /// idleness of any launcher that still has ranks. Each change starts a new hang check.
+  /// Returns the job's Idleness (moving, or past the hang warning or timeout) if it has changed
+  /// since the last call. That is the lowest level of any launcher that still has ranks. Each
+  /// change starts a new hang check, for which the launchers must call `share` again.
   std::optional<Idleness> new_idleness();
-  /// Records that a launcher has shared its outcome so far for the current hang check. Returns true
-  /// if it was the last launcher to do so.
+  /// Records that a launcher has stored the state of its ranks, so that the current hang can be
+  /// explained. Returns true if it was the last running launcher to do so.
   bool share(int index);
 
   /// Records that a launcher's ranks have ended. Returns false if that was already known.
@@ -37,7 +40,7 @@ class RoundState {
  private:
   struct Member {
     Idleness idleness = Idleness::moving;
-    int shared_in = -1;  ///< The last hang check for which the launcher shared its outcome.
+    int shared_in = -1;  ///< The value of `hang_check_` at the launcher's last `share`.
     bool concluded = false;
   };
 
@@ -48,8 +51,8 @@ class RoundState {
   int running_;                                     ///< How many launchers have not concluded.
   std::array<int, 3> idle_;  ///< How many of those launchers are at each level of Idleness.
   Idleness job_idleness_ = Idleness::moving;
-  int hang_check_ = 0;  ///< The number of the current hang check.
-  int shared_ = 0;      ///< How many running launchers have shared their outcome for that check.
+  int hang_check_ = 0;  ///< Counts the changes of `job_idleness_`.
+  int shared_ = 0;      ///< How many running launchers have called `share` at this `hang_check_`.
 };
 
 }  // namespace accel::rendezvous

@@ -54,8 +54,9 @@ bool RunningAttempt::handle(Launcher& sender, const Judged& judged) {
   for (Launcher& each : job_.launchers) {
     if (job_.is_member(each))
       each.failures_caused = each.index == judged.culprit ? each.failures_caused + 1 : 0;
-    // Spares must offer again, and are waited for. An unfit launcher is not waited for, because
-    // its health check may take the whole --hook_timeout only to fail again.
+    // Make the next attempt wait for a new Offer from each launcher that stood by as a spare. Do
+    // not wait for one that failed its health check, which may take the whole --hook_timeout only
+    // to fail again.
     if (each.state == State::ready) job_.launchers.set_state(each, State::expected);
   }
   return true;

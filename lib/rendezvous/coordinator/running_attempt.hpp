@@ -1,4 +1,5 @@
-// The part of the coordinator that follows an attempt from its start to its verdict.
+// The part of the coordinator that follows one run of the job's ranks (an attempt), from its start
+// until it has been judged a success or a failure.
 #pragma once
 
 #include "analysis/restart.hpp"
@@ -7,8 +8,8 @@
 
 namespace accel::rendezvous {
 
-/// Passes the launchers' notices on, collects their outcomes, and stops the attempt when new
-/// machines can join. One object serves all attempts, one after another.
+/// Broadcasts a launcher's Notice, such as a rank's failure, to the others, and tracks whose ranks
+/// have ended. It stops the attempt when new machines can join. One object serves all attempts.
 class RunningAttempt {
  public:
   explicit RunningAttempt(CoordinatedJob& job) : job_(job) {}
@@ -20,7 +21,8 @@ class RunningAttempt {
   void handle(Launcher& sender, const PeerRequest& request);
   void handle(Launcher& sender, const OutcomeShared& shared);
   void handle(Launcher& sender, const Concluded& concluded);
-  /// Returns true if the verdict has ended the attempt.
+  /// Broadcasts that the store's host has written its verdict. Returns true if that is the final
+  /// Report, which ends the attempt, and not a hang warning.
   bool handle(Launcher& sender, const Judged& judged);
 
   /// Stops waiting for the outcome of a launcher that has gone. Returns true if the attempt was
@@ -41,15 +43,18 @@ class RunningAttempt {
 
  private:
   void broadcast_once(const Notice& notice);
-  /// Broadcasts any change in the whole job's idleness, and AllConcluded when that is due.
+  /// Tells all launchers if the job as a whole has stalled or moves again, and broadcasts
+  /// AllConcluded once every launcher's ranks have ended.
   void review();
 
   CoordinatedJob& job_;
   RoundState state_;
   analysis::AttemptContext context_;
-  text::Strings lost_;        ///< The names of the launchers that went while their ranks ran.
-  double regroup_pause_ = 0;  ///< Doubles with each regroup in a row that added no machine.
-  double regroup_at_ = 0;     ///< No arrival interrupts the job before this time.
+  text::Strings lost_;  ///< The names of the launchers that went while their ranks ran.
+  /// The seconds for which new machines are ignored. It doubles each time in a row that the job was
+  /// stopped to take one in, and did not grow.
+  double regroup_pause_ = 0;
+  double regroup_at_ = 0;  ///< No arrival interrupts the job before this time.
 };
 
 }  // namespace accel::rendezvous

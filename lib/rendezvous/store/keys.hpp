@@ -1,5 +1,5 @@
-// The keys under which launchers keep things in the store. protocol/rendezvous.hpp has the
-// messages.
+// The keys that a job's launchers use in their shared c10d store. protocol/rendezvous.hpp defines
+// the messages that are stored under them.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,8 @@ namespace accel::rendezvous::key {
 /// Holds the Greeting. Every release uses this key, so that releases can recognize one another.
 inline constexpr auto kGreeting = "accel/greeting";
 
-/// Counts the inbox's slots. A launcher adds 1, and the sum is its ticket: the slot that it fills.
+/// Numbers the messages to the coordinator. A sender adds 1 to this counter, and writes its message
+/// under `inbox` of the sum, which is called its ticket.
 inline constexpr auto kTickets = "accel/tickets";
 
 /// The coordinator's heartbeat: a counter that grows for as long as the coordinator runs.
@@ -26,10 +27,10 @@ inline std::string broadcast(std::int64_t number) {
   return fmt::format("accel/broadcast/{}", number);
 }
 
-/// Holds the Admission of the launcher that has this token.
+/// Holds the coordinator's answer to the Join of the launcher whose random id is `token`.
 inline std::string admission(const std::string& token) { return "accel/admission/" + token; }
 
-/// Holds the latest Assignment of the launcher that has this token.
+/// Holds the ranks (an Assignment) last given to the launcher whose random id is `token`.
 inline std::string assignment(const std::string& token) { return "accel/assignment/" + token; }
 
 /// A launcher that has to exit abruptly sets this key, after it has killed its ranks.

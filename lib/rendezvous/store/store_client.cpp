@@ -58,7 +58,7 @@ class StoreClient::Connection : public std::enable_shared_from_this<Connection> 
   Connection(asio::io_context& io, OnLoss on_loss) : socket_(io), on_loss_(std::move(on_loss)) {}
 
   void open(const asio::ip::tcp::endpoint& store) {
-    // asio's own socket would be inherited by every rank.
+    // Open the socket by hand with SOCK_CLOEXEC. One that asio opens would leak into every rank.
     socket_.assign(store.protocol(),
                    checked(socket(store.protocol().family(), SOCK_STREAM | SOCK_CLOEXEC, 0),
                            "cannot open a socket"));
@@ -122,8 +122,8 @@ class StoreClient::Connection : public std::enable_shared_from_this<Connection> 
   void connected(const asio::ip::tcp::endpoint& store) {
     asio::error_code error;
     const auto local = socket_.local_endpoint(error);
-    // A socket that connects to a local ephemeral port on which nothing listens may be given that
-    // same port, and so connect to itself.
+    // Treat a socket that is connected to itself as refused. That can happen when it connects to a
+    // local ephemeral port on which nothing listens, and is given that same port.
     const bool to_itself = local == store;
     if (to_itself) forgo_lingering();
     if (error || to_itself) return lose("connection refused");

@@ -15,7 +15,8 @@
 namespace accel::rendezvous {
 namespace {
 
-/// Goes into a slot of the inbox if the launcher that took the ticket is dead or too slow.
+/// Written into a numbered slot of the coordinator's inbox if the launcher that reserved the slot
+/// is dead or too slow to fill it, so that the messages after it can be read.
 constexpr std::string_view kSkipped = "skipped";
 constexpr std::string_view kNotKilled = "no";
 constexpr double kLongestStall = 1;
@@ -54,7 +55,8 @@ StoreHost::StoreHost(asio::io_context& io, Children& children, Command command, 
       port_(socket.port),
       tick_(std::min(0.25, heartbeat_timeout / 16)),
       output_(memfd_create("accel-store", MFD_CLOEXEC)),
-      // These connections are lost only if the store dies, and `on_death` reports that.
+      // Ignore the loss of these connections: it means that the store died, which `on_death`
+      // reports.
       reader_(std::in_place, io, address_, port_, [](const std::string&) {}),
       writer_(std::in_place, io, address_, port_, [](const std::string&) {}),
       attempt_file_(std::move(attempt_file)),
@@ -110,7 +112,8 @@ void StoreHost::close(double timeout, std::function<void()> done) {
 }
 
 void StoreHost::put(const std::string& key, const StoreBody& body) {
-  // The file is written before any launcher can learn that it is to start its ranks.
+  // Record a new attempt in the AttemptFile first, before any launcher can learn that it is to
+  // start its ranks.
   const auto* started = std::get_if<RoundStarted>(&body);
   if (started && attempt_file_) attempt_file_->update(started->round);
   writer_->set(key, to_store({body}));
@@ -118,7 +121,8 @@ void StoreHost::put(const std::string& key, const StoreBody& body) {
 
 void StoreHost::read_inbox() {
   reader_->await(key::inbox(next_ticket_), [this](std::string_view bytes) {
-    // A skipped slot stays filled, so that a late launcher sees that it needs a new ticket.
+    // Erase the message, but leave a kSkipped mark in place, so that the late launcher which
+    // reserved this slot sees it and sends its message again in a new slot.
     if (bytes != kSkipped) reader_->erase(key::inbox(next_ticket_));
     ++next_ticket_;
     if (const auto message = from_store(bytes)) {
@@ -189,7 +193,8 @@ void StoreHost::report_closed_connections() {
   });
 }
 
-// The message goes through the inbox, so that it comes after any Leave that the launcher sent.
+// Tells the coordinator that a launcher's connection has closed. The message is queued in the store
+// like the launcher's own, so that it comes after any Leave that the launcher sent.
 void StoreHost::post_disconnected(const std::string& token, bool ranks_ended) {
   writer_->add(key::kTickets, 1,
                [this, message = to_store({Disconnected{ranks_ended}, token})](std::int64_t ticket) {

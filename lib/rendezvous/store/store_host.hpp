@@ -24,7 +24,8 @@ struct StoreCommand : Command {
 /// a script for the job's Python, which `python` may name. Throws if there is neither.
 StoreCommand store_command(const host::Host& host, const std::string& python);
 
-/// Feeds the coordinator with the inbox's messages, with closed connections and with the time.
+/// Runs the store's server process and the Coordinator. It passes the Coordinator the messages that
+/// launchers write to the store, reports their closed connections, and advances its clock.
 class StoreHost {
  public:
   struct Socket {
@@ -90,8 +91,8 @@ class StoreHost {
   Timer closing_;
   std::function<void()> on_closed_;
 
-  std::int64_t next_ticket_ = 1;  ///< The slot of the inbox that is to be read next.
-  std::int64_t tickets_ = 0;      ///< How many tickets had been taken at the last tick.
+  std::int64_t next_ticket_ = 1;  ///< The number of the next key::inbox message to read.
+  std::int64_t tickets_ = 0;      ///< How many key::inbox slots were reserved at the last tick.
   double stalled_ = 0;  ///< The seconds for which the inbox has had unread slots at every tick.
   std::map<std::string, Watched> watched_;  ///< The launchers' connections, by token.
   /// The tokens of closed connections whose Disconnected has not reached the coordinator yet.

@@ -20,7 +20,8 @@ def serve(socket: str) -> None:
         error = server.serve(socket, initial_modules)
     except BaseException as failure:
         try:
-            # The supervisor shows the last line of stderr as the reason why --preload is off.
+            # Print the failure last on stderr. accel's supervisor shows that line to the user as
+            # the reason why --preload is off.
             is_message = isinstance(failure, SystemExit)
             print(f"\n{failure}" if is_message else f"\n{failure!r}", file=sys.stderr, flush=True)
         finally:

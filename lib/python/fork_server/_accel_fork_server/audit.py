@@ -1,4 +1,4 @@
-"""Checks that the fork server is safe to fork, so that a forked rank matches an executed one."""
+"""Checks that imports leave the fork server safe to fork: a forked rank must act like a new one."""
 
 import contextlib
 import os
@@ -13,7 +13,8 @@ _HARMLESS_FILES = ("/dev/null", "/dev/random", "/dev/urandom")
 _GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg", "/dev/accel", "/dev/davinci")
 # Threads whose libraries work without them in a forked child.
 _HARMLESS_THREADS = ("jemalloc_bg_thd",)
-# libomp maps this shared memory, and makes a new mapping in each forked child.
+# The name of the one writable shared mapping that does not rule out forking. It is libomp's, which
+# makes a new mapping in each forked child.
 _HARMLESS_SHARED_MEMORY = "__KMP_REGISTERED_LIB_"
 # Setting this variable before torch is imported is harmless, because torch reads it only when asked
 # for GPUs. Lightning sets it.
@@ -25,7 +26,7 @@ _TEMPORARY_KINDS = {"mkdtemp": "folder", "_mkstemp_inner": "file", "mktemp": "fi
 
 
 def fork() -> int:
-    """Forks without Python's warning about threads. The audit has shown them to be harmless."""
+    """Forks, hiding Python's warning about threads; Audit checks that no needed thread is lost."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return os.fork()
@@ -79,7 +80,8 @@ class Audit:
     def __init__(self, rank_variables: Collection[str]) -> None:
         # Describes the first use of a per-rank variable, such as RANK. Empty if there was none.
         self.variables_used = ""
-        # True if, before torch began to load, any variable was set or a per-rank one was used.
+        # True if an import may have changed how torch loads: before torch was imported, it set an
+        # environment variable or used a per-rank one, such as RANK.
         self.affects_torch = False
         self._inherited = _open_files()
         self._watched = {*rank_variables, *map(os.fsencode, rank_variables)}

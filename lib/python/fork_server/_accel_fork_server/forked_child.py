@@ -43,8 +43,8 @@ def _reopen(stream: Any) -> None:
 def run_command(command: dict[str, Any], descriptors: list[int]) -> None:
     """Applies the supervisor's RunCommand message: descriptors, cores, variables and arguments.
 
-    Returns in a rank, which goes on to run the program. Any other process, such as the store's
-    host, runs its script here and exits.
+    Returns in a rank, which goes on to run the program. Any other process, such as the server of
+    the c10d store, runs its script here and exits.
     """
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != command["parent"]:
@@ -60,7 +60,7 @@ def run_command(command: dict[str, Any], descriptors: list[int]) -> None:
         os._exit(0)
 
     for at in range(-1, -len(sys.argv), -1):
-        # A macro such as ${local_rank} has a different value in each rank.
+        # Take this rank's own value for an argument with a macro such as ${local_rank}.
         if "local_rank" in sys.argv[at]:
             sys.argv[at] = command["arguments"][at]
     for stream in (sys.__stdin__, sys.__stdout__, sys.__stderr__):

@@ -174,7 +174,7 @@ class _Module:
         if "env" in source and any(
             "env" in side_effects.dotted_name(part, self._aliases) for part in ast.walk(node)
         ):
-            raise _SideEffectError  # An environment variable may differ between ranks.
+            raise _SideEffectError  # Do not evaluate: the environment may differ between ranks.
         try:
             return (eval if isinstance(node, ast.expr) else exec)(source, self._values)
         except Exception as error:

@@ -12,15 +12,18 @@ from . import import_scan, reset_after_fork
 from .audit import Audit
 
 _COMPILER = "torch._dynamo"
-# torch's compiler reads these variables when it is imported. A program that mentions one may set it
-# after importing torch, and rely on the compiler being imported later still.
+# If the program's source mentions one of these variables, the fork server does not preload torch's
+# compiler. The compiler reads them when it is imported, and the program may set one after `import
+# torch`, relying on the compiler being imported later still.
 _COMPILER_VARIABLES = re.compile(rb"""["'](TORCH(DYNAMO|INDUCTOR|_COMPILE)|TRITON)_""")
 
 
-# The effects that an unsafe import can have. The supervisor passes them on to the next fork server.
-# With the first, the program's later imports may depend on the unsafe one.
+# Labels for an import that made the fork server unsafe to fork. The supervisor passes them to the
+# next fork server, which skips that import. This label means that the program's later imports may
+# depend on the skipped one, so preloading stops there.
 _HAS_SIDE_EFFECTS = "side-effects"
-# With the second, the module imports torch before doing anything that could affect torch.
+# This label means that the skipped module imports torch before doing anything that could affect
+# torch, so torch is preloaded in its place.
 _IMPORTS_TORCH = "imports-torch"
 
 
@@ -36,7 +39,7 @@ def _mtime(file: str) -> int:
 
 
 class Preloader:
-    """Runs the imports that the import scan found, and audits the process after each one."""
+    """Runs the program's imports in the fork server, and checks after each that forking is safe."""
 
     def __init__(
         self,
@@ -47,8 +50,8 @@ class Preloader:
     ) -> None:
         """Scans the program.
 
-        `named` lists the modules of --preload_modules. `left_out` maps each module that an earlier
-        fork server found unsafe to that module's effects.
+        `named` lists the modules of --preload_modules. `left_out` maps each module whose import
+        made an earlier fork server unsafe to fork to its labels, such as _HAS_SIDE_EFFECTS.
         """
         self._named, self._left_out, self._audit = named, left_out, audit
         self._scan = import_scan.scan(named)
@@ -111,7 +114,7 @@ class Preloader:
         }
 
     def what_changed(self) -> str:
-        """Returns the edit that makes the preloaded modules out of date, or an empty string."""
+        """Names what the user has edited since the preloading, such as a file; empty if nothing."""
         for file, time in self._files.items():
             if _mtime(file) != time:
                 return file
@@ -129,7 +132,10 @@ class Preloader:
         return any(map(_COMPILER_VARIABLES.search, program.sources))
 
     def _effects_of(self, module: str) -> list[str] | None:
-        """Returns the effects of a module that is left to the ranks, and None for other modules."""
+        """Returns the labels, such as _IMPORTS_TORCH, of a module that is unsafe to preload.
+
+        Returns None for any other module.
+        """
         found = [each for name, each in self._left_out.items() if import_scan.covers(name, module)]
         return " ".join(found).split() if found else None
 
@@ -217,7 +223,7 @@ def _as_in_a_run_of(file: str) -> Iterator[None]:
 
 
 def _variables() -> object:
-    """Returns a copy of the environment, without the audit counting that as a read."""
+    """Returns a copy of the environment, bypassing the hooks with which Audit records reads."""
     return dict(os.environ._data)  # type: ignore[attr-defined]
 
 

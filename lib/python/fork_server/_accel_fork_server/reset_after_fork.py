@@ -69,8 +69,8 @@ class Seeds:
         # take their entropy.
         self._entropy: set[int] = set()
         self._global_states = _global_states()
-        # True if the latest import gave a Python generator an explicit seed, and if that seed
-        # looked random.
+        # `_chose_seed` is True if the latest import gave a Python generator an explicit seed, and
+        # `_drew_seed` if that seed looked random.
         self._chose_seed = self._drew_seed = False
         self._originals = random.Random.seed, random.Random.setstate, vars(random)["_urandom"]
         original_seed, original_setstate, original_urandom = self._originals
@@ -109,7 +109,8 @@ class Seeds:
         gc.freeze()  # After the freeze, the next gc.get_objects() returns only newer objects.
         reason = "makes a random generator whose seed may have to differ between ranks"
         before, self._global_states = self._global_states, _global_states()
-        # A number that was drawn from a global generator may have been used as a seed.
+        # If the import both drew from a global generator and seeded a generator, assume that it
+        # used the drawn number as the seed.
         drew_numbers = before != self._global_states
         is_derived = self._drew_seed or (self._chose_seed and drew_numbers)
         self._chose_seed = self._drew_seed = False
@@ -123,15 +124,16 @@ class Seeds:
             if drew_numbers and any(id(each) not in unseeded for each in new):
                 return reason
             for bits in self._unseeded_numpy(numpy.BitGenerator):
-                # A generator that has left its initial state was either drawn from or given a fixed
-                # state, and the two cases cannot be told apart.
+                # Refuse to preload if a generator has left its initial state. It was either drawn
+                # from or given a fixed state, and the two cases cannot be told apart.
                 if bits is not _numpy_global_generator() and repr(bits.state) != repr(
                     _initial_state(bits)
                 ):
                     return reason
         if kind := getattr(sys.modules.get("torch"), "Generator", None):
             default = sys.modules["torch"].default_generator
-            # gc does not list torch's generators, but does list the objects that refer to them.
+            # Find torch's generators through the objects that refer to them, because gc does not
+            # list the generators themselves.
             for each in gc.get_referents(*new_objects):
                 is_other = type(each) is kind and each is not default
                 if is_other and 2**32 <= each.initial_seed() != _TORCH_DEFAULT_SEED:
@@ -168,11 +170,13 @@ class Seeds:
     def global_was_seeded(self) -> bool:
         """True if an import has seeded a global generator. Drawing numbers does not count."""
         torch, bits = sys.modules.get("torch"), _numpy_global_generator()
-        # An unseeded torch draws a 64-bit seed, while people choose small numbers.
-        # numpy.random.seed drops the generator's seed sequence.
+        # torch counts as seeded if its seed fits in 32 bits: unseeded it draws 64 bits, while
+        # people choose small numbers. NumPy counts as seeded if its generator has no seed sequence,
+        # which numpy.random.seed drops.
         if (torch and not torch.initial_seed() >> 32) or (bits and bits._seed_seq is None):
             return True
-        # Python's generator was only drawn from if advancing the early copy reaches its state.
+        # Advance `_unseeded`, the copy of Python's global generator from before the imports. If it
+        # reaches the global generator's state, the imports only drew numbers and set no seed.
         for _ in range(64):
             if _twister_words(self._unseeded) == _twister_words(random):
                 return False

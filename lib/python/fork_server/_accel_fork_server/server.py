@@ -61,14 +61,18 @@ def _fork(count: int) -> bool:
 
 
 def serve(socket: str, initial_modules: set[str]) -> Exception | None:
-    """Imports and forks, and returns only in a rank, with the result of _finish_start_up.
+    """Preloads the program's packages, then forks ranks whenever the supervisor asks.
+
+    Returns only in a forked rank, with the error that the environment's own sitecustomize raised,
+    if any.
 
     `initial_modules` names the modules that were loaded before the fork server's own imports.
     """
     server_modules = set(sys.modules) - initial_modules
     connection = Connection(socket)
     request, _ = connection.receive()
-    # The observer may read ACCEL_OBSERVER now, because it reads the variable again in each rank.
+    # An import that reads a per-rank variable cannot be preloaded. Exempt ACCEL_OBSERVER: accel's
+    # own _accel_observer package reads it now, but reads it again in each rank.
     import_audit = audit.Audit(set(request["rank_variables"]) - {"ACCEL_OBSERVER"})
     failure = _finish_start_up()
     if why := import_audit.problem():

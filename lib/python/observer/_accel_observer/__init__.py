@@ -30,7 +30,7 @@ def try_or(action: Callable[[], T], default: T) -> T:
 
 
 def load() -> None:
-    """Imports the observer into the fork server, so that a forked rank only has to call `start`."""
+    """Imports this package's modules before --preload forks the ranks, which then only `start`."""
     from . import adapters, ending, loader_workers, store  # noqa: F401
 
 

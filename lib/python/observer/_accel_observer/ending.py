@@ -1,4 +1,4 @@
-"""Reports how the program ends, before Python waits for its threads and runs its exit hooks.
+"""Tells accel's supervisor how the program ended, before Python joins threads and runs atexit.
 
 sys.excepthook is not used for this, because a program may replace that hook without calling the
 previous one.

@@ -1,4 +1,4 @@
-"""Finds the program's exceptions, and converts them into the protocol's form."""
+"""Finds the program's exceptions, and describes them as JSON for accel's supervisor."""
 
 from __future__ import annotations
 

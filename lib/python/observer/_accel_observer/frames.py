@@ -1,4 +1,4 @@
-"""Converts Python's frames into the protocol's stacks."""
+"""Converts Python's frames into the JSON stacks of lib/protocol/shared/observer.hpp."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def source_line(file: str, line: int) -> str:
 
 
 def stack(locations: Iterable[tuple[str, int | None, str]]) -> list[Json]:
-    """Returns the protocol's Stack for (file, line, function) tuples, innermost first.
+    """Converts (file, line, function) tuples, innermost first, into JSON for the supervisor.
 
     The observer's own frames are dropped, and so is the middle of a very deep stack.
     """

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def _heartbeat(main: MainThread, _: Json) -> Json:
-    """Returns what the process has done since its last heartbeat."""
+    """Returns the signs of progress and of stalling from which the supervisor detects a hang."""
     counters = collectives.counters
     progress = counters.progress() + cuda_graphs.replays
     waiting = counters.on_cpu or counters.on_gpu or _waits_for_graph(main)
@@ -51,7 +51,8 @@ def _snapshot(main: MainThread, arguments: Json) -> Json:
 def _waits_for_graph(main: MainThread) -> bool:
     """True if the rank replays CUDA graphs and is waiting for its GPU.
 
-    No counter shows a collective that is pending inside a graph, so this wait stands in for one.
+    torch's counters do not show a collective that is pending inside a CUDA graph, so callers treat
+    this wait as a pending collective.
     """
     return cuda_graphs.replays > 0 and try_or(main.waits_for_gpu, False)
 

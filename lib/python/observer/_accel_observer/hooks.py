@@ -86,7 +86,10 @@ class _Loader:
 
 
 class _Finder:
-    """Gives each awaited module a _Loader. The later finders on sys.meta_path do the finding."""
+    """Wraps the loader of each module for which `after_import` has a callback, in a _Loader.
+
+    The later finders on sys.meta_path do the finding.
+    """
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name not in _waiting:

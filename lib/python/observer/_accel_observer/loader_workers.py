@@ -45,9 +45,9 @@ def watch() -> None:
     hooks.after_import("multiprocessing.popen_fork", _watch_kill)
     hooks.after_import("multiprocessing.process", _watch_start)
     if _was_started_by_multiprocessing():
-        # Protect this process from the start: its imports take seconds, and only after them is it
-        # known whether it is a DataLoader worker. multiprocessing's fork server stays protected,
-        # because its workers cannot outlive it.
+        # Defer stop signals from the start: this process's imports take seconds, and only after
+        # them is it known whether it is a DataLoader worker. multiprocessing's fork server defers
+        # them for good, because its workers cannot outlive it.
         _replaced[_TERMINATE] = _signal.signal(_TERMINATE, _restore_signals)
         _defer_stop_signals(os.getppid())
 
@@ -61,7 +61,10 @@ def _was_started_by_multiprocessing() -> bool:
 
 
 def _watch_kill(_: ModuleType) -> None:
-    """Makes os.kill send `_TERMINATE` along with any SIGTERM for a protected process."""
+    """Makes os.kill also send `_TERMINATE` when it sends SIGTERM to a process that handles that.
+
+    A rank can then still end its DataLoader workers, which defer SIGTERM.
+    """
     kill = os.kill
 
     def end_worker(pid: int, signal: int) -> None:
@@ -72,7 +75,7 @@ def _watch_kill(_: ModuleType) -> None:
 
 
 def _watch_start(module: ModuleType) -> None:
-    """Decides, as each multiprocessing child starts, whether to protect it as a worker."""
+    """Hooks the start of multiprocessing's children, so that only loader workers defer signals."""
 
     def on_start(process: Any, *_: object, **__: object) -> None:
         torch_signals = sys.modules.get("torch.utils.data._utils.signal_handling")

@@ -69,7 +69,10 @@ class Connection:
         self.send("hello", {"slot": int(launch_env["ACCEL_SLOT"]), "role": role})
 
     def send(self, kind: str, body: Json | None, request_id: int = 0) -> None:
-        """Sends one envelope, as lib/protocol/shared/envelope.hpp describes it."""
+        """Sends the supervisor one message: a line of JSON with a type, an id and a body.
+
+        lib/protocol/shared/envelope.hpp describes the format.
+        """
         envelope = {"type": kind, "id": request_id, "body": body}
         line = (json.dumps(envelope, ensure_ascii=False) + "\n").encode(errors="replace")
         if len(line) > _MAX_LINE_LENGTH or not self._sending.acquire(timeout=_TIMEOUT):
@@ -80,7 +83,7 @@ class Connection:
             self._sending.release()
 
     def receive(self) -> Json | None:
-        """Returns the next envelope, or None once the connection has closed."""
+        """Returns the supervisor's next message (type, id and body), or None if it has hung up."""
         while b"\n" not in self._received:
             if not (chunk := os.read(self._checked_descriptor(), 4096)):
                 return None
@@ -122,7 +125,8 @@ class Observer:
         self.connection = Connection()
         self.main = MainThread()
         self._handling = allocate_lock()
-        # The observer's thread releases this lock once it has sent Hello, and for each reply.
+        # The program's thread waits on this lock. The thread started below releases it once it has
+        # sent Hello to the supervisor, and whenever a reply from the supervisor arrives.
         self._acknowledged = allocate_lock()
         # Block all signals while the thread starts. It inherits the mask, and so never receives a
         # signal that is meant for the program.
@@ -201,7 +205,10 @@ def _before_fork() -> None:
 
 
 def _after_fork() -> None:
-    """Drops the parent's connection in a child, and observes children of multiprocessing anew."""
+    """Closes a forked child's copy of the connection to the supervisor.
+
+    A child that multiprocessing forked then opens a connection of its own.
+    """
     global current
     parent, current = current, None
     if parent:

@@ -1,8 +1,9 @@
-"""Moves the workers' store out of rank 0 into a host process that lasts for the whole attempt.
+"""Moves the ranks' TCPStore server from rank 0 to a process of its own, called the host.
 
-The host is forked from rank 0 while torch is being imported. At that point the process has the
-store's code, but no CUDA state and none of the job's data. The host starts to listen only when rank
-0 is about to make a store on accel's port, because a program may have another use for that port.
+The host lasts until the job ends or restarts. It is forked from rank 0 while torch is being
+imported. At that point the process has the store's code, but no CUDA state and none of the job's
+data. The host starts to listen only when rank 0 is about to make a store on accel's port, because a
+program may have another use for that port.
 """
 
 from __future__ import annotations
@@ -35,7 +36,8 @@ _server: Any = None
 
 
 def watch() -> None:
-    # create_store sets _AGENT for torch's C++ code only. A subprocess must not inherit the setting.
+    # If the parent process's create_store set TORCHELASTIC_USE_AGENT_STORE, remove it here. It was
+    # meant only for torch's C++ code in that process.
     if os.environ.pop(_SET_BY_PARENT, None):
         os.environ.pop(_AGENT, None)
     hooks.after_import("torch.distributed.rendezvous", _on_rendezvous_import)
@@ -54,7 +56,7 @@ def _has_other_agent() -> bool:
 
 
 def _wrap_create_store(rendezvous: ModuleType) -> None:
-    """Wraps torch's function that makes the store, so that rank 0 connects to the host."""
+    """Wraps torch's _create_c10d_store, so that rank 0 uses accel's TCPStore server as a client."""
     original = rendezvous._create_c10d_store
 
     def create_store(*arguments: Any, **options: Any) -> Any:
@@ -110,7 +112,8 @@ def _with_unused_keys(store: Any, rank: int, world_size: int) -> Any:
     """
     count = store.add(f"accel/joins/{world_size}/{rank}", 1)
     if count == 1 and str(world_size) == launch_env.get("WORLD_SIZE", "1"):
-        # The first group gets no prefix, so that it includes ranks without an observer.
+        # The first group's keys get no prefix, so that they match those of ranks in which this
+        # wrapper is not installed.
         return store
     return sys.modules[_C10D].PrefixStore(f"accel/{world_size}/{count}", store)
 
@@ -136,7 +139,7 @@ def _is_own_user(connection: _socket.socket) -> bool:
 
 
 def _ask_host(address: str) -> bool:
-    """Asks the host process to serve the store at `address`. Returns True if it does."""
+    """Asks the process from `_fork_host` to serve the TCPStore at `address`. True if it does."""
     host = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     try:
         host.settimeout(30)
@@ -160,8 +163,8 @@ def _fork_host() -> None:
             child = os.fork()
             if child == 0:
                 try:
-                    # Fork twice, so that the supervisor adopts the host. The program then never
-                    # sees the host as its child, or waits for it.
+                    # Fork twice, so that accel's supervisor adopts the store's process. The user's
+                    # program then never sees it as a child, or waits for it.
                     if os.fork() == 0:
                         _run_host(requests.detach())
                 finally:
@@ -172,11 +175,12 @@ def _fork_host() -> None:
 
 
 def _run_host(descriptor: int) -> None:
-    """The host's main loop. Answers rank 0 until the supervisor closes its connection."""
-    # Collecting the program's objects would close descriptors whose numbers the host has reused.
+    """Serves the ranks' TCPStore when rank 0 asks for it, until accel's supervisor hangs up."""
+    # Never collect garbage in this forked process. Freeing the objects inherited from rank 0 would
+    # close descriptors whose numbers this process has reused.
     gc.disable()
     os.setsid()
-    # Ranks may need the store to save a checkpoint after a signal that went to the whole job.
+    # Ignore stop signals that go to the whole job: ranks may need the store to save a checkpoint.
     for signal in processes.STOP_SIGNALS:
         _signal.signal(signal, _signal.SIG_IGN)
     os.dup2(descriptor, 3)

@@ -72,8 +72,8 @@ def variables(thread: int, code: CodeType) -> list[object] | None:
     The digest holds the identity of each value, and the values of ints and floats, so it changes
     when the variables do. The result is None if the variables cannot be read safely.
     """
-    # Before Python 3.13, reading a function's variables copies them into a dict that the frame
-    # keeps, which would keep the values alive.
+    # Give up on a function's variables before Python 3.13, where reading them copies them into a
+    # dict that the frame keeps, which would keep the values alive.
     if sys.version_info < (3, 13) and code.co_name != "<module>":
         return None
 

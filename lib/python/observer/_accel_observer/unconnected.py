@@ -28,10 +28,10 @@ class UnconnectedRanksError(BaseException):
 
 
 def is_checked() -> bool:
-    """True if this rank should be checked.
+    """True if this rank should fail when its framework runs it as if it were the whole job.
 
-    Rank 0 never is: it is right to act as the main process, and scripts often give it work of its
-    own.
+    That never applies to rank 0: it is right to act as the main process, and scripts often give it
+    work of its own.
     """
     return launch_env.get("ACCEL_CHECKS") != "off" and launch_env.get("RANK", "0") != "0"
 
@@ -61,8 +61,8 @@ def fail(cause: str, fix: str) -> None:
 
 def _watch_groups(c10d: ModuleType) -> None:
     def on_new_default_group(*_: object) -> None:
-        # accelerate may make a process group and then ignore it, so for its groups the accelerate
-        # adapter decides whether the rank is connected.
+        # A new default group shows that this rank has joined the others, unless accelerate made it.
+        # accelerate may go on to ignore its group, so adapters/accelerate.py decides that case.
         modules = [frame.f_globals.get("__name__") for frame in frames.walk(sys._getframe())]
         if "accelerate.state" not in modules:
             note_connected()

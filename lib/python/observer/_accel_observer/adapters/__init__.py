@@ -1,4 +1,7 @@
-"""One adapter for each training framework. An adapter hooks its framework, but never imports it."""
+"""Hooks that detect a training framework running each rank as if it were the whole job.
+
+There is one module for each framework, and none of them imports its framework.
+"""
 
 from . import accelerate, lightning
 

@@ -1,4 +1,4 @@
-"""The adapter for Lightning. It notices when a Trainer or Fabric runs a rank as the whole job."""
+"""Detects a Lightning Trainer or Fabric that uses one device although the job has many ranks."""
 
 from __future__ import annotations
 

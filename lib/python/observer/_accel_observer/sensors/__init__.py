@@ -1,1 +1,1 @@
-"""The sensors, each of which measures one side of what a rank is doing."""
+"""Modules that measure what a rank is doing: its collectives, GPU waits, imports and threads."""

@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     Status = dict[tuple[str, str], tuple[int, int]]
 
 _MAX_GROUPS = 64
-# The watchdog of "nccl" notices finished collectives every 0.1 s, so a collective that is reported
-# as pending for this long really is pending.
+# A collective counts as stuck once it has been reported as pending for this long. The watchdog of
+# torch's "nccl" backend notices finished ones every 0.1 s, so such a report is not just stale.
 _STUCK_SECONDS = 0.5
 
 # When init_process_group was last called. Older records belong to destroyed groups, whose names the
@@ -43,8 +43,8 @@ def ignore_earlier_records() -> None:
 def _world() -> Any:
     """Returns torch's registry of process groups, or None while there is no group.
 
-    The recorder must not be read before then: the first dump fixes its size, which the script may
-    still want to set.
+    Callers must not read torch's Flight Recorder until a group exists: the first dump fixes the
+    recorder's size, which the script may still want to set.
     """
     world: Any = getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_world", None)
     return world if getattr(world, "pg_names", None) else None
@@ -70,11 +70,11 @@ def _has_failed(backend: Any) -> bool:
 
 
 def _dump(recorder: str, suffix: str, *arguments: bool) -> bytes | None:
-    """Returns a recorder's dump, or None if it cannot be read.
+    """Returns the Flight Recorder's dump for the backend `recorder`, or None if it is unreadable.
 
     `suffix` is "_json" for JSON, or empty for a pickle.
     """
-    # On ROCm every dump of "nccl" also calls ncclCommDump, which logs a warning and can hang.
+    # Skip "nccl" on ROCm, where every dump also calls ncclCommDump, which warns and can hang.
     if recorder == "nccl" and sys.modules["torch.version"].hip:
         return None
     name = "_dump_nccl_trace" if recorder == "nccl" else "_dump_fr_trace"
@@ -84,7 +84,10 @@ def _dump(recorder: str, suffix: str, *arguments: bool) -> bytes | None:
 
 
 def _status(recorder: str) -> Status:
-    """Returns the recorder's counters for each group, without reading its records."""
+    """Returns the numbers of each group's last queued and last finished call on one backend.
+
+    They come from torch's Flight Recorder, whose records are not read for this.
+    """
     found = json.loads(_dump(recorder, "_json", False, False) or "{}").get("pg_status", {})
     return {
         (recorder, key): (
@@ -96,7 +99,7 @@ def _status(recorder: str) -> Status:
 
 
 def _records(recorder: str) -> list[Json]:
-    """Returns the recorder's entries since the last init_process_group."""
+    """Returns one backend's Flight Recorder entries since the last init_process_group."""
     # Ask for stacks only if torch's compiler is loaded. torch would otherwise import the compiler
     # to name the frames, which takes seconds.
     with_stacks = "_inductor" in vars(sys.modules["torch"])
@@ -117,13 +120,14 @@ def _entered(group: Any) -> int:
 
 
 class Counters:
-    """Tracks the process groups' counters from one request to the next."""
+    """Tracks how many collectives this rank has entered, and whether any is pending or failed."""
 
     def __init__(self) -> None:
         # How many collectives the rank has entered in all groups. The number never falls.
         self.entered = 0
-        # True while a collective is pending on Gloo, and on NCCL. torch learns that an NCCL
-        # collective has ended only when its watchdog next polls, which may be a second later.
+        # `on_cpu` is True while a collective is pending on Gloo, and `on_gpu` while one is on NCCL.
+        # torch learns that an NCCL collective has ended only when its watchdog next polls, which
+        # may be a second later.
         self.on_cpu = self.on_gpu = False
         # True if an NCCL group had timed out or failed at the last call of `progress`.
         self.failed = False
@@ -199,7 +203,7 @@ def _nccl_records(recorder: str, has_raised: bool) -> list[Json]:
 
 
 def groups(raised_at: list[Json] | None = None) -> list[Json]:
-    """Describes each process group as the protocol's ProcessGroup, those that wait first.
+    """Describes each process group for the supervisor, those with a pending collective first.
 
     `raised_at` is the stack of the exception that ended the program, if an exception did.
     """
@@ -238,14 +242,14 @@ def _pending_first(description: Json) -> tuple[bool, int]:
 
 
 def _describe_nccl_group(backend: Any, name: str, recorded: Json) -> Json:
-    """Combines what the records and the counters say about an NCCL group."""
+    """Describes an NCCL group from its Flight Recorder summary, `recorded`, and from `counters`."""
     entered = counters.by_group.get(name, 0)
     if backend.name() != "nccl":
-        # Prefer the numbers in the records of "nccl2". Unlike the group's counter, they leave out
-        # calls that a CUDA graph captured.
+        # For torch's "nccl2" backend, let the Flight Recorder's count override the group's own
+        # counter. Unlike the counter, it leaves out calls that a CUDA graph captured.
         return {"entered": entered, **recorded}
-    # For "nccl", prefer the counter. It includes calls that have left no record, such as a call
-    # that is still creating the group's communicator.
+    # For the older "nccl" backend, let the group's counter override the Flight Recorder's count. It
+    # includes calls with no record, such as one that is still creating the communicator.
     description = {**recorded, "entered": entered}
     queued, done = counters.nccl.get(("nccl", str(getattr(backend, "uid", ""))), (-1, -1))
     if queued != done and "pending" not in description:

@@ -54,7 +54,7 @@ def _operations(records: list[Json]) -> list[tuple[Json, bool]]:
         numbers = record["collective_seq_id"], record.get("p2p_seq_id")
         on_nccl = record["profiling_name"].startswith("nccl:")
         key = (record["process_group"][0], numbers) if on_nccl else index
-        # Both tests are needed: Gloo's state stays "scheduled" for ever, and NCCL retires a record
+        # Test both fields: on Gloo "state" stays "scheduled" for ever, and on NCCL "retired" is set
         # only a moment after the collective has completed.
         finished = record["retired"] or record["state"] == "completed"
         found[key] = found.get(key, (record,))[0], finished
@@ -62,7 +62,7 @@ def _operations(records: list[Json]) -> list[tuple[Json, bool]]:
 
 
 def _collective(record: Json, number: int, kind: str) -> Json:
-    """Describes one record as the protocol's Collective."""
+    """Turns a Flight Recorder entry into a Collective of lib/protocol/shared/observer.hpp."""
     sizes = [] if kind == "barrier" else record["input_sizes"]
     types = record.get("input_dtypes") or [""] * len(sizes)
     shapes = [f"{dtype}{list(size)}" for dtype, size in zip(types, sizes)]  # noqa: B905

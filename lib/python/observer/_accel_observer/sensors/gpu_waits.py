@@ -47,7 +47,8 @@ def waits_for_gpu(stack: list[Call]) -> bool:
     if not stack or any(part in code.co_filename for code, *_ in stack for part in _HOST_WORK):
         return False
     code, line, offset = stack[0]
-    # Any kernel launch blocks once the GPU's queue is full, and most launches are inside torch.
+    # Count any call inside torch as a wait: most kernel launches are there, and any launch blocks
+    # once the GPU's queue is full.
     if "/torch/" in code.co_filename and frames.is_installed(code.co_filename):
         return True
     location = code.co_filename, line, offset
@@ -60,7 +61,7 @@ def waits_for_gpu(stack: list[Call]) -> bool:
 
 def _reads_a_result(code: CodeType, line: int, offset: int) -> bool:
     """True if the instruction at `offset`, or its source line, may read a value from the GPU."""
-    # torch has already imported `opcode`, so the observer need not.
+    # Take `opcode` from sys.modules instead of importing it; torch has already loaded it.
     instruction = sys.modules["opcode"].opname[code.co_code[max(offset, 0)]]
     source = frames.source_line(code.co_filename, line)
     return any(name in instruction for name in _WAITING_INSTRUCTIONS) or any(

@@ -1,4 +1,4 @@
-"""Reports when the main thread begins and ends an import, so that a slow import is not a hang.
+"""Reports the main thread's imports, so that the supervisor does not take a slow one for a hang.
 
 The main thread must send these reports itself. Loading a native module holds the GIL, and so may
 the code after the import, and the observer's thread cannot answer requests during that time.

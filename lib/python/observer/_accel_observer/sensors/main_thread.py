@@ -123,7 +123,10 @@ class MainThread:
         self._work = 0.0
 
     def begins_work(self) -> None:
-        """Stops counting the current import as start-up, as a module may train during import."""
+        """Reports the running import as over, since a module may train while it is being imported.
+
+        The supervisor then stops excusing a stall as a slow import.
+        """
         self.imports.end()
 
     def waits_for_gpu(self) -> bool:
@@ -137,7 +140,8 @@ class MainThread:
 
         Without a frame of the user's, the innermost frame of a package other than torch is used.
         """
-        # A collective on the GPU does not block the CPU, so the stack must also show a wait.
+        # A pending GPU collective does not block the CPU, so it counts only if the stack shows that
+        # the thread waits for the GPU.
         waiting = pending_on_cpu or (pending_on_gpu and gpu_waits.waits_for_gpu(stack))
         call, at = "", None
         for location in frames.locations(stack):
@@ -155,7 +159,7 @@ class MainThread:
         }
 
     def heartbeat(self, waiting: bool) -> frames.Json:
-        """Returns the Heartbeat's fields for the main thread, compared with the previous call.
+        """Returns whether the main thread has stalled since the last call, or waits at a prompt.
 
         `waiting` is true if a collective is pending. A GPU rank spins while it waits, so its CPU
         time then does not count as work.
