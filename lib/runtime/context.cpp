@@ -32,11 +32,13 @@ bool is_on(const char* name) { return is_any_of(variable(name), {"true", "1", "y
 
 int number_in(const char* name) { return std::strtol(variable(name).c_str(), nullptr, 10); }
 
-/// Prepares the process for running under a launcher, on the first call. Returns the local rank.
+/// On the first call, line-buffers stdout, starts reporting progress to `accel launch`, and makes
+/// SIGUSR1 request a checkpoint. Returns this process's local rank.
 int set_up_process(const std::optional<Identity>& identity) {
   static std::once_flag once;
   std::call_once(once, [&] {
-    // A launcher reads stdout through a pipe, which is block-buffered by default and delays lines.
+    // Line-buffer stdout. A launcher reads it through a pipe, where the default block buffering
+    // would delay the program's lines.
     std::fflush(stdout);
     std::setvbuf(stdout, nullptr, _IOLBF, BUFSIZ);
     open_board(number_in(contract::kSlot));
@@ -44,16 +46,16 @@ int set_up_process(const std::optional<Identity>& identity) {
     note_save_requests();
   });
   if (!identity) return 0;
-  // With a virtual local rank, LOCAL_RANK is 0 on every rank, and accel's variable has the real
-  // one.
+  // With --virtual_local_rank, LOCAL_RANK is 0 on every rank, so take the real local rank from
+  // ACCEL_LOCAL_RANK.
   const int place = number_in(contract::kLocalRank);
   const bool fits = identity->local_rank == 0 && place < identity->local_world_size;
   return fits ? place : identity->local_rank;
 }
 
-/// Returns the first GPU, from `preferred` on, that no other rank has claimed in the store. A
-/// scheduler may give several tasks the same few GPUs in any pattern, and without accel's launcher
-/// nothing else assigns them.
+/// Returns the first GPU, from `preferred` on, that no other rank has claimed, and claims it in
+/// c10d's key-value store. A scheduler such as Slurm may give several ranks the same few GPUs in
+/// any pattern, and without `accel launch` nothing else assigns them.
 int free_gpu(const Identity& identity, int preferred, int gpus, std::chrono::milliseconds timeout) {
   c10d::Store& store = *connect_once(identity, timeout).store;
   for (int step = 0; step < gpus; ++step) {

@@ -22,9 +22,9 @@ struct Context {
     return accelerator.context_;
   }
 
-  /// Sums `values` over the ranks; call it within a Group::Call. The same all-reduce carries the
-  /// signals that each rank has received, and updates `requests`. So all ranks learn of a signal at
-  /// the same step, at no extra cost.
+  /// Sums `values` over the ranks; call it within a Group::Call. The same all-reduce tells whether
+  /// any rank has received SIGUSR1, SIGINT or SIGTERM, and records that in `requests`. So all ranks
+  /// learn of a signal at the same step, at no extra cost.
   void sum_and_vote(std::vector<double>& values);
 
   StateDict random_state() const;
@@ -36,7 +36,9 @@ struct Context {
   const Precision precision;
   Group group;
   std::uint64_t seed = 0;
-  Requests requests;  ///< The signals that the ranks have agreed on; the same on every rank.
+  /// Whether a signal to any rank has asked to save a checkpoint or to stop. Set by `sum_and_vote`,
+  /// and the same on every rank.
+  Requests requests;
 };
 
 /// Divides `count` items evenly into `parts` ranges, and returns range `part` as [first, second).

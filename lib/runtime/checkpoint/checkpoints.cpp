@@ -1,4 +1,5 @@
-// Implements the public Checkpoints class, which turns each kind of tracked object into a Part.
+// Implements the public Checkpoints class. Each `track` overload wraps its object in a Part
+// (checkpoints_impl.hpp): the callbacks that save and load one file of a checkpoint.
 #include <bit>
 #include <cstring>
 #include <stdexcept>
@@ -32,7 +33,8 @@ const at::Tensor& value_of(const StateDict& state) {
                                     ", but is now ", now, "; track it with the type that it had"));
 }
 
-/// Returns the Part for the state of a Trainer or a DataParallel, without the model's weights.
+/// Returns the callbacks that save and load a Trainer's or a DataParallel's state, without the
+/// model's weights, as the checkpoint's file `name`.training.safetensors.
 template <typename Training>
 Part training_part(const std::string& name, Training training) {
   return {.name = name + ".training",
@@ -193,7 +195,7 @@ void Checkpoints::track_number(const std::string& name, void* number, NumberType
           : bytes;
   const auto load = [=, &format = impl_->resumed_format](const StateDict& state) {
     const at::Tensor& saved = value_of(state);
-    // Format 1 saved numbers as untyped bytes, so only their size can be checked.
+    // Old checkpoints (format 1) hold numbers as untyped bytes, so only the size can be checked.
     const at::Tensor& expected = format == 1 ? bytes : typed;
     if (saved.scalar_type() != expected.scalar_type() || saved.sizes() != expected.sizes()) {
       refuse_type(saved, c10::toString(typed.scalar_type()));

@@ -41,8 +41,9 @@ std::string error_of(const std::function<void()>& work) {
   }
 }
 
-/// Remembers the first error in a series of steps, and skips the steps after it. Rank 0 uses this
-/// to finish a transfer when its disk fails, since the other ranks would otherwise wait forever.
+/// Remembers the first error in a series of file reads or writes, and skips the later ones. When
+/// its disk fails, rank 0 can thus go on exchanging a checkpoint's tensors with the other ranks,
+/// which would otherwise wait forever, and throw afterwards.
 class FirstError {
  public:
   void attempt(const std::function<void()>& work) {
@@ -113,7 +114,7 @@ void Checkpoints::Impl::notice_on_main(const std::string& text) const {
 fs::path Checkpoints::Impl::save(std::optional<double> loss) {
   wait();
   const Group::Call call(group(), "save_checkpoint");
-  // This save also satisfies any SIGUSR1 that has arrived so far.
+  // SIGUSR1 asks for a checkpoint. Clear any such request, since this call is about to write one.
   detail::clear_save_request();
   context->requests.save = false;
 
@@ -134,8 +135,8 @@ fs::path Checkpoints::Impl::save(std::optional<double> loss) {
                    "are will be kept, and resume() will prefer it");
   }
 
-  // The state is now in the page cache. Completing the checkpoint needs neither a copy of the state
-  // nor the other ranks, so it can run in the background.
+  // All tensors are now written to the page cache. Checksumming, syncing and renaming the files
+  // needs neither a copy of the tensors nor the other ranks, so it can run in the background.
   auto complete = [this, draft = std::move(draft), manifest]() mutable {
     std::exchange(draft, nullptr)->complete(manifest);
     folder_.prune();
@@ -149,7 +150,8 @@ fs::path Checkpoints::Impl::save(std::optional<double> loss) {
   return path;
 }
 
-/// Writes the file of one part. All ranks call this, and `draft` is null except on rank 0.
+/// Writes one tracked object's file into `draft`, the unfinished checkpoint. All ranks call this,
+/// and `draft` is null except on rank 0.
 void Checkpoints::Impl::write(const Part& part, detail::PartialCheckpoint* draft) {
   StateDict state;
   detail::Splits splits;
@@ -285,8 +287,8 @@ void Checkpoints::Impl::load(const Part& part, const fs::path& checkpoint, int s
 /// random state from before the resume.
 void Checkpoints::Impl::reseed_new_ranks(const StateDict& before, int saved_ranks) {
   const at::Tensor loaded = context->random_state().at("cpu");
-  // A checkpoint of one rank cannot show whether ranks are meant to differ. In that case, compare
-  // how the ranks of this run were seeded.
+  // Compare the ranks' generator states, to learn whether they should draw different numbers. A
+  // checkpoint saved by a single rank cannot show that, so then use the states before the resume.
   const auto streams = group().gather(detail::view_of(saved_ranks > 1 ? loaded : before.at("cpu")));
   if (group().rank() < saved_ranks || std::ranges::count(streams, streams[0]) == group().size()) {
     return;
@@ -298,7 +300,8 @@ void Checkpoints::Impl::reseed_new_ranks(const StateDict& before, int saved_rank
 
 void Checkpoints::Impl::watch(Loader loader) {
   loader.between_batches([this] {
-    // If a model is tracked, its updates already tell all ranks about signals.
+    // A tracked Trainer or DataParallel already tells all ranks about any rank's SIGUSR1, SIGTERM
+    // or SIGINT when it reduces gradients. Without one, that takes an all-reduce of its own.
     const auto is_model = [](const Part& part) { return part.accumulating != nullptr; };
     if (std::ranges::none_of(parts_, is_model)) share_signals();
     handle_requests();
@@ -317,15 +320,16 @@ void Checkpoints::Impl::save_if_signalled() {
   handle_requests();
 }
 
-/// Tells all ranks about the signals that any of them has received.
+/// Runs an all-reduce that tells all ranks whether any has received SIGUSR1, SIGTERM or SIGINT.
 void Checkpoints::Impl::share_signals() const {
   const Group::Call call(group(), "save_if_signalled");
   std::vector<double> nothing;
   context->sum_and_vote(nothing);
 }
 
-/// Saves, and perhaps stops, if the ranks have agreed on a signal. During gradient accumulation it
-/// does nothing, and the request waits for a later call.
+/// Saves a checkpoint if the ranks have learned that one of them received SIGUSR1, SIGTERM or
+/// SIGINT; the last two then end the process. During gradient accumulation it does nothing, and the
+/// request waits for a later call.
 void Checkpoints::Impl::handle_requests() {
   const detail::Requests requests = context->requests;
   const auto is_open = [](const Part& part) { return part.accumulating && part.accumulating(); };

@@ -16,7 +16,8 @@
 namespace accel {
 namespace detail {
 
-/// One tracked piece of state, which becomes one file in each checkpoint.
+/// An object given to Checkpoints::track, such as a model, with the callbacks that save and load
+/// it. It becomes one file in each checkpoint.
 struct Part {
   std::string file() const { return name + ".safetensors"; }
 
@@ -40,8 +41,8 @@ struct Part {
 
 }  // namespace detail
 
-/// All state passes through rank 0, so the ranks need no shared file system and cannot disagree on
-/// what the folder holds.
+/// Saves and loads checkpoints. Only rank 0 touches the files, and it exchanges tensors with the
+/// other ranks. So they need no shared file system, and cannot disagree on what the folder holds.
 class Checkpoints::Impl {
  public:
   Impl(const Accelerator& accelerator, std::filesystem::path folder,
@@ -49,7 +50,8 @@ class Checkpoints::Impl {
   ~Impl();
 
   void add(detail::Part part);
-  /// Checks for signals between the batches of `loader`, and saves if there was one.
+  /// Between the batches of `loader`, saves a checkpoint if any rank got SIGUSR1, SIGTERM or
+  /// SIGINT.
   void watch(Loader loader);
 
   std::filesystem::path save(std::optional<double> loss);
@@ -75,7 +77,8 @@ class Checkpoints::Impl {
   /// Runs `work` on this rank; all ranks must call it. If `work` throws on any rank, every rank
   /// throws a CheckpointError with that message, prefixed by `failure`.
   void run_on_all(const std::string& failure, const std::function<void()>& work);
-  /// Runs `work` on rank 0 only, and returns its result on every rank. Errors are shared as above.
+  /// Runs `work` on rank 0 only, and returns its result on every rank. If `work` throws, every rank
+  /// throws a CheckpointError.
   std::string run_on_main(const std::string& failure, const std::function<std::string()>& work);
   /// Prints a notice on rank 0 only.
   void notice_on_main(const std::string& text) const;

@@ -111,8 +111,8 @@ std::optional<CheckpointFolder::Saved> CheckpointFolder::open_newest() {
   if (chosen && !chosen->manifest.finite) {
     notice("the weights in " + chosen->path.string() + " are not finite, and no checkpoint's are");
   }
-  // Rename the damaged checkpoints. Otherwise they would count towards `keep`, and intact ones
-  // would be pruned in their place.
+  // Rename the damaged checkpoints. Otherwise `prune` would count them among the `keep_` newest,
+  // and delete intact ones in their place.
   std::error_code read_only;
   for (const auto& path : damaged) fs::rename(path, path.string() + kDamaged, read_only);
   resumed_with_ = std::move(before);
@@ -132,8 +132,8 @@ CheckpointFolder::Saved CheckpointFolder::open(const fs::path& checkpoint) {
     throw std::runtime_error(checkpoint.string() + " is not a whole checkpoint: " + damage.what() +
                              "; name another folder checkpoint-N");
   }
-  // Only a resume from this folder allows saving to it. Starting from another run's checkpoint must
-  // not lead to pruning what this folder holds.
+  // Setting `resumed_with_` lets this run save beside the checkpoints already in `path_`, and so
+  // prune them. Allow that only if `checkpoint` is one of them, and not from another run's folder.
   std::error_code absent;
   if (fs::equivalent(checkpoint / "..", path_, absent)) resumed_with_ = std::move(before);
   return saved;

@@ -35,8 +35,9 @@ class PartialCheckpoint {
   std::map<std::string, File> files_;
 };
 
-/// A run's checkpoints on disk. Each checkpoint is a folder with one file for each part and a
-/// manifest. The folder is named checkpoint-N only while it is complete.
+/// A run's checkpoints on disk. Each checkpoint is a folder with manifest.json and one file for
+/// each saved object, such as the model. The folder is named checkpoint-N only while it is
+/// complete.
 class CheckpointFolder {
  public:
   struct Saved {

@@ -14,8 +14,9 @@ using nlohmann::json;
 constexpr const char* kName = "manifest.json";
 constexpr std::int64_t kMaxBytes = 16 << 20;
 
-/// Opens the file and returns what `look` makes of it. A missing or unreadable file becomes
-/// DamagedCheckpoint. Errors that any checkpoint would have, such as permissions, pass through.
+/// Opens a checkpoint's file and returns `look(file)`. Throws DamagedCheckpoint if the file is
+/// missing or its bytes cannot be read. Errors that do not show damage, such as a lack of
+/// permission, are rethrown unchanged.
 auto inspect(const fs::path& path, const auto& look) {
   try {
     return look(File::open(path));

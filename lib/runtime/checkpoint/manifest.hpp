@@ -24,8 +24,8 @@ struct Manifest {
     std::uint32_t crc32;
   };
 
-  /// Throws DamagedCheckpoint, or std::runtime_error if the manifest is intact but of a newer
-  /// format.
+  /// Reads manifest.json in the folder `checkpoint`. Throws DamagedCheckpoint if it is missing or
+  /// corrupt, and std::runtime_error if it is intact but of a newer format.
   static Manifest read(const std::filesystem::path& checkpoint);
   /// Writes manifest.json, and returns once the file is on disk.
   void write(const std::filesystem::path& checkpoint) const;

@@ -40,7 +40,7 @@ constexpr std::array<Type, 16> kTypes{{
 }};
 constexpr const char* kMetadata = "__metadata__";
 constexpr std::int64_t kLengthBytes = sizeof(std::uint64_t);
-/// The same limit as in Python's safetensors package.
+/// A file with a longer JSON header is refused, as Python's safetensors package refuses it.
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;
 
 void require_storable(const std::string& name, const at::Tensor& tensor) {
@@ -58,7 +58,8 @@ Header::Entry parse_entry(const std::string& name, const nlohmann::json& entry) 
   const auto shape = entry.at("shape").get<std::vector<std::int64_t>>();
   const auto [begin, end] = entry.at("data_offsets").get<std::array<std::int64_t, 2>>();
 
-  // Check the extent of an empty tensor too, because its strides must not overflow either.
+  // Multiply out the tensor's size in bytes, checking for overflow. A dimension of 0 counts as 1,
+  // because the strides of an empty tensor must not overflow either.
   auto extent = static_cast<std::int64_t>(c10::elementSize(type->torch));
   bool impossible = begin < 0 || begin > end;
   for (const std::int64_t length : shape) {

@@ -35,7 +35,8 @@ class FileGatherer {
     }
   }
 
-  /// Waits for the oldest pieces and writes them, until at most `left` are in flight.
+  /// Waits for the oldest transfers of tensor pieces to rank 0, until at most `left` are pending.
+  /// Rank 0 writes each finished piece to the file.
   void drain(std::size_t left = 0) {
     for (; in_flight_.size() > left; in_flight_.pop_front()) {
       const auto& [piece, exchange] = in_flight_.front();

@@ -64,8 +64,9 @@ c10::intrusive_ptr<c10d::Store> open_store(const Identity& identity, millisecond
   options.isServer = identity.rank == 0 && !agent_hosts;
   options.waitWorkers = false;
   options.timeout = timeout;
-  // Give the store a socket on the one address if possible. Without one it listens on every
-  // interface, which a host name or NAT may need.
+  // On rank 0, give the TCPStore server a socket bound to `host` alone, if `host` is a numeric
+  // address of this machine. Otherwise it listens on every interface, as a host name or NAT may
+  // need.
   if (Fd listener = options.isServer ? listen_on_address(host, port) : Fd()) {
     if (port == 0) announce_port(port = port_of(listener), identity.world_size - 1, deadline);
     options.masterListenFd = listener.release();
@@ -78,14 +79,14 @@ c10::intrusive_ptr<c10d::Store> open_store(const Identity& identity, millisecond
     }
   }
   options.port = port;
-  // Prefix the keys with the attempt. torchrun's store survives a restart, and still holds the
-  // addresses of the previous attempt's ranks.
+  // Prefix the TCPStore's keys with `attempt`, which counts the job's restarts. torchrun's store
+  // survives a restart, and still holds the addresses of the ranks from before it.
   return c10::make_intrusive<c10d::PrefixStore>(c10::str("accel/", identity.attempt),
                                                 c10::make_intrusive<c10d::TCPStore>(host, options));
 }
 
-/// Waits until all ranks have reached the store. Gloo would wait too, but its timeout error does
-/// not name the missing ranks.
+/// Waits until all ranks have connected to c10d's key-value store. Gloo would wait too, but its
+/// timeout error does not name the missing ranks.
 void await_ranks(c10d::Store& store, const Identity& identity, milliseconds timeout) {
   const auto key = [](int rank) { return c10::str("here/", rank); };
   store.set(key(identity.rank), std::string("1"));

@@ -9,7 +9,7 @@
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <torch/version.h>
 
-// LibTorch 2.16 has only the newer of its two backends for NCCL.
+// LibTorch 2.16 dropped c10d::ProcessGroupNCCL, so use its newer NCCL backend, nccl2, from then on.
 #if TORCH_VERSION_MINOR >= 16
 #include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
 using NcclBackend = c10d::nccl2::ProcessGroupNCCL;

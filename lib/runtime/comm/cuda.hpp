@@ -12,7 +12,7 @@ namespace accel::detail::cuda {
 
 /// Returns the number of visible GPUs, which is 0 in a build without CUDA.
 int device_count();
-/// Returns the reason why `device_count` is 0, for a notice.
+/// Returns the reason why `device_count` is 0, for the message that the rank runs on the CPU.
 std::string why_no_devices();
 
 void make_current(int device);

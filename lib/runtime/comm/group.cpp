@@ -86,7 +86,8 @@ Group::Call::~Call() { leave(); }
 Group::Group(const std::optional<contract::Identity>& identity, at::Device device, bool debug,
              std::chrono::milliseconds timeout)
     : device_(device), debug_(debug) {
-  // A launched job of one rank on a GPU still uses NCCL, so that NCCL can be tried with one GPU.
+  // Connect to nobody if no launcher set a rank, or if the only rank is on the CPU. A launched job
+  // of one rank on a GPU still sets up NCCL, so that NCCL can be tried with one GPU.
   if (!identity || (identity->world_size == 1 && device.is_cpu())) return;
   rank_ = identity->rank;
   size_ = identity->world_size;
@@ -184,7 +185,8 @@ void Group::all_reduce(const at::Tensor& tensor, Reduction reduction) {
 }
 
 c10::intrusive_ptr<c10d::Work> Group::start_sum(const at::Tensor& tensor) {
-  // With shared memory, this call blocks until the sum is done, so it counts as communication.
+  // The shared-memory backend blocks here until the sum is done. So mark the rank as waiting in a
+  // collective, for hang reports, even if this is called from within the backward pass.
   const Phase phase(Phase::exchanging);
   std::vector<at::Tensor> list{tensor};
   return backends_->backend_for(tensor).allreduce(list);

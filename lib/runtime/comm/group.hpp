@@ -21,9 +21,9 @@ namespace accel::detail {
 /// Without other ranks, they do nothing. Collectives that only move data accept every element type.
 class Group {
  public:
-  /// Marks the scope of one named collective, which may consist of several exchanges. The launcher
-  /// sees that the rank is in this collective. In debug mode, the ranks first check that they all
-  /// make the same call.
+  /// Marks the scope of one named operation of all ranks, such as "save_checkpoint", which may
+  /// consist of several collectives. The launcher's hang reports show that the rank is in it.
+  /// In debug mode, the ranks first check that they all make the same call.
   class Call {
    public:
     Call(Group& group, std::string_view name, at::TensorList tensors = {},
@@ -44,7 +44,7 @@ class Group {
   /// Throws unless the tensor is defined, and is on the CPU or on this rank's device.
   void check_device(const at::Tensor& tensor) const;
 
-  // The exchanges. Call each of them within the scope of a Call.
+  // The collectives. Call each while a Group::Call exists, which names it for hang reports.
   void barrier();
   void all_reduce(const at::Tensor& tensor, Reduction reduction);
   void broadcast(at::TensorList tensors, int root);
@@ -56,7 +56,7 @@ class Group {
   /// by each rank's text.
   void require_same(std::string_view text, std::string_view problem);
 
-  // The exchanges below need contiguous tensors, and `connected()` must be true.
+  // The methods below need contiguous tensors, and `connected()` must be true.
   /// Fills row r of `all` with the tensor `mine` of rank r.
   void all_gather(const at::Tensor& all, const at::Tensor& mine);
   c10::intrusive_ptr<c10d::Work> start_sum(const at::Tensor& tensor);

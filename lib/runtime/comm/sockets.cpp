@@ -59,7 +59,8 @@ bool accepts(const addrinfo& address, Deadline deadline) {
   return error == 0;
 }
 
-/// Returns the address of an abstract Unix socket that all local ranks of this job derive alike.
+/// Returns the address of the abstract Unix socket on which rank 0 announces its port. The name
+/// comes from the user's and the job's ids, so all ranks on this machine compute the same one.
 sockaddr_un job_address() {
   std::string job = variable("PMIX_NAMESPACE") + variable("PMI_KVSNAME");
   if (job.empty() && !variable("SLURM_STEP_ID").empty()) {

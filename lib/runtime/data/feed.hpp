@@ -15,9 +15,11 @@ namespace accel::detail {
 struct FeedContext {
   int rank() const { return options.shard ? context->group.rank() : 0; }
   int ranks() const { return options.shard ? context->group.size() : 1; }
-  /// Returns the seed for one position in one epoch. Every standard library gives the same value.
+  /// Derives a random seed from the loader's seed, the epoch and a position in the epoch. The
+  /// result is the same with every C++ standard library.
   std::uint64_t seed_for(std::int64_t epoch, std::int64_t place) const;
-  /// Checks a batch's tensors, sets `real`, and pins the tensors if they will be copied to a GPU.
+  /// Throws if the dataset gave no usable tensors. Sets `batch.real` to their number of rows, and
+  /// pins them if they will be copied to a GPU.
   void finish(Batch& batch) const;
 
   std::shared_ptr<Context> context;

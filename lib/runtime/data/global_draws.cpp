@@ -9,7 +9,8 @@
 namespace accel::detail {
 namespace {
 
-/// LibTorch reserves this dispatch key for custom generators, and registers no kernels under it.
+/// The dispatch key under which `watch` intercepts every operator. It is free for that: LibTorch
+/// reserves it for custom generators, and registers no kernels under it.
 constexpr c10::DispatchKey kKey = c10::DispatchKey::CustomRNGKeyId;
 
 thread_local std::function<void()> before_draw;
@@ -30,7 +31,8 @@ void watch(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::
 }  // namespace
 
 BeforeGlobalDraws::BeforeGlobalDraws(std::function<void()> action) : watching_(kKey) {
-  // The library is never freed, because a thread may still fetch data while the process exits.
+  // Register `watch` once, as the fallback for all operators. The torch::Library is never freed,
+  // because a prefetching thread may still run operators while the process exits.
   [[maybe_unused]] static const auto* const registered = [] {
     auto* library = new torch::Library(torch::Library::IMPL, "_", kKey, __FILE__, __LINE__);
     library->fallback(torch::CppFunction::makeFromBoxedFunction<&watch>());

@@ -14,7 +14,8 @@ namespace {
 std::atomic<std::uint64_t> steps_taken = 0;
 
 std::mutex sharded_loops_mutex;
-/// The open loops of all sharded loaders. The loop that received a batch most recently is last.
+/// The running `for` loops over all Loaders that divide their data between the ranks. The loop that
+/// received a batch most recently is last.
 std::vector<const DataPosition::Loop*> sharded_loops;
 
 constexpr const char* kPassTookTheRest =
@@ -57,7 +58,9 @@ void DataPosition::attribute_steps() noexcept {
   follow(loop);
 }
 
-/// Moves the position to where `loop` is, unless the position is saved and only other loops train.
+/// Sets the loader's position (`epoch_`, `place_`) to where `loop` is. If the position goes into
+/// checkpoints and another loop has trained, a loop that has not, such as an evaluation, is
+/// ignored.
 void DataPosition::follow(const Loop& loop) noexcept {
   if (saved_ && trains_ && !loop.trained) return;
   epoch_ = loop.epoch + loop.ended;
@@ -117,8 +120,9 @@ void DataPosition::end(Loop& loop) {
   loop.ended = true;
   if (trains_ && loop.start > 0 && !loop.trained) {
     if (loop.batches > 0) throw std::logic_error(kPassTookTheRest);
-    // The resumed epoch had no batches left. Only the next loop can show whether this loop was the
-    // training loop.
+    // The run resumed at the very end of an epoch, so this loop got no batch to train on. Assume
+    // that it is the training loop; `attribute_steps` flags an error if a later loop trains in this
+    // epoch.
     loop.trained = true;
     spent_epoch_ = loop.epoch;
   }
@@ -130,7 +134,8 @@ void DataPosition::leave(Loop& loop) noexcept {
   close(loop);
   if (loop.ended) return;
   if (!loop.trained) {
-    // A loop that only peeked at one batch leaves a resumed position unchanged.
+    // If the program only looked at the first batch after a resume, without training on it, move
+    // the position back, so that the training loop gets that batch too.
     if (!loop.resumed || loop.batches > 1 || epoch_ != loop.epoch || place_ != loop.place) return;
     place_ = loop.start;
     resuming_ = true;
@@ -161,7 +166,7 @@ StateDict DataPosition::state() {
 
 void DataPosition::load_state(const StateDict& state, bool same_batches) {
   attribute_steps();
-  // Format 1 saved only "epoch" and "consumed". The other keys default to 0.
+  // Old checkpoints (format 1) have only "epoch" and "consumed", so a missing key counts as 0.
   const auto number = [&](const char* key) {
     return state.contains(key) ? state.at(key).item<std::int64_t>() : 0;
   };

@@ -9,11 +9,12 @@
 
 namespace accel::detail {
 
-/// Records that a model has taken a step. The step is attributed to the latest batch of any loader.
+/// Records that a model has taken a training step. Each loader then takes the loop that got its
+/// latest batch to be a training loop, rather than an evaluation.
 void note_training();
 
-/// Returns the number of the latest batch in an open loop over a sharded loader, or 0 if no such
-/// loop is open. Ranks that train together must have the same number.
+/// Returns how many batches the program's current `for` loop over a sharded Loader has received, or
+/// 0 outside such a loop. Ranks that train together must have the same number.
 std::int64_t current_batch_number();
 
 /// Infers a run's position in its data from the loops over one loader.
@@ -44,7 +45,8 @@ class DataPosition {
   std::int64_t current_epoch();
   std::int64_t next_epoch();
 
-  /// Registers a new loop and sets where it starts. `loop` must not move in memory until `leave`.
+  /// Called when the program starts a `for` loop over an epoch; sets where in the epoch it starts.
+  /// `loop` must not move in memory until `leave`.
   void begin(Loop& loop);
   /// Called when the loop's body has finished with its current batch.
   void finish_batch(Loop& loop);
@@ -57,8 +59,9 @@ class DataPosition {
 
   void will_be_saved() { saved_ = true; }
   StateDict state();
-  /// Loads a saved position. `same_batches` is false if the global batch size has changed. The run
-  /// then cannot match the uninterrupted one anyway, so caps on the epoch are not checked.
+  /// Loads a position from a checkpoint. `same_batches` is false if the global batch size has
+  /// changed. The run then cannot match an uninterrupted one anyway, so it is not checked whether a
+  /// `break` ends the resumed epoch at the same sample as it ended earlier ones.
   void load_state(const StateDict& state, bool same_batches);
 
  private:
@@ -70,7 +73,8 @@ class DataPosition {
   const bool prints_notices_;
   std::int64_t epoch_ = 0;
   std::int64_t place_ = 0;
-  /// Where a batch starts that a training loop received, and was then left without a step on it.
+  /// If the program broke out of a training loop before training on its last batch, the position at
+  /// which that batch starts. A resume delivers the batch again.
   std::optional<std::int64_t> unused_from_;
   /// True if the position was loaded, and no loop has continued from it yet.
   bool resuming_ = false;
@@ -78,10 +82,13 @@ class DataPosition {
   bool trains_ = false;  ///< True if some loop has trained, in this run or before the resume.
 
   bool left_ = false;  ///< True if the program broke out of a training loop at this position.
-  /// Where the program last broke out of a loop and went on to a later epoch.
+  /// The position in an epoch at which the program last left its training loop with `break`, and
+  /// went on to a later epoch.
   std::int64_t cap_ = 0;
-  bool checks_caps_ = false;  ///< True only after a resume in the middle of an epoch.
-  /// Where a resume continued an epoch that the program had broken out of.
+  /// Whether to check that a `break` ends the resumed epoch at `cap_`, as it ended earlier epochs.
+  /// True only after a resume in the middle of an epoch.
+  bool checks_caps_ = false;
+  /// The position from which a resume continued an epoch that the saved run had left with `break`.
   std::int64_t reentered_ = 0;
   /// True if the program broke out of a resumed loop, but not at `cap_`.
   bool left_resumed_ = false;

@@ -114,9 +114,10 @@ class SourceFeed final : public Feed {
         "a sampler must give the same on every rank, so draw only from its generator");
   }
 
-  /// Makes the first batch on this thread, and starts prefetching unless that batch used the global
-  /// generator. A dataset that always uses the generator gains nothing from a thread. It may also
-  /// seed the generator, which Prefetch cannot delay as it delays draws.
+  /// Makes the epoch's first batch on this thread, and starts prefetching the rest, unless the
+  /// dataset used LibTorch's global random generator. Prefetch delays such draws until the batch is
+  /// needed, so a thread would gain nothing. The dataset may also seed the generator, which cannot
+  /// be delayed.
   Batch make_first() {
     const int depth = feeding_.options.prefetch;
     if (depth == 0 || feeding_.fetch_is_random) return make(0);
@@ -134,12 +135,13 @@ class SourceFeed final : public Feed {
     return first;
   }
 
-  /// Returns this rank's positions [first, second) in a step. The range may be empty.
+  /// Returns the range [first, second) of the epoch's samples (or a sampler's batches) that this
+  /// rank gets in step number `step`. The range may be empty.
   std::pair<std::int64_t, std::int64_t> share(std::int64_t step) const {
     const std::int64_t start = steps_.place_of(step);
     const std::int64_t places = steps_.place_of(step + 1) - start;
-    // Spread a short batch over fewer ranks rather than give a rank one row, which BatchNorm
-    // refuses.
+    // If too few samples are left to give every rank two, use fewer ranks, because BatchNorm
+    // refuses a batch of one row.
     const std::int64_t ranks = sampled()
                                    ? places
                                    : std::max(ceil_div(places, feeding_.options.batch_size),

@@ -1,4 +1,4 @@
-// Feeds batches from a Stream, of which each rank reads its own part in order.
+// Supplies a Loader with batches from an accel::Stream, of which each rank reads its own part.
 #include <algorithm>
 #include <limits>
 #include <stdexcept>
@@ -82,8 +82,9 @@ class StreamFeed final : public Feed {
     return more > 0;
   }
 
-  /// Sends one rank's first batch to the others as padding, if some rank's stream is empty. Such a
-  /// rank has no batch of its own to repeat.
+  /// A rank whose stream has run out repeats its last batch as filler, but a rank whose stream is
+  /// empty has none. If there is such a rank, this broadcasts another rank's first batch for it to
+  /// use.
   void share_padding() {
     const Group::Call call(group(), "open_stream");
     const auto answers = group().gather(ahead_ ? "has" : "");

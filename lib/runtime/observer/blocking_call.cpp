@@ -37,7 +37,8 @@ bool BlockingCall::survives_signal(bool in_collective) const {
     case SYS_flock:
     case SYS_wait4:
     case SYS_waitid: return true;
-    // A socket may have a timeout, and its read is then not restarted.
+    // After a signal handler, a read from a pipe or a terminal restarts. A read from a socket with
+    // a timeout fails with EINTR instead, so other reads count as unsafe to interrupt.
     case SYS_read: return is_pipe_or_terminal(static_cast<int>(arguments[0]));
     case SYS_futex: {
       // The kernel restarts only a wait without a timeout; sem_timedwait would return EINTR.

@@ -10,11 +10,11 @@
 
 namespace accel::detail {
 
-/// What /proc/self/task/THREAD/syscall shows.
+/// The system call that a thread is blocked in, as read from /proc/self/task/THREAD/syscall.
 struct BlockingCall {
   static constexpr long kNone = -1;
 
-  /// Returns nothing if the file cannot be read, as in some sandboxes.
+  /// Returns the thread's current call, or nothing if /proc does not show it, as in some sandboxes.
   static std::optional<BlockingCall> of(pid_t thread);
 
   /// True if the program cannot notice that a handler with SA_RESTART ran during this call.

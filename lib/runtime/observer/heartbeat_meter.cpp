@@ -13,7 +13,8 @@ namespace {
 
 /// A process counts as idle if its background threads use less than this share of one core.
 constexpr double kIdleShare = 0.05;
-/// Extra CPU time allowed, since two heartbeats may be so close that any noise exceeds kIdleShare.
+/// CPU time that an idle process may use on top of kIdleShare. Two measurements may be so close
+/// together that any noise would exceed that share.
 constexpr std::chrono::milliseconds kNoise{1};
 
 std::chrono::nanoseconds read_clock(clockid_t clock) {

@@ -1,4 +1,4 @@
-// Measures whether the rank has moved since the supervisor's last heartbeat request.
+// Measures whether this rank has done any work since `accel launch` last asked, to detect hangs.
 #pragma once
 
 #include <chrono>
@@ -8,13 +8,15 @@
 
 namespace accel::detail {
 
-/// Compares the rank's progress, writes and CPU time between two heartbeats. Only the observer
-/// thread may use it, and that thread's own CPU time is left out.
+/// Answers the periodic heartbeat requests of `accel launch`, by comparing the rank's progress
+/// counter, write calls and CPU time with those at the previous request. Only the thread in
+/// observer.cpp may use it, and that thread's own CPU time is left out.
 class HeartbeatMeter {
  public:
   protocol::Heartbeat take();
-  /// Ignores the main thread's CPU time in the next heartbeat. Call this for a snapshot, because
-  /// the signal handler that takes the stack runs on the main thread.
+  /// Makes the next `take` ignore the main thread's CPU time. Call this when capturing that
+  /// thread's stack: the signal handler that does so runs on it, and would make a hung rank look
+  /// busy.
   void excuse_main_thread() { excused_ = true; }
 
  private:

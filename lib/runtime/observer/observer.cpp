@@ -20,14 +20,14 @@
 namespace accel::detail {
 namespace {
 
-/// The socket to the supervisor. It is not an Fd, because the observer thread keeps using it while
-/// static objects are destroyed at exit.
+/// The socket to the `accel launch` process that supervises this rank. It is a plain int, and not a
+/// self-closing Fd, because this file's thread still uses it while exit() destroys static objects.
 std::atomic<int> connection = -1;
 
 void disconnect() { Fd(connection.exchange(-1)).close(); }
 
-/// Connects to an abstract Unix socket without blocking, so that a supervisor that accepts no
-/// connections cannot stall the program.
+/// Connects to the abstract Unix socket of `accel launch`. The connect does not block, so that a
+/// launcher that accepts no connections cannot stall the training program.
 Fd connect_to(const std::string& name) {
   sockaddr_un address{.sun_family = AF_UNIX};
   if (name.size() >= sizeof address.sun_path) return {};
@@ -51,7 +51,8 @@ bool send_message(const protocol::Envelope& message) {
   return true;
 }
 
-/// Returns null for a request that this runtime does not know.
+/// Returns the reply to a request from `accel launch` for this rank's progress or its stacks, or
+/// null for any other kind of request.
 protocol::Json answer(const protocol::Envelope& request, HeartbeatMeter& meter) {
   if (request.type == protocol::GetHeartbeat::kType) return meter.take();
   if (request.type == protocol::GetSnapshot::kType) {
@@ -82,13 +83,14 @@ void* observe(void*) {
   try {
     answer_requests();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    // A failure of the observer must not end the program.
+    // This thread only reports on the training program, so its failure must not end the program.
   }
   disconnect();
   return nullptr;
 }
 
-/// Starts the observer thread with all signals blocked, so it never receives the program's signals.
+/// Starts the thread that answers the requests of `accel launch`. It has all signals blocked, so it
+/// never receives a signal that is meant for the training program.
 bool start_thread() {
   sigset_t all;
   sigset_t before;

@@ -1,4 +1,5 @@
-// The observer: a thread in each rank that answers the supervisor's requests.
+// The observer: a thread in each rank that tells `accel launch`, on request, whether the rank is
+// making progress and what its stacks are.
 #pragma once
 
 #include <optional>
@@ -7,8 +8,8 @@
 
 namespace accel::detail {
 
-/// Connects to the supervisor and starts the observer thread. Call this once, before joining the
-/// other ranks. If anything fails, the program runs on without an observer.
+/// Connects to `accel launch`, and starts the thread that answers its requests. Call this once,
+/// before connecting to the other ranks. If anything fails, the program runs on without the thread.
 void start_observer(int slot, const std::optional<contract::Identity>& identity) noexcept;
 
 }  // namespace accel::detail

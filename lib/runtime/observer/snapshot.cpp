@@ -17,11 +17,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// exit() destroys cpptrace's caches. So it first waits until the observer thread has finished
-// reading symbols, and sets `exiting` so that no new reading starts.
+// exit() destroys the caches of cpptrace, which the observer thread (observer.cpp) may be using to
+// turn a stack's addresses into names. So at exit, `stop_reading_symbols` sets this flag to prevent
+// new lookups, and waits for the current one.
 std::atomic<bool> exiting = false;
-/// The pid of the process that is reading symbols, or 0. With a plain flag, a forked child would
-/// wait for its parent's observer thread.
+/// The pid of this process while it looks up a stack's symbols, or else 0. With a plain flag, a
+/// child forked during a lookup would wait at exit for a thread that only its parent has.
 std::atomic<pid_t> reading_process = 0;
 
 void stop_reading_symbols() {
@@ -54,8 +55,9 @@ protocol::Stack add_thread(std::vector<protocol::Thread>& threads, const std::st
   protocol::Stack stack = read_frames(taken.addresses);
   threads.push_back({name, stack});
   if (!taken.system_call.empty()) {
-    // The launcher shows this extra entry. The thread's own stack must stay empty, so that the
-    // launcher still asks for it with SIGABRT if it ends the job as hung.
+    // Report the blocking system call as an extra pseudo-thread, which `accel stacks` prints. The
+    // real thread's stack must stay empty, so that `accel launch` still gets it with SIGABRT if it
+    // ends the job as hung.
     threads.push_back({name + " (no stack can be taken safely)",
                        {{.file = "blocked", .function = taken.system_call}}});
   }
@@ -67,8 +69,9 @@ protocol::Stack add_thread(std::vector<protocol::Thread>& threads, const std::st
 void prepare_snapshots() {
   prepare_backtrace();
   std::atexit(stop_reading_symbols);
-  // The caches are created after this atexit call, so exit() destroys them before that handler
-  // runs. The exiting thread's thread-locals are destroyed before both, so one of them waits too.
+  // cpptrace creates its caches after this atexit call, so exit() destroys them before that handler
+  // runs. The exiting thread's thread-locals are destroyed earlier still, so give the main thread
+  // one whose destructor also waits for any symbol lookup.
   if (syscall(SYS_gettid) == getpid()) {
     thread_local const StopsReading at_exit;
   }

@@ -5,7 +5,8 @@
 
 namespace accel::detail {
 
-/// Call this once before the first snapshot, from the main thread if possible.
+/// Loads what backtrace() needs, and makes exit() wait for any symbol lookup in progress. Call this
+/// once before the first `take_snapshot`, from the main thread if possible.
 void prepare_snapshots();
 
 /// Returns the state of the collectives, the main thread's stack, and the stack of the thread that

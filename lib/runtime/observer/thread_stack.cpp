@@ -22,10 +22,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// How long a thread may take to answer.
+/// How long `stack_of_thread` waits for a thread to record its stack in the signal handler.
 constexpr auto kTimeout = 1s;
 
-/// What the observer thread shares with the signal handler of one other thread.
+/// A request for one thread's stack. `stack_of_thread` sets `asked`, and the signal handler, which
+/// runs on that thread, fills in the stack.
 struct Probe {
   std::atomic<bool> asked = false;  ///< True until the handler has filled in `stack`.
   Addresses memory;
@@ -114,8 +115,9 @@ ThreadStack stack_of_thread(pid_t thread) {
     if (signalled) continue;
     if (!call) return {};
 
-    // Act only on a call that is seen twice. A short call may be over before the signal arrives,
-    // and the signal would then hit the thread's next call.
+    // Signal a blocked thread only if two polls in a row find it in the same system call. A short
+    // call may be over before the signal arrives, which would then interrupt the thread's next
+    // call.
     const bool lasts = std::exchange(previous, *call) == *call;
     if (call->number == BlockingCall::kNone) {
       if (signal == 0) return {};

@@ -13,7 +13,8 @@
 namespace accel::detail {
 
 using Field = std::variant<at::Tensor*, double*, std::int64_t*, bool*>;
-/// Pointers to the fields of a state or of options, under the names that Python uses.
+/// Pointers to the fields of an optimizer's per-parameter state or of its options, under the names
+/// that Python uses, such as "exp_avg" and "lr".
 using Fields = std::map<std::string, Field>;
 
 /// Describes an optimizer that updates each element independently, and whose state tensors have the
@@ -25,7 +26,8 @@ struct OptimizerKind {
   Fields (*option_fields)(torch::optim::OptimizerOptions&);
 };
 
-/// Returns null for LBFGS, and for the program's own optimizers and subclasses.
+/// Returns the description of LibTorch's SGD, Adam, AdamW, Adagrad or RMSprop. Returns null for
+/// LBFGS, and for the program's own optimizers and subclasses.
 const OptimizerKind* kind_of(const torch::optim::Optimizer& optimizer);
 
 /// Returns the optimizer's state tensors for `parameter`. There are none before its first update.

@@ -37,7 +37,8 @@ double WarmupCosine::factor(std::int64_t update) const {
 
 std::vector<double> WarmupCosine::get_lrs() {
   std::vector<double> rates = get_current_lrs();
-  // A parameter group that was added after the constructor still has its peak rate.
+  // A parameter group that was added after the constructor has not been scheduled yet, so record
+  // its current learning rate as its peak.
   peaks_.insert(peaks_.end(), rates.begin() + std::min(peaks_.size(), rates.size()), rates.end());
   // LRScheduler::step() calls this function before it increments step_count_, hence the + 1.
   for (std::size_t i = 0; i < rates.size(); ++i) rates[i] = peaks_[i] * factor(step_count_ + 1);

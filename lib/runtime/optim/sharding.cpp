@@ -31,12 +31,14 @@ void rekey(Optimizer& optimizer, const at::Tensor& from, const at::Tensor& to) {
   states[to.unsafeGetTensorImpl()] = std::move(state);
 }
 
-/// Collects slices of one element type, and exchanges them in a single all-gather.
+/// Collects the ranks' updated slices of several parameters of one dtype, and copies each rank's
+/// slices to all other ranks in a single all-gather.
 class SliceBucket {
  public:
   explicit SliceBucket(Group& group) : group_(group), slices_(group.size()), sizes_(group.size()) {}
 
-  /// Adds one slice for each rank, in rank order. Sends the bucket when it is full.
+  /// Queues one parameter's slices, one for each rank in rank order. Runs the all-gather once
+  /// enough bytes are queued, or first if the dtype changes.
   void add(const std::vector<at::Tensor>& slices) {
     if (!slices_[0].empty() && slices[0].dtype() != slices_[0][0].dtype()) send();
     for (std::size_t rank = 0; rank < slices.size(); ++rank) {

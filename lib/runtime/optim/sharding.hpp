@@ -42,7 +42,8 @@ class Sharding {
 
   Group& group_;
   torch::optim::Optimizer& optimizer_;
-  /// Each parameter's number, in order of first use, so that adding one moves no other's slices.
+  /// A number for each parameter, which decides the rank that gets its first slice. Numbers are
+  /// given in order of first use, so that adding a parameter moves no other's slices between ranks.
   mutable std::unordered_map<const c10::TensorImpl*, std::size_t> numbers_;
 };
 

@@ -39,7 +39,8 @@ class Split {
     return whole.detach().slice(0, first / unit(), last / unit());
   }
 
-  /// Returns the rank that has range number `number`, counted from the start of the tensor.
+  /// The parameter is cut into one slice for each rank. Returns the rank that owns slice `number`,
+  /// counted from the start of the tensor.
   int owner(int number) const { return (number + turn_) % ranks_; }
 
  private:

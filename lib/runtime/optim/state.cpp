@@ -62,8 +62,9 @@ bool read_fields(const StateDict& state, const std::string& prefix, const Fields
   return any;
 }
 
-/// Inserts `stand_in` wherever the archive repeats a parameter. An archive lists tied weights more
-/// than once, while this optimizer has each only once, and LibTorch matches parameters by position.
+/// Inserts the dummy tensor `stand_in` into the optimizer's parameters wherever the saved `archive`
+/// repeats a parameter. An archive lists tied weights more than once, while this optimizer has each
+/// only once, and LibTorch matches parameters by position.
 void add_stand_ins(Optimizer& optimizer, InputArchive& archive, const at::Tensor& stand_in) {
   InputArchive groups;
   if (!archive.try_read("param_groups", groups)) return;

@@ -17,20 +17,22 @@ void remove_repeats(torch::optim::Optimizer& optimizer);
 /// Converts the optimizer's existing state to the current device and type of its parameters.
 void move_state_to_parameters(torch::optim::Optimizer& optimizer);
 
-/// Presents an optimizer's state under the keys "kind", "groups/N/OPTION" and
-/// "state/PARAMETER/FIELD". An optimizer of unknown kind has the single key "archive", which holds
-/// LibTorch's serialization. Format 1 stored every optimizer in that way.
+/// Presents an optimizer's state as tensors under the keys "kind", "groups/N/OPTION" and
+/// "state/PARAMETER/FIELD". An optimizer that `kind_of` does not know has the single key "archive",
+/// which holds LibTorch's serialization. Old checkpoints (format 1) store every optimizer that way.
 class OptimizerState {
  public:
   /// The keys use the parameters' names in `model`. Without a model they use numbers, as in Python.
   explicit OptimizerState(torch::optim::Optimizer& optimizer, const ModuleRef* model = nullptr,
                           const Sharding* sharding = nullptr);
 
-  /// Returns the live tensors, not copies.
+  /// Returns the optimizer's state and options. The state tensors are its own, not copies.
   StateDict tensors() const;
-  /// Returns the possible keys whose tensors are sharded. It is empty without sharding.
+  /// Returns how each state tensor is divided between the ranks, by its key, including tensors that
+  /// the optimizer has not created yet. The result is empty if the optimizer is not sharded.
   Splits splits() const;
-  /// Returns the tensors into which to read the large tensors of a saved state with these `shapes`.
+  /// Given the `shapes` in a checkpoint, returns the tensors into which to read the per-parameter
+  /// state, such as exp_avg. The optimizer's existing tensors are reused where they fit.
   StateDict targets(const StateDict& shapes) const;
   /// Uses the given tensors as the new state, without copying them.
   void load(const StateDict& state) const;

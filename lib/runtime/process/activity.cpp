@@ -39,13 +39,14 @@ std::int64_t entered = 0;
 /// a collective from within another.
 std::array<Entry, 4> entries;
 std::size_t depth = 0;
-/// The stack is recorded in advance for the join, because c10d waits there in polls and sleeps,
-/// during which the observer cannot take a stack safely.
+/// The stack of the thread that is connecting to the other ranks, recorded by `note_join` in
+/// advance. c10d waits there in polls and sleeps, which a signal sent to capture the stack would
+/// cut short.
 Addresses join_memory;
 std::span<void*> join_stack;
 
-// The observer thread may hold the mutex when the program forks. The child has no observer thread
-// to unlock the mutex, so the child gets a new one.
+// The thread in observer/observer.cpp may hold `mutex` when the program forks. The child has no
+// such thread to unlock it, so the child gets a new mutex.
 [[maybe_unused]] const int kUnlockInChild =
     pthread_atfork(nullptr, nullptr, [] { std::construct_at(&mutex); });
 

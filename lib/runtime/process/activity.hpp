@@ -1,4 +1,5 @@
-// Records which collective the rank is in, so that the observer thread can report it.
+// Records which collective the rank is in, so that observer/observer.cpp can report it to `accel
+// launch`, which diagnoses hangs from it.
 #pragma once
 
 #include <sys/types.h>
@@ -25,9 +26,9 @@ inline constexpr std::size_t kMaxShapes = 4;
 /// a string literal, because it is not copied: recording allocates no memory.
 void note_enter(std::string_view kind, std::span<const Shape> shapes);
 /// Records that the calling thread starts to connect to the other ranks, and the stack of that
-/// call. The observer reports a collective named "join", which has no sequence number.
+/// call. Hang reports show this as a collective named "join", which has no sequence number.
 void note_join();
-/// Records that the innermost collective, or the join, has ended.
+/// Records that the latest operation begun with `note_enter` or `note_join` has ended.
 void note_leave();
 /// Records that the rank has done some work, which shows that it is not hung.
 void note_progress();
@@ -50,12 +51,13 @@ class Phase {
   Kind before_;
 };
 
-/// A copy of what has been recorded, at one moment.
+/// The rank's progress counter and the collective that it is in, if any, copied at one moment.
 struct Activity {
   std::uint64_t progress = 0;
   protocol::ProcessGroup group;  ///< The state of the collectives. Its stacks are left empty.
   pid_t caller = 0;  ///< The thread that called the pending or last collective; 0 if none has.
-  std::vector<void*> join_stack;  ///< The caller's stack while it joins; otherwise empty.
+  /// The stack of `caller` while it connects to the other ranks; otherwise empty.
+  std::vector<void*> join_stack;
 
   bool waiting() const { return !group.pending.kind.empty(); }
 };

@@ -115,8 +115,9 @@ bool print_stack_from_copy(std::span<void* const> addresses) {
 
 void on_fatal_signal(int number, siginfo_t* info, void*) {
   const void* const handler_caller = __builtin_return_address(0);
-  // A signal sent with kill() asks where the program is stuck, and any thread may receive it. Pass
-  // the signal on to the main thread, whose stack answers that question.
+  // A fatal signal sent with kill(), such as accel's SIGABRT to a hung rank, is meant to show where
+  // the program is stuck. Any thread may receive it, so pass it on to the main thread, whose stack
+  // shows that.
   if (info->si_code == SI_USER && syscall(SYS_gettid) != getpid()) {
     syscall(SYS_tgkill, getpid(), getpid(), number);
     return;

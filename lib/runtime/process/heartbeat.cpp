@@ -11,7 +11,8 @@
 namespace accel::detail {
 namespace {
 
-// The Board is never freed, because a signal handler may read it while the process exits.
+// The shared memory through which this rank reports its progress to `accel launch`. It is never
+// freed, because a signal handler may read it while the process exits.
 contract::Board* board = nullptr;
 int my_slot = 0;
 std::atomic<std::uint64_t> last_step = 0;

@@ -6,15 +6,16 @@
 
 namespace accel::detail {
 
-/// Opens the Board, on which this rank writes to `slot`. Without a launcher there is no Board, and
-/// the functions below post nothing.
+/// Maps the shared memory in which `accel launch` reads each rank's progress; `slot` is the index
+/// of this rank's entry. Without `accel launch` there is none, and the functions below write
+/// nothing.
 void open_board(int slot);
 
-/// Posts that the rank has finished training step number `step`.
+/// Tells `accel launch` that the rank has finished training step number `step`.
 void post_step(std::uint64_t step);
-/// Posts that the rank has made progress within a step, such as loading a batch.
+/// Tells `accel launch` that the rank has made progress within a step, such as loading a batch.
 void post_progress();
-/// Posts that the rank enters a collective; `post_leave` posts that the collective has ended.
+/// Tells `accel launch` that the rank enters a collective; `post_leave` says that it has ended.
 void post_enter(std::string_view collective);
 void post_leave();
 

@@ -21,7 +21,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The variable that tells a rank which of the program's calls of `launch` started it, from 0.
+/// A program may call accel::launch several times, and each rank runs the program from its start.
+/// This environment variable tells a rank which of the calls, counted from 0, started it.
 constexpr const char* kCall = "ACCEL_LAUNCH_CALL";
 constexpr std::array kForwarded{SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2};
 
@@ -52,8 +53,8 @@ std::vector<std::string> launcher_command(int processes, const std::vector<std::
   return command;
 }
 
-/// Starts the launcher in this process group, so that the terminal's signals reach it. The launcher
-/// gets SIGTERM, and so stops the job, if the calling thread dies.
+/// Starts `accel launch` as a child in this process group, so that the terminal's signals reach it.
+/// The child gets SIGTERM, and so stops the job, if the calling thread dies.
 pid_t start(std::vector<std::string> command, Environment environment) {
   if (command[0].find('/') == std::string::npos) {
     command[0] = find_on_path(command[0], environment).value_or(command[0]);

@@ -8,7 +8,8 @@ namespace accel::detail {
 /// Calls `action` at exit, with true if the exit code is 0. `run_postponed` may call it sooner.
 void postpone(std::function<void(bool succeeds)> action);
 
-/// Calls all postponed actions now, with true. Use it when the program turns out to continue.
+/// Calls all actions given to `postpone` now, with true, instead of at exit. Use it when the
+/// program turns out to continue, as when it creates another NCCL backend.
 void run_postponed();
 
 }  // namespace accel::detail

@@ -58,7 +58,7 @@ void restore_default(int signal) {
 void die_by(int signal) {
   restore_default(signal);
   std::raise(signal);
-  // The kernel ignores the raised signal if this is process 1 of a container.
+  // Process 1 of a container survives the raised signal, so exit with the shell's code for it.
   std::_Exit(128 + signal);
 }
 

@@ -5,7 +5,7 @@
 
 namespace accel::detail {
 
-/// What the signals received so far ask the rank to do.
+/// What signals have asked the rank to do: save a checkpoint (SIGUSR1), or stop (SIGTERM, SIGINT).
 struct Requests {
   bool save = false;
   int stop_signal = 0;
@@ -13,12 +13,12 @@ struct Requests {
   explicit operator bool() const { return save || stop_signal != 0; }
 };
 
-/// Makes SIGUSR1 record a request to save, instead of ending the process.
+/// Makes SIGUSR1 record a request to save a checkpoint, instead of ending the process.
 void note_save_requests();
 
 /// While a DeferredStop exists, SIGTERM and SIGINT only record a request to stop, so that the ranks
-/// can save first. The signal ends the process when the last DeferredStop is destroyed, or at once
-/// if another rank has failed.
+/// can save a checkpoint first. The signal ends the process when the last DeferredStop is
+/// destroyed, or at once if another rank has failed.
 class DeferredStop {
  public:
   DeferredStop();

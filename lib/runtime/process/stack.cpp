@@ -23,7 +23,8 @@ const std::initializer_list<std::string_view> kTorch{"libtorch",  "libc10",   "l
                                                      "libcublas", "libcudnn", "libnccl"};
 constexpr std::string_view kRuntime = "libaccel.so";
 
-/// How to recognise code that a library's headers have compiled into the user's program.
+/// Identifies stack frames of a library's inline or template code, which is compiled into the
+/// user's program: by the `folder` of the library's headers, or else by its namespace, `scope`.
 struct Headers {
   std::string_view library;
   std::string_view folder;

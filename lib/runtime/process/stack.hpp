@@ -11,7 +11,8 @@ namespace accel::detail {
 
 using Addresses = std::array<void*, 128>;
 
-/// Calls backtrace() once. The first call loads a library, which is not safe in a signal handler.
+/// Calls backtrace() once, so that signal handlers can call it later: its first call loads a
+/// library, which is not safe in a handler.
 void prepare_backtrace();
 
 /// Returns the calling thread's stack, from the return address `innermost` outwards. The result

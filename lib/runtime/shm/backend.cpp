@@ -74,8 +74,8 @@ class FinishedWork final : public c10d::Work {
   Tensors tensors_;
 };
 
-/// Runs the all-reduces that a Group supports in shared memory, and forwards everything else to
-/// Gloo.
+/// A c10d backend that runs sum, min and max all-reduces of CPU tensors in shared memory, through
+/// shm::Group, and forwards everything else to Gloo.
 class Backend final : public c10d::Backend {
  public:
   Backend(c10::intrusive_ptr<c10d::Backend> gloo, std::unique_ptr<Group> group,
@@ -199,7 +199,8 @@ class Backend final : public c10d::Backend {
   std::atomic<std::chrono::milliseconds> timeout_;
 };
 
-/// Carries the handshake over Gloo. Unlike the store, Gloo notices if a rank dies meanwhile.
+/// Gives `handshake`, which sets up the shared memory, its broadcast and its vote over Gloo. Unlike
+/// c10d's key-value store, Gloo notices if a rank dies meanwhile.
 class GlooPeers final : public Peers {
  public:
   explicit GlooPeers(c10d::Backend& gloo) : gloo_(gloo) {}

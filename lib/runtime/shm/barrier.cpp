@@ -51,7 +51,7 @@ struct alignas(8) Barrier::Fault {
 };
 
 struct Barrier::Shared {
-  /// The count of arrivals over all ranks and rounds. It may wrap around.
+  /// How many times `wait` has been called, by all ranks together. It may wrap around.
   alignas(kLineBytes) Word arrivals;
   Word sleepers;
   alignas(kLineBytes) std::atomic<Fault> fault;
@@ -59,7 +59,8 @@ struct Barrier::Shared {
   static_assert(Word::is_always_lock_free && std::atomic<Fault>::is_always_lock_free);
 };
 
-/// The round that a rank has reached. Other ranks read it only to name a late rank.
+/// How many times one rank has called `wait`. Other ranks read it only after a timeout, to name the
+/// rank that has not arrived.
 struct alignas(kLineBytes) Barrier::RankState {
   Word round;
 };
@@ -104,7 +105,8 @@ bool Barrier::spin(Clock::time_point until) const {
 
 void Barrier::sleep(Clock::time_point start, std::chrono::milliseconds timeout) {
   const auto blame = [&](Fault::Kind kind, std::optional<int> peer) {
-    // Check the barrier again, because the peer may have passed it and then exited normally.
+    // Record no fault if all ranks have arrived by now: `peer` may have passed the barrier and then
+    // exited normally.
     if (!peer || is_open(shared_->arrivals)) return;
     record({kind, static_cast<std::uint16_t>(*peer), static_cast<std::uint16_t>(rank_)});
   };

@@ -9,12 +9,13 @@ namespace accel::shm {
 namespace {
 
 constexpr std::size_t kKiB = 1024;
-/// A piece of this size and its buffer stay in a core's own cache from the copy to the reduction.
+/// Tensors are all-reduced in pieces of at most this size, so that a piece and its copy in shared
+/// memory stay in a core's own cache from the copy to the reduction.
 constexpr std::size_t kPieceBytes = 256 * kKiB;
-/// The limit for the buffers of all ranks together.
+/// The most shared memory that the data buffers of all ranks together may take.
 constexpr std::size_t kBudgetBytes = 32 * kKiB * kKiB;
-/// Up to this size every rank reduces the whole piece. Reducing by slices needs a second barrier,
-/// which would cost more than it saves.
+/// For data up to this size, every rank computes the whole result itself. Dividing the work between
+/// the ranks needs a second barrier, which would cost more than it saves.
 constexpr std::size_t kWholeBytes = kKiB;
 
 std::size_t piece_bytes(int ranks) {
@@ -27,7 +28,8 @@ std::ostream& operator<<(std::ostream& out, const Call& call) {
 
 }  // namespace
 
-/// What a rank shares with the others in one round: its Call, followed by a piece of its data.
+/// One rank's area of shared memory: the arguments of its all-reduce, followed by the piece of its
+/// tensor that is being reduced.
 struct alignas(kLineBytes) Group::Buffer {
   Call call;
 
@@ -96,9 +98,9 @@ void Group::reduce_by_slices(const Round& round) {
   const std::size_t begin = start(rank_);
   const std::size_t end = start(rank_ + 1);
   std::byte* const shown = buffer(rank_).data();
-  // Each result overwrites one of its own inputs, so its cache lines move between two cores and are
-  // never shared by several. Between cores with no common cache, that is three times as fast as
-  // writing to other lines.
+  // Each rank writes its reduced slice over one of its inputs: that slice in the next rank's
+  // buffer. Those cache lines then move between two cores and are never shared by several. Between
+  // cores with no common cache, that is three times as fast as writing to other lines.
   const auto result_of = [&](int rank) { return buffer((rank + 1) % ranks_).data() + start(rank); };
 
   std::memcpy(shown, round.data, begin);
@@ -118,10 +120,11 @@ void Group::reduce_by_slices(const Round& round) {
   }
 }
 
-/// Publishes this rank's Call, waits until all ranks have filled their buffers, and compares the
-/// Calls. If any two differ, every rank finds one that differs from its own, so all ranks throw.
+/// Writes this rank's all-reduce arguments (count, type and op) to shared memory, waits until all
+/// ranks have filled their buffers, and compares the arguments. If any two ranks differ, every rank
+/// finds one that differs from itself, so all ranks throw.
 void Group::wait_and_compare_calls(const Round& round) {
-  // Write the Call only if it has changed, so that it stays in the other ranks' caches.
+  // Write the arguments only if they changed, so that they stay in the other ranks' CPU caches.
   if (Call& shown = buffer(rank_).call; shown != round.call) shown = round.call;
   barrier_.wait(round.timeout);
   for (int peer = 0; peer < ranks_; ++peer) {

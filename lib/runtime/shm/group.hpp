@@ -28,7 +28,8 @@ class Group {
  public:
   static constexpr int kMaxRanks = 1024;
 
-  /// Returns the size of the segment, which is under 33 MiB however large the tensors are.
+  /// Returns how much shared memory `ranks` ranks need: under 33 MiB, however large the tensors
+  /// are.
   static std::size_t bytes(int ranks);
 
   Group(std::shared_ptr<const SharedMemory> segment, int rank, int ranks);
@@ -54,8 +55,10 @@ class Group {
   int rank_;
   int ranks_;
   std::size_t piece_bytes_;
-  int turn_ = 0;                          ///< Which of its two buffers every rank is using: 0 or 1.
-  std::vector<const std::byte*> inputs_;  ///< A member, so that a call allocates nothing.
+  int turn_ = 0;  ///< Which of its two buffers every rank is using: 0 or 1.
+  /// Where each rank's data for the current reduction is. A member, so `all_reduce` need not
+  /// allocate.
+  std::vector<const std::byte*> inputs_;
 };
 
 }  // namespace accel::shm

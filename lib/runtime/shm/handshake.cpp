@@ -81,8 +81,9 @@ Fd connect_to(const Token& token) {
   return socket;
 }
 
-/// Sends the segment's descriptor to every rank in the listener's queue; all have connected by now.
-/// Errors are ignored, because a rank that gets no descriptor says so in the last vote.
+/// Sends the shared memory's file descriptor to every rank in the listener's queue; all have
+/// connected by now. Errors are ignored: a rank that gets no descriptor reports that at the end of
+/// `handshake`, and then no rank uses shared memory.
 void send_segment(const Fd& listener, int memory) {
   while (const Fd peer{::accept4(listener.get(), nullptr, nullptr, kSocketFlags)}) {
     if (!is_same_user(peer)) continue;
@@ -118,8 +119,8 @@ Outcome handshake(Peers& peers, const Request& request) {
   const bool first = request.rank == 0;
   const bool wanted = request.wanted && request.ranks <= Group::kMaxRanks;
   Outcome outcome;
-  // Record errors instead of throwing: a rank whose step fails must still vote, or the other ranks
-  // would wait for it.
+  // Record errors instead of throwing: a rank whose step fails must still call `peers.all_agree`,
+  // or the other ranks would wait for it there.
   const auto attempt = [&](const auto& step) {
     try {
       step();

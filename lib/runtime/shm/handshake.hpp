@@ -14,7 +14,8 @@ namespace accel::shm {
 /// Random bytes that name rank 0's socket.
 using Token = std::array<std::uint8_t, 16>;
 
-/// The channel over which the ranks can already communicate. Both methods are collectives.
+/// The two collectives that `handshake` needs to set up shared memory: a broadcast from rank 0, and
+/// a vote that is true only if all ranks pass true. The runtime implements them with Gloo.
 class Peers {
  public:
   virtual ~Peers() = default;

@@ -17,7 +17,8 @@ namespace {
 template <typename Value>
 using Block = std::array<Value, 128 / sizeof(Value)>;
 
-// Each format below converts between the stored elements and the values that are computed with.
+// Each struct below converts between a tensor's element type (Stored) and the type in which the
+// arithmetic is done (Value), such as float for bfloat16.
 
 template <typename T>
 struct Native {

@@ -8,9 +8,10 @@
 
 namespace accel::shm {
 
-/// Holds a lock on this rank's byte of the segment, which the kernel releases when the rank dies.
-/// Unlike a pid, the lock cannot be reused, does not linger in a zombie, and works across pid
-/// namespaces. A child that the rank forks does not inherit the lock.
+/// Shows that this rank is alive, by holding a file lock on byte number `rank` of the shared
+/// memory; the kernel releases it when the rank dies. Unlike a pid, the lock cannot be reused, does
+/// not linger in a zombie, and works across pid namespaces. A forked child does not inherit the
+/// lock.
 class LivenessLock {
  public:
   LivenessLock(const SharedMemory& segment, int rank);

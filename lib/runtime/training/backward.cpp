@@ -84,9 +84,9 @@ bool Backward::run(const at::Tensor& loss, double weight) const {
   const autograd::Edge root = autograd::impl::gradient_edge(loss);
   Graph graph = explore(root);
 
-  // The engine runs only the nodes that lead to a target. In a GAN, that keeps the generator's loss
-  // out of the discriminator's gradients. Custom Functions are targets too, because they may
-  // recompute layers of this model.
+  // Give autograd this model's parameters as `targets`, so that it runs only the nodes that lead to
+  // them. In a GAN, that keeps the generator's loss out of the discriminator's gradients. Custom
+  // autograd Functions are targets too, because they may recompute layers of this model.
   autograd::edge_list targets = graph.custom;
   for (const auto& parameter : parameters_) {
     if (!parameter.requires_grad()) continue;

@@ -7,8 +7,8 @@
 
 namespace accel::detail {
 
-/// Gives one model the same gradients as LibTorch's backward(), and leaves the gradients of other
-/// prepared models unchanged.
+/// Gives one model the same gradients as LibTorch's backward(), but leaves unchanged the gradients
+/// of any other model that has a Trainer or a DataParallel, such as the other half of a GAN.
 class Backward {
  public:
   /// `parameters` are the model's trainable parameters. The list must outlive this object, and may
@@ -19,7 +19,8 @@ class Backward {
   ~Backward();
 
   /// Adds `weight` times the gradient of `loss` to the parameters' gradients. Returns true if the
-  /// loss also depends on a tensor that requires a gradient but belongs to no prepared model.
+  /// loss also depends on a tensor that requires a gradient, but is not a parameter of any model
+  /// that has a Trainer or a DataParallel.
   bool run(const at::Tensor& loss, double weight) const;
 
  private:

@@ -1,4 +1,4 @@
-// Implements the public DataParallel class, which forwards to a Replica.
+// Implements the public DataParallel class by forwarding to detail::Replica, in replica.hpp.
 #include <accel/data_parallel.hpp>
 
 #include "training/replica.hpp"

@@ -113,8 +113,8 @@ void GradientSum::on_gradient(Slot& slot, bool ends_window) {
     throw std::runtime_error("'" + slot.name + "' has a sparse gradient, which cannot be " +
                              "reduced; make its Embedding with sparse(false)");
   }
-  // If the bucket has already been sent, the gradient stays with the parameter for `settle` to
-  // reduce.
+  // If the all-reduce of this parameter's bucket has already started, leave the gradient on the
+  // parameter. `settle` all-reduces such late gradients separately.
   if (slot.bucket < sent_) return;
   move_gradient(slot.parameter, slot.gradient);
   if (slot.gradient.is_cpu()) release_holes_if_heap_grew();

@@ -23,13 +23,13 @@ class GradientSum {
  public:
   GradientSum(Group& group, const std::vector<NamedTensor>& parameters, std::int64_t bucket_bytes);
 
-  /// Runs `backward`, which may reach any of the parameters any number of times. Buckets are sent
-  /// only if `ends_window` is true, which marks the last pass before an update.
+  /// Runs `backward`, which may add to any parameter's gradient any number of times. The buckets'
+  /// all-reduces start only if `ends_window` is true, which marks the last pass before an update.
   void collect(const std::function<void()>& backward, bool ends_window);
 
-  /// Sends the remaining buckets and waits for all, even if the last pass threw. Returns two flags
-  /// for each parameter, which the caller must sum over the ranks: whether its gradient was in the
-  /// bucket, and whether a gradient arrived after the bucket was sent.
+  /// Starts the remaining buckets' all-reduces and waits for all, even if the backward pass threw.
+  /// Returns two flags for each parameter, which the caller must sum over the ranks for `settle`:
+  /// whether it had a gradient when its bucket's all-reduce started, and whether one came later.
   std::vector<double> finish();
   /// Takes the sums of the flags from `finish`, and reduces any late gradients. Afterwards each
   /// parameter has the sum of all ranks' gradients, or no gradient if no rank had one.
@@ -62,7 +62,7 @@ class GradientSum {
   Group& group_;
   std::vector<Slot> slots_;  ///< Last layer first, the order in which gradients arrive.
   std::vector<Bucket> buckets_;
-  /// How many buckets have been sent. All ranks send them in the same order.
+  /// How many buckets' all-reduces have started. All ranks start them in the same order.
   std::size_t sent_ = 0;
   std::mutex mutex_;
 };

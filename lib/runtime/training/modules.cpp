@@ -90,8 +90,8 @@ LoadReport load_state_dict(const ModuleRef& model, const StateDict& state,
       throw std::runtime_error("'" + names[0] + "' and '" + name + "' are tied in the model, but " +
                                "were saved with different values; untie them, or leave one out");
     }
-    // Copy a source that is one of the model's own tensors. It could be overwritten before it is
-    // read, as when two layers are swapped.
+    // Clone a tensor to be loaded if it shares memory with the model. Loading could otherwise
+    // overwrite it before it is read, as when two layers are swapped.
     sources[names[0]] =
         own_memory.contains(memory_of(first)) ? first.detach().clone() : first.detach();
   }
@@ -149,7 +149,7 @@ bool all_finite(const std::vector<at::Tensor>& tensors) {
   }
   if (real.empty()) return true;
   // Try the norms first, which are quick and need no memory. A norm can overflow although every
-  // element is finite, so an infinite norm is checked against the extremes.
+  // element is finite, so if one is not finite, check each tensor's minimum and maximum instead.
   if (at::stack(at::_foreach_norm(real)).isfinite().all().item<bool>()) return true;
   return std::ranges::all_of(real, [](const at::Tensor& each) {
     return each.numel() == 0 || (each.max().isfinite() & each.min().isfinite()).item<bool>();

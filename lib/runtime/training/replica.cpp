@@ -193,7 +193,8 @@ void Replica::discard() {
   }
   const std::string message = c10::str("a step failed on rank ", c10::Join(", ", failed),
                                        ", so every rank has discarded the window's gradients");
-  // On the rank that failed, the caller sees the original exception instead, so print the message.
+  // On the rank whose step threw, the program catches that original exception and never sees the
+  // WindowDiscarded below, so print its message.
   if (group().rank() == failed[0] && std::uncaught_exceptions() > 0) notice(message);
   throw WindowDiscarded(message);
 }

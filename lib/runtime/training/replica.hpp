@@ -24,12 +24,14 @@ namespace accel::detail {
 /// `usual_count_`, and the gradients are rescaled only if the total turns out to be different.
 class Replica {
  public:
-  /// The window's sample count and the caller's extra values, each summed over all ranks.
+  /// The result of `reduce`: the number of samples behind the gradients, and the values from the
+  /// Extras callback, each summed over all ranks.
   struct Totals {
     double count;
     std::vector<double> extras;
   };
-  /// Returns extra values to sum in the window's last all-reduce. Called after the backward pass.
+  /// A callback that returns numbers, such as the loss, for `reduce` to sum over the ranks along
+  /// with the sample count. It is called after the backward pass.
   using Extras = std::function<std::vector<double>()>;
 
   Replica(const Accelerator& accelerator, const ModuleRef& module,
@@ -39,16 +41,19 @@ class Replica {
   /// and not negative, and the loss is a single number.
   static double count_of(const Loss& loss);
 
-  /// Starts a window, unless one is open. `first_count` is the sample count of its first loss.
+  /// Starts to accumulate gradients for a new update, unless that is already under way.
+  /// `first_count` is the sample count of the first loss.
   void open(double first_count);
   void accumulate(const Loss& loss);
   Totals reduce(const Loss& loss, const Extras& extras = {});
 
-  /// Makes all ranks discard the window at their next `sync_step` or `reduce`.
+  /// Makes all ranks discard their accumulated gradients, and throw WindowDiscarded, at their next
+  /// `sync_step` or `reduce`.
   void mark_failed() { failed_ = true; }
-  /// Synchronises the ranks after a step, so that all learn of a failure before the window ends.
-  /// Returns true if all ranks are at the window's end. A rank that is at the end calls this again
-  /// until then, so the ranks may take different numbers of steps.
+  /// An all-reduce after each accumulation step, so that all ranks throw WindowDiscarded at once if
+  /// the step failed on any. `at_end` says that this rank is at its last step before the update.
+  /// Returns true if all ranks are; a rank at its last step calls this again until then, so the
+  /// ranks may take different numbers of steps.
   bool sync_step(bool at_end);
 
   /// Returns the gradients of the trainable parameters that have one.
@@ -61,7 +66,7 @@ class Replica {
   const ModuleRef& model() const { return model_; }
   const std::vector<at::Tensor>& parameters() const { return parameters_; }
   bool accumulating() const { return accumulating_; }
-  /// Returns the number of backward passes in the open window.
+  /// Returns the number of backward passes whose gradients are accumulated but not yet reduced.
   int steps() const { return accumulating_ ? steps_ : 0; }
   void require_reduced(const char* action) const;
 
@@ -91,13 +96,16 @@ class Replica {
 
   bool accumulating_ = false;
   bool failed_ = false;
-  bool compare_weights_ =
-      false;  ///< True if the ranks must compare their weights at the window's end.
+  /// True if the next `reduce` must check that all ranks still have the same weights.
+  bool compare_weights_ = false;
   bool saw_unregistered_ = false;
   bool warned_of_unregistered_ = false;
   int steps_ = 0;
-  double window_count_ = 0;  ///< This rank's sample count in the open window.
-  double usual_count_ = 0;  ///< The largest total count of a window so far; the same on every rank.
+  /// How many of this rank's samples are behind the gradients accumulated so far.
+  double window_count_ = 0;
+  /// The most samples, over all ranks, that any update has had so far. Each backward pass divides
+  /// by this, as a guess at the current update's total. It is the same on every rank.
+  double usual_count_ = 0;
   std::int64_t windows_ = 0;
 };
 

@@ -14,7 +14,8 @@ namespace accel::detail {
 namespace {
 
 constexpr std::int64_t kSamples = 63;
-/// The relative difference allowed between ranks, whose processors may round an update differently.
+/// The relative difference allowed between the ranks' copies of a weight, since their processors
+/// may round an optimizer update differently.
 constexpr double kTolerance = 1e-4;
 
 /// Returns the tensor's norm and evenly spaced samples of its values, as a row of fixed length.
@@ -78,7 +79,8 @@ void require_same_values(Group& group, const std::vector<NamedTensor>& tensors) 
 
   const at::Tensor spread = extremes.sum(0);
   at::Tensor scale = extremes.abs().amax(0);
-  // Compare samples relative to the largest sample of their tensor, since some are near zero.
+  // Measure the ranks' difference in each sampled weight against the largest one sampled from the
+  // same tensor, and not against the weight itself, which may be near zero.
   scale.slice(1, 1).copy_(scale.slice(1, 1).amax(1, /*keepdim=*/true));
   const at::Tensor differing = spread.gt(scale * kTolerance).any(1).nonzero();
   if (differing.numel() == 0) return;

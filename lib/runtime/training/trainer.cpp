@@ -128,8 +128,9 @@ Step Trainer::Impl::step(const std::function<Loss()>& loss, bool last) {
   const bool ends_window = last || replica.steps() + 1 >= options_.accumulate;
   Loss value = Loss::none();
   {
-    // If the loss throws, the other ranks have already gone on and must be told. A single rank has
-    // changed nothing yet, and keeps its window.
+    // If `loss` throws, still join the collective that the other ranks have gone on to, so that
+    // they learn of the failure and discard their gradients. A lone rank has changed nothing yet,
+    // and keeps the gradients that it has accumulated.
     const detail::OnUnwind on_failure([&] {
       if (accelerator.world_size() > 1)
         backward_and_reduce(Loss::none(), ends_window, /*failed=*/true);
@@ -220,8 +221,8 @@ bool Trainer::Impl::gradients_are_finite() {
   return false;
 }
 
-/// Restores the running statistics that are not finite to their values from before the window.
-/// Otherwise one forward pass with NaN would stay in BatchNorm's statistics forever.
+/// After a skipped update, resets BatchNorm's running means and variances that are not finite to
+/// their values from before that update's steps. Otherwise one NaN would stay in them forever.
 void Trainer::Impl::restore_statistics() const {
   for (std::size_t i = 0; i < statistics_.size(); ++i) {
     statistics_[i].copy_(statistics_[i].where(statistics_[i].isfinite(), prior_statistics_[i]));

@@ -19,10 +19,12 @@ class Trainer::Impl {
   Impl(const Accelerator& owner, const ModuleRef& model, torch::optim::Optimizer& optimizer,
        const TrainerOptions& options);
 
-  /// Runs one training step. If `last` is true, the accumulation window ends with this step.
+  /// Runs one training step. If `last` is true, it ends gradient accumulation and updates the
+  /// weights, however few steps have been accumulated.
   Step step(const std::function<Loss()>& loss, bool last);
 
-  /// Returns the live tensors, not copies.
+  /// Returns the optimizer's, scheduler's and scaler's state, and the counters. Unlike
+  /// Trainer::state, it returns the optimizer's own tensors, not copies.
   StateDict state() const;
   /// Uses the given tensors as the new state, without copying them.
   void load_state(const StateDict& state);
@@ -50,10 +52,12 @@ class Trainer::Impl {
   torch::optim::Optimizer& optimizer_;
   std::optional<detail::Sharding> sharding_;
   std::size_t optimizer_size_ = 0;
-  at::Tensor loss_sum_;  ///< The sum of loss × count over this rank's steps in the window.
+  /// The sum of loss × sample count over this rank's steps since the last update.
+  at::Tensor loss_sum_;
   /// The running means and variances of BatchNorm and the like.
   std::vector<at::Tensor> statistics_;
-  std::vector<at::Tensor> prior_statistics_;  ///< Their values when the window began.
+  /// The values of `statistics_` before the first step of the current gradient accumulation.
+  std::vector<at::Tensor> prior_statistics_;
   std::int64_t skipped_ = 0;
   std::int64_t skipped_in_a_row_ = 0;
   bool update_interrupted_ = false;  ///< True if an update threw, leaving the weights half updated.

@@ -19,7 +19,8 @@
 
 namespace accel {
 
-/// Options that are left unset take their values from the launcher.
+/// Settings for an Accelerator. `cpu`, `precision` and `debug`, if left unset, follow the flags of
+/// `accel launch`: --cpu, --mixed_precision and --debug.
 struct AcceleratorOptions {
   bool cpu = false;  ///< Stay on the CPU even if there is a GPU.
   std::optional<Precision> precision;
@@ -79,8 +80,8 @@ class ACCEL_API Accelerator {
   /// Returns each rank's tensor, in rank order. The shapes may differ.
   std::vector<at::Tensor> gather_list(const at::Tensor& tensor) const;
   std::vector<std::string> gather(std::string_view text) const;
-  /// Gathers `values`, which has one row for each row of `batch`. The result is in the loader's
-  /// order, and leaves out padding.
+  /// Gathers `values`, which has one row for each row of `batch`, from all ranks. The result is in
+  /// the loader's order, and leaves out the filler batches of ranks that ran out of samples.
   at::Tensor gather_for_metrics(const at::Tensor& values, const Batch& batch) const;
   /// Gives every rank the random state of rank 0, on the CPU and on the device.
   void sync_random_state() const;
@@ -96,7 +97,8 @@ class ACCEL_API Accelerator {
   /// data.
   void set_seed(std::uint64_t seed, bool per_rank = false) const;
 
-  /// Tells the launcher that this rank is not hung, during long work with no step or collective.
+  /// Tells `accel launch --hang_timeout` that this rank is not hung. Call it during long work that
+  /// has no training step or collective.
   void heartbeat() const;
 
   /// Returns this rank's range [first, second) of `count` items. Sizes differ by at most one.

@@ -1,4 +1,4 @@
-// Saving and resuming a whole run.
+// Saves a training run's model, optimizer, data position and other state to disk, and resumes it.
 #pragma once
 
 #include <filesystem>
@@ -23,7 +23,8 @@ struct CheckpointOptions {
 
 struct ResumeOptions {
   std::filesystem::path from;  ///< A checkpoint in any folder, to use instead of the newest.
-  /// If true, state that the saved run did not track keeps its current value, and is not an error.
+  /// If true, an object that was given to `Checkpoints::track` but is missing from the checkpoint
+  /// keeps its current value. If false, `resume` throws.
   bool allow_new = false;
 };
 
@@ -36,9 +37,9 @@ struct ACCEL_API CheckpointError : std::runtime_error {
 /// Whether a piece of state is saved for each rank, or is the same on all ranks and saved once.
 enum class Scope { per_rank, shared };
 
-/// A folder of numbered checkpoints, each with all tracked state and the random states. Only rank 0
-/// accesses the folder. Every rank must make the same calls, and tracked objects must outlive this
-/// object.
+/// Saves and restores numbered checkpoints in a folder. Each holds the objects that were given to
+/// `track`, and the random generators' states. Only rank 0 accesses the folder. Every rank must
+/// make the same calls, and tracked objects must outlive this object.
 class ACCEL_API Checkpoints {
  public:
   Checkpoints(const Accelerator& accelerator, std::filesystem::path folder,
@@ -47,19 +48,21 @@ class ACCEL_API Checkpoints {
   Checkpoints& operator=(Checkpoints&&) noexcept;
   ~Checkpoints();
 
-  /// Tracks the model, as `name`.safetensors, together with the optimizer, scheduler and scaler.
+  /// Includes the trainer's model in every checkpoint, as `name`.safetensors, together with its
+  /// optimizer, scheduler and GradScaler.
   void track(const std::string& name, const Trainer& trainer);
-  /// Tracks the position in the data, and calls `save_if_signalled` between the loader's batches.
+  /// Includes the loader's position in its data in every checkpoint, and calls `save_if_signalled`
+  /// between the loader's batches.
   void track(const std::string& name, const Loader& loader);
 
-  // These track the separate parts of a loop that has no Trainer.
+  // For a training loop without a Trainer: each of these includes one object in every checkpoint.
   void track(const std::string& name, const DataParallel& parallel);
   void track(const std::string& name, const ModuleRef& model);
   void track(const std::string& name, torch::optim::Optimizer& optimizer);
   void track(const std::string& name, torch::optim::LRScheduler& scheduler);
   void track(const std::string& name, GradScaler& scaler);
 
-  // These track the program's own state.
+  // These include the program's own variables, such as a step counter, in every checkpoint.
   void track(const std::string& name, at::Tensor& tensor, Scope scope = Scope::per_rank);
   void track(const std::string& name, std::string& text);
   template <typename Number>
@@ -88,8 +91,9 @@ class ACCEL_API Checkpoints {
   /// here, or else by the next `save`, `resume` or `best`.
   void wait();
 
-  /// Saves if any rank has received SIGUSR1, SIGTERM or SIGINT. After SIGTERM or SIGINT the process
-  /// then ends by that signal. A loop with no tracked Loader should call this in every iteration.
+  /// Saves a checkpoint if any rank has received SIGUSR1, SIGTERM or SIGINT. After SIGTERM or
+  /// SIGINT the process then ends by that signal. A loop with no tracked Loader should call this in
+  /// every iteration.
   void save_if_signalled();
 
  private:

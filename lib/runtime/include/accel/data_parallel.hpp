@@ -25,8 +25,9 @@ struct Loss {
   std::optional<double> count;
 };
 
-/// Thrown when a step failed on some rank, and all ranks have discarded the gradients of the
-/// current accumulation window. The ranks are still in sync, and can start a new window.
+/// Thrown when a training step failed on some rank, and all ranks have discarded the gradients
+/// accumulated since the last optimizer update. The ranks are still in sync, and can go on
+/// training.
 struct ACCEL_API WindowDiscarded : std::runtime_error {
   using runtime_error::runtime_error;
 };
@@ -46,12 +47,12 @@ class ACCEL_API DataParallel {
   DataParallel(const Accelerator& accelerator, const ModuleRef& model,
                const DataParallelOptions& options = {});
 
-  /// Runs a backward pass without reducing the gradients. Only this model's gradients change. If
-  /// the pass throws, the window's `reduce` throws WindowDiscarded on every rank.
+  /// Runs a backward pass without all-reducing the gradients. Only this model's gradients change.
+  /// If the pass throws, the next `reduce` throws WindowDiscarded on every rank.
   void accumulate(const Loss& loss);
-  /// Runs a backward pass, reduces the window's gradients, and returns the window's sample count
-  /// over all ranks. A parameter that no rank used is left with no gradient. If the pass throws on
-  /// one rank, the other ranks throw WindowDiscarded.
+  /// Runs a backward pass, and all-reduces the gradients accumulated since the last `reduce`.
+  /// Returns how many samples they cover, over all ranks. A parameter that no rank used is left
+  /// with no gradient. If the pass throws on one rank, the other ranks throw WindowDiscarded.
   double reduce(const Loss& loss = Loss::none());
 
   /// Scales the gradients down to a norm of at most `max_norm`, and returns their norm before that.
@@ -65,7 +66,8 @@ class ACCEL_API DataParallel {
   /// True if `accumulate` has been called since the last `reduce`.
   bool accumulating() const;
 
-  /// Returns what an exact resume needs besides the model's weights. Throws while accumulating.
+  /// Returns the counters that a checkpoint needs, besides the model's weights, to resume training
+  /// exactly. Throws if `accumulating()` is true.
   StateDict state() const;
   void load_state(const StateDict& state);
 

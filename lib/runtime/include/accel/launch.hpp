@@ -1,4 +1,4 @@
-// Starting ranks from inside a program.
+// Lets a C++ program start its own ranks, so that the user need not type `accel launch`.
 #pragma once
 
 #include <functional>

@@ -20,8 +20,9 @@ struct Batch {
   at::Tensor target;                ///< The same as tensors[1], if there is one.
   std::vector<at::Tensor> tensors;  ///< All tensors that the dataset returned.
   at::Tensor indices;               ///< The samples' indices, on the CPU; empty for a Stream.
-  /// The number of real rows: all rows, or 0 if the batch is padding. A rank gets padding when an
-  /// epoch's last samples do not reach it, so that all ranks take the same number of steps.
+  /// The number of rows that count: all of them, or 0 if the batch is only padding. A rank gets
+  /// such a filler batch when an epoch has no samples left for it, so that all ranks take the same
+  /// number of steps.
   std::int64_t real = data.defined() ? data.size(0) : 0;
   bool last = false;  ///< True for the last batch of an epoch.
 };
@@ -39,8 +40,8 @@ struct LoaderOptions {
   int prefetch = 2;                   ///< How many batches a background thread keeps ready.
   std::int64_t max_batches = 0;       ///< Ends each epoch after this many batches; 0 sets no limit.
   bool shard = true;  ///< If false, this rank gets all the data and needs no other rank.
-  /// Chooses the batches, instead of batch_size and shuffle. With a sampler, the Source may pack
-  /// the samples into fewer rows.
+  /// If set, this function chooses each batch's samples, instead of batch_size and shuffle.
+  /// Source::fetch may then return fewer rows than indices, as when it packs several into a row.
   Sampler sampler;
 };
 
@@ -71,8 +72,8 @@ class ACCEL_API Loader {
   class Epoch;
 
   Loader(const Accelerator& accelerator, Source source, const LoaderOptions& options);
-  /// Reads a stream. A rank whose stream has ended gets padding until all ranks' streams have
-  /// ended, so fetching each batch is a collective.
+  /// Creates a Loader over a Stream. A rank whose stream has ended gets filler batches, with `real`
+  /// = 0, until all ranks' streams have ended, so fetching each batch is a collective.
   Loader(const Accelerator& accelerator, Stream stream, const LoaderOptions& options = {});
 
   /// Returns the batches of epoch `number`, without those that were trained on before a resume.

@@ -1,4 +1,4 @@
-// A learning-rate schedule that LibTorch lacks.
+// A learning-rate schedule with a linear warm-up and a cosine decay, which LibTorch lacks.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The Trainer, which runs the parts of a training step in the right order.
+// The Trainer, which runs a training step: the forward pass, the backward pass and the update.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,8 @@
 namespace accel {
 
 struct TrainerOptions {
-  /// The number of steps for each update. --gradient_accumulation_steps overrides it.
+  /// How many calls of `Trainer::step` accumulate gradients for each optimizer update. The flag
+  /// --gradient_accumulation_steps of `accel launch` overrides it.
   int accumulate = 1;
   double clip_norm = 0;  ///< The largest gradient norm; 0 turns clipping off.
   torch::optim::LRScheduler* scheduler = nullptr;  ///< Stepped once for each update.
@@ -31,10 +32,11 @@ struct TrainerOptions {
 struct Step {
   at::Tensor loss;       ///< This rank's loss, detached; 0 if the batch was padding.
   bool updated = false;  ///< True if the window ended and the weights were updated.
-  /// True if the window ended with no samples, or with gradients that are not finite.
+  /// True if an update was due but left out, as it had no samples or its gradients were not finite.
   bool skipped = false;
   at::Tensor grad_norm;  ///< The norm before clipping. Set only for an update with `clip_norm`.
-  /// The mean loss over all steps and ranks of the window. Set when a window with samples ends.
+  /// The mean loss over all ranks and all steps whose gradients make this update. It is set only in
+  /// the last of those steps, and only if they had samples.
   std::optional<double> global_loss;
 };
 
@@ -46,19 +48,21 @@ class ACCEL_API Trainer {
   Trainer(const Accelerator& accelerator, const ModuleRef& model,
           torch::optim::Optimizer& optimizer, const TrainerOptions& options = {});
 
-  /// Calls `loss` under autocast and runs the backward pass. The weights are updated at the end of
-  /// a window, and an epoch's last batch always ends the window. `loss` is not called for a batch
-  /// of padding, so it must not call a collective. If the step throws on one rank, the other ranks
-  /// throw WindowDiscarded from the same call.
+  /// Calls `loss` under autocast and runs the backward pass. The weights are updated after every
+  /// `accumulate` steps, and after an epoch's last batch. `loss` is not called for a filler batch
+  /// (`batch.real` is 0), so it must not call a collective. If the step throws on one rank, the
+  /// other ranks throw WindowDiscarded from the same call.
   Step step(const Batch& batch, const std::function<Loss()>& loss);
   /// Runs a step on data that does not come from a Loader.
   Step step(const std::function<Loss()>& loss);
-  /// Ends the current window early and updates the weights. Between windows it does nothing.
+  /// Updates the weights now with the gradients accumulated so far. Does nothing if no step has
+  /// been taken since the last update.
   Step flush();
 
   /// Asks all ranks to stop; see `should_stop`. Any one rank may call this, from any thread.
   void request_stop();
-  /// Becomes true on all ranks together, at the end of the first window after a `request_stop`.
+  /// Becomes true on all ranks together, in the first step that ends a gradient accumulation after
+  /// any rank has called `request_stop`.
   bool should_stop() const;
 
   /// Returns the number of updates so far, including those before a resume.
@@ -67,8 +71,9 @@ class ACCEL_API Trainer {
   const ModuleRef& model() const;
   const GradScaler& scaler() const;
 
-  /// Returns a copy of what an exact resume needs besides the model's weights. With a sharded
-  /// optimizer, the state has only this rank's share. Throws while accumulating.
+  /// Returns a copy of the optimizer's, scheduler's and scaler's state and of the counters: all
+  /// that an exact resume needs besides the weights. With `shard_optimizer`, it has only this
+  /// rank's share of the optimizer's state. Throws in the middle of gradient accumulation.
   StateDict state() const;
   void load_state(const StateDict& state);
 
