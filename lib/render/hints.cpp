@@ -10,8 +10,8 @@ namespace {
 std::string advice_for(const analysis::Hint& hint) {
   using enum analysis::Hint::Kind;
   const std::string use_less_memory = "use fewer ranks or data loader workers, or smaller batches";
-  const std::string enter_the_same = "every rank must enter the same collectives";
-  const std::string leave_out_rank =
+  std::string enter_the_same = "every rank must enter the same collectives";
+  std::string leave_out_rank =
       "leave rank and world_size out of init_process_group, or take them from $RANK and "
       "$WORLD_SIZE";
   switch (hint.kind) {

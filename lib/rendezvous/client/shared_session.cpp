@@ -235,7 +235,7 @@ void SharedSession::accept_verdict(const protocol::Report& report) {
 void SharedSession::judge_alone() {
   next_turn_.start(0, [this] {
     if (connection_.phase() == Phase::over) return;
-    const protocol::Report report = listener_.judge({*part_->outcome}, *part_->judged_alone);
+    const protocol::Report report = listener_.judge({part_->outcome}, *part_->judged_alone);
     part_.reset();
     listener_.concluded(report);
   });

@@ -5,8 +5,6 @@
 
 namespace accel::rendezvous {
 
-using State = Launcher::State;
-
 Launcher& Launchers::add(const std::string& token, const Join& join, double now) {
   Launcher& launcher = all_.emplace_back(token, join, now);
   by_token_[token] = std::prev(all_.end());
@@ -18,7 +16,7 @@ void Launchers::remove(Launcher& launcher) {
   const int machine_rank = launcher.join.requested_index;
   if (holder_of(machine_rank) == &launcher) by_machine_rank_.erase(machine_rank);
   // These two calls take the launcher out of the counts.
-  set_state(launcher, State::unfit);
+  set_state(launcher, Launcher::State::unfit);
   set_duplicate(launcher, std::nullopt);
   all_.erase(by_token_.extract(launcher.token).mapped());
 }
@@ -33,10 +31,10 @@ Launcher* Launchers::holder_of(int machine_rank) const {
   return found == by_machine_rank_.end() ? nullptr : found->second;
 }
 
-void Launchers::set_state(Launcher& launcher, State state) {
-  const State before = std::exchange(launcher.state, state);
-  expected_ += (state == State::expected) - (before == State::expected);
-  ready_ += (state == State::ready) - (before == State::ready);
+void Launchers::set_state(Launcher& launcher, Launcher::State state) {
+  const Launcher::State before = std::exchange(launcher.state, state);
+  expected_ += (state == Launcher::State::expected) - (before == Launcher::State::expected);
+  ready_ += (state == Launcher::State::ready) - (before == Launcher::State::ready);
 }
 
 std::optional<StoreMessage> Launchers::set_duplicate(Launcher& launcher,
@@ -46,8 +44,8 @@ std::optional<StoreMessage> Launchers::set_duplicate(Launcher& launcher,
 }
 
 int Launchers::count_fit() const {
-  return static_cast<int>(
-      std::ranges::count_if(all_, [](const Launcher& each) { return each.state != State::unfit; }));
+  return static_cast<int>(std::ranges::count_if(
+      all_, [](const Launcher& each) { return each.state != Launcher::State::unfit; }));
 }
 
 }  // namespace accel::rendezvous
