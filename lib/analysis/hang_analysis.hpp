@@ -11,23 +11,40 @@ struct HangAnalysis {
   /// What the culprits did or, if there are none, what is wrong with the job as a whole.
   enum class Cause {
     unknown,
-    stopped,           ///< A signal or a debugger has stopped the culprits.
-    duplicate_rank,    ///< They joined as rank `claimed`, which another process claims too.
-    wrong_world_size,  ///< They, or all ranks, asked for a world size of `claimed`.
-    never_entered,     ///< They never entered the collective `wait`.
-    unresponsive,      ///< They do not answer, and may not have entered `wait`.
-    not_at_gpu_sync,   ///< The other ranks wait for their GPUs, and the culprits do not.
-    not_in_gpu_work,   ///< Like `not_at_gpu_sync`, in a job that replays CUDA graphs.
-    blocks_peer,       ///< Another rank waits for them in `wait`, a send or a receive.
-    entered_alone,     ///< The culprit entered `wait` after all other ranks had finished.
-    exited_early,      ///< They exited while other ranks still needed them.
-    ended_early,       ///< Their programs ended early, but their processes live on.
-    still_running,     ///< They still run, and all other ranks have ended.
-    odd_collective,    ///< They entered `wait`, where the `majority` entered `majority_wait`.
-    raised,            ///< They entered `wait` while they were handling an exception.
-    no_majority,       ///< The ranks are in different collectives, with no majority for any.
-    deadlock,          ///< The ranks wait for one another in sends, receives or GPU syncs.
-    all_entered,       ///< All ranks have entered `wait`, and yet it does not finish.
+    /// A signal or a debugger has stopped the culprits.
+    stopped,
+    /// The culprits joined as rank `claimed`, which another process claims too.
+    duplicate_rank,
+    /// The culprits, or all ranks, asked for a world size of `claimed`.
+    wrong_world_size,
+    /// The culprits never entered the collective `wait`.
+    never_entered,
+    /// The culprits do not answer, and may not have entered the collective `wait`.
+    unresponsive,
+    /// The other ranks wait for their GPUs, and the culprits do not.
+    not_at_gpu_sync,
+    /// Like `not_at_gpu_sync`, in a job that replays CUDA graphs.
+    not_in_gpu_work,
+    /// Another rank waits for the culprits in `wait`, a send or a receive.
+    blocks_peer,
+    /// The culprit entered the collective `wait` after all other ranks had finished.
+    entered_alone,
+    /// The culprits exited while other ranks still needed them.
+    exited_early,
+    /// The culprits' programs ended early, but their processes live on.
+    ended_early,
+    /// The culprits still run, and all other ranks have ended.
+    still_running,
+    /// The culprits entered the collective `wait`, where the `majority` entered `majority_wait`.
+    odd_collective,
+    /// The culprits entered the collective `wait` while they were handling an exception.
+    raised,
+    /// The ranks are in different collectives, with no majority for any.
+    no_majority,
+    /// The ranks wait for one another in sends, receives or GPU syncs.
+    deadlock,
+    /// All ranks have entered the collective `wait`, and yet it does not finish.
+    all_entered,
   };
 
   Cause cause = Cause::unknown;

@@ -92,8 +92,10 @@ struct RankSnapshot {
 /// What one of a rank's processes answered when accel asked for its stacks, and its state then.
 struct ProcessCapture {
   int pid = 0;
-  char state = kNotRunning;                 ///< `kNotRunning` if its connection has closed.
-  std::optional<protocol::Snapshot> reply;  ///< Empty if the observer did not answer.
+  char state = kNotRunning;  ///< `kNotRunning` if its connection has closed.
+  /// The stacks that the observer, accel's thread inside the process, has sent. Empty if it did not
+  /// answer in time.
+  std::optional<protocol::Snapshot> reply;
 
   ACCEL_FIELDS(ProcessCapture, pid, state, reply)
 };

@@ -105,8 +105,9 @@ struct Join {
   ProgramIdentity program;
   int max_launchers = 1;
   int min_machines = 1;
-  int fixed_launchers = 0;  ///< See plan::ClusterSpec::fixed_launchers.
-  double last_call = 0;     ///< The seconds to wait for more machines once there are enough.
+  /// How many launchers were started together, if no other can join later; otherwise 0.
+  int fixed_launchers = 0;
+  double last_call = 0;  ///< The seconds to wait for more machines once there are enough.
   int max_restarts = 0;
   int requested_index = 0;  ///< The sender's --machine_rank, or its task number under a scheduler.
   /// True for the c10d backend, which numbers the launchers as they arrive. `requested_index` is
@@ -123,10 +124,13 @@ struct Join {
   /// The sender's id (see StoreMessage::from) in its previous connection, if it had one.
   std::string former_token;
   History history;
-  text::Strings devices;   ///< See plan::Devices::identities.
-  bool exclusive = false;  ///< See plan::Devices::exclusive.
-  std::string refusal;     ///< If not empty, the sender will not start, for this reason.
-  int refusal_code = 0;    ///< The exit code that goes with `refusal`.
+  /// A name for each GPU that this launcher sees, by which the launchers that share a machine
+  /// divide its GPUs among their ranks.
+  text::Strings devices;
+  /// True if two ranks on one of those GPUs are certainly a mistake, and so an error.
+  bool exclusive = false;
+  std::string refusal;   ///< If not empty, the sender will not start, for this reason.
+  int refusal_code = 0;  ///< The exit code that goes with `refusal`.
 
   bool is_valid() const;
 

@@ -212,7 +212,8 @@ std::string stacks_text(const JobStatus& job, int only_rank) {
     return rank->state == "unknown" ? "no answer from its machine" : state_of(*rank);
   };
   std::vector<Row> rows = analysis::group_by(ranks, body);
-  // Among groups of equal size, ranks that are not waiting come first, as the likelier culprits.
+  // Among groups of equal size, ranks that are not waiting in a collective come first, since the
+  // others are probably waiting for them.
   std::ranges::stable_sort(rows, {}, [](const Row& row) {
     return std::pair(row.size(), row.front()->state == "waiting");
   });

@@ -101,7 +101,8 @@ class SharedSession final : public Session, private StoreConnection::Handler {
   /// The attempt's Report, if this launcher wrote it for all launchers. It is kept because the copy
   /// in the store may have been shortened by leaving out ranks.
   std::optional<protocol::Report> own_report_;
-  bool leads_ = false;        ///< See Standing::leads.
+  /// True if this is the one launcher that acts for the whole job, as by running --on_failure.
+  bool leads_ = false;
   double waiting_since_ = 0;  ///< The time from which --rdzv_timeout counts.
   std::string missing_;       ///< The coordinator's latest line on which machines it awaits.
 };

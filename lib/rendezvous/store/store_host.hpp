@@ -91,8 +91,11 @@ class StoreHost {
   Timer closing_;
   std::function<void()> on_closed_;
 
-  std::int64_t next_ticket_ = 1;  ///< The number of the next key::inbox message to read.
-  std::int64_t tickets_ = 0;      ///< How many key::inbox slots were reserved at the last tick.
+  /// To post a message to the coordinator, a launcher takes the next number (a ticket) from a
+  /// counter in the store, and writes under the key of that number. This is the next one to read.
+  std::int64_t next_ticket_ = 1;
+  /// How many tickets the launchers had taken at the last call of `tick`.
+  std::int64_t tickets_ = 0;
   double stalled_ = 0;  ///< The seconds for which the inbox has had unread slots at every tick.
   std::map<std::string, Watched> watched_;  ///< The launchers' connections, by token.
   /// The tokens of closed connections whose Disconnected has not reached the coordinator yet.

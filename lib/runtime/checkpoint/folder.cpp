@@ -211,7 +211,9 @@ void CheckpointFolder::prune() const {
   for (const Entry& entry : entries()) {
     if (!entry.suffix.empty()) continue;
     const auto manifest = manifest_if_intact(entry.path);
-    if (!manifest) {  // The folder may be another program's, or the best checkpoint.
+    // Without its manifest, the folder may be another program's, or the checkpoint with the lowest
+    // loss, which must not be deleted.
+    if (!manifest) {
       notice(entry.path.string() + " has no readable manifest, so it is kept");
       continue;
     }
