@@ -86,9 +86,16 @@ std::optional<JobStatus> ended_job(std::string_view bytes, const std::string& fo
   const auto text_of = [](const json& object, const char* key) {
     return text::printable(object.value(key, ""));
   };
-  JobStatus job({{text_of(report, "id"), 0, text_of(report, "command"), text_of(report, "started"),
-                  folder, text_of(report, "directory")},
-                 report.value("total_seconds", report.value("seconds", 0.0))});
+  // The fields are set one by one, here and below, because g++ destroys a nested part twice if a
+  // later part of an aggregate initialiser throws.
+  StatusReplies replies;
+  replies.info.id = text_of(report, "id");
+  replies.info.command = text_of(report, "command");
+  replies.info.started = text_of(report, "started");
+  replies.info.logs = folder;
+  replies.info.directory = text_of(report, "directory");
+  replies.seconds = report.value("total_seconds", report.value("seconds", 0.0));
+  JobStatus job(replies);
   job.max_restarts = -1;
   job.verdict = text_of(report, "text");
   job.productive = report.value("productive", 0.0);
@@ -120,8 +127,6 @@ std::optional<JobStatus> ended_job(std::string_view bytes, const std::string& fo
     const int code = rank.at("exit_code");
     const bool failed = code != 0 && rank.at("part") != "stopped";
     const json& signal = rank.at("signal");
-    // The fields are set one by one, because g++ destroys a base class twice if a later part of
-    // an aggregate initialiser throws.
     JobStatus::Rank& entry = job.ranks.emplace_back();
     entry.rank = rank.at("rank");
     entry.pid = rank.at("pid");
