@@ -10,8 +10,6 @@
 namespace accel::rendezvous {
 
 using Phase = CoordinatedJob::Phase;
-using State = Launcher::State;
-
 void RunningAttempt::begin() {
   job_.phase = Phase::running;
   state_ = RoundState(job_.round.launchers);
@@ -57,7 +55,8 @@ bool RunningAttempt::handle(Launcher& sender, const Judged& judged) {
     // Make the next attempt wait for a new Offer from each launcher that stood by as a spare. Do
     // not wait for one that failed its health check, which may take the whole --hook_timeout only
     // to fail again.
-    if (each.state == State::ready) job_.launchers.set_state(each, State::expected);
+    if (each.state == Launcher::State::ready)
+      job_.launchers.set_state(each, Launcher::State::expected);
   }
   return true;
 }
@@ -84,7 +83,7 @@ void RunningAttempt::take_in_arrivals() {
   if (has_room && (!state_.is_undisturbed() || job_.now < regroup_at_)) return;
   text::Strings names;
   for (Launcher& each : job_.launchers) {
-    if (each.state != State::ready) continue;
+    if (each.state != Launcher::State::ready) continue;
     if (has_room || !std::exchange(each.announced_as_spare, true)) names.push_back(job_.name(each));
   }
   if (names.empty()) return;
