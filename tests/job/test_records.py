@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import stat
-import subprocess
 import sys
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import pytest
 from support.elastic import await_world, destroy, end_well, final_report
 from support.jobs import MISBEHAVE, wait_for, write
 from support.live import status_of
-from support.network import codes, finish, free_port, needs_store
+from support.network import codes, finish, free_port, needs_store, unshare
 from support.records import events_of, job_ids, jobs_folder
 
 
@@ -48,12 +47,10 @@ def test_each_run_has_its_own_private_record(accel):
 
 
 def test_without_a_running_job_the_last_one_is_named(accel):
-    if subprocess.run(["unshare", "--net", "true"]).returncode != 0:
-        pytest.skip("cannot make a network namespace, in which no other test's job is seen")
     for _ in range(3):
         accel("launch", MISBEHAVE)
     os.utime(jobs_folder() / (last := job_ids()[1]), (4e9, 4e9))
-    assert f"'accel status {last}'" in accel("status", through=["unshare", "--net"], code=1).stderr
+    assert f"'accel status {last}'" in accel("status", through=unshare("--net"), code=1).stderr
 
 
 def test_an_error_in_the_supervisor_is_recorded(accel):
@@ -115,13 +112,11 @@ def test_a_home_that_takes_no_record_changes_nothing(accel, home):
 
 
 def test_a_full_disk_changes_nothing(accel):
-    if subprocess.run(["unshare", "--mount", "true"]).returncode != 0:
-        pytest.skip("cannot make a mount namespace")
     script = """
         mkdir full && mount -t tmpfs -o size=4k none full && head -c 4096 /dev/zero > full/filler
         XDG_STATE_HOME=$PWD/full "$@" && find full -name '*.jsonl' -size 0 | wc -l
     """
-    through = ["unshare", "--mount", "sh", "-c", script, "sh"]
+    through = [*unshare("--mount"), "sh", "-c", script, "sh"]
     result = accel("launch", "--quiet", MISBEHAVE, "say=done", through=through)
     assert (result.stdout, result.stderr) == ("done\n1\n", "")
 

@@ -21,7 +21,7 @@ import psutil
 import pytest
 
 from support.jobs import MISBEHAVE, ranks_ready, read_until, report_of, wait_for, write
-from support.network import free_port, needs_store
+from support.network import free_port, needs_store, unshare
 
 PATIENT = ("--shutdown_timeout", 600)
 TWO = ("--num_processes", 2)
@@ -464,12 +464,9 @@ def test_sigterm_while_a_failed_attempt_stops(accel, restarts, code):
 
 @pytest.mark.parametrize("flags", [(), ("--log_dir", "full")])
 def test_the_hook_reads_the_report_although_the_disk_is_full(accel, flags):
-    unshare = ("unshare", "--user", "--map-root-user", "--mount")
-    if subprocess.run([*unshare, "true"]).returncode != 0:
-        pytest.skip("cannot make a mount namespace")
     os.mkdir("full")
     mount = 'mount -t tmpfs -o size=64k none full && TMPDIR=$PWD/full exec "$0" "$@"'
     words = [*flags, "--on_failure", 'cp "$ACCEL_REPORT" seen.json']
     rank = ["sh", "-c", "cat /dev/zero > full/data; exit 3"]
-    accel("launch", *words, *rank, through=(*unshare, "sh", "-c", mount), code=3)
+    accel("launch", *words, *rank, through=(*unshare("--mount"), "sh", "-c", mount), code=3)
     assert json.loads(Path("seen.json").read_text())["exit_code"] == 3

@@ -1,7 +1,6 @@
 """Signals and the process tree. The `accel` fixture fails any test that leaves a survivor."""
 
 import os
-import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -10,6 +9,7 @@ import psutil
 import pytest
 
 from support.jobs import ACCEL, MISBEHAVE, ranks_ready, wait_for
+from support.network import unshare
 from support.terminal import Terminal
 
 
@@ -192,10 +192,8 @@ def test_a_shells_other_children_are_left_alone(accel):
 
 
 def test_as_pid_1(accel):
-    unshare = ("unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc")
-    if not shutil.which("unshare") or subprocess.run([*unshare, "true"]).returncode != 0:
-        pytest.skip("cannot make a PID namespace")
-    job, _ = start(accel, "daemon", "trap=15", then="await=done", through=unshare)
+    container = unshare("--pid", "--fork", "--mount-proc")
+    job, _ = start(accel, "daemon", "trap=15", then="await=done", through=container)
     [front] = psutil.Process(job.pid).children()
     assert Path(f"/proc/{front.pid}/status").read_text().split("NSpid:")[1].split()[1] == "1"
     front.terminate()
@@ -206,7 +204,8 @@ def test_as_pid_1(accel):
 
 
 def test_a_quiet_job_never_wakes_accel(accel):
-    job, _ = start(accel, then="await=done")
+    # `accel ps` and `accel status` connect to every job that they see, and other tests poll them.
+    job, _ = start(accel, then="await=done", through=unshare("--net"))
     launcher = [psutil.Process(job.pid), *psutil.Process(job.pid).children()]
 
     def stays_asleep():
@@ -215,6 +214,6 @@ def test_a_quiet_job_never_wakes_accel(accel):
             job.wait(1.2)
         return before == [process.num_ctx_switches() for process in launcher]
 
-    wait_for(stays_asleep, "accel to fall asleep")  # Another test's `accel ps` wakes it.
+    wait_for(stays_asleep, "accel to fall asleep")
     Path("done").touch()
     job.communicate()

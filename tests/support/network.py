@@ -36,6 +36,17 @@ def built(name):
     return BIN / name if (BIN / name).exists() else pytest.skip(f"{name} is not built")
 
 
+def unshare(*namespaces):
+    """The words that run a command as root of new namespaces. Skips the test if they are refused.
+
+    With "--net", the command's jobs and those of other tests cannot see each other.
+    """
+    words = [tool("unshare"), "--user", "--map-root-user", *namespaces]
+    if subprocess.run([*words, "true"], capture_output=True).returncode != 0:
+        pytest.skip(f"cannot run unshare {' '.join(namespaces)}")
+    return words
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
