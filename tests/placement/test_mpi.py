@@ -109,6 +109,17 @@ def test_stopping_accel_stops_the_tasks(accel, login, accelerate_config):
     wait_for(lambda: not accel.survivors(), "the end of every process")
 
 
+@pytest.mark.parametrize("where", ["login", "node-1"])
+def test_accel_stop_ends_the_job(accel, login, cluster, accelerate_config, where):
+    process = accel.start(*accelerate_config, MISBEHAVE, "touch=up{}", "sleep", **login)
+    ranks_ready(4, "up{}")
+    [there] = [machine.enter for machine in cluster.machines if machine.name == where]
+    [job] = json.loads(accel("ps", "--json", through=there).stdout)["jobs"]
+    accel("stop", job["id"], through=there)
+    assert finish([process])[0].returncode == 143, process.err
+    wait_for(lambda: not accel.survivors(), "the end of every process")
+
+
 def test_a_save_that_fails_after_a_stop_gives_its_exit_code(accel, login, accelerate_config):
     script = """
         trap '[ $RANK = 3 ] && echo "OSError: disk full" >&2 && exit 7; exit 143' TERM

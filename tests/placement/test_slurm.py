@@ -7,8 +7,18 @@ from pathlib import Path
 
 import pytest
 
-from support.jobs import ACCEL, BIN, MISBEHAVE, ROOT, TEST_BIN, gpus, wait_for, write
-from support.network import FORKED, WHERE, built, needs_store, open_network, tool
+from support.jobs import ACCEL, BIN, MISBEHAVE, ROOT, TEST_BIN, gpus, ranks_ready, wait_for, write
+from support.live import status_of
+from support.network import (
+    FORKED,
+    NAMESPACES,
+    WHERE,
+    built,
+    finish,
+    needs_store,
+    open_network,
+    tool,
+)
 from support.terminal import Terminal
 
 pytestmark = needs_store
@@ -192,6 +202,20 @@ def test_a_failure_is_reported_once_on_each_node(accel, slurm):
     srun = slurm("srun", "-N2", "--ntasks-per-node=2")
     stderr = accel("launch", MISBEHAVE, "3:exit=7", "sleep", code=7, through=srun).stderr
     assert stderr.count("rank 3 (node-1") == 2
+
+
+@pytest.mark.parametrize("tasks_per_node", [1, 2])
+def test_accel_stop_on_one_node_ends_the_step(accel, slurm, tasks_per_node):
+    srun = slurm("srun", "-N2", f"--ntasks-per-node={tasks_per_node}")
+    words = ["--cpu", "--max_restarts", 2, MISBEHAVE, "touch=up{}", "sleep"]
+    step = accel.start("launch", *words, through=srun)
+    last_rank = ranks_ready(2 * tasks_per_node, "up{}")[-1]
+    on_its_node = [tool("nsenter"), f"--target={last_rank}", *NAMESPACES]
+    job_id = status_of(accel, through=on_its_node)["id"]
+    accel("stop", job_id, through=on_its_node)
+    assert finish([step])[0].returncode == 143
+    status = status_of(accel, job_id)
+    assert (status["state"], status["exit_code"], status["attempt"]) == ("stopped", 143, 0)
 
 
 def test_a_batch_script_is_not_a_step(accel, slurm):
