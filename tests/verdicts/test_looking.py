@@ -36,6 +36,14 @@ def run(kind, beside=lambda _: None, **changes):
     }
 
 
+@pytest.fixture(autouse=True)
+def timeless_progress_bars(monkeypatch):
+    """By default the clock decides when tqdm draws a bar, and how wide the bar's line is."""
+    monkeypatch.setenv("TQDM_MININTERVAL", "0")
+    monkeypatch.setenv("TQDM_MINITERS", "1")
+    monkeypatch.setenv("TQDM_BAR_FORMAT", "{desc} {n}/{total}")
+
+
 def parameter(kind):
     marks = [pytest.mark.ecosystem] * (kind.framework == "trainer")
     return pytest.param(kind, id=kind.name, marks=marks)
