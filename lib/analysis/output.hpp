@@ -16,8 +16,11 @@ namespace accel::analysis {
 struct Chunk {
   bool is_stderr = true;
   std::string bytes;
+  /// True if the other stream also had unread bytes when accel read this piece. The two streams are
+  /// separate pipes, so nothing then tells whether the rank wrote this piece or the next one first.
+  bool overlaps_next = false;
 
-  ACCEL_FIELDS(Chunk, is_stderr, bytes)
+  ACCEL_FIELDS(Chunk, is_stderr, bytes, overlaps_next)
 };
 
 /// The most recent part of a rank's stdout and stderr, in the order in which accel read the pieces.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <concepts>
 
 namespace accel::analysis {
 namespace {
@@ -87,7 +88,8 @@ RankError error_from_exception(const Exception& reported) {
 }
 
 /// A rank's stdout and stderr split into lines. They are kept for each stream separately, and also
-/// merged in the order in which accel read them.
+/// merged in the order in which accel read them. Chunks that overlap form one batch, within which
+/// the order between the two streams is unknown.
 class Transcript {
  public:
   struct Stream {
@@ -101,6 +103,7 @@ class Transcript {
       Stream& stream = chunk.is_stderr ? err_ : out_;
       stream.unfinished_line += chunk.bytes;
       take(stream, stream.unfinished_line.rfind('\n') + 1);
+      if (!chunk.overlaps_next) ++batch_;
     }
     for (Stream* stream : {&out_, &err_}) take(*stream, stream->unfinished_line.size());
   }
@@ -116,14 +119,14 @@ class Transcript {
     return last;
   }
 
-  /// Returns the lines after `index`, except warnings and the further lines of an error's message.
+  /// Returns the lines that the rank certainly printed after line `index`.
   Strings lines_after(std::size_t index) const {
-    Strings found;
-    for (const std::string& line : Lines(all_).subspan(index + 1)) {
-      const bool continues = line[0] == ' ' || line[0] == '\t' || line.starts_with("frame #");
-      if (!continues && !is_warning(line)) found.push_back(line);
-    }
-    return found;
+    return messages([&](std::size_t at) { return at > index && is_order_known(at, index); });
+  }
+
+  /// Returns the lines that the rank may have printed either before or after line `index`.
+  Strings lines_beside(std::size_t index) const {
+    return messages([&](std::size_t at) { return !is_order_known(at, index); });
   }
 
   /// Returns the last few lines from `index` on. Warnings count only if there is nothing else.
@@ -139,17 +142,40 @@ class Transcript {
   }
 
  private:
+  struct Origin {
+    const Stream* stream;
+    std::size_t batch;
+  };
+
+  bool is_order_known(std::size_t a, std::size_t b) const {
+    return origins_[a].stream == origins_[b].stream || origins_[a].batch != origins_[b].batch;
+  }
+
+  /// Returns the wanted lines, except warnings and the further lines of an error's message.
+  Strings messages(std::predicate<std::size_t> auto is_wanted) const {
+    Strings found;
+    for (std::size_t at = 0; at < all_.size(); ++at) {
+      const std::string& line = all_[at];
+      const bool continues = line[0] == ' ' || line[0] == '\t' || line.starts_with("frame #");
+      if (is_wanted(at) && !continues && !is_warning(line)) found.push_back(line);
+    }
+    return found;
+  }
+
   void take(Stream& stream, std::size_t size) {
     for (std::string& line :
          clean_lines(std::string_view(stream.unfinished_line).substr(0, size))) {
       stream.indexes.push_back(all_.size());
       all_.push_back(stream.lines.emplace_back(std::move(line)));
+      origins_.push_back({&stream, batch_});
     }
     stream.unfinished_line.erase(0, size);
   }
 
   Stream out_, err_;
   Strings all_;
+  std::vector<Origin> origins_;  ///< One for each line in `all_`.
+  std::size_t batch_ = 0;
 };
 
 /// True if the traceback is why the rank ended, and not an exception that it handled long before.
@@ -171,8 +197,9 @@ RankError error_from_transcript(const Transcript& transcript, RankEnd end) {
     const Strings after = transcript.lines_after(index);
     RankError error = error_from_tracebacks(chain);
     if (ended_rank(chain.back(), after, end)) {
-      if (!after.empty() && sounds_fatal(after.back()) && !contains(error.messages(), after.back()))
-        error.later_line = after.back();
+      const Strings rest = after.empty() ? transcript.lines_beside(index) : after;
+      if (!rest.empty() && sounds_fatal(rest.back()) && !contains(error.messages(), rest.back()))
+        error.later_line = rest.back();
       return error;
     }
     // The rank lived on, but one of its threads may have died of this exception and left it stuck.

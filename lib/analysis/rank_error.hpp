@@ -50,7 +50,8 @@ struct RankError {
   /// the rank's last output.
   text::Strings lines;
   Stack stack;  ///< The stack of the Python thread that crashed.
-  /// A line that came after the exceptions, and that may be the real reason for the exit.
+  /// A line that was not printed before the exceptions, as far as accel can tell, and that may be
+  /// the real reason for the exit.
   std::string later_line;
   std::optional<Frame> exit_call;  ///< Where the user's code called exit, if it raised nothing.
   bool is_fatal = false;           ///< True if this is an exception or crash that ended the rank.

@@ -139,6 +139,24 @@ TEST_CASE("both streams count, in their order, and warnings do not") {
   CHECK_CONTAINS(text_from({{true, warning}}), "FutureWarning");
 }
 
+TEST_CASE("when both streams had unread output, the order of reading decides nothing") {
+  std::string steps;
+  for (int step = 0; step < 500; ++step) steps += "step " + std::to_string(step) + "\n";
+  const std::string logged = traceback("ValueError: corrupt");
+  for (const bool stderr_first : {false, true}) {
+    CAPTURE(stderr_first);
+    const auto text_from = [&](const std::string& beside, const std::string& later = "") {
+      Output output{{false, beside}, {true, logged}, {false, later}};
+      if (stderr_first) std::swap(output[0], output[1]);
+      output[0].overlaps_next = true;
+      return render::error_text(error_from_output(output));
+    };
+    CHECK(text_from(steps).ends_with("ValueError: corrupt"));
+    CHECK(text_from(steps + "loss is NaN\n").ends_with("corrupt\nand then\nloss is NaN"));
+    CHECK(text_from("step 0\n", steps).ends_with("step 499"));
+  }
+}
+
 TEST_CASE("of a crash dump, only the thread that crashed is kept") {
   CHECK(
       text_of("Fatal Python error: Bus error\n\nThread 0x1 (most recent call first):\n"

@@ -65,6 +65,35 @@ def test_a_python_exception_with_its_place_and_a_hint(accel):
     assert "hint: the job's Python lacks this module" in report
 
 
+@pytest.mark.parametrize(
+    ("first", "last", "reason"),
+    [
+        ("log_error", "print_steps", "loss is NaN, giving up"),
+        ("print_steps", "log_error", "ValueError: invalid literal"),
+    ],
+)
+def test_the_reason_is_shown_when_accel_reads_both_streams_late(accel, first, last, reason):
+    write(
+        "t.py",
+        f"""
+        import logging, os, signal, sys
+        def log_error():
+            try:
+                int("corrupt")
+            except ValueError:
+                logging.exception("a bad sample")
+        def print_steps():
+            print("step\\n" * 500 + "loss is NaN, giving up", flush=True)
+        os.kill(os.getppid(), signal.SIGSTOP)
+        {first}()
+        {last}()
+        os.kill(os.getppid(), signal.SIGCONT)
+        sys.exit(1)
+    """,
+    )
+    assert reason in report_of(accel("launch", "--num_processes", 1, "t.py", code=1))
+
+
 def test_identical_errors_are_folded(accel):
     write(
         "t.py",

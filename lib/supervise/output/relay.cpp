@@ -115,6 +115,11 @@ void Relay::release_crash_dump() {
   resume();
 }
 
+bool Relay::has_unread() const {
+  int count = 0;
+  return source_ && ioctl(source_->fd(), FIONREAD, &count) == 0 && count > 0;
+}
+
 void Relay::drain() {
   // A subprocess of the child may go on writing for ever, so stop after a full pipe's worth of
   // output.

@@ -40,6 +40,8 @@ class Relay final : private Console::Source {
   /// child. On a pseudo-terminal, the child keeps its colours and progress bars.
   Fd open();
 
+  /// True if the child has written bytes that this relay has yet to read.
+  bool has_unread() const;
   /// Reads all output that is available now. Call it when the child has exited.
   void drain();
   /// Shows a crash dump that was held back.

@@ -13,7 +13,8 @@ namespace accel::supervise {
 
 class Tail {
  public:
-  void add(bool is_stderr, std::string_view bytes);
+  /// Adds bytes that were just read. `overlaps_next` says that the other stream has unread bytes.
+  void add(bool is_stderr, std::string_view bytes, bool overlaps_next = false);
   /// Returns the last pieces that together hold at least `bytes`, in the order they were read.
   analysis::Output chunks(std::size_t bytes = SIZE_MAX) const;
   /// Returns the last lines that are not empty, as a terminal would leave them.
@@ -24,6 +25,7 @@ class Tail {
  private:
   struct Piece {
     std::uint64_t turn;  ///< The piece's place in the common order of both streams.
+    bool overlaps_next;
     std::string bytes;
   };
   struct Stream {
@@ -33,6 +35,9 @@ class Tail {
 
   std::array<Stream, 2> streams_;  ///< Standard output, then standard error.
   std::uint64_t turn_ = 0;
+  /// The turn of the last piece that overlaps another. Later bytes are not appended to such a
+  /// piece, because their place in the order is known.
+  std::uint64_t last_overlapping_turn_ = 0;
 };
 
 }  // namespace accel::supervise

@@ -74,9 +74,9 @@ Relay::Options Worker::stream(Worker* self, Console& console, const plan::RankPl
           .filter = [self, is_stderr, log = std::move(log)](std::string_view bytes,
                                                             const Relay::Sink& show) {
             if (!is_stderr || !analysis::is_watchdog_output(bytes)) self->output_at_ = now();
+            self->tail_.add(is_stderr, bytes, (is_stderr ? self->out : self->err).has_unread());
             show(bytes);
             if (log) log(bytes);
-            self->tail_.add(is_stderr, bytes);
           }};
 }
 

@@ -20,7 +20,7 @@ from pathlib import Path
 import loops
 import torch
 import torch.distributed as dist
-from job import FOREVER, HANG_TIMEOUT, at
+from job import FOREVER, HANG_TIMEOUT, at, wait_until_output_is_read
 from torch import nn
 
 # Exceptions.
@@ -124,6 +124,9 @@ def log_a_handled_error():
     except ValueError:
         logging.exception("skipping a bad sample")
     for step in range(500):
+        # Real steps take time, in which even a launcher on a busy machine reads what came before.
+        if step < 2:
+            wait_until_output_is_read()
         print("step", step)
 
 
