@@ -116,17 +116,27 @@ void Rank::time_out(const std::string& finding) {
               kExitTimeout);
 }
 
-nlohmann::json Rank::ask(const char* what, nlohmann::json request) {
+nlohmann::json Rank::answer_to(const char* what, nlohmann::json request) {
   request["do"] = what;
   worker_.request(request);
   await([this] { return worker_.answer().has_value(); });
-  const std::string error = worker_.answer()->value("error", "");
-  if (!error.empty()) fail(error.substr(0, error.find('\n')) + "; " + network_fix());
   return *worker_.answer();
+}
+
+nlohmann::json Rank::ask(const char* what, nlohmann::json request) {
+  nlohmann::json answer = answer_to(what, std::move(request));
+  const std::string error = answer.value("error", "");
+  if (!error.empty()) fail(error.substr(0, error.find('\n')) + "; " + network_fix());
+  return answer;
 }
 
 text::Strings Rank::exchange(const std::string& text) {
   return ask("exchange", {{"text", text}}).at("texts");
+}
+
+void Rank::disconnect_after_failure() {
+  answer_to("exchange", {{"text", ""}});
+  answer_to("close", nlohmann::json::object());
 }
 
 void Rank::row(std::string_view result, const std::string& detail, bool on_any_rank) {

@@ -34,6 +34,9 @@ class Rank {
   nlohmann::json ask(const char* what, nlohmann::json request = nlohmann::json::object());
   /// Sends `text` to all ranks, and returns the text of each rank in the order of the ranks.
   text::Strings exchange(const std::string& text);
+  /// Waits until all ranks have come here, so that rank 0 can print its row, and then disconnects.
+  /// Errors are ignored: the failed rank may have exited, and the launcher be stopping this one.
+  void disconnect_after_failure();
 
   /// Prints the current check's name, `result` and `detail` as one row of the results that `accel
   /// test` shows. Only rank 0 prints, unless `on_any_rank` is set.
@@ -56,6 +59,7 @@ class Rank {
   asio::io_context io{1};
 
  private:
+  nlohmann::json answer_to(const char* what, nlohmann::json request);
   [[noreturn]] void time_out(const std::string& finding);
 
   Worker worker_;

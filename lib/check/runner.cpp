@@ -81,8 +81,7 @@ void run_check(Rank& rank, const Check& check) {
   }
   if (culprits.empty()) return rank.row("ok", finding.detail);
   rank.row("FAILED", "on " + name_ranks(culprits));
-  rank.exchange("");  // This barrier keeps all ranks alive until rank 0 has printed the row.
-  rank.ask("close");
+  rank.disconnect_after_failure();
   rank.fail_for(culprits.front(), problems[culprits.front()]);
 }
 
