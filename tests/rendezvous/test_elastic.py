@@ -185,7 +185,9 @@ def test_a_replacement_for_the_stores_host_carries_the_job_on(machine):
 
 def test_a_launcher_that_was_frozen_comes_back(machine):
     flags = ["1:2", "--max_restarts", 1, "--heartbeat_timeout", SHORT_TIMEOUT]
-    a, b = in_turn(machine, "ab", *flags)
+    a = machine("a", *flags)
+    await_world(0, "a")
+    b = machine("b", *flags)
     await_world(0, "a", "b")
     (supervisor,) = psutil.Process(b.pid).children()
     supervisor.suspend()
