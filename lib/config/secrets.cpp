@@ -144,7 +144,7 @@ std::size_t shell_word_length(std::string_view text) {
 /// is unclear, it masks too much rather than too little.
 class Masker {
  public:
-  explicit Masker(std::string_view text) : rest_(text) {}
+  Masker(std::string_view text, std::string_view before) : rest_(text), result_(before) {}
 
   std::string run() && {
     while (!rest_.empty()) {
@@ -202,9 +202,11 @@ class Masker {
     keep(name.size());
     // After a slash, "NAME:" is a folder in a PATH or the host of a URL, and no secret follows.
     if (before == '/' && rest_.starts_with(':')) return;
-    // A name directly followed by a closing quote is a key in JSON or in a Python dict.
+    // A name directly followed by a closing quote is a key in JSON or in a Python dict. A dict that
+    // is printed on several lines has a key at the start of each.
+    const bool is_in_dict = text::contains(result_, "{") || text::trim(result_, " '") == name;
     const bool is_quoted_key = rest_.starts_with('"') || rest_.starts_with("\\\"") ||
-                               (rest_.starts_with("':") && text::contains(result_, "{"));
+                               rest_.starts_with("': '") || (rest_.starts_with("':") && is_in_dict);
     if (is_quoted_key) keep(rest_.starts_with('\\') ? 2 : 1);
     const bool has_space = rest_.starts_with(' ') || rest_.starts_with('\t');
     keep_spaces();
@@ -229,7 +231,9 @@ class Masker {
 
 }  // namespace
 
-std::string masked_text(std::string_view text) { return Masker(text).run(); }
+std::string masked_text(std::string_view text, std::string_view before) {
+  return Masker(text, before).run().substr(before.size());
+}
 
 std::string masked_value(std::string_view name, std::string_view value) {
   return names_a_secret(name) && can_be_a_secret(value) ? std::string(kMask) : masked_text(value);

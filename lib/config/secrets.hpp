@@ -16,8 +16,8 @@ std::string masked_value(std::string_view name, std::string_view value);
 text::Strings masked_items(const Entry& entry);
 
 /// Returns `text` with its secrets masked: values after names such as HF_TOKEN, logins in URLs, and
-/// tokens with well-known prefixes.
-std::string masked_text(std::string_view text);
+/// tokens with well-known prefixes. If `text` is the rest of a line, `before` is the line's start.
+std::string masked_text(std::string_view text, std::string_view before = {});
 
 /// Returns the words of a command with secrets masked, including the word after a flag such as
 /// --hf_token.

@@ -83,7 +83,7 @@ std::string without_secret(const std::string& whole, const std::string& secret) 
 std::string without_patterns(std::string_view line) {
   std::string result;
   while (true) {
-    const std::string masked = config::masked_text(line);
+    const std::string masked = config::masked_text(line, /*before=*/result);
     const std::size_t same = std::ranges::mismatch(line, masked).in1 - line.begin();
     if (same == line.size()) return result.append(line);
     result += line.substr(0, same);

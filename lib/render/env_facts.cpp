@@ -63,7 +63,7 @@ Facts value_of(const config::Entry& entry) {
 }
 
 Facts masked_lines(text::Strings lines) {
-  std::ranges::transform(lines, lines.begin(), config::masked_text);
+  for (std::string& line : lines) line = config::masked_text(line);
   return lines;
 }
 

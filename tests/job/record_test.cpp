@@ -137,6 +137,16 @@ TEST_CASE("a secret is recognised when it is cut off, escaped or taken out of a 
   CHECK(redactor.redact(R"('bä\\ck\'slash' "b\u00e4\\ck'slash" hunter22)") == R"('***' "***" ***)");
 }
 
+TEST_CASE("every secret in a printed dict is masked") {
+  Redactor redactor({}, {});
+  CHECK(redactor.redact("{'password': 'a1', 'user': 'me', 'api_key': 'b 2', 'pw': 1234, 'n': 1}") ==
+        "{'password': '***', 'user': 'me', 'api_key': '***', 'pw': *** 'n': 1}");
+  CHECK(redactor.redact("{'api_key': 'a1',\n 'pw': 1234,\n 'user': 'me', 'secret': 'b2'}") ==
+        "{'api_key': '***',\n 'pw': ***\n 'user': 'me', 'secret': '***'}");
+  CHECK(redactor.redact("token=a1 curl -u me:b2 host; Namespace(key='c3', secret='d4')") ==
+        "token=*** curl -u me:*** host; Namespace(key='***', secret='***')");
+}
+
 TEST_CASE("masking keeps an error's explanation, and the record's own fields") {
   Redactor redactor({{"A_TOKEN", "failed"}}, {});
   for (const char* kept :
