@@ -141,6 +141,19 @@ class Transcript {
     return first_lines(lines.last(std::min(kMessageLines, lines.size())));
   }
 
+  /// Returns the last line of stderr, from line `index` on, if it reads like a reason to give up
+  /// and little follows it. A program that buffers its stdout writes the rest of it as it exits.
+  std::optional<std::string> last_complaint(std::size_t index) const {
+    constexpr std::size_t kStdoutBuffer = 8 << 10;
+    std::size_t following = 0;
+    for (std::size_t at = all_.size(); at-- > index && following <= kStdoutBuffer;) {
+      if (origins_[at].stream == &err_ && !is_warning(all_[at]))
+        return sounds_fatal(all_[at]) ? std::optional(all_[at]) : std::nullopt;
+      following += all_[at].size();
+    }
+    return std::nullopt;
+  }
+
  private:
   struct Origin {
     const Stream* stream;
@@ -207,7 +220,12 @@ RankError error_from_transcript(const Transcript& transcript, RankEnd end) {
     if (end.by == RankEnd::By::accel && after.size() < kMessageLines)
       return {.exceptions = error.exceptions, .has_traceback = true};
   }
-  RankError error{.lines = transcript.last_few(chain.empty() ? 0 : index + 1)};
+  const std::size_t first = chain.empty() ? 0 : index + 1;
+  RankError error{.lines = transcript.last_few(first)};
+  const auto complaint =
+      end.by == RankEnd::By::exit ? transcript.last_complaint(first) : std::nullopt;
+  if (complaint && std::ranges::none_of(error.lines, sounds_fatal))
+    error.lines.insert(error.lines.begin(), {*complaint, "..."});
   // Classify the error by these lines, unless accel stopped the rank and would have been told of
   // any uncaught exception. Such a rank has not failed, whatever its last lines say.
   if (!end.observed || end.by != RankEnd::By::accel) error.kind = kind_of(error.messages());

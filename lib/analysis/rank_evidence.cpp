@@ -52,6 +52,24 @@ void take_exceptions(const RankEvidence& evidence, const ProgramEnd& end, RankOu
     rank.snapshot = rank_snapshot({{{.stack = end.ending.chain.front().stack}}, end.ending.groups});
 }
 
+/// A program that calls exit may have got over the exception in `error`, and have given up for
+/// another reason. So this adds the message that it gave to exit, or else its last words.
+void take_reason_for_exit(const ProgramEnd& end, RankError& error) {
+  if (end.ending.exit.empty() || error.exceptions.empty()) return;
+  protocol::Exception& last = error.exceptions.back().exception;
+  text::Strings said = clean_lines(end.ending.exit_message);
+  if (said.empty()) {
+    said = {last_lines(end.output, 1)};
+    const bool quotes_it = !last.message.empty() && text::contains(said.front(), last.message);
+    if (!sounds_fatal(said.front()) || quotes_it || !error.later_line.empty()) return;
+  }
+  if (text::contains(text::join(said, "\n"), last.type + ":")) return;  // It repeats the exception.
+  // In printed output, the lines after a traceback look like more lines of its message.
+  if (!end.ending.exit_message.empty() && end.ending.chain.empty())
+    last.message.resize(std::min(last.message.size(), last.message.find("\n" + said.front())));
+  if (!text::contains(error.messages(), said.front())) error.later_line = said.front();
+}
+
 /// Takes the rank's stacks from a crash dump, if its output holds one.
 void take_dumped_stacks(const RankEvidence& evidence, RankOutcome& rank) {
   auto threads = dumped_threads(evidence.output);
@@ -120,6 +138,7 @@ RankOutcome analyze_rank(const RankEvidence& evidence, bool job_stalled) {
   } else {
     take_output(evidence, end, rank);
   }
+  if (end && !names_child) take_reason_for_exit(*end, rank.error);
   if (evidence.joining) {
     rank.snapshot.claimed_rank = evidence.joining->rank;
     rank.snapshot.claimed_world_size = evidence.joining->world_size;

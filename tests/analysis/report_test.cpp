@@ -157,6 +157,18 @@ TEST_CASE("when both streams had unread output, the order of reading decides not
   }
 }
 
+TEST_CASE("stdout that is flushed at exit does not push out the reason on stderr") {
+  const auto text_after = [](int steps, RankEnd::By by = RankEnd::By::exit) {
+    Output output{{true, "fatal: bad shard\n"}, {false, ""}};
+    for (int step = 0; step < steps; ++step) output[1].bytes += "step\n";
+    return render::error_text(error_from_output(output, {by}));
+  };
+  CHECK(text_after(1) == "fatal: bad shard\nstep");
+  CHECK(text_after(50).starts_with("fatal: bad shard\n...\nstep"));
+  CHECK(text_after(5000).starts_with("step"));
+  CHECK(text_after(50, RankEnd::By::signal).starts_with("step"));
+}
+
 TEST_CASE("of a crash dump, only the thread that crashed is kept") {
   CHECK(
       text_of("Fatal Python error: Bus error\n\nThread 0x1 (most recent call first):\n"

@@ -130,7 +130,8 @@ protocol::Report report() { return render::to_report(analysis::judge({outcome_of
 const bool kAdded =
     add({"observers",
          {protocol::encode({"reply", 1, kSnapshot}),
-          encode(wrap(protocol::Ending{1, kStack, {kException}, {kException}, {kGroup}}))},
+          encode(
+              wrap(protocol::Ending{1, kStack, "no data", {kException}, {kException}, {kGroup}}))},
          take_observer_message}) &&
     add({"error files",
          {contract::to_json(

@@ -94,6 +94,34 @@ def test_the_reason_is_shown_when_accel_reads_both_streams_late(accel, first, la
     assert reason in report_of(accel("launch", "--num_processes", 1, "t.py", code=1))
 
 
+@pytest.mark.parametrize(
+    ("ending", "reason"),
+    [
+        ("    sys.exit('the data set is empty')", "the data set is empty"),
+        ("sys.exit('the data set is empty')", "the data set is empty"),
+        ("    print('loss is NaN'); sys.exit(1)", "loss is NaN"),
+        ("    sys.exit(1)", None),
+        ("    print('failed:', sys.exc_info()[1]); sys.exit(1)", None),
+        ("    sys.exit(traceback.format_exc())", None),
+    ],
+)
+def test_a_logged_error_does_not_hide_the_reason_for_an_exit(accel, ending, reason):
+    write(
+        "t.py",
+        f"""
+        import logging, sys, traceback
+        try:
+            open("last.ckpt")
+        except OSError:
+            logging.exception("starting from scratch")
+        {ending}
+    """,
+    )
+    report = report_of(accel("launch", "--num_processes", 1, "t.py", code=1))
+    assert "FileNotFoundError" in report
+    assert re.findall(r"and then\n +(.*)", report) == ([reason] if reason else [])
+
+
 def test_identical_errors_are_folded(accel):
     write(
         "t.py",

@@ -114,13 +114,14 @@ struct Ending {
 
   int code = 0;  ///< The exit code that the process will have; 0 unless it is known to fail.
   Stack exit;    ///< Where the program called exit; empty if an exception ended it.
+  std::string exit_message;  ///< The text that the program gave to exit in place of a code.
   /// The exception that ended the program or that it was handling. Its causes come before it.
   std::vector<Exception> chain;
   std::vector<Exception> members;    ///< The members of the exception groups in `chain`.
   std::vector<ProcessGroup> groups;  ///< A collective that raised counts as pending here.
   bool threads = false;  ///< True if the process now waits for threads, not only for exit hooks.
 
-  ACCEL_FIELDS(Ending, code, exit, chain, members, groups, threads)
+  ACCEL_FIELDS(Ending, code, exit, exit_message, chain, members, groups, threads)
 };
 
 // The requests that the supervisor sends to an observer. Each is declared below its reply's struct.

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from .frames import Json
 
 
+_LONGEST_MESSAGE = 1000
+
 # Describes the call of exit() that ended the program with a failure, if there was such a call.
 _failed_exit: Json | None = None
 
@@ -36,6 +38,7 @@ class _ExitTracker:
 
     def __init__(self, system_exit: SystemExit, caller: FrameType | None) -> None:
         self._code = system_exit.code & 255 if isinstance(system_exit.code, int) else 1
+        self._message = system_exit.code if isinstance(system_exit.code, str) else ""
         self._context = system_exit.__context__
         self._callers = [(frame, frame.f_lasti) for frame in frames.walk(caller)]
 
@@ -48,7 +51,8 @@ class _ExitTracker:
 
     def _describe(self) -> Json:
         stack = frames.stack(frames.location(frame) for frame, _ in self._callers)
-        return {"code": self._code, "exit": stack, **_describe_error(self._context)}
+        call = {"code": self._code, "exit": stack, "exit_message": self._message[:_LONGEST_MESSAGE]}
+        return {**call, **_describe_error(self._context)}
 
 
 class _ExitWrapper:
