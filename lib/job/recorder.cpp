@@ -64,7 +64,7 @@ Recorder::Recorder(std::string id, Started started, std::optional<Directory> dir
   write(started);
 }
 
-Recorder::~Recorder() {
+void Recorder::finish() {
   if (!file_) return;
   // Closing a file on a network file system may block, so the queue's thread does it. Old jobs'
   // records are deleted last, so that on a slow disk that cannot keep this job's events unwritten.

@@ -19,8 +19,7 @@ class Recorder {
   Recorder(std::string id, Started started, std::optional<Directory> directory, Redactor redactor);
   Recorder(const Recorder&) = delete;
   Recorder& operator=(const Recorder&) = delete;
-  /// Waits up to a second for the last events to be written.
-  ~Recorder();
+  ~Recorder() { finish(); }
 
   /// Returns the record, with its time set to the present.
   const Record& record();
@@ -34,6 +33,10 @@ class Recorder {
 
   /// Gives the job the id on which its launchers have agreed.
   void set_id(const std::string& id);
+
+  /// Closes the file, waiting up to a second for the last events to be written. Later events are
+  /// only kept in memory.
+  void finish();
 
  private:
   struct File;

@@ -102,6 +102,7 @@ class Supervisor final : private Loop {
     // Only the death of the parent process ends the job without a report.
     if (!recorder_.record().ended) recorder_.add(job::Ended{stopped_by(SIGKILL)});
     if (!after_output) return io_.stop();
+    recorder_.finish();  // This may log a message, which must come before the output ends.
     parent_.end_output(consoles_);
     consoles_.when_drained([this] { io_.stop(); });
   }
