@@ -105,7 +105,7 @@ struct Join {
   ProgramIdentity program;
   int max_launchers = 1;
   int min_machines = 1;
-  /// How many launchers were started together, if no other can join later; otherwise 0.
+  /// The number of launchers in a job that none can join later. It is 0 if more may come.
   int fixed_launchers = 0;
   double last_call = 0;  ///< The seconds to wait for more machines once there are enough.
   int max_restarts = 0;

@@ -93,9 +93,11 @@ def test_an_elastic_job_is_stopped_on_all_machines(accel, machine, asked):
     wait_for(lambda: Path("at.a").exists() and Path("at.b").exists(), "the ranks")
     launchers.append(machine("c", "1:2", "--max_restarts", 5, last_call=60))
     read_until(launchers[0], "waits as a spare")
-    stop_through(launchers[asked], status_of(accel, launchers[0].pid)["id"])
+    job = status_of(accel, launchers[0].pid)["id"]
+    stop_through(launchers[asked], job)
     assert [each.communicate() and each.returncode for each in launchers] == [143] * 3
     assert Path("saved.a").exists() and Path("saved.b").exists()
+    assert "left the job" not in accel("status", job).stdout
 
 
 @needs_store

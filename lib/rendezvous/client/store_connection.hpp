@@ -77,7 +77,8 @@ class StoreConnection final : private StoreConnector::Owner {
   /// Asks for the next broadcast, which goes to Handler::received.
   void await_broadcast();
 
-  /// Call this when an attempt starts, which proves that the launchers can reach this store.
+  /// Call this when an attempt starts. It takes the job's id from `round`, and stops looking for
+  /// another store at the endpoint, since the other launchers have evidently reached this one.
   void round_started(const Round& round);
   /// Sets the name, such as "machine 0 (node-a)", that error messages use for the store's host.
   void set_store_name(const std::string& name) { store_.name = name; }

@@ -20,7 +20,7 @@ void Departures::handle(Launcher& sender, const Leave& leave) {
       job_.name(sender) + " left the job" + (leave.why.empty() ? "" : ": " + leave.why)};
   sender.ranks.reset();
   if (hosts_store && !replaceable) job_.abort(reason);
-  remove({&sender}, reason, replaceable);
+  remove({&sender}, reason, replaceable, /*is_news=*/!leave.ends_job);
   if (!hosts_store || std::exchange(job_.phase, Phase::over) == Phase::over) return;
   job_.broadcaster.broadcast(StoreClosing{reason.why + "; it hosted the store"});
 }
@@ -69,7 +69,7 @@ void Departures::remove_silent() {
 }
 
 void Departures::remove(const std::vector<Launcher*>& gone, const JobAborted& reason,
-                        bool replaceable) {
+                        bool replaceable, bool is_news) {
   std::vector<StoreMessage> duplicates;
   bool interrupts = false;
   for (Launcher* each : gone) {
@@ -93,7 +93,7 @@ void Departures::remove(const std::vector<Launcher*>& gone, const JobAborted& re
   } else if (!replaceable || too_few || out_of_restarts) {
     return job_.abort(reason);
   }
-  job_.broadcaster.add_change(reason.why);
+  if (is_news) job_.broadcaster.add_change(reason.why);
   if (interrupts) attempt_.interrupt();
   for (const StoreMessage& join : duplicates) retry_join_(join);
 }

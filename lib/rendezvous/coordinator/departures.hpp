@@ -31,8 +31,10 @@ class Departures {
 
  private:
   /// Removes the launchers, and aborts the job with `reason` if it cannot go on without them.
-  /// `replaceable` is false if the caller already knows that the job cannot.
-  void remove(const std::vector<Launcher*>& gone, const JobAborted& reason, bool replaceable);
+  /// `replaceable` is false if the caller already knows that the job cannot. `is_news` is false if
+  /// the user has stopped the whole job, so that a departure is no change among its machines.
+  void remove(const std::vector<Launcher*>& gone, const JobAborted& reason, bool replaceable,
+              bool is_news = true);
 
   CoordinatedJob& job_;
   RunningAttempt& attempt_;
