@@ -1,5 +1,6 @@
 #include "ended_jobs.hpp"
 
+#include <algorithm>
 #include <filesystem>
 
 #include <fmt/format.h>
@@ -48,6 +49,9 @@ analysis::JobStatus status_of(const job::Record& record, bool is_running) {
                                  text::printable(record.started.log_dir), if_unfinished);
   if (!job) throw Error(fmt::format("the record of job {} is damaged", record.id), kExitFailure);
   job->attempt = std::clamp(record.attempt, 0, 1 << 30);
+  job->restarts = static_cast<int>(std::ranges::count_if(record.attempts, [&](const auto& ended) {
+    return ended.report.uses_restart() && ended.report.attempt < record.attempt;
+  }));
   return *job;
 }
 

@@ -108,9 +108,11 @@ std::optional<JobStatus> ended_job(std::string_view bytes, const std::string& fo
   job.restarts = 0;
   for (const json& attempt : attempts) {
     job.attempt = plausible_attempt(attempt.value("attempt", 0));
-    if (&attempt == &attempts.back()) break;
     const std::string result = text_of(attempt, "result"), headline = text_of(attempt, "headline");
-    job.restarts += result != "regrouped";
+    const bool is_last = &attempt == &attempts.back();
+    // The verdict is about the last attempt, unless the job was stopped or killed after that one.
+    if (is_last && result == text_of(report, "result") && job.verdict.starts_with(headline)) break;
+    job.restarts += !is_last && result != "regrouped";
     keep_recent(job.earlier_attempts, "attempt " + std::to_string(job.attempt + 1) + ": " +
                                           (headline.empty() ? result : headline));
   }

@@ -104,7 +104,8 @@ std::optional<Record> Directory::read(const std::string& id) const {
   std::error_code ignored;
   if (!is_id(id) || !fs::is_directory(path_ / id, ignored)) return std::nullopt;
   std::vector<Record> records;
-  std::string fault = "its launcher was killed as it started, or the disk was full";
+  std::string fault =
+      "its launcher was killed as it started, the disk was full, or it was damaged later";
   for (const fs::path& file : entries_of(path_ / id)) {
     if (file.extension() != ".jsonl" || !fs::is_regular_file(file, ignored)) continue;
     const auto events = read_file(file, kLargestFile);
@@ -112,7 +113,7 @@ std::optional<Record> Directory::read(const std::string& id) const {
     if (auto record = parse_record(events.value_or(""))) records.push_back(std::move(*record));
   }
   if (records.empty()) {
-    throw Error(fmt::format("the record of job {} in {} has no readable event: {}", id,
+    throw Error(fmt::format("the record of job {} in {} does not say what ran: {}", id,
                             (path_ / id).string(), fault),
                 kExitFailure);
   }

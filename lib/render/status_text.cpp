@@ -135,6 +135,8 @@ std::string status_heading(const JobStatus& job, std::size_t width) {
   std::string figures = fmt::format("   {} {}", job.state, text::duration(job.seconds));
   if (job.state != "running")
     figures = fmt::format("   {}, after {}", job.state, text::duration(job.seconds));
+  if (job.state == "unknown")
+    figures = "   unknown, last recorded after " + text::duration(job.seconds);
   if (job.seconds == 0) figures = "   " + job.state;
   if (job.max_restarts > 0)
     figures += fmt::format("   attempt {} of {}", job.attempt + 1,

@@ -79,7 +79,10 @@ def test_a_record_survives_sigkill(accel, victims, state, words):
     job.communicate()
     wait_for(lambda: not accel.survivors())
     status = status_of(accel, job_ids()[0])
-    assert (status["state"], status["attempt"]) == (state, 1)
+    assert (status["state"], status["attempt"], status["restarts"]) == (state, 1, 1)
+    shown = accel("status", job_ids()[0]).stdout
+    assert "exited with code 3" in shown
+    assert ("last recorded after" in shown) == (victims == "both")
     assert words in status["verdict"]
     assert ("bad batch" in status["verdict"]) == (victims == "both")
 
@@ -133,7 +136,7 @@ def test_a_home_that_stalls_does_not_hold_the_job_up(accel):
 
 def test_a_damaged_record_is_named(accel):
     write(jobs_folder() / "0123abcd/a.jsonl", '{"type": "star')
-    assert "has no readable event" in accel("status", "0123abcd", code=1).stderr
+    assert "does not say what ran" in accel("status", "0123abcd", code=1).stderr
 
 
 def test_old_records_are_pruned(accel):
