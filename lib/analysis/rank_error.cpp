@@ -129,6 +129,12 @@ class Transcript {
     return messages([&](std::size_t at) { return !is_order_known(at, index); });
   }
 
+  Strings last_words() const {
+    if (all_.empty()) return {};
+    const Strings beside = lines_beside(all_.size() - 1);
+    return beside.empty() ? Strings{all_.back()} : Strings{all_.back(), beside.back()};
+  }
+
   /// Returns the last few lines from `index` on. Warnings count only if there is nothing else.
   Strings last_few(std::size_t index) const {
     Strings kept;
@@ -320,6 +326,8 @@ RankError error_from_output(const Output& output, RankEnd end) {
   }
   return crash;
 }
+
+Strings last_words(const Output& output) { return Transcript(output).last_words(); }
 
 bool ends_with_interrupt(const RankError& error) {
   RankError end = error;

@@ -90,6 +90,10 @@ RankError error_from_record(const contract::ErrorRecord& record);
 /// Finds the traceback, the crash or else the last lines in a rank's output.
 RankError error_from_output(const Output& output, RankEnd end = {});
 
+/// Returns the last line of the output. If the order of the two streams is unknown there, it
+/// returns the last line of each.
+text::Strings last_words(const Output& output);
+
 /// True if a KeyboardInterrupt is the last thing that went wrong.
 bool ends_with_interrupt(const RankError& error);
 

@@ -57,17 +57,20 @@ void take_exceptions(const RankEvidence& evidence, const ProgramEnd& end, RankOu
 void take_reason_for_exit(const ProgramEnd& end, RankError& error) {
   if (end.ending.exit.empty() || error.exceptions.empty()) return;
   protocol::Exception& last = error.exceptions.back().exception;
-  text::Strings said = clean_lines(end.ending.exit_message);
-  if (said.empty()) {
-    said = {last_lines(end.output, 1)};
-    const bool quotes_it = !last.message.empty() && text::contains(said.front(), last.message);
-    if (!sounds_fatal(said.front()) || quotes_it || !error.later_line.empty()) return;
+  const auto is_new = [&](const std::string& text) {
+    return !text::contains(text, last.type + ":") && !text::contains(error.messages(), text);
+  };
+  if (const text::Strings message = clean_lines(end.ending.exit_message); !message.empty()) {
+    // In printed output, the lines after a traceback look like more lines of its message.
+    if (end.ending.chain.empty())
+      last.message.resize(std::min(last.message.size(), last.message.find("\n" + message.front())));
+    if (is_new(text::join(message, "\n"))) error.later_line = message.front();
+  } else if (error.later_line.empty()) {
+    for (const std::string& line : last_words(end.output)) {
+      const bool quotes_it = !last.message.empty() && text::contains(line, last.message);
+      if (sounds_fatal(line) && !quotes_it && is_new(line)) error.later_line = line;
+    }
   }
-  if (text::contains(text::join(said, "\n"), last.type + ":")) return;  // It repeats the exception.
-  // In printed output, the lines after a traceback look like more lines of its message.
-  if (!end.ending.exit_message.empty() && end.ending.chain.empty())
-    last.message.resize(std::min(last.message.size(), last.message.find("\n" + said.front())));
-  if (!text::contains(error.messages(), said.front())) error.later_line = said.front();
 }
 
 /// Takes the rank's stacks from a crash dump, if its output holds one.
