@@ -1,6 +1,7 @@
 #include "base/unix_socket.hpp"
 
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -12,16 +13,21 @@
 namespace accel {
 namespace {
 
-/// Opens a socket and calls `attach`, which is `bind` or `connect`, on it. Returns an empty Fd if
-/// that call fails.
-Fd open_at(const std::string& name, int (*attach)(int, const sockaddr*, socklen_t)) {
+struct Opened {
+  Fd socket;  ///< Empty if there is an error.
+  int error = 0;
+};
+
+/// Opens a socket and calls `attach`, which is `bind` or `connect`, on it.
+Opened open_at(const std::string& name, int (*attach)(int, const sockaddr*, socklen_t)) {
   sockaddr_un address{.sun_family = AF_UNIX};
   const std::size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
   Fd opened(checked(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
                     "cannot open a socket"));
   const socklen_t size = offsetof(sockaddr_un, sun_path) + 1 + length;
-  return attach(opened.get(), reinterpret_cast<sockaddr*>(&address), size) == 0 ? std::move(opened)
-                                                                                : Fd();
+  if (attach(opened.get(), reinterpret_cast<sockaddr*>(&address), size) != 0)
+    return {.error = errno};
+  return {std::move(opened)};
 }
 
 /// Returns the pid of the process at the other end, or nullopt if that process belongs to another
@@ -35,11 +41,19 @@ std::optional<pid_t> own_peer(const Fd& socket) {
 
 }  // namespace
 
-Fd bind_abstract(const std::string& name) { return open_at(name, bind); }
+Fd bind_abstract(const std::string& name) { return open_at(name, bind).socket; }
 
 Fd connect_abstract(const std::string& name) {
-  Fd socket = open_at(name, connect);
+  Fd socket = open_at(name, connect).socket;
   return socket && own_peer(socket) ? std::move(socket) : Fd();
+}
+
+bool is_own_listener(const std::string& name, pid_t pid) {
+  const auto [socket, error] = open_at(name, connect);
+  if (error != EAGAIN) return socket && own_peer(socket);
+  struct stat process{};
+  return stat(("/proc/" + std::to_string(pid)).c_str(), &process) == 0 &&
+         process.st_uid == geteuid();
 }
 
 text::Strings abstract_listeners(const std::string& prefix) {

@@ -21,6 +21,10 @@ Fd bind_abstract(const std::string& name);
 /// listener belongs to another user.
 Fd connect_abstract(const std::string& name);
 
+/// True if this user listens at `name`. A frozen listener's queue of connections fills up, and the
+/// kernel then does not tell who owns it. In that case the owner of process `pid` decides.
+bool is_own_listener(const std::string& name, pid_t pid);
+
 /// Returns the names of all listening sockets that start with `prefix`.
 text::Strings abstract_listeners(const std::string& prefix);
 

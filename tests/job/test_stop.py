@@ -21,11 +21,15 @@ while :; do sleep 0.02; done
 """
 
 
+def control_address(launcher, job):
+    return f"\0accel-job-{os.geteuid()}-{job}-{launcher.pid}"
+
+
 def stop_through(launcher, job):
     """Does what `accel stop` does on a machine that runs only this one of the job's launchers."""
     stop = {"type": "ask_machines", "id": 1, "body": {"request": {"type": "stop", "body": {}}}}
     with socket.socket(socket.AF_UNIX) as control:
-        control.connect(f"\0accel-job-{os.geteuid()}-{job}-{launcher.pid}")
+        control.connect(control_address(launcher, job))
         control.sendall(json.dumps(stop).encode() + b"\n")
         control.recv(1 << 16)
 
@@ -56,11 +60,16 @@ def test_it_stops_only_the_job_that_is_named(accel):
     assert job.returncode == 0
 
 
-def test_a_frozen_launcher_is_named(accel):
+@pytest.mark.parametrize("earlier_requests", [0, 5000], ids=["at once", "with a full queue"])
+def test_a_frozen_launcher_is_named(accel, earlier_requests):
     job = accel.start("launch", MISBEHAVE, "touch=ready0", "sleep")
     ranks_ready(1)
+    address = control_address(job, status_of(accel, job.pid)["id"])
     (supervisor,) = psutil.Process(job.pid).children()
     supervisor.suspend()
+    for _ in range(earlier_requests):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as control:
+            control.connect_ex(address)
     assert "does not answer" in accel("stop", job.pid, code=1).stderr
     job.terminate()
     job.communicate()

@@ -22,9 +22,8 @@ std::vector<ControlAddress> find_control_sockets() {
   for (const std::string& name : abstract_listeners(name_prefix())) {
     const text::Strings parts = text::split(name.substr(name_prefix().size()), "-");
     const auto pid = parts.size() == 2 ? text::to_integer(parts[1]) : std::nullopt;
-    // Any user can create a socket with such a name, so list only those that `connect_abstract`
-    // accepts, which checks that the socket is this user's.
-    if (pid && connect_abstract(name))
+    // Any user can create a socket with such a name, so check who owns it.
+    if (pid && is_own_listener(name, static_cast<pid_t>(*pid)))
       found.push_back({text::printable(parts[0]), static_cast<int>(*pid)});
   }
   std::ranges::sort(found, {}, &ControlAddress::pid);
