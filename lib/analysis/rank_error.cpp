@@ -129,7 +129,7 @@ class Transcript {
     return messages([&](std::size_t at) { return !is_order_known(at, index); });
   }
 
-  Strings last_words() const {
+  Strings closing_lines() const {
     if (all_.empty()) return {};
     const Strings beside = lines_beside(all_.size() - 1);
     return beside.empty() ? Strings{all_.back()} : Strings{all_.back(), beside.back()};
@@ -327,7 +327,7 @@ RankError error_from_output(const Output& output, RankEnd end) {
   return crash;
 }
 
-Strings last_words(const Output& output) { return Transcript(output).last_words(); }
+Strings closing_lines(const Output& output) { return Transcript(output).closing_lines(); }
 
 bool ends_with_interrupt(const RankError& error) {
   RankError end = error;

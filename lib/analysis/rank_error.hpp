@@ -92,7 +92,7 @@ RankError error_from_output(const Output& output, RankEnd end = {});
 
 /// Returns the last line of the output. If the order of the two streams is unknown there, it
 /// returns the last line of each.
-text::Strings last_words(const Output& output);
+text::Strings closing_lines(const Output& output);
 
 /// True if a KeyboardInterrupt is the last thing that went wrong.
 bool ends_with_interrupt(const RankError& error);

@@ -53,7 +53,7 @@ void take_exceptions(const RankEvidence& evidence, const ProgramEnd& end, RankOu
 }
 
 /// A program that calls exit may have got over the exception in `error`, and have given up for
-/// another reason. So this adds the message that it gave to exit, or else its last words.
+/// another reason. So this adds the message that it gave to exit, or else its last line.
 void take_reason_for_exit(const ProgramEnd& end, RankError& error) {
   if (end.ending.exit.empty() || error.exceptions.empty()) return;
   protocol::Exception& last = error.exceptions.back().exception;
@@ -66,7 +66,7 @@ void take_reason_for_exit(const ProgramEnd& end, RankError& error) {
       last.message.resize(std::min(last.message.size(), last.message.find("\n" + message.front())));
     if (is_new(text::join(message, "\n"))) error.later_line = message.front();
   } else if (error.later_line.empty()) {
-    for (const std::string& line : last_words(end.output)) {
+    for (const std::string& line : closing_lines(end.output)) {
       const bool quotes_it = !last.message.empty() && text::contains(line, last.message);
       if (sounds_fatal(line) && !quotes_it && is_new(line)) error.later_line = line;
     }
