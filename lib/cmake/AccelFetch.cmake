@@ -33,7 +33,7 @@ function(_accel_fetch name url sha256)
     message(FATAL_ERROR "${problem}. Install accel's dependencies; on Debian and Ubuntu:\n"
                         "  apt-get install libasio-dev libcli11-dev libfmt-dev libhwloc-dev "
                         "nlohmann-json3-dev libspdlog-dev libyaml-cpp-dev\n"
-                        "docs/install.md says how to name source folders instead.")
+                        "docs/reference/building.md says how to name source folders instead.")
   endif()
   message(STATUS "${name} is built in, from ${url}")
   set(CMAKE_POLICY_DEFAULT_CMP0077 NEW) # The variables below win over the project's option().

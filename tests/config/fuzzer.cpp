@@ -1,4 +1,5 @@
-// A libFuzzer target for the config reader and editor. docs/architecture.md says how to run it.
+// A libFuzzer target for the config reader and editor.
+// docs/internals/development.md says how to run it.
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>

@@ -1,4 +1,4 @@
-// Generates docs/settings.md from the settings table, on standard output.
+// Generates docs/reference/settings.md from the settings table, on standard output.
 #include <fmt/format.h>
 
 #include "config/settings.hpp"
@@ -53,7 +53,7 @@ void print_group(const SectionInfo& section) {
 
 int main() {
   fmt::print(
-      "<!-- Made from the settings table: build/tests/bin/settings_page > docs/settings.md -->\n"
+      "<!-- Made from the settings table: build/tests/bin/settings_page > docs/reference/settings.md -->\n"
       "# Settings\n\n"
       "Every key of the config file, and every flag. [Configuration](configuration.md) says where\n"
       "the file is and which source wins. A setting without a default is unset or detected.\n\n"

@@ -271,7 +271,7 @@ print(json.dumps([load_config_from_file(path).to_dict() for path in sys.argv[1:]
 
 def test_the_settings_page_is_up_to_date():
     made = subprocess.check_output([TEST_BIN / "settings_page"], text=True)
-    assert (ROOT / "docs/settings.md").read_text() == made, "its first line says how to remake it"
+    assert (ROOT / "docs/reference/settings.md").read_text() == made, "its first line says how to remake it"
 
 
 def test_changes_at_the_same_time_all_survive(accel):

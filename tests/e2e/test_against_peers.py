@@ -1,4 +1,4 @@
-"""accelerate and torchrun as oracles. docs/moving-to-accel.md explains each allowed difference."""
+"""accelerate and torchrun as oracles. docs/reference/differences.md explains each difference."""
 
 import os
 import random

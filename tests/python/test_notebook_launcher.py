@@ -249,7 +249,7 @@ def test_what_was_on_gpu_0_goes_to_each_ranks_own(kernel):
 
 @pytest.mark.torch
 def test_the_manuals_example_runs(kernel):
-    page = (ROOT / "docs/notebooks.md").read_text()
+    page = (ROOT / "docs/reference/notebook-launcher.md").read_text()
     kernel(page.split("```python\n")[1].split("```")[0])
 
 

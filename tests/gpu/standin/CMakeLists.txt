@@ -1,6 +1,7 @@
 # A stand-in for CUDA's driver and runtime, cuBLAS and NCCL. With it preloaded, PyPI's CUDA torch runs
 # its real NCCL process group, watchdog and Flight Recorder on a machine that has no GPU.
-# docs/gpus.md says what that proves. tests/gpu/machine.py sets the variables that it needs.
+# docs/internals/gpu-tests.md says what that proves.
+# tests/gpu/machine.py sets the variables that it needs.
 
 get_target_property(cuda_includes accel_runtime ACCEL_CUDA_INCLUDES)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/standin")

@@ -25,7 +25,7 @@ struct AcceleratorOptions {
   bool cpu = false;  ///< Stay on the CPU even if there is a GPU.
   std::optional<Precision> precision;
   /// Before every collective, check that all ranks are about to call the same one. See
-  /// docs/runtime.md.
+  /// docs/reference/cpp-runtime.md.
   bool debug = false;
   /// The time limit for joining the other ranks, and for each collective.
   std::chrono::milliseconds timeout = std::chrono::minutes(30);
