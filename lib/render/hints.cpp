@@ -28,38 +28,41 @@ std::string advice_for(const analysis::Hint& hint) {
              "--virtual_local_rank, or call torch.cuda.set_device(LOCAL_RANK) first and use "
              "\"cuda\"; otherwise check --num_processes against --gpu_ids and CUDA_VISIBLE_DEVICES";
     case nccl_out_of_memory:
-      return "NCCL found no free GPU memory, which torch's cache may hold; make the process groups "
-             "and run a first collective before training, or lower the batch size";
+      return "NCCL found no free GPU memory, which torch's cache may hold; create the process "
+             "groups and run a first collective before training, or lower the batch size";
     case nccl_versions_differ:
-      return "the machines have different versions of NCCL; compare their 'accel env'";
+      return "the machines have different versions of NCCL; compare the output of 'accel env' on "
+             "each machine";
     case no_such_interface:
       return "NCCL_SOCKET_IFNAME, in the environment or in nccl.conf, names no interface of this "
              "machine that is up; see 'ip addr'";
     case machine_unreachable:
       return "NCCL cannot reach another machine through the interface that it chose; set "
-             "NCCL_SOCKET_IFNAME to one that all reach, and check the firewall. 'accel test' tries "
-             "the machines in pairs";
+             "NCCL_SOCKET_IFNAME to an interface that all machines can reach, and check the "
+             "firewall. 'accel test' checks each pair of machines";
     case cannot_pin_memory:
       return "InfiniBand cannot pin memory; raise 'ulimit -l' to unlimited, also in the "
              "scheduler's or the container's limits";
     case infiniband_failed:
       return "InfiniBand or RoCE failed between two machines; check ibstat, NCCL_IB_HCA and "
-             "NCCL_IB_GID_INDEX. 'accel test' tries the machines in pairs";
+             "NCCL_IB_GID_INDEX. 'accel test' checks each pair of machines";
     case other_nccl_error:
-      return "run again with NCCL_DEBUG=WARN for NCCL's own account; 'accel test' checks the GPUs "
-             "and the network";
+      return "run again with NCCL_DEBUG=WARN to see NCCL's own explanation; 'accel test' checks "
+             "the GPUs and the network";
 
     case driver_too_old:
-      return "the driver is older than this torch's CUDA; 'accel env' shows both versions";
+      return "the NVIDIA driver is too old for the CUDA version that this torch was built for; "
+             "'accel env' shows both versions";
     case sizes_differ:
-      return "ranks passed tensors of different sizes to a collective; "
-             "--env TORCH_DISTRIBUTED_DEBUG=DETAIL names them";
+      return "ranks passed tensors of different sizes to a collective; run again with --env "
+             "TORCH_DISTRIBUTED_DEBUG=DETAIL to see the ranks and their shapes";
     case gpu_hardware_failed:
-      return "the GPU's hardware failed; reset it, or take the machine out (see dmesg for its Xid)";
+      return "the GPU's hardware failed; reset the GPU, or stop using this machine (dmesg shows "
+             "the Xid error)";
     case kernel_failed:
       return "a kernel failed, often on an index that is out of range, such as a token id or a "
-             "label. The error shows at a later line than its cause; --env CUDA_LAUNCH_BLOCKING=1 "
-             "finds that line";
+             "label. CUDA reports such errors late, so run again with --env CUDA_LAUNCH_BLOCKING=1 "
+             "to see the line that caused it";
     case gpu_out_of_memory:
       return "the GPU ran out of memory; lower the batch size and accumulate gradients, use "
              "--mixed_precision bf16, or check with nvidia-smi what else holds memory";
@@ -74,17 +77,18 @@ std::string advice_for(const analysis::Hint& hint) {
       return "ranks and visible GPUs do not match; check --num_processes against --gpu_ids and "
              "CUDA_VISIBLE_DEVICES";
     case no_rank_variables:
-      return "a job of one process gets no rank variables, as under accelerate; pass "
-             "--nproc_per_node 1 for torchrun's, or a larger number for more ranks";
+      return "accel started one plain process and, like accelerate, did not set RANK or WORLD_SIZE "
+             "for it. Pass --nproc_per_node 1 to get these variables, or a larger number to start "
+             "more ranks";
     case missing_module:
       return "the job's Python lacks this module; 'accel env' shows which Python that is, and "
              "--python chooses another";
     case missing_library:
-      return "a shared library is missing or of another version; check with ldd, and "
-             "LD_LIBRARY_PATH";
+      return "a shared library is missing or has the wrong version; run ldd on the file that "
+             "failed to load, and check LD_LIBRARY_PATH";
     case no_standard_input:
-      return "this rank has no standard input; --stdin_rank gives it to one rank, for input() or "
-             "pdb";
+      return "this rank has no standard input; to use input() or pdb in a rank, pass --stdin_rank "
+             "with that rank's number";
     case port_taken: return "the port is taken; choose another with --main_process_port";
     case second_rank_zero:
       return "two processes think that they are rank 0; take the rank from $RANK, or leave it out "
@@ -98,8 +102,8 @@ std::string advice_for(const analysis::Hint& hint) {
                          use_less_memory);
     }
     case killed_from_outside:
-      return "accel did not send this; the host is likely out of memory (see dmesg), unless a user "
-             "or a scheduler killed it";
+      return "accel did not send this SIGKILL; the host is likely out of memory (see dmesg), "
+             "unless a user or a scheduler killed it";
     case shared_memory_full:
       return fmt::format(
           "/dev/shm holds {} ({} free), and this error usually means that it filled up; enlarge it "
@@ -118,18 +122,23 @@ std::string advice_for(const analysis::Hint& hint) {
           "batch",
           hint.operation);
     case kept_alive_by_thread:
-      return "it may have failed, and be kept alive by a thread; or else " + enter_the_same;
-    case exit_code_hides_failure: return "a rank that gives up should exit with another code";
+      return "the rank may have failed, with a thread keeping its process alive; if it did not "
+             "fail, note that " +
+             enter_the_same;
+    case exit_code_hides_failure:
+      return "the rank printed a traceback but exited with code 0; a rank that fails should exit "
+             "with a non-zero code";
     case unrecorded_collective:
-      return "they may wait for it in a collective that torch does not record, as in the replay of "
-             "a CUDA graph";
+      return "the other ranks may be waiting for this rank in a collective that torch does not "
+             "record, such as one inside a CUDA graph";
     case check_hardware:
       return "a device, the network or a file system may have failed; 'accel test' checks the "
-             "first two";
+             "devices and the network";
     case collective_in_handler:
-      return "the others do not know of the exception; leave collectives out of 'finally' and "
-             "'except'";
-    case longer_timeout: return "if it is only slow, give init_process_group a longer timeout";
+      return "the other ranks do not know about the exception; do not call collectives in "
+             "'finally' or 'except' blocks";
+    case longer_timeout:
+      return "if the rank is only slow, give init_process_group a longer timeout";
     case suspect_survivors:
       return fmt::format("the cause may be in {}, which did not exit", name_ranks(hint.ranks));
   }

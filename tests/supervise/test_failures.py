@@ -380,7 +380,7 @@ def test_two_processes_that_think_they_are_rank_0(accel):
 @pytest.mark.torch
 def test_a_plain_run_that_wants_a_rank_is_told_the_flag(accel):
     write("t.py", "import torch.distributed as d; d.init_process_group('gloo')")
-    assert "pass --nproc_per_node 1" in report_of(accel("launch", "t.py", code=1))
+    assert "Pass --nproc_per_node 1" in report_of(accel("launch", "t.py", code=1))
     accel("launch", "--nproc_per_node", 1, "t.py")
 
 
@@ -416,6 +416,6 @@ def test_a_dead_store_is_named(accel):
     os.kill(int(host), signal.SIGKILL)
     [headline] = re.findall(r"job failed after .*", job.stderr.read())
     assert (
-        f"the workers' store ({os.uname().nodename}, pid {host}) was killed by SIGKILL" in headline
+        f"the ranks' TCPStore ({os.uname().nodename}, pid {host}) was killed by SIGKILL" in headline
     )
     assert job.wait() == 1
