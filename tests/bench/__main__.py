@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from functools import reduce
 from pathlib import Path
 
 from bench import (
@@ -38,30 +37,30 @@ ALL: list[Benchmark] = [
     preload.trainer_step,
     preload.recovery,
     preload.job_memory,
+    observer.observer_start,
+    observer.observer_step,
+    live.top_step,
+    live.stragglers,
+    elastic.elastic,
     launcher.start,
     launcher.memory,
     launcher.scale,
     launcher.failure,
     launcher.logs,
     launcher.env,
-    training.first,
-    cluster.two_launchers,
+    live.status,
     cluster.launchers,
     cluster.stop,
-    elastic.elastic,
+    training.first,
+    cluster.two_launchers,
     training.all_reduce,
     training.step,
-    observer.observer_start,
-    observer.observer_step,
-    live.status,
-    live.top_step,
-    live.stragglers,
     large_model.step_memory,
     large_model.checkpoints,
+    verdicts.verdicts,
+    soak.restarts,
     soak.faults,
     soak.strain,
-    soak.restarts,
-    verdicts.verdicts,
 ]
 
 
@@ -86,14 +85,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--quick", action="store_true", help="a tenth of the repeats")
     add("--gpu", action="store_true", help="compare the training step over NCCL instead")
     add("--python", default=sys.executable, help="for --gpu, a Python whose torch has CUDA")
-    add("--docs", action="store_true", help="rewrite the tables and chart of docs/performance.md")
-    add(
-        "--load",
-        action="append",
-        type=Path,
-        metavar="FILE",
-        help="read the output of --json instead of running; a later file wins",
-    )
+    add("--docs", action="store_true", help="write the figures into the README and the manual")
+    add("--load", type=Path, metavar="FILE", help="read the output of --json instead of running")
     add = parser.add_argument_group("for verdicts").add_argument
     add("--kind", action="append", default=[], help="run only this kind; may be repeated")
     add("--seed", type=int, default=0, help="picks each job's ranks, culprit, step and launchers")
@@ -183,7 +176,7 @@ def load(file: Path) -> Run:
 def main() -> int:
     options = parse_arguments()
     if options.load:
-        run = reduce(Run.updated, map(load, options.load))
+        run = load(options.load)
     else:
         chosen = [BY_NAME[name] for name in options.names] or ALL
         if options.gpu:
@@ -193,7 +186,7 @@ def main() -> int:
         run = measure(bench, chosen)
     print(json.dumps(run.to_json(), indent=1) if options.json else report.markdown(run).rstrip())
     if options.docs:
-        report.write_docs(run, ROOT / "docs" / "performance.md")
+        report.write_docs(run, ROOT)
     # A missed ratio is a figure to read. A property that does not hold is a fault.
     return int(any(isinstance(result, Finding) and not result.holds for result in run.results))
 

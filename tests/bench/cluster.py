@@ -31,7 +31,7 @@ def launchers(bench: Bench) -> Iterator[Result]:
     contenders = {str(n): partial(meet, own, n, bench.probe, "stamp") for n in (few, many)}
     small, large = map(statistics.median, bench.interleave(3, contenders).values())
     yield Finding(
-        "Time to meet linear in the launchers",
+        "The rendezvous grows linearly with the launchers",
         f"{few} launchers: {amount(small, 's')}; {many}: {amount(large, 's')}",
         large / small <= LINEAR_SLACK * many / few,
     )
@@ -61,7 +61,7 @@ def stop(bench: Bench) -> Iterator[Result]:
     contenders = {str(n): partial(measure, n) for n in (few, many)}
     small, large = map(statistics.median, bench.interleave(3, contenders).values())
     yield Finding(
-        "Time to stop linear in the launchers",
+        "A stop grows linearly with the launchers",
         f"{few} launchers: {amount(small, 's')}; {many}: {amount(large, 's')}",
         large / small <= LINEAR_SLACK * many / few,
     )
@@ -74,4 +74,6 @@ def two_launchers(bench: Bench) -> Iterator[Result]:
         "torchrun": partial(meet, partial(bench.torchrun, 1), 2, PYTHON_WORKER, "first"),
     }
     samples = bench.interleave(5, contenders)
-    yield Comparison("Two launchers to first all-reduce", "s", samples, {"torchrun": 3})
+    yield Comparison(
+        "First all-reduce of C++ ranks under 2 launchers", "s", samples, {"torchrun": 3}
+    )

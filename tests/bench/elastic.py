@@ -64,7 +64,7 @@ def elastic(bench: Bench) -> Iterator[Result]:
     best = productive_share([*own, "--preload"], 3, kills)
     plain, peer = (productive_share(each, 2, kills) for each in (own, bench.torchrun(1)))
     yield Finding(
-        "90% productive while machines are killed",
+        "A job that loses a machine every 15 s stays 90% productive",
         f"{best:.0%} with --preload and a spare, {plain:.0%} without (torchrun: {peer:.0%})",
         best >= 0.9,
     )

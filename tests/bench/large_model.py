@@ -45,12 +45,12 @@ def step_memory(bench: Bench) -> Iterator[Result]:
         "python": partial(worst, python, 4),
     }
     plain, whole, sharded, peer = bench.interleave(3, contenders).values()
-    alone = f" (plain LibTorch on one: {figure(copies(plain, 'peak'))})"
-    yield within("A step on 2 ranks peaks", copies(whole, "peak"), 5.1, alone)
-    yield within("A step on 4 sharded ranks peaks", copies(sharded, "peak"), 3.5)
+    alone = f" (plain LibTorch in one process: {figure(copies(plain, 'peak'))})"
+    yield within("A C++ step on 2 ranks peaks", copies(whole, "peak"), 5.1, alone)
+    yield within("A C++ step on 4 sharded ranks peaks", copies(sharded, "peak"), 3.5)
     name = "ZeroRedundancyOptimizer"
     samples = {"accel": [r["peak"] for r in sharded], name: [r["peak"] for r in peer]}
-    yield Comparison("Peak of a step on 4 sharded ranks", "B", samples, {name: 1})
+    yield Comparison("Peak memory of a C++ step on 4 sharded ranks", "B", samples, {name: 1})
 
 
 def checkpoints(bench: Bench) -> Iterator[Result]:
@@ -58,7 +58,7 @@ def checkpoints(bench: Bench) -> Iterator[Result]:
     command = partial(bench.launch, 2, program(bench))
     peaks = [worst(command("checkpoint", *how), 2) for how in ([], ["sharded"])]
     for call in ("save", "resume"):
-        yield within(f"{call}() adds", max(copies([peak], call) for peak in peaks), 0.25)
+        yield within(f"C++ {call}() adds", max(copies([peak], call) for peak in peaks), 0.25)
 
     contenders = {
         "": partial(worst, command("time"), 2, lines=1),
@@ -69,4 +69,4 @@ def checkpoints(bench: Bench) -> Iterator[Result]:
     for how, runs in bench.interleave(5, contenders).items():
         for name, (work, goal) in goals.items():
             samples = {"accel": [run[name] for run in runs], peer: [run["plain"] for run in runs]}
-            yield Comparison(f"save(){work}{how}", "s", samples, {peer: 1 / goal})
+            yield Comparison(f"C++ save(){work}{how}", "s", samples, {peer: 1 / goal})

@@ -75,7 +75,11 @@ def memory(bench: Bench) -> Iterator[Result]:
         "Launcher's peak memory", "B", bench.interleave(3, contenders), {"torchrun": 15}
     )
     own, peer = (wake_ups(command, 8, 3) for command in commands.values())
-    yield Finding("No wake-ups in a quiet job", f"{own} in 3 s (torchrun: {peer})", own == 0)
+    yield Finding(
+        "The launcher sleeps while its C++ ranks are quiet",
+        f"{own} wake-ups in 3 s (torchrun: {peer})",
+        own == 0,
+    )
 
 
 def scale(bench: Bench) -> Iterator[Result]:
@@ -92,14 +96,18 @@ def scale(bench: Bench) -> Iterator[Result]:
     small, large = (statistics.median(samples) for samples in times.values())
     lean, fat = (peak_memory(limited(n, bench.probe, "idle"), n) for n in (few, many))
     yield Finding(
-        "Time and memory linear in the ranks",
+        "Time and memory grow linearly with the ranks",
         f"{few} ranks: {amount(small, 's')}, {amount(lean, 'B')}; "
         f"{many:,} ranks: {amount(large, 's')}, {amount(fat, 'B')}",
         max(large / small, fat / lean) <= LINEAR_SLACK * many / few,
     )
     with Job(limited(many, bench.probe, "idle")) as job:
         kept = sum(record["descriptor_limit"] == 1024 for record in job.records(many))
-    yield Finding("Workers keep the descriptor limit", f"{kept:,} of {many:,} ranks", kept == many)
+    yield Finding(
+        "Ranks inherit the limit on open files unchanged",
+        f"{kept:,} of {many:,} ranks",
+        kept == many,
+    )
 
 
 def failure(bench: Bench) -> Iterator[Result]:
@@ -161,4 +169,4 @@ def env(bench: Bench) -> Iterator[Result]:
         "accelerate": partial(duration, [bench.python.with_name("accelerate"), "env"]),
     }
     samples = bench.interleave(3, contenders, {"accel": 5})
-    yield Comparison("The env report", "s", samples, {"accelerate": 20})
+    yield Comparison("accel env", "s", samples, {"accelerate": 20})

@@ -52,7 +52,7 @@ def status(bench: Bench) -> Iterator[Result]:
             "accel env": partial(duration, [bench.accel, "env"]),
         }
         samples = bench.interleave(20, contenders)
-    yield Comparison("The status of 1,024 ranks", "s", samples, {"accel env": 1 / 20})
+    yield Comparison("accel status for 1,024 ranks", "s", samples, {"accel env": 1 / 20})
 
 
 @contextlib.contextmanager
@@ -92,7 +92,9 @@ def top_step(bench: Bench) -> Iterator[Result]:
     samples = bench.interleave(
         10, {"accel": partial(mean_step, True), "no top": partial(mean_step, False)}
     )
-    yield Comparison("Python training step, under top", "s", samples, {"no top": 1 / STEP_GOAL})
+    yield Comparison(
+        "Python training step, while accel top runs", "s", samples, {"no top": 1 / STEP_GOAL}
+    )
 
 
 def stragglers(bench: Bench) -> Iterator[Result]:
@@ -120,4 +122,6 @@ def stragglers(bench: Bench) -> Iterator[Result]:
         f"{len(delays)} of {runs} jobs{typical}",
         len(delays) == runs,
     )
-    yield Finding("Nobody is named in an even job", f"{calm} of {runs} jobs", calm == runs)
+    yield Finding(
+        "No straggler is named where there is none", f"{calm} of {runs} jobs", calm == runs
+    )

@@ -47,11 +47,11 @@ def observer_start(bench: Bench) -> Iterator[Result]:
     bare = Path("bare.py")
     bare.write_text("""import time; print('{"time": %f, "left_out": 0}' % time.monotonic())""")
     for work, rounds, command in (
-        ("a bare script", 100, bench.launch(1, "--python", bench.python, bare)),
-        ("torch and its init", 20, bench.launch(2, "--python", bench.python, WORKER, "start")),
+        ("an empty script", 100, bench.launch(1, "--python", bench.python, bare)),
+        ("a DDP rank's start", 20, bench.launch(2, "--python", bench.python, WORKER, "start")),
     ):
         samples = on_and_off(bench, rounds, partial(time_to_stamp, command))
-        yield added_time(f"Observer adds at most 30 ms to {work}", samples)
+        yield added_time(f"The observer adds at most 30 ms to {work}", samples)
 
 
 def observer_step(bench: Bench) -> Iterator[Result]:
@@ -63,4 +63,4 @@ def observer_step(bench: Bench) -> Iterator[Result]:
             return float(job.records(1)[0]["seconds"])
 
     samples = on_and_off(bench, 10, mean_step)
-    yield Comparison("Python training step, observed", "s", samples, {OFF: 1 / STEP_GOAL})
+    yield Comparison("Python training step, with the observer", "s", samples, {OFF: 1 / STEP_GOAL})

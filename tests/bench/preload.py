@@ -6,12 +6,11 @@ from functools import partial
 import psutil
 
 from bench.harness import HERE, Bench, Command, Job, reserved_port, time_to_last_stamp
-from bench.results import Comparison, Result
+from bench.results import WITHOUT_PRELOAD, Comparison, Result
 from bench.training import ONE_THREAD
 from bench.verdicts import frameworks_python
 
-DDP = HERE / "ddp_worker.py"
-WITHOUT = "accel without it"
+DDP, TRAINER, LIGHTNING = (HERE / f"{name}_worker.py" for name in ("ddp", "trainer", "lightning"))
 IMPORTS = """
 import json, time, torch, torch._dynamo
 print(json.dumps({"time": time.monotonic(), "world_size": 1}))
@@ -21,7 +20,7 @@ print(json.dumps({"time": time.monotonic(), "world_size": 1}))
 def both_ways(bench: Bench, ranks: int, *words: object) -> dict[str, Command]:
     return {
         "accel": bench.launch(ranks, "--preload", *words),
-        WITHOUT: bench.launch(ranks, *words),
+        WITHOUT_PRELOAD: bench.launch(ranks, *words),
     }
 
 
@@ -43,19 +42,19 @@ def first_step(bench: Bench) -> Iterator[Result]:
 
 def trainer_step(bench: Bench) -> Iterator[Result]:
     """The same for 4 ranks of transformers' Trainer."""
-    python, script = frameworks_python(), HERE / "trainer_worker.py"
-    commands = both_ways(bench, 4, "--python", python, script)
+    python = frameworks_python()
+    commands = both_ways(bench, 4, "--python", python, TRAINER, "end")
     # accelerate starts several CPU ranks only through MPI, so it is told that they are GPUs.
     accelerate = [python, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", 4]
     with reserved_port() as port:
-        commands["accelerate"] = [*accelerate, "--main_process_port", port, script]
+        commands["accelerate"] = [*accelerate, "--main_process_port", port, TRAINER, "end"]
         contenders = {name: partial(time_to_last_stamp, [c], 4) for name, c in commands.items()}
         samples = bench.interleave(3, contenders)
     yield Comparison("First Trainer step of 4 ranks, --preload", "s", samples, {"accelerate": 2.5})
 
 
 def recovery(bench: Bench) -> Iterator[Result]:
-    """From the death of one of 2 DDP ranks to the next attempt's first step."""
+    """From the death of one of 2 ranks to the next attempt's first step, for three frameworks."""
 
     def measure(command: Command) -> float:
         with Job(command, ONE_THREAD) as job:
@@ -63,9 +62,12 @@ def recovery(bench: Bench) -> Iterator[Result]:
             death, *steps = (float(record["time"]) for record in job.records(3))
             return max(steps) - death
 
-    commands = both_ways(bench, 2, "--max_restarts", 1, "--python", bench.python, DDP, "crash")
-    samples = bench.interleave(5, {name: partial(measure, c) for name, c in commands.items()})
-    yield Comparison("A rank dies, until the next step, --preload", "s", samples, {WITHOUT: 20})
+    for framework, script in [("DDP", DDP), ("Trainer", TRAINER), ("Lightning", LIGHTNING)]:
+        python = bench.python if script == DDP else frameworks_python()
+        commands = both_ways(bench, 2, "--max_restarts", 1, "--python", python, script, "crash")
+        samples = bench.interleave(5, {name: partial(measure, c) for name, c in commands.items()})
+        goals = {WITHOUT_PRELOAD: 20.0} if script == DDP else {}
+        yield Comparison(f"Restart of a {framework} job, --preload", "s", samples, goals)
 
 
 def job_memory(bench: Bench) -> Iterator[Result]:

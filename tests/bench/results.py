@@ -12,6 +12,7 @@ SCALES: dict[Unit, list[tuple[float, str]]] = {
     "B": [(1 << 20, "MiB"), (1 << 10, "KiB")],
     "B/s": [(1e9, "GB/s"), (1e6, "MB/s")],
 }
+WITHOUT_PRELOAD = "accel without --preload"  # The name of a peer.
 
 
 @dataclass
@@ -73,11 +74,6 @@ class Run:
             for row in data["results"]
         ]
         return Run(data["machine"], results)
-
-    def updated(self, later: Run) -> Run:
-        """This run, with the later one's results in place of those for the same work."""
-        by_work = {result.work: result for result in self.results + later.results}
-        return Run(later.machine, list(by_work.values()))
 
 
 def amount(value: float, unit: Unit) -> str:

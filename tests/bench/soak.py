@@ -132,18 +132,18 @@ def count_successes(
 
     with ThreadPoolExecutor(at_once) as pool:
         good = sum(pool.map(succeeds, range(trials)))
-    return Finding(work, f"{good} of {trials} {what}", good == trials)
+    return Finding(work, f"{good:,} of {trials:,} {what}", good == trials)
 
 
 def faults(bench: Bench) -> Iterator[Result]:
     """500 seeded jobs in which a rank exits, is signalled or stops, or the launcher is killed."""
-    work = "Right rank and exit code, nothing left"
+    work = "A fault gives the right rank and exit code, and leaves no process"
     yield count_successes(work, bench.repeats(500), partial(inject, bench), "jobs with a fault")
 
 
 def strain(bench: Bench) -> Iterator[Result]:
     """5,000 seeded jobs that meet a signal, Ctrl-Z, a bad reader or a limit, in any phase."""
-    work = "Right exit code in every phase, nothing left"
+    work = "A signal or a limit gives the right exit code, and leaves no process"
     with ssh_cluster() as cluster:
         trial = partial(run_trial, bench, cluster)
         yield count_successes(work, bench.repeats(5000), trial, "disturbed jobs", at_once=12)

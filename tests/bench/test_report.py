@@ -1,14 +1,14 @@
 """The arithmetic and the output of scripts/bench. The benchmarks themselves are not tests."""
 
 import json
+import shutil
 from pathlib import Path
-from xml.etree import ElementTree
 
 import pytest
 
 from bench import report
 from bench.harness import ROOT, Bench, BenchError, Job
-from bench.results import Comparison, Finding, Run, amount
+from bench.results import WITHOUT_PRELOAD, Comparison, Finding, Run, amount
 
 START = Comparison(
     "Start <8> ranks",
@@ -41,23 +41,25 @@ def test_amounts(value, unit, text):
     assert amount(value, unit) == text
 
 
-def test_a_run_survives_json_and_takes_later_results_in_place():
+def test_a_run_survives_json():
     assert Run.from_json(json.loads(json.dumps(RUN.to_json()))) == RUN
-    faster = Comparison("Logs", "B/s", {"accel": [8e8]}, {})
-    assert RUN.updated(Run("a laptop", [faster])).results == [START, faster, RUN.results[2]]
 
 
-def test_the_docs_get_the_tables_and_a_chart_and_keep_their_prose():
-    page = Path("performance.md")
-    page.write_text((ROOT / "docs" / "performance.md").read_text())
-    report.write_docs(Run("another machine", [LOGS]), page)
-    report.write_docs(RUN, page)
-    text = page.read_text()
-    assert report.markdown(RUN, with_goals=False) in text
-    assert "another machine" not in text
-    assert "## Method" in text
-    labels = [element.text for element in ElementTree.parse("performance.svg").iter()]
-    assert {"Start <8> ranks: torchrun", "200×", "0.2×"} <= set(labels)
+def test_the_docs_get_the_figures_of_one_run_and_keep_their_prose():
+    shutil.copytree(ROOT / "docs", "docs")
+    shutil.copy(ROOT / "README.md", ".")
+    samples = {"accel": [2], WITHOUT_PRELOAD: [8], "torchrun": [9], "imports": [1]}
+    run = Run("a laptop", [Comparison("First step, --preload", "s", samples, {}), LOGS])
+    report.write_docs(Run("another machine", [START]), Path())
+    report.write_docs(run, Path())
+
+    page = Path("docs/reference/performance.md").read_text()
+    assert report.markdown(run, with_goals=False) in page
+    assert "another machine" not in page
+    assert "## Method" in page
+    readme = " ".join(Path("README.md").read_text().split())
+    assert "| First step | 2 s | 8 s | torchrun 9 s | <!-- to here -->" in readme
+    assert "## Limits" in readme
 
 
 def test_contenders_take_turns():

@@ -23,13 +23,13 @@ def first(bench: Bench) -> Iterator[Result]:
     }
     contenders = {name: partial(time_to_last_stamp, [c], 2) for name, c in commands.items()}
     native, python, peer = bench.interleave(5, contenders, {"native": 10}).values()
-    for workers, samples, goal in (("native", native, 8), ("Python", python, 1.7)):
-        work = f"Launch to first all-reduce, {workers}"
+    for workers, samples, goal in (("C++", native, 8), ("Python", python, 1.7)):
+        work = f"First all-reduce of 2 {workers} ranks"
         yield Comparison(work, "s", {"accel": samples, "torchrun": peer}, {"torchrun": goal})
     # A client that dials the store too early sleeps for about half a second or more.
     yield Finding(
-        "No outlier to the first all-reduce",
-        f"slowest of {len(native)} native runs: {amount(max(native), 's')}",
+        "No launch is much slower than the median",
+        f"slowest of {len(native)} C++ jobs: {amount(max(native), 's')}",
         max(native) < statistics.median(native) + 0.4,
     )
 
@@ -62,7 +62,7 @@ def all_reduce(bench: Bench) -> Iterator[Result]:
         contenders["Open MPI"] = partial(timings, mpi.run(2, program, *goals), "mpi")
     samples = bench.interleave(9, contenders)
     for index, (size, goal) in reversed(list(enumerate(goals.items()))):
-        work = f"All-reduce {amount(size, 'B')}"
+        work = f"C++ all-reduce of {amount(size, 'B')}"
         yield Comparison(work, "s", column(samples, index), {"Gloo": goal, "Open MPI": 1})
 
 
@@ -76,7 +76,7 @@ def compare_steps(bench: Bench, ranks: int, cpu: bool) -> Iterator[Result]:
     }
     samples = bench.interleave(5, contenders)
     for index, (width, goal) in enumerate(goals.items()):
-        work = f"Training step, width {width}" + ("" if cpu else f", {ranks} GPUs")
+        work = f"C++ training step, width {width}" + ("" if cpu else f", {ranks} GPUs")
         yield Comparison(work, "s", column(samples, index), {"Python DDP": goal} if cpu else {})
 
 
