@@ -1,5 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
-project(accel VERSION 0.2.0 LANGUAGES CXX
+file(STRINGS lib/python/accel_launch/__init__.py version_line REGEX "^__version__")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS lib/python/accel_launch/__init__.py)
+project(accel VERSION ${version} LANGUAGES CXX
         DESCRIPTION "A launcher and a LibTorch runtime for distributed PyTorch training")
 
 option(ACCEL_RUNTIME "Build the LibTorch runtime and the programs that use it" ON)

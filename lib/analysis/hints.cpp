@@ -80,7 +80,7 @@ Hint hint_for(const RankRef& culprit) {
       text::contains(messages, fmt::format("port: {},", culprit.machine->store_port))) {
     return {second_rank_zero};
   }
-  return hint_for_error(culprit->error);
+  return {hint_for_error(culprit->error).kind, culprit.machine};
 }
 
 Hint hint_for_error(const RankError& error) {

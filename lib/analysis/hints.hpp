@@ -41,7 +41,7 @@ struct Hint {
     port_taken,
     second_rank_zero,
 
-    // Causes that are recognised from how the rank died. For these, `Hint::machine` is set.
+    // Causes that are recognised from how the rank died.
     oom_killed,
     killed_from_outside,
     shared_memory_full,
@@ -62,7 +62,7 @@ struct Hint {
   };
 
   Kind kind = Kind::none;
-  const Outcome* machine = nullptr;
+  const Outcome* machine = nullptr;  ///< The failed rank's machine. Only `hint_for` sets it.
   std::vector<int> ranks;
   std::string operation;
   Site site;  ///< If it is set, only `ranks` reached this line.

@@ -22,9 +22,9 @@ static void from_json(const nlohmann::json& json, RankOutcome& rank) {
 }
 
 #define ACCEL_OUTCOME_FIELDS                                                                       \
-  host, seconds, productive, importing, machines, world_size, store_port, stop_signal, hung_after, \
-      idle, warned, has_output, start_error, start_exit_code, oom_kills, memory_limit, shm_size,   \
-      shm_free, gpu_faults, cut_orphans, store_death
+  host, python, seconds, productive, importing, machines, world_size, store_port, stop_signal,     \
+      hung_after, idle, warned, has_output, start_error, start_exit_code, oom_kills, memory_limit, \
+      shm_size, shm_free, gpu_faults, cut_orphans, store_death
 
 void to_json(nlohmann::json& nlohmann_json_j, const Outcome& nlohmann_json_t) {
   NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, ACCEL_OUTCOME_FIELDS))
@@ -78,7 +78,9 @@ Outcome read_outcome(const nlohmann::json& body) {
       std::ranges::all_of(outcome->ranks, has_valid_status))
     return std::move(*outcome);
   return {.host = "another machine",
-          .start_error = "its outcome is unreadable; run the same version of accel everywhere",
+          .start_error =
+              "accel cannot read the result that it sent; run the same version of accel on every "
+              "machine",
           .start_exit_code = kExitFailure};
 }
 

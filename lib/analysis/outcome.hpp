@@ -54,6 +54,7 @@ struct StoreDeath {
 
 struct Outcome {
   std::string host;
+  std::string python;     ///< The Python that accel chose for the ranks; empty if it chose none.
   double seconds = 0;     ///< How long the attempt ran.
   double productive = 0;  ///< The seconds in which this machine's ranks made progress.
   double importing = 0;   ///< The seconds in which one of its ranks was importing modules.

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/os/error.hpp"
 #include "base/text.hpp"
+#include "host/inventory.hpp"
 
 namespace accel::host {
 namespace {
@@ -12,6 +14,39 @@ std::string parent(const std::string& path) { return path.substr(0, path.rfind('
 std::optional<std::string> first(const Host& host, const text::Strings& paths, FileKind kind) {
   const auto found = std::ranges::find(paths, kind, host.file_kind);
   return found == paths.end() ? std::nullopt : std::optional(*found);
+}
+
+/// Returns the Python of the venv or conda environment that accel is installed in.
+std::optional<std::string> own_python(const Host& host) {
+  const std::string prefix = parent(parent(host.accel));
+  const bool is_environment = host.file_kind(prefix + "/pyvenv.cfg") != FileKind::missing ||
+                              host.file_kind(prefix + "/conda-meta") != FileKind::missing;
+  if (!is_environment) return std::nullopt;
+  return first(host, {prefix + "/bin/python"}, FileKind::executable);
+}
+
+/// Returns the Python of the active venv or conda environment, or else the one on PATH.
+std::optional<std::string> active_python(const Host& host) {
+  text::Strings paths;
+  for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
+    if (const auto prefix = lookup(host.environment, variable)) {
+      paths.push_back(*prefix + "/bin/python");
+    }
+  }
+  for (const char* name : {"python3", "python"}) {
+    std::ranges::move(path_candidates(name, host.environment), std::back_inserter(paths));
+  }
+  return first(host, paths, FileKind::executable);
+}
+
+/// True if torch is installed for `python`. Only Python knows all the ways to install a package, so
+/// this asks Python, without importing torch. PYTHONPATH and the working directory do not count.
+bool has_torch(const Host& host, const std::string& python) try {
+  constexpr const char* kFindTorch =
+      "import importlib.util as u; print('<accel>%s<accel>' % bool(u.find_spec('torch')))";
+  return marked_answer({python, "-I", "-c", kFindTorch}, host.environment) == "True";
+} catch (const Error&) {
+  return false;
 }
 
 }  // namespace
@@ -32,20 +67,11 @@ std::optional<std::string> find_python(const Host& host, const std::string& aske
       asked.empty() ? lookup(host.environment, "PYTHON_EXEC").value_or("") : asked;
   if (!named.empty()) return find_program(host, named);
 
-  text::Strings paths;
-  for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
-    if (const auto prefix = lookup(host.environment, variable)) {
-      paths.push_back(*prefix + "/bin/python");
-    }
-  }
-  const std::string prefix = parent(parent(host.accel));
-  if (host.file_kind(prefix + "/pyvenv.cfg") != FileKind::missing) {
-    paths.push_back(prefix + "/bin/python");
-  }
-  for (const char* name : {"python3", "python"}) {
-    std::ranges::move(path_candidates(name, host.environment), std::back_inserter(paths));
-  }
-  return first(host, paths, FileKind::executable);
+  const auto own = own_python(host);
+  const auto other = active_python(host);
+  if (!own || !other) return own ? own : other;
+  // Asking for torch starts a Python, so leave that out if both are in one environment.
+  return parent(*own) == parent(*other) || has_torch(host, *own) ? own : other;
 }
 
 std::optional<std::string> find_helper(const Host& host, const std::string& name) {

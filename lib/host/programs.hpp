@@ -14,9 +14,9 @@ namespace accel::host {
 std::optional<std::string> find_program(const Host& host, const std::string& name);
 
 /// Returns the Python for the job. The order of preference is `asked` (the `python` setting),
-/// $PYTHON_EXEC, the active venv or conda environment, the venv that accel is installed in, and
-/// python3 on PATH. Returns nullopt if `asked` or $PYTHON_EXEC names a missing program, or if no
-/// Python is found.
+/// $PYTHON_EXEC, the environment that accel is installed in if that has torch, the active venv or
+/// conda environment, and python3 on PATH. Returns nullopt if `asked` or $PYTHON_EXEC names a
+/// missing program, or if no Python is found.
 std::optional<std::string> find_python(const Host& host, const std::string& asked);
 
 /// Returns the path of one of accel's LibTorch programs, such as "accel-check", if it is installed.

@@ -14,7 +14,12 @@ Accelerators ask_torch(const Host& host, const std::string& python, const Vendor
   text::Strings argv{*interpreter, python_file(host, "count.py")};
   if (vendor) argv.emplace_back(vendor->torch_name);
   const Probe probe(timeout, [&] { return marked_answer(argv, environment); });
-  const text::Strings lines = text::split(probe.answer(), "\n");
+  text::Strings lines;
+  try {
+    lines = text::split(probe.answer(), "\n");
+  } catch (const Error& error) {
+    throw Error(*interpreter + ": " + error.what());
+  }
 
   Accelerators found{.gpus = std::vector<Gpu>()};
   if (lines.size() > 1) found.vendor = vendor_in_torch(lines.front());

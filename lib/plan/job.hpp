@@ -72,6 +72,7 @@ struct ClusterSpec {
 struct JobSpec {
   config::Options options;
   text::Strings argv;
+  std::string python;  ///< The Python that accel chose to run the program; empty if it needs none.
   /// True if `argv` is Python running the user's script or module directly.
   bool can_preload = false;
   Devices devices;

@@ -177,7 +177,8 @@ void plan_program(Planner& planner) {
                                : module ? text::Strings{"-m"}
                                         : text::Strings{};
   job.argv.insert(job.argv.begin(), before.begin(), before.end());
-  job.argv.insert(job.argv.begin(), choose_python(planner));
+  job.python = choose_python(planner);
+  job.argv.insert(job.argv.begin(), job.python);
 }
 
 }  // namespace accel::plan

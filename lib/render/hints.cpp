@@ -81,8 +81,12 @@ std::string advice_for(const analysis::Hint& hint) {
              "for it. Pass --nproc_per_node 1 to get these variables, or a larger number to start "
              "more ranks";
     case missing_module:
-      return "the job's Python lacks this module; 'accel env' shows which Python that is, and "
-             "--python chooses another";
+      if (!hint.machine || hint.machine->python.empty())
+        return "the job's Python lacks this module; install it, or activate another environment";
+      return fmt::format(
+          "the job's Python, {}, lacks this module; install it there, or choose another Python "
+          "with --python",
+          text::printable(hint.machine->python));
     case missing_library:
       return "a shared library is missing or has the wrong version; run ldd on the file that "
              "failed to load, and check LD_LIBRARY_PATH";

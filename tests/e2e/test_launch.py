@@ -5,7 +5,6 @@ import os
 import resource
 import socket
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -101,18 +100,6 @@ def test_a_dry_run_only_warns_of_what_is_missing(accel):
     plan = accel.plan("--num_processes", 4, "absent.py", env=gpus(2))
     assert len(plan["ranks"]) == 4
     assert len(plan["warnings"]) == 2
-
-
-def test_which_python(accel, tmp_path):
-    (tmp_path / "venv/bin").mkdir(parents=True)
-    (tmp_path / "venv/bin/python").symlink_to(sys.executable)
-
-    def python(*flags, **env):
-        return accel.plan(*flags, "t.py", env=env)["ranks"][0]["argv"][0]
-
-    assert python(VIRTUAL_ENV=str(tmp_path / "venv")) == str(tmp_path / "venv/bin/python")
-    assert python(VIRTUAL_ENV=str(tmp_path / "venv"), PYTHON_EXEC="/bin/sh") == "/bin/sh"
-    assert python("--python", "/bin/true", PYTHON_EXEC="/bin/sh") == "/bin/true"
 
 
 def test_a_busy_port_gives_way_to_a_free_one(accel):

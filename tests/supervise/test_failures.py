@@ -62,7 +62,7 @@ def test_a_python_exception_with_its_place_and_a_hint(accel):
     report = report_of(accel("launch", "--num_processes", 2, "t.py", code=1))
     assert 't.py", line 3, in step' in report
     assert "ModuleNotFoundError: No module named 'not_installed'" in report
-    assert "hint: the job's Python lacks this module" in report
+    assert re.search(r"hint: the job's Python, \S+/python3?, lacks this module", report)
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,7 @@ RankProcesses::RankProcesses(const Shared& shared, const plan::Membership& membe
       reap_timer_(context_.io) {
   const plan::JobSpec& job = shared.job;
   attempt_.machine = {.host = job.host_name,
+                      .python = job.python,
                       .machines = membership.machines,
                       .world_size = membership.world_size,
                       .store_port = membership.master_port};
@@ -130,7 +131,7 @@ void RankProcesses::abandon() {
     context_.children.forget(worker.pid());
     worker.process.status = {.signal = SIGKILL};
   }
-  log::warn("SIGKILL did not end pid {}, which is stuck in the kernel or not ours to kill",
+  log::warn("SIGKILL did not end pid {}, which is stuck in the kernel or belongs to another user",
             text::ranges(stuck));
   finish();
 }
