@@ -20,17 +20,17 @@ analysis::JobStatus read_log_folder(const std::string& name) {
   std::error_code ignored;
   const bool reported = std::filesystem::is_regular_file(path, ignored);
   if (!reported && !std::filesystem::exists(folder + "/accel.log", ignored)) {
-    throw Error(
-        fmt::format("'{}' holds no run of accel; give the folder of --log_dir, or one run's in it",
-                    text::printable(name)),
-        kExitFailure);
+    throw Error(fmt::format("'{}' contains no accel logs; give the directory that you passed to "
+                            "--log_dir, or the directory of one run inside it",
+                            text::printable(name)),
+                kExitFailure);
   }
   const auto bytes = reported ? read_file(path, kLargestReport) : "{}";
   if (!bytes) throw_errno("cannot read " + text::printable(path));
-  const auto job = analysis::ended_job(*bytes, folder,
-                                       "this folder has no final report: its accel was killed, is "
-                                       "stopped or runs on another machine, "
-                                       "or a later attempt followed");
+  const auto job = analysis::ended_job(
+      *bytes, folder,
+      "this directory has no final report: the job's launcher was killed, is suspended or runs on "
+      "another machine, or the job went on to a later attempt");
   if (job) return *job;
   throw Error(text::printable(path) + " is damaged; accel.log beside it may say how the run ended",
               kExitFailure);
@@ -42,8 +42,8 @@ analysis::JobStatus status_of(const job::Record& record, bool is_running) {
       is_running
           ? fmt::format("this job runs on {0}; run 'accel status {1}' there", host, record.id)
           : fmt::format(
-                "this job's record has no end: its accel on {} was killed, or the "
-                "machine went down",
+                "this job's record does not say how it ended: its launcher on {} was killed, or "
+                "the machine went down",
                 host);
   auto job = analysis::ended_job(render::report_json(record, /*final=*/record.ended && !is_running),
                                  text::printable(record.started.log_dir), if_unfinished);
@@ -64,16 +64,15 @@ analysis::JobStatus find_ended_job(const std::string& name) {
   if (std::error_code ignored; std::filesystem::is_directory(name, ignored))
     return read_log_folder(name);
   if (!name.empty()) {
-    throw Error(
-        fmt::format("'{}' is not the id or pid of a job of yours on this machine, nor a log "
-                    "folder; see 'accel ps'",
-                    text::printable(name)),
-        kExitFailure);
+    throw Error(fmt::format("'{}' is not the id or pid of one of your jobs on this machine, nor a "
+                            "log directory; 'accel ps' lists your jobs",
+                            text::printable(name)),
+                kExitFailure);
   }
   const text::Strings ids = records ? records->newest_first() : text::Strings();
-  throw Error("no job of yours runs on this machine; " +
-                  (ids.empty() ? "for one that has ended, give its id or its log folder"
-                               : fmt::format("'accel status {}' shows how the last one ended",
+  throw Error("you have no running jobs on this machine; " +
+                  (ids.empty() ? "to see a job that has ended, give its id or its log directory"
+                               : fmt::format("'accel status {}' shows how your last job ended",
                                              ids.front())),
               kExitFailure);
 }

@@ -58,8 +58,9 @@ std::optional<RunningJob> RunningJob::find(const std::string& name) {
   if (name.empty() && jobs.size() > 1) {
     text::Strings ids(jobs.size());
     std::ranges::transform(jobs, ids.begin(), &RunningJob::id);
-    throw Error(fmt::format("{} jobs run here ({}); name one, as 'accel ps' lists them",
-                            jobs.size(), text::list(ids)));
+    throw Error(fmt::format(
+        "{} jobs are running here ({}); add the id of the job that you mean. 'accel ps' lists them",
+        jobs.size(), text::list(ids)));
   }
   for (const RunningJob& job : jobs) {
     for (const ControlAddress& socket : job.sockets_) {
@@ -99,11 +100,10 @@ bool RunningJob::has_ended() const {
 
 void RunningJob::fail_without_answer() const {
   if (has_ended()) throw Error(fmt::format("job {} has just ended", id()), kExitFailure);
-  throw Error(
-      fmt::format("job {} does not answer; its accel (pid {}) is stopped, or waits for a file "
-                  "system",
-                  id(), sockets_.front().pid),
-      kExitFailure);
+  throw Error(fmt::format("job {} does not answer; its launcher (pid {}) is suspended, or is "
+                          "blocked on a file system",
+                          id(), sockets_.front().pid),
+              kExitFailure);
 }
 
 std::optional<analysis::StatusReplies> RunningJob::ask(const GetStatus& request) const {
@@ -162,12 +162,11 @@ void RunningJob::stop() const {
   for (const ControlAddress& socket : sockets_)
     has_answered |= supervise::ask_launcher(socket, {wrap(protocol::Stop{})}).has_value();
   if (has_answered || has_ended()) return;
-  throw Error(
-      fmt::format(
-          "job {0} does not answer; its accel (pid {1}) is stopped, or waits for a file system. "
-          "The job may still stop when accel goes on. 'kill {1}' continues accel and stops the job",
-          id(), sockets_.front().pid),
-      kExitFailure);
+  throw Error(fmt::format("job {0} does not answer; its launcher (pid {1}) is suspended, or is "
+                          "blocked on a file system. The job may still stop when the launcher "
+                          "resumes. 'kill {1}' resumes a suspended launcher and stops the job",
+                          id(), sockets_.front().pid),
+              kExitFailure);
 }
 
 /// Fills in the code location of each straggler (a rank that others wait for) that lacks one, as

@@ -97,7 +97,7 @@ int run_remote(remote::Uplink& uplink) {
   if (chdir(remote.folder.c_str()) != 0) {
     const std::string cause = errno_text();
     throw Error("cannot enter " + remote.folder + ": " + cause +
-                "; every host needs the folder that accel starts in");
+                "; the directory in which you run accel must exist on every host");
   }
   remote.variables["PWD"] = remote.folder;
   for (const auto& [name, value] : remote.variables) setenv(name.c_str(), value.c_str(), 1);
@@ -141,7 +141,7 @@ int refuse_job(const Invocation& invocation, const Error& why) {
   for (const std::string& line : text::split(why.what(), "\n")) log::error(line);
   const host::Host host = host::probe(contract::current_variables());
   if (const auto job = plan_refusal(load_settings(invocation, host), host, why)) {
-    if (!job->cluster.silent) log::info("telling the other launchers");
+    if (!job->cluster.silent) log::info("reporting this error to the job's other launchers");
     log::set_level(log::Level::error);
     rendezvous::deliver_refusal(*job, host);
   }
@@ -159,28 +159,29 @@ int run_remote_launcher() {
 }
 
 Subcommand launch_command() {
-  return {
-      .name = "launch",
-      .operands = "PROGRAM [ARGUMENTS...]",
-      .summary = "Run a program, a Python script or a module on every rank",
-      .examples = {"accel launch train.py --lr 3e-4", "accel launch --cpu --num_processes 2 train",
-                   "accel launch --nproc_per_node 8 --mixed_precision bf16 -m package.train",
-                   "accel launch --hosts node-a,node-b --hang_timeout 600 train.py"},
-      .flags = {"config_file", "module", "no_python", "run_path", "dry_run", "json", "quiet",
-                "verbose", "strict", "print_completion"},
-      .takes_settings = true,
-      .run = launch};
+  return {.name = "launch",
+          .operands = "PROGRAM [ARGUMENTS...]",
+          .summary = "Start a job: run a Python script, a module or a program on every rank",
+          .examples = {"accel launch train.py --lr 3e-4",
+                       "accel launch --cpu --num_processes 2 train.py",
+                       "accel launch --nproc_per_node 8 --mixed_precision bf16 -m package.train",
+                       "accel launch --hosts node-a,node-b --hang_timeout 600 train.py"},
+          .flags = {"config_file", "module", "no_python", "run_path", "dry_run", "json", "quiet",
+                    "verbose", "strict", "print_completion"},
+          .takes_settings = true,
+          .run = launch};
 }
 
 Subcommand test_command() {
-  return {.name = "test",
-          .summary = "Check that a job with these settings can communicate and train",
-          .examples = {"accel test", "accel test --cpu --num_processes 4",
-                       "accel test --worker python"},
-          .flags = {"config_file", "worker", "check_timeout", "dry_run", "json", "quiet", "verbose",
-                    "strict"},
-          .takes_settings = true,
-          .run = launch};
+  return {
+      .name = "test",
+      .summary = "Check that ranks can connect and train with your settings, without your script",
+      .examples = {"accel test", "accel test --cpu --num_processes 4",
+                   "accel test --worker python"},
+      .flags = {"config_file", "worker", "check_timeout", "dry_run", "json", "quiet", "verbose",
+                "strict"},
+      .takes_settings = true,
+      .run = launch};
 }
 
 }  // namespace accel

@@ -55,7 +55,7 @@ int list_jobs(const Invocation& invocation) {
   }
   if (invocation.flags.is_on("json")) return answer_with(render::jobs_json(jobs));
   if (!jobs.empty()) return answer_with(render::jobs_text(jobs));
-  log::info("no job of yours runs on this machine");
+  log::info("you have no running jobs on this machine");
   return 0;
 }
 
@@ -69,7 +69,7 @@ int show_status(const Invocation& invocation) {
 
 int stop_job(const Invocation& invocation) {
   const std::string name = job_named(invocation);
-  if (name.empty()) throw Error("name the job to stop, as 'accel ps' lists it");
+  if (name.empty()) throw Error("give the id of the job to stop; 'accel ps' lists your jobs");
   const auto running = RunningJob::find(name);
   if (!running) {
     const analysis::JobStatus job = find_ended_job(name);
@@ -87,7 +87,8 @@ int stop_job(const Invocation& invocation) {
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
     if (!remind_at || now() < *remind_at) continue;
     remind_at.reset();
-    log::info("waiting for job {} to end; its ranks get --shutdown_timeout to save", running->id());
+    log::info("waiting for job {} to end; its ranks have until --shutdown_timeout to save",
+              running->id());
   }
   const auto records = job::Directory::of(contract::current_variables());
   if (records && std::ranges::count(records->newest_first(), running->id()) > 0) {
@@ -103,16 +104,17 @@ int show_stacks(const Invocation& invocation) {
   const auto running = RunningJob::find(name);
   if (!running) {
     find_ended_job(name);  // Throws if `name` names no job at all.
-    throw Error(
-        fmt::format("no job runs here as '{0}'; 'accel status {0}' shows how that job ended",
-                    text::printable(name)),
-        kExitFailure);
+    throw Error(fmt::format("'{0}' is not a running job on this machine; 'accel status {0}' shows "
+                            "how that job ended",
+                            text::printable(name)),
+                kExitFailure);
   }
   const int rank =
       invocation.flags.given("rank") ? static_cast<int>(invocation.flags.integer("rank")) : -1;
   const analysis::JobStatus job = running->stacks(rank);
   if (job.ranks.empty())
-    throw Error(fmt::format("job {} shows no ranks here; it is {}", job.info.id, job.state),
+    throw Error(fmt::format("job {} has no ranks to show on this machine; its state is '{}'",
+                            job.info.id, job.state),
                 kExitFailure);
   if (rank >= 0 && std::ranges::count(job.ranks, rank, &analysis::RankStatus::rank) == 0) {
     throw Error(fmt::format("there is no rank {}; the job has {}", rank,
@@ -152,34 +154,33 @@ int show_top(const Invocation& invocation) {
 }  // namespace
 
 std::vector<Subcommand> watch_commands() {
-  return {
-      {.name = "ps",
-       .summary = "List your jobs on this machine",
-       .examples = {"accel ps", "accel ps --json"},
-       .flags = {"json"},
-       .run = list_jobs},
-      {.name = "status",
-       .operands = "[JOB]",
-       .summary = "Show what a job is doing, or how it ended; JOB is an id, a pid or a log folder",
-       .examples = {"accel status", "accel status logs/latest --json"},
-       .flags = {"json"},
-       .run = show_status},
-      {.name = "top",
-       .operands = "[JOB]",
-       .summary = "Watch a job live",
-       .examples = {"accel top"},
-       .run = show_top},
-      {.name = "stacks",
-       .operands = "[JOB]",
-       .summary = "Print where each rank stands, while the job goes on",
-       .examples = {"accel stacks", "accel stacks --rank 3"},
-       .flags = {"rank", "json"},
-       .run = show_stacks},
-      {.name = "stop",
-       .operands = "JOB",
-       .summary = "Stop a job on all its machines, and give its ranks time to save",
-       .examples = {"accel stop 7f3a90c2"},
-       .run = stop_job}};
+  return {{.name = "ps",
+           .summary = "List your running jobs on this machine",
+           .examples = {"accel ps", "accel ps --json"},
+           .flags = {"json"},
+           .run = list_jobs},
+          {.name = "status",
+           .operands = "[JOB]",
+           .summary = "Show what a job is doing, or how it ended (JOB: id, pid or log directory)",
+           .examples = {"accel status", "accel status logs/latest --json"},
+           .flags = {"json"},
+           .run = show_status},
+          {.name = "top",
+           .operands = "[JOB]",
+           .summary = "Watch a job's ranks live, in a full-screen view",
+           .examples = {"accel top"},
+           .run = show_top},
+          {.name = "stacks",
+           .operands = "[JOB]",
+           .summary = "Print each rank's stack trace, without stopping the job",
+           .examples = {"accel stacks", "accel stacks --rank 3"},
+           .flags = {"rank", "json"},
+           .run = show_stacks},
+          {.name = "stop",
+           .operands = "JOB",
+           .summary = "Stop a job on all its machines, and give its ranks time to save",
+           .examples = {"accel stop 7f3a90c2"},
+           .run = stop_job}};
 }
 
 }  // namespace accel

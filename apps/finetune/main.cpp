@@ -30,7 +30,7 @@ struct Options {
 
 Config read_config(const fs::path& path, double dropout) {
   std::ifstream file(path);
-  TORCH_CHECK(file, "cannot read ", path, "; make the job's folder with prepare.py");
+  TORCH_CHECK(file, "cannot read ", path, "; make the job's directory with prepare.py");
   const auto json = nlohmann::json::parse(file);
   TORCH_CHECK(json.value("model_type", "") == "gpt2", path, " does not describe a GPT-2");
   return {json.at("vocab_size"),
@@ -113,19 +113,21 @@ void run(const Options& options) {
 int main(int argc, char** argv) {
   finetune::Options options;
   CLI::App app("Fine-tunes a GPT-2 on a text.", "finetune");
-  app.add_option("JOB", options.job, "A folder from prepare.py")
+  app.add_option("JOB", options.job, "Use this directory, which prepare.py wrote")
       ->required()
       ->check(CLI::ExistingDirectory);
   app.option_defaults()->always_capture_default();
   const auto from = [](int least) { return CLI::Range(least, 1'000'000'000).description(""); };
-  app.add_option("--updates", options.updates, "The length of the run")->check(from(1));
-  app.add_option("--batch_size", options.batch_size, "Rows per rank and step")->check(from(1));
-  app.add_option("--length", options.length, "Tokens per row")->check(from(2));
-  app.add_option("--save_every", options.save_every, "Updates between checkpoints")->check(from(1));
-  app.add_option("--rate", options.rate, "The peak learning rate")->check(CLI::PositiveNumber);
-  app.add_option("--dropout", options.dropout, "The share of units to drop")
-      ->check(CLI::Range(0., 1.));
-  app.add_flag("!--in_order", options.shuffle, "Do not shuffle the rows");
+  app.add_option("--updates", options.updates, "Train for this many updates")->check(from(1));
+  app.add_option("--batch_size", options.batch_size, "Give each rank this many sequences per step")
+      ->check(from(1));
+  app.add_option("--length", options.length, "Put this many tokens in each sequence")
+      ->check(from(2));
+  app.add_option("--save_every", options.save_every, "Save a checkpoint after this many updates")
+      ->check(from(1));
+  app.add_option("--rate", options.rate, "Use this peak learning rate")->check(CLI::PositiveNumber);
+  app.add_option("--dropout", options.dropout, "Use this dropout rate")->check(CLI::Range(0., 1.));
+  app.add_flag("!--in_order", options.shuffle, "Do not shuffle the sequences");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -104,7 +104,7 @@ Idx read_idx(const fs::path& folder, const std::string& stem, int dimensions) {
     }
   }
   throw std::runtime_error(folder.string() + " has no " + usual + " or " + usual +
-                           ".gz; --data takes a folder with the four files of MNIST's layout");
+                           ".gz; --data takes a directory with the four files of MNIST's layout");
 }
 
 Images read_images(const fs::path& folder, const std::string& part) {
@@ -148,7 +148,7 @@ Data digits() {
 }
 
 Data read_idx_folder(const fs::path& folder) {
-  if (!fs::is_directory(folder)) throw std::runtime_error(folder.string() + " is not a folder");
+  if (!fs::is_directory(folder)) throw std::runtime_error(folder.string() + " is not a directory");
   Data data{
       .name = folder, .train = read_images(folder, "train"), .test = read_images(folder, "t10k")};
   if (data.train.pixels_each != data.test.pixels_each) {

@@ -16,7 +16,7 @@ Finding check_world_size(Rank& rank, const char* /*name*/, bool /*inject_fault*/
   const std::optional<int>& asked = rank.options.world_size;
   if (asked.value_or(answers) == answers)
     return {fmt::format("{}{}", answers, asked ? ", as asked" : "")};
-  return {.problem = fmt::format("{} processes were asked for, and it is in a job of {}; check "
+  return {.problem = fmt::format("{} processes were asked for, but the job has {}; check "
                                  "--num_processes and --num_machines on every machine",
                                  *asked, answers)};
 }
@@ -35,13 +35,13 @@ Finding check_devices(Rank& rank, const char* /*name*/, bool inject_fault) {
   return {.problem = fmt::format(
               "the job is set up for GPUs, but {} sees none; {}, or pass --cpu", library,
               rank.options.script.empty()
-                  ? "pass --worker python, build accel against a LibTorch with CUDA"
+                  ? "pass --worker python, or build accel against a LibTorch with CUDA"
                   : "install a build of torch for this hardware")};
 }
 
 Finding check_barrier(Rank& rank, const char* name, bool /*inject_fault*/) {
   rank.ask(name);
-  return {"every rank came"};
+  return {"every rank arrived"};
 }
 
 Finding check_collective(Rank& rank, const char* name, bool inject_fault) {
@@ -60,8 +60,8 @@ Finding check_random_state(Rank& rank, const char* name, bool inject_fault) {
   const text::Strings draws = rank.exchange(rank.ask(name).at("draws").dump());
   if (draws.at(rank.self.rank) == draws.front() && !inject_fault)
     return {"ranks draw the same numbers"};
-  return {.problem = fmt::format("it draws other numbers than rank 0 from the same state; {}",
-                                 kSameBuild)};
+  return {.problem = fmt::format(
+              "it draws different random numbers than rank 0 from the same state; {}", kSameBuild)};
 }
 
 Finding check_precision(Rank& rank, const char* name, bool inject_fault) {
@@ -82,9 +82,10 @@ Finding check_training(Rank& rank, const char* name, bool inject_fault) {
   // JSON has no NaN, so a gap that is NaN arrives as null.
   const double gap = seen.at("gap").is_number() ? seen.at("gap").get<double>() + inject_fault : NAN;
   if (gap < seen.at("tolerance").get<double>())
-    return {fmt::format("within {:.0e} of one process", gap)};
-  return {.problem = fmt::format("its weights are {:.1e} from those of one process; {}", gap,
-                                 rank.network_fix())};
+    return {fmt::format("weights within {:.0e} of one process's", gap)};
+  return {.problem =
+              fmt::format("its weights differ by {:.1e} from those of training in one process; {}",
+                          gap, rank.network_fix())};
 }
 
 /// Returns the median time of `repeats` all-reduces.

@@ -57,8 +57,9 @@ PairVerdict judge_pairs(const std::vector<Measurement>& pairs, const text::Strin
   }
   if (rates.empty()) {
     return {0, fmt::format("{}: {}",
-                           hosts.size() == 2 ? name(0) + " and " + name(1) + " cannot talk"
-                                             : "no two machines can talk",
+                           hosts.size() == 2
+                               ? name(0) + " and " + name(1) + " cannot connect to each other"
+                               : "no two machines can connect to each other",
                            pairs.front().error)};
   }
   std::ranges::sort(rates);
@@ -84,7 +85,7 @@ PairVerdict judge_pairs(const std::vector<Measurement>& pairs, const text::Strin
     if (pair.rate >= kSlow * usual || is_bad(pair.first) || is_bad(pair.second)) continue;
     const std::string link =
         fmt::format("the link between {} and {}", name(pair.first), name(pair.second));
-    find(pair.first, pair.rate == 0 ? fmt::format("{} is cut: {}", link, pair.error)
+    find(pair.first, pair.rate == 0 ? fmt::format("{} is down: {}", link, pair.error)
                                     : fmt::format("{} is slow: {}, against {} for the others", link,
                                                   rate_text(pair.rate), rate_text(usual)));
   }

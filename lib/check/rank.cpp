@@ -31,7 +31,7 @@ class RollCall {
   bool is_called_by_another() const { return turn_ > 1; }
 
   std::string finding() const {
-    if (turn_ == 0 && self_.rank == 0) return "rank 0 is stuck in it";
+    if (turn_ == 0 && self_.rank == 0) return "rank 0 is stuck in this check";
     if (turn_ == 0)
       return "rank 0 does not answer at " + endpoint_text(self_.master_addr, self_.master_port);
     if (absent_.empty()) return "every rank is waiting";
@@ -101,7 +101,7 @@ void Rank::await(const std::function<bool()>& done) {
   std::optional<RollCall> roll;
   if (self.master_port != 0) roll.emplace(io, self, check_);
   if (await_until(began_ + allowed_, done)) return;
-  const std::string stuck = fmt::format("rank {} is stuck in it", self.rank);
+  const std::string stuck = fmt::format("rank {} is stuck in this check", self.rank);
   if (roll && (roll->is_called_by_another() || is_stopped(process_state(getppid())))) {
     await_until(now() + kFailureDelay, [] { return false; });
     time_out(stuck);
@@ -110,9 +110,9 @@ void Rank::await(const std::function<bool()>& done) {
 }
 
 void Rank::time_out(const std::string& finding) {
-  const std::string overdue = fmt::format("overdue after {:g} s", allowed_);
+  const std::string overdue = fmt::format("timed out after {:g} s", allowed_);
   row("FAILED", overdue, /*on_any_rank=*/true);
-  throw Error(fmt::format("check '{}' is {}: {}; {}", check_, overdue, finding, network_fix()),
+  throw Error(fmt::format("check '{}' {}: {}; {}", check_, overdue, finding, network_fix()),
               kExitTimeout);
 }
 
@@ -176,7 +176,7 @@ std::string Rank::network_fix() const {
   return is_set_up_for_gpus()
              ? "try NCCL_P2P_DISABLE=1, a larger /dev/shm, or NCCL_SOCKET_IFNAME=<interface>"
              : "check the firewall, and set GLOO_SOCKET_IFNAME to an interface that all machines "
-               "reach";
+               "can reach";
 }
 
 std::string host_name() { return host::probe({}).name; }

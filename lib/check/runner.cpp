@@ -54,7 +54,7 @@ bool check_gpu_health(Rank& rank) {
   const std::string fault = gpu["hardware_fault"], foreign_use = gpu["foreign_memory_use"];
   if (!fault.empty()) rank.fail(name + fault + "; reset it, or leave it out with --gpu_ids");
   if (!foreign_use.empty() && gpu["full"] == true)
-    rank.fail(name + foreign_use + "; end that, or choose another GPU with --gpu_ids");
+    rank.fail(name + foreign_use + "; free that memory, or choose another GPU with --gpu_ids");
   if (!foreign_use.empty()) write_all(STDERR_FILENO, "warning: " + name + foreign_use + "\n");
   return true;
 }
@@ -100,8 +100,9 @@ void run_all_checks(Rank& rank) {
   rank.ask("close");
   if (rank.self.rank != 0) return;
   if (rank.self.world_size == 1)
-    write_all(STDOUT_FILENO,
-              "One rank has nobody to talk to; --num_processes 2 checks that too.\n");
+    write_all(
+        STDOUT_FILENO,
+        "Only one rank ran, so communication was not tested. Pass --num_processes 2 to test it.\n");
   write_all(STDOUT_FILENO,
             fmt::format("All checks passed on {}.\n", text::count(rank.self.world_size, "rank")));
 }

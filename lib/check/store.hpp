@@ -15,7 +15,7 @@
 namespace accel::check {
 
 /// A TCPStore client that keeps trying to connect until the server answers. It prefixes every key
-/// with the attempt number, so that a restarted job does not read old values.
+/// with the number of restarts used, so that a restarted job does not read old values.
 class Store {
  public:
   Store(asio::io_context& io, const contract::Identity& self);

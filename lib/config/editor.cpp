@@ -234,8 +234,8 @@ void Editor::verify(const Meaning& wanted) const {
 
 void Editor::refuse_edit() const {
   throw Error(name_ +
-              ": this change cannot be made without changing more, perhaps because of an "
-              "anchor or an alias; the file is as it was, so make the change in an editor");
+              ": this change would also change other settings, perhaps because of a YAML anchor or "
+              "alias. The file is unchanged; make the change in an editor");
 }
 
 void Editor::replace_text(const std::string& text) {

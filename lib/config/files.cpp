@@ -110,7 +110,7 @@ bool exists(const std::string& path) {
 Document open_document(const std::string& path) {
   if (const auto bytes = read_file(path, kMaxBytes + 1)) return parse_document(*bytes);
   std::string cause = "cannot read the config file: " + errno_text();
-  if (errno == EISDIR) cause = "this is a folder; name a config file in it";
+  if (errno == EISDIR) cause = "this is a directory; give the path of a config file";
   if (errno == ENOENT) cause = "there is no such config file; 'accel config' makes one";
   return {.errors = {{0, cause}}};
 }

@@ -134,11 +134,12 @@ std::string advice_on_unknown(std::string_view block, std::string_view key) {
 const Setting& setting_named(std::string_view name) {
   const std::string key = fold_key(name);
   if (const Setting* found = setting_anywhere(key)) return *found;
-  if (find_setting(key)) throw Error(fmt::format("--{} is only a flag; no file holds it", key));
+  if (find_setting(key))
+    throw Error(fmt::format("--{} is only a flag, and cannot be set in a config file", key));
   const Setting* meant = nearest_setting(key.substr(key.find('.') + 1));
-  throw Error(fmt::format(
-      "there is no setting '{}'; {}", excerpt(name),
-      meant ? fmt::format("did you mean '{}'?", meant->key) : "'accel launch --help' lists them"));
+  throw Error(fmt::format("there is no setting '{}'; {}", excerpt(name),
+                          meant ? fmt::format("did you mean '{}'?", meant->key)
+                                : "'accel launch --help-all' lists the settings"));
 }
 
 }  // namespace accel::config

@@ -198,7 +198,7 @@ class Reader {
     }
     if (Key(row) == "compute_environment" && !parse_value(row, *items)) {
       warn(node,
-           fmt::format("compute_environment is '{}', but must be {}; going on as {}",
+           fmt::format("compute_environment is '{}', but must be {}; accel uses {} instead",
                        excerpt(text::join(*items, ",")), allowed_values(row), row.default_value));
       return;
     }

@@ -14,7 +14,7 @@ void refuse_the_unsupported(const Resolution& job) {
                          config.text("distributed_type").ends_with("_PARALLEL") ||
                          config.given("aws_access_key_id") || config.given("aws_secret_access_key");
   if (sagemaker) {
-    throw Error("accel does not launch jobs on SageMaker; use 'accelerate launch' for this one");
+    throw Error("accel does not launch jobs on SageMaker; use 'accelerate launch' for this job");
   }
   const bool pod = job.given_as_flag("tpu_use_cluster") || config.text("distributed_type") == "XLA";
   if (pod && config.is_on("tpu_use_cluster")) {
@@ -73,8 +73,9 @@ void resolve_cpu(Resolution& job) {
   if (equals && job.given_as_flag("use_cpu")) {
     job.reject_both("use_cpu", "distributed_type");
   } else if (equals && !devices.cpu) {
-    job.warnings.push_back(fmt::format("{} has no effect beside {}; pass --cpu to run on the CPU",
-                                       job.cite("use_cpu"), devices.engine.citation));
+    job.warnings.push_back(
+        fmt::format("{} has no effect together with {}; pass --cpu to run on the CPU",
+                    job.cite("use_cpu"), devices.engine.citation));
   }
 }
 

@@ -22,11 +22,13 @@ std::span<const Shorthand> shorthands() {
   static constexpr auto kAll = std::to_array<Shorthand>({
       {"cpu", "use_cpu", "true", "Run the ranks on the CPU, over Gloo", true},
       {"multi_gpu", "distributed_type", "MULTI_GPU", "Run one rank for each GPU", true},
-      {"tpu", "distributed_type", "XLA", "Run through torch_xla"},
+      {"tpu", "distributed_type", "XLA",
+       "Run the ranks on TPUs or other XLA devices, through torch_xla"},
       {"use_deepspeed", "distributed_type", "DEEPSPEED", "Train with DeepSpeed", true},
       {"use_fsdp", "distributed_type", "FSDP", "Train with FSDP", true},
       {"use_megatron_lm", "distributed_type", "MEGATRON_LM", "Train with Megatron-LM"},
-      {"no_tpu_cluster", "tpu_use_cluster", "false", "Do not start a TPU pod"},
+      {"no_tpu_cluster", "tpu_use_cluster", "false",
+       "Run on this machine only, even if the config file asks for a TPU pod"},
   });
   return kAll;
 }

@@ -173,10 +173,11 @@ std::string allowed_values(const Setting& setting) {
     case Type::names: return "a list";
     case Type::indices: return "a list of numbers such as 0,1";
     case Type::devices: return "all, or a list of different indices or UUIDs such as 0,1";
-    case Type::booleans3: return "three of true or false, such as false,false,true";
+    case Type::booleans3: return "three true or false values, such as false,false,true";
     case Type::streams: return "0 (none), 1 (stdout), 2 (stderr), 3 (both), or a list like 0:1,1:3";
-    case Type::variables: return "variables, each NAME=VALUE or NAME";
-    default: return "one piece of text";
+    case Type::variables: return "a list of variables, each NAME=VALUE or NAME";
+    case Type::path: return "a path";
+    default: return "a string";
   }
 }
 

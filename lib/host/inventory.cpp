@@ -111,7 +111,7 @@ std::string marked_answer(const text::Strings& argv, const Environment& environm
 PythonInstall inspect_python(const std::string& python, const Environment& environment) {
   text::Strings lines =
       text::split(marked_answer({python, "-c", kPrintVersionAndPath}, environment), "\n");
-  if (lines.empty()) throw Error("it does not tell its version");
+  if (lines.empty()) throw Error("it does not report its version");
   PythonInstall install{.version = lines.front()};
   std::for_each(lines.begin() + 1, lines.end(),
                 [&](const std::string& folder) { add_packages(folder, install); });

@@ -105,7 +105,7 @@ std::optional<Record> Directory::read(const std::string& id) const {
   if (!is_id(id) || !fs::is_directory(path_ / id, ignored)) return std::nullopt;
   std::vector<Record> records;
   std::string fault =
-      "its launcher was killed as it started, the disk was full, or it was damaged later";
+      "its launcher was killed as it started, the disk was full, or the record was damaged later";
   for (const fs::path& file : entries_of(path_ / id)) {
     if (file.extension() != ".jsonl" || !fs::is_regular_file(file, ignored)) continue;
     const auto events = read_file(file, kLargestFile);

@@ -65,8 +65,8 @@ void plan_cluster(Planner& planner) {
     cluster.port = machines.c10d && !machines.endpoint.empty() ? kC10dPort : kStaticPort;
   } else if (cluster.port == 0) {
     throw Error(machines.port.citation +
-                " takes any free port, which the other machines could not know; give them all the "
-                "same --main_process_port, such as 29500");
+                " picks a random free port, which the other machines cannot know; give them all "
+                "the same --main_process_port, such as 29500");
   }
 }
 

@@ -27,12 +27,13 @@ Strings select_within(Planner& planner, const Strings& wanted, const Strings& al
     const auto position = text::to_integer(id);
     if (!position || *position >= std::ssize(allowed)) {
       planner.refuse(
-          fmt::format("{} is outside {}; choose among those, or unset the variable", asked, limit));
+          fmt::format("{} is outside {}; choose from the GPUs that the variable lists, or unset it",
+                      asked, limit));
       return allowed;
     }
     chosen.push_back(allowed[*position]);
   }
-  planner.warn(fmt::format("{} counts within {}, so the job uses {}", asked, limit,
+  planner.warn(fmt::format("{} is read as positions in {}, so the job uses {}", asked, limit,
                            text::join(chosen, ",")));
   return chosen;
 }
@@ -117,7 +118,7 @@ std::optional<host::Accelerators> ask_torch(Planner& planner, const host::Vendor
   try {
     return planner.host.ask_torch(vendor);
   } catch (const Error& error) {
-    planner.count_failure += fmt::format("{}torch was asked, but {}",
+    planner.count_failure += fmt::format("{}asking torch failed: {}",
                                          planner.count_failure.empty() ? "" : "; ", error.what());
     return std::nullopt;
   }
@@ -127,10 +128,10 @@ std::optional<host::Accelerators> ask_torch(Planner& planner, const host::Vendor
 /// with the GPUs that were asked for.
 void report_missing_gpus(Planner& planner, const host::Vendor& vendor, const std::string& cause) {
   const config::DeviceOptions& options = planner.options.devices;
-  planner.report_missing(fmt::format(
-      "{} needs GPUs, but {}. 'accel env' shows what was found. To run on the CPU, pass --cpu and "
-      "no flag that asks for GPUs",
-      options.needs_gpus, cause));
+  planner.report_missing(
+      fmt::format("{} needs GPUs, but {}. 'accel env' shows what was found. To run on the CPU, "
+                  "pass --cpu and remove the flags that ask for GPUs",
+                  options.needs_gpus, cause));
   planner.count_failure.clear();
   Devices& devices = planner.job.devices;
   if (devices.visible && !devices.visible->empty()) return;
@@ -175,7 +176,7 @@ void warn_of_unused_gpus(Planner& planner) {
   if (visible && visible->empty()) return;
   planner.warn(
       fmt::format("{} runs the job on the CPU, and leaves {} unused; change the file with 'accel "
-                  "config', or pass --cpu to confirm it",
+                  "config', or pass --cpu to silence this warning",
                   cause,
                   visible ? text::count(std::ssize(*visible), found.vendor->label)
                           : fmt::format("the {}s", found.vendor->label)));
@@ -229,7 +230,8 @@ void find_devices(Planner& planner) {
   if (found->counts(*vendor) || in_torch) {
     planner.count_failure.clear();
   } else if (planner.count_failure.empty()) {
-    planner.count_failure = vendor == &host::nvidia() ? "NVML is not there" : "only torch could";
+    planner.count_failure =
+        vendor == &host::nvidia() ? "NVML is not installed" : "only torch can count them";
   }
   if (needs_gpus) check_gpus_are_usable(planner, *vendor);
 }

@@ -59,7 +59,8 @@ void warn_of_overruled_counts(const HostList& hosts, const config::RankOptions& 
                               text::Strings& warnings) {
   const auto mention = [&](const config::Cited<int>& count, bool holds) {
     if (count.given && !holds)
-      warnings.push_back(count.citation + " is overruled by the hosts' slots");
+      warnings.push_back(count.citation +
+                         " is ignored, because the hosts' slots set the number of ranks");
   };
   mention(ranks.per_machine, std::ranges::all_of(hosts, [&](const HostEntry& host) {
             return host.slots.empty() || std::ssize(host.slots) == ranks.per_machine.value;

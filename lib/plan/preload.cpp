@@ -12,7 +12,8 @@ namespace {
 std::string why_not_preloadable(const Planner& planner) {
   const JobSpec& job = planner.job;
   if (job.devices.kind == DeviceKind::xla) return "torch_xla starts the ranks";
-  if (!job.can_preload) return fmt::format("'{}' is no Python script or module", job.argv.front());
+  if (!job.can_preload)
+    return fmt::format("'{}' is not a Python script or module", job.argv.front());
   // Do not fork pinned ranks if an OpenMP affinity variable is set. OpenMP reads its CPUs once,
   // when the forking process loads it, so every forked rank would get the same CPUs.
   for (const char* name : {"OMP_PLACES", "OMP_PROC_BIND", "GOMP_CPU_AFFINITY"}) {

@@ -72,10 +72,10 @@ void check_devices_suffice(Planner& planner) {
     const bool by_default = counts_by_devices(planner);
     if (job.devices.visible && !planner.options.ranks.total.given) return;
     if (!by_default && job.devices.variable != host::nvidia().visible_devices) return;
-    return planner.warn(fmt::format("cannot count this machine's {}s ({}); starting {} unchecked{}",
-                                    job.devices.label, planner.count_failure,
-                                    text::count(job.local_ranks, "rank"),
-                                    by_default ? ". --nproc_per_node gives the number" : ""));
+    return planner.warn(
+        fmt::format("cannot count this machine's {}s ({}); starting {} anyway{}", job.devices.label,
+                    planner.count_failure, text::count(job.local_ranks, "rank"),
+                    by_default ? ". Set the number of ranks with --nproc_per_node" : ""));
   }
   if (!job.devices.visible || planner.options.devices.oversubscribe) return;
   // Check only that this launcher's own ranks have enough devices. If a scheduler starts several
@@ -90,8 +90,8 @@ void check_devices_suffice(Planner& planner) {
   if (!planner.options.devices.gpu_ids.value.empty())
     limit = " (" + planner.options.devices.gpu_ids.citation + ")";
   planner.report_missing(fmt::format(
-      "{} asked for on this machine, but only {} visible{}; lower the count, or pass "
-      "--oversubscribe to share GPUs, or --cpu",
+      "{} asked for on this machine, but only {} visible{}; start fewer ranks, pass "
+      "--oversubscribe to share GPUs, or pass --cpu",
       text::count(job.local_ranks, "process"), text::count(std::ssize(visible), "GPU"), limit));
 }
 
@@ -103,8 +103,8 @@ void warn_of_single_rank(Planner& planner) {
   const auto count = std::ssize(*job.devices.visible);
   if (count > 1 && defaults_as_torchrun(planner)) {
     planner.warn(fmt::format(
-        "{} of {} {}s stay idle: torchrun's flags mean one rank, unless --nproc_per_node gives a "
-        "number, or 'gpu' for all",
+        "{} of {} {}s stay idle: with a torchrun flag such as --standalone or --master_port, the "
+        "default is one rank, as in torchrun. Pass '--nproc_per_node gpu' to use them all",
         count - 1, count, job.devices.label));
   } else if (count == 1 && planner.engine() == Engine::ddp && job.cluster.launchers == 1) {
     planner.warn(fmt::format("{} runs one rank, since only one {} is visible",

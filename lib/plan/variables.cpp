@@ -115,10 +115,10 @@ void export_devices(Planner& planner) {
       !(planner.inherits("NCCL_P2P_DISABLE") && planner.inherits("NCCL_IB_DISABLE"))) {
     set_default(planner, "NCCL_P2P_DISABLE", "1");
     set_default(planner, "NCCL_IB_DISABLE", "1");
-    planner.warn(fmt::format(
-        "peer-to-peer and InfiniBand transfers are off: RTX 40 cards need driver 550.40.07 for "
-        "them, and this is {}",
-        planner.host.accelerators.driver));
+    planner.warn(
+        fmt::format("NCCL's peer-to-peer and InfiniBand transfers are off: RTX 40 cards need "
+                    "driver 550.40.07 or later for them, and this machine has {}",
+                    planner.host.accelerators.driver));
   }
   // ACCELERATE_CPU_AFFINITY makes workers bind themselves to their GPU's whole NUMA node. Leave it
   // unset with `numa_binding`, whose finer binding it would undo.

@@ -50,8 +50,9 @@ Error connection_error(const std::string& host, const Downlink& ssh, const ExitS
                  kExitNotExecutable);
   }
   return Error(
-      fmt::format("cannot reach {0}: {1}\n'ssh {0} true' must work without asking anything", host,
-                  last_line),
+      fmt::format(
+          "cannot reach {0}: {1}\n'ssh {0} true' must work without a password or any other prompt",
+          host, last_line),
       kExitTimeout);
 }
 
@@ -361,7 +362,7 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
     Remote& host = hosts_[index];
     if (std::exchange(host.dropped, true)) return;
     if (static_cast<int>(hosts_.size() - ++ended_) < min_machines()) return fail(error);
-    log::warn("the job does without {}: {}", name(index), error.what());
+    log::warn("the job continues without {}: {}", name(index), error.what());
     ready_ -= std::exchange(host.ready, std::nullopt).has_value();
     host.ssh->signal(SIGKILL, /*group=*/true);
     start_if_ready();

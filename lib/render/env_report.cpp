@@ -80,7 +80,7 @@ std::string gpu_part(const Facts& gpus) {
     lines.push_back(line);
   }
   for (const Facts& device : gpus["passed_over"])
-    lines.push_back("Passed over: " + value_text(device));
+    lines.push_back("Not used: " + value_text(device));
   if (!gpus["devices"].empty()) return bullets(lines);
   lines.push_back(gpus["devices"].is_array()
                       ? (gpus["driver"].is_null() ? "torch sees no device" : "NVML shows no GPU")
@@ -116,7 +116,7 @@ std::string variables_part(const Facts& variables) {
   for (const auto& [name, value] : variables.items()) {
     lines += fmt::format("{}={}\n", value_text(name), value_text(value));
   }
-  return lines.empty() ? bullets({"None that matter"}) : code_block(lines);
+  return lines.empty() ? bullets({"No relevant variables are set"}) : code_block(lines);
 }
 
 /// Returns a table of the settings that the user gave, and of the common settings.

@@ -59,7 +59,8 @@ void add_exceptions(text::Strings& lines, const std::vector<analysis::Raised>& e
   bool in_group = false;
   for (const auto& [exception, link] : exceptions) {
     if (link == chained && !lines.empty()) lines.emplace_back("which led to");
-    if (link == member) lines.emplace_back(std::exchange(in_group, true) ? "and" : "which holds");
+    if (link == member)
+      lines.emplace_back(std::exchange(in_group, true) ? "and" : "which contains");
     if (const Frame* frame = analysis::users_frame(exception.stack))
       add_traceback_frame(lines, *frame);
     lines.push_back(analysis::type_and_message(exception));
@@ -114,7 +115,8 @@ std::string helpers_text(const analysis::RankSnapshot& snapshot) {
   std::string lines;
   if (snapshot.unresponsive) {
     lines =
-        "no stack can be taken safely: the rank does not answer, as when its threads hold the GIL";
+        "no stack is available: the rank does not answer, perhaps because one of its threads holds "
+        "the GIL";
     if (!snapshot.last_seen.empty())
       lines += "\nit was last seen at " + site_text(snapshot.last_seen);
   }

@@ -28,7 +28,7 @@ std::string finding_of(const RankRefs& ranks, const HangAnalysis& hang) {
     case stopped: return "is stopped, by a signal or a debugger";
     case duplicate_rank: return fmt::format("joined as rank {}", hang.claimed);
     case wrong_world_size:
-      return fmt::format("{}asked for a world of {}, but the job has {}",
+      return fmt::format("{}asked for a world size of {}, but the job has {}",
                          hang.culprits.empty() ? "the script " : "", hang.claimed,
                          text::count(std::ssize(ranks), "rank"));
     case never_entered: return "never entered " + wait;
@@ -39,7 +39,7 @@ std::string finding_of(const RankRefs& ranks, const HangAnalysis& hang) {
     case entered_alone: return "entered " + wait + ", but all other ranks had finished";
     case exited_early:
       return hang.culprits.front()->status.describe() + " while others still needed it";
-    case ended_early: return "came to the end of its program while others still needed it";
+    case ended_early: return "reached the end of its program while others still needed it";
     case still_running: return "is still running, while the others have ended";
     case odd_collective:
       return fmt::format("entered {}, where {} entered {}", wait, name_ranks(hang.majority),
@@ -64,7 +64,7 @@ std::string activity_of(const RankRef& rank) {
   } else if (snapshot.state == analysis::kNotRunning) {
     doing = rank->status.describe();
   } else if (snapshot.program_ended) {
-    doing = "at its end, but kept alive";
+    doing = "finished, but has not exited";
   } else if (snapshot.waits_for_gpu) {
     doing = "waiting for its GPU";
   } else if (const auto last = snapshot.entered.find(""); last != snapshot.entered.end()) {
@@ -111,7 +111,7 @@ std::string table_of(const RankRefs& ranks) {
 std::string evidence_of(const RankOutcome& rank, bool is_suspect) {
   const RankSnapshot& snapshot = rank.snapshot;
   const std::string error = error_text(rank.error);
-  const std::string as_output = "last wrote:\n" + indented(error);
+  const std::string as_output = "its last output:\n" + indented(error);
   if (snapshot.state == analysis::kNotRunning)
     return is_suspect && rank.status.ok() && rank.error.has_traceback ? as_output : "";
 
@@ -156,7 +156,8 @@ void write_snapshots(RankRefs ranks, const HangAnalysis& hang, ReportWriter& wri
     writer.paragraph(name_ranks(alike) + ":\n" + indented(text));
     if (++shown == kMostStacks) break;
   }
-  if (hang.culprits.size() > 1) writer.note(name_ranks(hang.culprits) + " all hold the job up");
+  if (hang.culprits.size() > 1)
+    writer.note(name_ranks(hang.culprits) + " are all blocking the job");
   if (!hang.hint.empty()) writer.note("hint: " + hint_text(hang.hint));
 }
 
@@ -166,7 +167,9 @@ std::string stall_text(const std::string& opening, const RankRefs& ranks,
   ReportWriter writer{opening + (headline.empty() ? "" : "; " + headline)};
   write_snapshots(ranks, hang, writer);
   if (std::ranges::any_of(ranks, [](const RankRef& ref) { return ref.machine->has_output; }))
-    writer.note("output went on, but from beside a main thread that stood still");
+    writer.note(
+        "output continued, but it came from a background thread while the main thread made no "
+        "progress");
   return writer.text;
 }
 

@@ -114,7 +114,9 @@ protocol::Report to_report(const Verdict& verdict) {
                           .restart = verdict.restart};
   report.details = details_json(verdict, report.text);
   if (verdict.signalled && verdict.restart.out_of_restarts && !report.text.empty())
-    report.text += "\n\n  with a restart left (--max_restarts), the other machines would go on";
+    report.text +=
+        "\n\n  the other machines would have continued if a restart had been left; raise "
+        "--max_restarts to allow that";
   return report;
 }
 

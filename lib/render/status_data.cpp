@@ -119,24 +119,26 @@ std::string metrics_text(const analysis::StatusReplies& replies) {
     }
   };
   of_job("up", "1 until the job has ended", machine.state != "ended");
-  of_job("running", "1 while its ranks run", machine.state == "running");
-  of_job("stuck", "1 while it has outlasted the hang warning", machine.warned);
+  of_job("running", "1 while the job's ranks are running", machine.state == "running");
+  of_job("stuck", "1 while the job has made no progress for longer than --hang_warning",
+         machine.warned);
   of_job("restarts_total", "Restarts so far", machine.restarts);
-  of_job("elapsed_seconds_total", "Time since it started", replies.seconds);
-  of_job("productive_seconds_total", "Time in which it made progress", machine.productive);
+  of_job("elapsed_seconds_total", "Time since the job started", replies.seconds);
+  of_job("productive_seconds_total", "Time in which the job made progress", machine.productive);
   of_job("idle_seconds", "Time since this machine's last progress", std::max(machine.idle, 0.0));
-  of_ranks("rank_up", "1 while its process lives", [](const RankStatus& rank) {
+  of_ranks("rank_up", "1 while the rank's process is alive", [](const RankStatus& rank) {
     return static_cast<int>(rank.state != "exited" && rank.state != "failed");
   });
-  of_ranks("rank_collectives_total", "Collectives in this attempt", &RankStatus::collectives);
-  of_ranks("rank_waiting_ratio", "Share of its time spent in collectives",
+  of_ranks("rank_collectives_total", "Collectives that the rank has entered in this attempt",
+           &RankStatus::collectives);
+  of_ranks("rank_waiting_ratio", "Share of the rank's time spent in collectives",
            [](const RankStatus& rank) {
              return rank.wait_statistics.slices > 0 ? rank.wait_statistics.median : -1;
            });
-  of_ranks("rank_memory_bytes", "Resident memory", &RankStatus::memory);
-  of_ranks("rank_cpu_cores", "Cores that it keeps busy", &RankStatus::cpu);
-  of_ranks("rank_gpu_ratio", "Share of time for which its GPU is busy", &RankStatus::gpu);
-  of_ranks("rank_gpu_memory_bytes", "Memory in use on its GPU", &RankStatus::gpu_memory);
+  of_ranks("rank_memory_bytes", "Resident memory of the rank", &RankStatus::memory);
+  of_ranks("rank_cpu_cores", "CPU cores that the rank keeps busy", &RankStatus::cpu);
+  of_ranks("rank_gpu_ratio", "Share of time for which the rank's GPU is busy", &RankStatus::gpu);
+  of_ranks("rank_gpu_memory_bytes", "Memory in use on the rank's GPU", &RankStatus::gpu_memory);
   return text;
 }
 

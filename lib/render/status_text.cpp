@@ -106,9 +106,10 @@ text::Strings cells_of(const Row& row) {
 }
 
 std::string describe(const Straggler& late) {
-  return fmt::format("rank {} keeps arriving last, by {:.{}f} ms a collective ({} of the time){}",
-                     late.rank, 1000 * late.delay, late.delay < 0.01 ? 1 : 0, percent(late.share),
-                     late.site.empty() ? "" : "\n  it spends that at " + site_text(late.site));
+  return fmt::format(
+      "rank {} keeps arriving last, by {:.{}f} ms per collective ({} of the time){}", late.rank,
+      1000 * late.delay, late.delay < 0.01 ? 1 : 0, percent(late.share),
+      late.site.empty() ? "" : "\n  it spends the extra time at " + site_text(late.site));
 }
 
 }  // namespace
@@ -168,7 +169,8 @@ text::Strings status_notes(const JobStatus& job) {
   constexpr std::size_t kMostStragglers = 8;
   text::Strings notes;
   if (!job.awaited.empty()) notes.push_back(job.awaited);
-  if (!job.spares.empty()) notes.push_back("no part of this attempt: " + text::list(job.spares));
+  if (!job.spares.empty())
+    notes.push_back("not taking part in this attempt: " + text::list(job.spares));
   if (!job.silent_hosts.empty()) notes.push_back("no answer from " + text::list(job.silent_hosts));
   for (std::size_t i = 0; i < std::min(job.stragglers.size(), kMostStragglers); ++i) {
     notes.push_back(describe(job.stragglers[i]));
@@ -210,7 +212,9 @@ std::string stacks_text(const JobStatus& job, int only_rank) {
     if (std::string stacks = all_stacks_text(*rank); !stacks.empty()) return stacks;
     const bool runs =
         rank->state == "running" || rank->state == "starting" || rank->state == "waiting";
-    if (runs) return std::string("no stack: it has no observer, or that did not answer");
+    if (runs)
+      return std::string(
+          "no stack is available: accel's observer is not loaded in this rank, or did not answer");
     return rank->state == "unknown" ? "no answer from its machine" : state_of(*rank);
   };
   std::vector<Row> rows = analysis::group_by(ranks, body);

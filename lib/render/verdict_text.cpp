@@ -28,7 +28,7 @@ std::string job_failed(const Verdict& verdict, const std::string& why) {
 }
 
 std::string store_death_text(const Outcome& machine) {
-  return fmt::format("the host of the workers' store ({}, pid {}) {}", machine.host,
+  return fmt::format("the process that hosts the ranks' TCPStore ({}, pid {}) {}", machine.host,
                      machine.store_death->pid, machine.store_death->status.describe());
 }
 
@@ -79,16 +79,16 @@ std::string store_died_text(const Verdict& verdict) {
   writer.paragraph(fmt::format("{} then failed:\n{}", name_ranks(verdict.roles.victims),
                                indented(error_text((*verdict.first_victim)->error))));
   writer.note(
-      "hint: accel did not end the store; see dmesg for a kill that freed memory, and "
-      "check for a script that kills Python processes");
+      "hint: accel did not kill this process; check dmesg for the out-of-memory killer, and look "
+      "for a script that kills Python processes");
   return writer.text;
 }
 
 std::string peers_failed_text(const Verdict& verdict) {
   // These are in the order of ErrorKind.
-  constexpr std::array kWhatHappened{"failed", "lost its connection to others",
-                                     "timed out waiting for others",
-                                     "met a collective unlike its own", "found its port taken"};
+  constexpr std::array kWhatHappened{
+      "failed", "lost its connection to other ranks", "timed out waiting for other ranks",
+      "entered a collective that does not match another rank's", "found its port taken"};
   const RankRef victim = *verdict.first_victim;
   const std::string event = fmt::format(
       "rank {} {}", victim->rank, kWhatHappened.at(static_cast<std::size_t>(victim->error.kind)));
@@ -122,8 +122,7 @@ std::string main_text(const Verdict& verdict) {
       return fmt::format("job did not start{}: {}", on_host(verdict, verdict.unstarted),
                          verdict.unstarted->start_error);
     case machine_lost:
-      return fmt::format("job interrupted after {}: it is without {}", seconds,
-                         verdict.context.lost);
+      return fmt::format("job interrupted after {}: it lost {}", seconds, verdict.context.lost);
     case hung:
       return stall_text(fmt::format("job hung after {}: no progress for {}", seconds,
                                     text::duration(verdict.hung_after)),
@@ -134,8 +133,9 @@ std::string main_text(const Verdict& verdict) {
     case stopped: return stopped_text(verdict);
     case regrouped:
       if (const auto& rank = verdict.failed_to_stop) {
-        return fmt::format("{} {} as it stopped for the arrival, and may not have saved",
-                           full_name(*rank), (*rank)->status.describe());
+        return fmt::format(
+            "{} {} while it was stopping to let a new machine join, and may not have saved",
+            full_name(*rank), (*rank)->status.describe());
       }
   }
   return "";
@@ -180,7 +180,7 @@ std::string with_cut_saves(std::string text, const Verdict& verdict) {
       writer.note(cut_save_text(*ref.rank) + ", so that save may be incomplete");
   }
   if (count > kMostShown)
-    writer.note("and so were " + text::count(count - kMostShown, "other rank"));
+    writer.note("the same happened to " + text::count(count - kMostShown, "other rank"));
   return writer.text;
 }
 

@@ -68,7 +68,8 @@ class SoloSession final : public Session {
  private:
   void sit_out(const std::string& fault) {
     if (std::exchange(fault_, fault) != fault)
-      next_turn_.start(0, [this] { listener_.changed("this machine sits out: " + fault_); });
+      next_turn_.start(0,
+                       [this] { listener_.changed("this machine cannot take part: " + fault_); });
     if (deadline_.running()) return;
     deadline_.start(join_timeout_, [this] {
       listener_.aborted(Error(fault_ + "; gave up at --rdzv_timeout", kExitTimeout));

@@ -169,7 +169,7 @@ void JobState::take_idleness(Idleness idleness) {
   } else if (idleness == Idleness::past_warning && before == Idleness::moving) {
     workload_->check_hang();
   } else if (idleness == Idleness::moving && std::exchange(hang_.warning_stands, false)) {
-    loop_.say(log::Level::info, "the job makes progress again");
+    loop_.say(log::Level::info, "the job is making progress again");
   }
 }
 
@@ -177,10 +177,11 @@ void JobState::hang_explained(const protocol::HangWarning& warning) {
   const bool current = hang_.idleness != Idleness::moving && !shutdown_.hung && stop_signal_ == 0;
   if (!current || !hang_.explained.insert(warning.summary_key).second) return;
   hang_.warning_stands = true;
-  const std::string outlook = policy_.hang_timeout > 0
-                                  ? "the job runs on, until --hang_timeout ends it after " +
-                                        text::duration(policy_.hang_timeout)
-                                  : "the job runs on; --hang_timeout would end it";
+  const std::string outlook =
+      policy_.hang_timeout > 0
+          ? "the job keeps running until --hang_timeout stops it, after " +
+                text::duration(policy_.hang_timeout)
+          : "the job keeps running; pass --hang_timeout SECONDS to stop a job that hangs";
   loop_.say(log::Level::warning, warning.text + "\n\n  " + outlook);
 }
 
@@ -199,7 +200,7 @@ void JobState::signalled(int signal) {
 void JobState::stop_whole_job() {
   if (std::exchange(stops_whole_job_, true) || stop_signal_ != 0 || phase_ == Phase::leaving)
     return;
-  log::info("stopping the job for 'accel stop'");
+  log::info("stopping the job, as 'accel stop' asked");
   stop_on(SIGTERM);
 }
 
@@ -257,7 +258,7 @@ void JobState::begin_stopping() {
 void JobState::end_shutdown() {
   if (shutdown_.killed) return;
   if (const std::string who = processes_->still_running(); !who.empty()) {
-    log::warn("killing {} still running after {}; --shutdown_timeout allows longer", who,
+    log::warn("killing {} still running after {}; raise --shutdown_timeout to allow more time", who,
               text::duration(policy_.shutdown_timeout));
   }
   const bool signalled_just_now = processes_->stop_waiting();

@@ -200,7 +200,8 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
       return;
     }
     const std::string advice = fmt::format(
-        "each restart imports for about {:.0f} s; --preload imports once", report.importing);
+        "each restart spends about {:.0f} s on imports; pass --preload to import only once",
+        report.importing);
     context_.recorder.add(job::Advised{advice});
     report.text += "\n\n  " + advice;
   }

@@ -86,7 +86,7 @@ class Supervisor final : private Loop {
   void drop_stuck_output(bool at_exit) override {
     if (parent_.relays_output()) return;
     if (consoles_.out().drop_if_stuck(at_exit))
-      log::warn("output is being dropped: nobody reads it");
+      log::warn("output is being dropped: nothing is reading accel's output");
     if (&consoles_.err() != &consoles_.out()) consoles_.err().drop_if_stuck(at_exit);
   }
 

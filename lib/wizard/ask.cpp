@@ -56,7 +56,8 @@ std::string answer_for(const Prompt& prompt, std::string_view line) {
 Ending ask_in_lines(Dialogue& dialogue) {
   for (const std::string& line : dialogue.banner()) fmt::print(stderr, "{}\n", line);
   fmt::print(stderr,
-             "Enter takes the answer in brackets, < goes back, and Ctrl-C saves nothing.\n");
+             "Press Enter to accept the answer in brackets, type < to go back, or press Ctrl-C to "
+             "quit without saving.\n");
   std::string problem;
   while (!dialogue.finished()) {
     const Prompt prompt = dialogue.prompt();

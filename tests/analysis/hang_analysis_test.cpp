@@ -181,7 +181,8 @@ TEST_CASE("ranks that join under a wrong number") {
   };
   CHECK(blamed({joining(0, 3), joining(1, 3), joining(1, 3)}) == "rank 2");
   CHECK(blamed({joining(0, 2), joining(1, 8)}) == "rank 1");
-  CHECK_CONTAINS(report_on(job_of({joining(0, 8), joining(1, 8)})).text, "asked for a world of 8");
+  CHECK_CONTAINS(report_on(job_of({joining(0, 8), joining(1, 8)})).text,
+                 "asked for a world size of 8");
 }
 
 TEST_CASE("a deep stack shows the user's frames, and folds those of libraries") {

@@ -251,11 +251,11 @@ TEST_CASE("a dead store is the cause only where no rank has an error of its own"
                   .ranks = {ended(0, 1, {1}, traceback(kLostPeer))},
                   .store_death = StoreDeath{7, {.signal = SIGKILL}}};
   CHECK_CONTAINS(report_on_job({machine}).text,
-                 " s: the host of the workers' store (a, pid 7) was killed");
+                 " s: the process that hosts the ranks' TCPStore (a, pid 7) was killed");
   machine.ranks.push_back(ended(1, 2, {7}));
   CHECK(report_on_job({machine}).details["cause"]["rank"] == 1);
   CHECK_CONTAINS(report_on_job({machine}).text,
-                 "  the host of the workers' store (a, pid 7) was killed");
+                 "  the process that hosts the ranks' TCPStore (a, pid 7) was killed");
 }
 
 TEST_CASE("a kill is called out-of-memory only on evidence") {
@@ -291,14 +291,14 @@ TEST_CASE("output beside a still main thread is mentioned in a hang, and not in 
   Outcome hung{.ranks = {stopped(0, "")}};
   hung.has_output = true;
   hung.hung_after = 60;
-  CHECK_CONTAINS(report_on_job({hung}).text, "output went on");
+  CHECK_CONTAINS(report_on_job({hung}).text, "output continued");
 
   Outcome failed{.ranks = {ended(0, 1, {1}, "Connection closed by peer")}};
   failed.has_output = true;
   failed.ranks[0].error.kind = ErrorKind::lost_peer;
   const std::string report = report_on_job({failed}).text;
   CHECK_CONTAINS(report, "lost its connection");
-  CHECK(report.find("output went on") == std::string::npos);
+  CHECK(report.find("output continued") == std::string::npos);
 }
 
 TEST_CASE("an outcome survives the journey, and a hostile one does no harm") {

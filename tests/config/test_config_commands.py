@@ -83,7 +83,11 @@ def test_an_unknown_key_is_one_warning_unless_strict(accel, command):
 
 @pytest.mark.parametrize(
     ("path", "cause"),
-    [(".", "is a folder"), ("none.yaml", "no such config file"), ("/dev/zero", "limit of 1 MiB")],
+    [
+        (".", "is a directory"),
+        ("none.yaml", "no such config file"),
+        ("/dev/zero", "limit of 1 MiB"),
+    ],
 )
 def test_what_is_no_config_file_is_refused(accel, path, cause):
     assert cause in accel("config", "validate", "--config_file", path, code=2).stderr
@@ -271,7 +275,9 @@ print(json.dumps([load_config_from_file(path).to_dict() for path in sys.argv[1:]
 
 def test_the_settings_page_is_up_to_date():
     made = subprocess.check_output([TEST_BIN / "settings_page"], text=True)
-    assert (ROOT / "docs/reference/settings.md").read_text() == made, "its first line says how to remake it"
+    assert (ROOT / "docs/reference/settings.md").read_text() == made, (
+        "its first line says how to remake it"
+    )
 
 
 def test_changes_at_the_same_time_all_survive(accel):

@@ -93,7 +93,7 @@ def test_secrets_are_masked(accel):
         (b"python: [a, b]\nnum_processes: x\n", "a.yaml:2: num_processes is 'x'"),
         (b"\x89PNG\x00\xff", "is not text"),
         (b"compute_environment: AMAZON_SAGEMAKER\nregion: us-east-1\n", "us-east-1"),
-        (None, "is a folder"),
+        (None, "is a directory"),
     ],
 )
 def test_any_config_is_reported(accel, content, told):

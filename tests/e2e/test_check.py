@@ -79,7 +79,7 @@ def test_a_sound_job_passes_every_check(accel, worker):
 @pytest.mark.skipif(HAS_GPU, reason="there is a GPU, and this torch may not see it")
 def test_a_plain_run_passes_with_no_settings(accel, worker):
     stdout = accel("test", *kind_of(worker)).stdout
-    assert stdout.endswith("--num_processes 2 checks that too.\nAll checks passed on 1 rank.\n")
+    assert stdout.endswith("Pass --num_processes 2 to test it.\nAll checks passed on 1 rank.\n")
 
 
 def test_ranks_meant_for_gpus_do_not_pass_on_the_cpu(accel, worker):
@@ -91,13 +91,13 @@ def test_ranks_meant_for_gpus_do_not_pass_on_the_cpu(accel, worker):
 def test_one_process_of_two_is_no_success(worker):
     result = subprocess.run([*worker, "--world_size", "2"], capture_output=True, text=True)
     assert result.returncode == 1
-    assert "2 processes were asked for, and it is in a job of 1" in result.stderr.splitlines()[-1]
+    assert "2 processes were asked for, but the job has 1" in result.stderr.splitlines()[-1]
 
 
 def test_a_rank_that_never_comes_is_named(accel, worker):
     absent = ["sh", "-c", '[ "$RANK" = 1 ] && exec sleep 100; exec "$@"', "sh"]
     result = launch(accel, 2, *absent, *worker, "--timeout", 6, code=124)
-    assert "check 'connection' is overdue after 6 s: no answer from rank 1; " in result.stderr
+    assert "check 'connection' timed out after 6 s: no answer from rank 1; " in result.stderr
 
 
 def test_a_wrong_interface_is_named_with_its_fix(accel, worker):
@@ -159,5 +159,5 @@ def test_each_python_check_can_fail(accel, check):
 def test_a_rank_that_stops_in_a_check_is_named(accel):
     script = sabotaged("after(dist, 'barrier', lambda: os.kill(os.getpid(), signal.SIGSTOP))")
     result = launch(accel, 2, *script, "--timeout", 10, code=124)
-    assert table(result)["barrier"] == ("FAILED", "overdue after 10 s")
-    assert "check 'barrier' is overdue after 10 s: no answer from rank 1; " in result.stderr
+    assert table(result)["barrier"] == ("FAILED", "timed out after 10 s")
+    assert "check 'barrier' timed out after 10 s: no answer from rank 1; " in result.stderr

@@ -91,10 +91,10 @@ def test_false_means_false(accel):
         ("launch --num_processes --cpu true", "needs a value"),
         ("launch --num_processes two true", "--num_processes is 'two', but must be a whole number"),
         ("launch --mixed_precision fp64 true", "one of no, fp16, bf16, fp8"),
-        ("launch --cpu --multi_gpu true", "exclude each other"),
-        ("launch --use_fsdp --use_deepspeed true", "exclude each other"),
+        ("launch --cpu --multi_gpu true", "cannot be used together"),
+        ("launch --use_fsdp --use_deepspeed true", "cannot be used together"),
         ("launch --nnodes 1:4 true", "needs a rendezvous endpoint"),
-        ("launch --nnodes 4:1 true", "write MIN:MAX"),
+        ("launch --nnodes 4:1 true", "write --nnodes MIN:MAX"),
         ("launch --nnodes 0:4 true", "or MIN:MAX"),
         ("launch --nnodes 1:4 --rdzv_backend static true", "needs the c10d backend"),
         ("launch --tpu --tpu_cluster t.py", "TPU pods"),
@@ -104,7 +104,7 @@ def test_false_means_false(accel):
         ("launch --log_dir t.py", "--log_dir is 't.py'"),
         ("launch --master_port ./train --epochs 1", "--master_port is './train'"),
         ("launch --on_failure t.py --debug true", "--on_failure is 't.py'"),
-        ("launch --mixed_precision bf16 true t.py", "is no flag's value"),
+        ("launch --mixed_precision bf16 true t.py", "is not the value of any flag"),
         ("launch --hosts , true", "--hosts has an empty value"),
         ("launch --num_gpus 4 t.py", "use --nproc_per_node"),
         ("launch --include localhost:0,1 t.py", "use --gpu_ids"),
@@ -150,7 +150,7 @@ def test_the_programs_true_and_yes_still_run(accel, words):
 
 
 def test_true_as_the_program_is_not_run_in_silence_after_a_switch(accel):
-    assert "'true' is the program here" in accel("launch", "--debug", "true").stderr
+    assert "accel takes 'true' as the program to run" in accel("launch", "--debug", "true").stderr
 
 
 def test_a_folder_named_after_a_script_is_a_value(accel):

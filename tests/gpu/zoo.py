@@ -93,7 +93,7 @@ ONLY_ON_GPUS = [
         "watchdog_finds_an_absence",
         says=("download_dataset", "timed out"),
         shows=("job may be hung",),
-        never_shows=("makes progress again",),
+        never_shows=("is making progress again",),
         flags=("--hang_warning", 3),
     ),
     fails("gpu_memory_runs_out", says=("OutOfMemoryError",), hints=("lower the batch size",)),

@@ -44,7 +44,7 @@ def test_it_returns_once_the_ranks_have_saved_and_the_job_has_ended(accel, named
     assert Path("saved0").exists() and Path("saved1").exists()
     ended = status_of(accel, running["id"])
     assert (ended["state"], ended["exit_code"], ended["attempt"]) == ("stopped", 143, 0)
-    assert "stopping the job for 'accel stop'" in job.communicate()[1]
+    assert "stopping the job, as 'accel stop' asked" in job.communicate()[1]
     assert job.returncode == 143
     assert "has already ended, with exit code 143" in accel("stop", running["id"]).stderr
 

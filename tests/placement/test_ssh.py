@@ -176,7 +176,9 @@ def test_a_dry_run_connects_to_nothing_and_shows_no_value(accel):
 
 def test_a_count_that_slots_overrule_is_mentioned(accel):
     plan = accel.plan("--hosts", "a:2,b", "--num_processes", 6, "t.py")
-    assert plan["warnings"] == ["--num_processes 6 is overruled by the hosts' slots"]
+    assert plan["warnings"] == [
+        "--num_processes 6 is ignored, because the hosts' slots set the number of ranks"
+    ]
     assert accel.plan("--hosts", "a:2,b:4", "--num_processes", 6, "t.py")["warnings"] == []
 
 
@@ -395,7 +397,7 @@ def test_a_host_beyond_the_count_is_a_spare(accel, login):
     os.kill(int(Path("launcher.node-1").read_text()), signal.SIGKILL)
     await_world(1, "node-0", "login")
     end_well(job)
-    assert "the job does without nowhere.invalid" in job.err
+    assert "the job continues without nowhere.invalid" in job.err
     assert job.err.count("waits as a spare") == job.err.count("restart 1 of 1") == 1
 
 

@@ -282,5 +282,5 @@ def test_torch_is_left_as_it_was(accel):
     Path("go").touch()
     assert job.stdout.read() == "True False\n" * 2
     # On a slow machine the last barrier may take long enough for another warning.
-    rest = re.sub(r".*job may be hung(?s:.*?)the job runs on.*\n", "", job.stderr.read())
+    rest = re.sub(r".*job may be hung(?s:.*?)the job keeps running.*\n", "", job.stderr.read())
     assert (rest, job.wait()) == ("", 0)

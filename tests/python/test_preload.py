@@ -274,7 +274,7 @@ def test_an_edit_that_comes_before_torch_ends_the_forking(accel, fake_torch):
 UNSAFE_IMPORTS = {
     "uses the variable RANK": "rank = os.environ['RANK']",
     "uses the variable LOCAL_RANK": "os.getenv('LOCAL_RANK')",
-    "reads all variables": "rank = os.environ.copy().get('RANK')",
+    "reads the whole environment": "rank = os.environ.copy().get('RANK')",
     "seeds a random generator": "import random; random.seed()",
     "changes the order of sys.path": "import sys; sys.path.insert(0, 'vendor')",
     "starts a thread (beat)": "import threading as t; "
@@ -381,7 +381,7 @@ def test_named_modules_are_imported_too(accel, fake_torch):
     assert preloaded(accel, "train.py").stdout.split() == ["executed"] * 2
     result = accel(*LAUNCH, "--preload_modules", "absent,late", "train.py")
     assert result.stdout.split() == ["forked"] * 2
-    assert "leaves absent to the ranks" in result.stderr
+    assert "skips absent, so each rank imports it" in result.stderr
 
 
 WAITS = f"""
@@ -425,7 +425,7 @@ def test_slow_restarts_bring_up_the_flag(accel, packages):
     install("heavy", f"import os, time\nif {first_attempt}: time.sleep(8)")
     write("train.py", f"import heavy, os; exit({first_attempt})")
     result = accel(*LAUNCH, "--max_restarts", 1, "--log_dir", "logs", "train.py")
-    assert "--preload imports once" in result.stderr
+    assert "pass --preload to import only once" in result.stderr
     assert "--preload" in json.loads(Path("logs/latest/report.json").read_text())["advice"]
 
 

@@ -35,7 +35,7 @@ std::string loss_after(std::string_view bytes) {
 
 TEST_CASE("the client drops a server that is not a sound store") {
   using namespace std::string_view_literals;
-  CHECK(loss_after("SSH-2.0-OpenSSH\r\n") == "what listens there is not a c10d store");
+  CHECK(loss_after("SSH-2.0-OpenSSH\r\n") == "the program listening there is not a c10d store");
   CHECK(loss_after("\0\xff\xff\xff\xff\xff\xff\xff\xff"sv) == "it sent a value that is too large");
   CHECK(loss_after("\0\x09\0\0\0\0\0\0\0half"sv) == "the connection was closed");
 }

@@ -224,14 +224,14 @@ def test_a_rank_that_fails_to_save_for_an_arrival_is_named(machine):
     b = machine("b", "1:2", program=program)
     await_world(0, "a", "b")
     end_well(a, b)
-    assert "exited with code 9 as it stopped for the arrival" in a.err
+    assert "exited with code 9 while it was stopping to let a new machine join" in a.err
 
 
 def test_a_machine_sits_out_until_it_is_healthy(machine):
     flags = ["1:2", "--health_check", "[ ! -e sick.$NAME ] || { echo GPU 3 is gone; exit 2; }"]
     Path("sick.b").touch()
     a, b = in_turn(machine, "ab", *flags)
-    read_until(a, "sits out: its health check exited with code 2: GPU 3 is gone")
+    read_until(a, "cannot take part: its health check exited with code 2: GPU 3 is gone")
     await_world(0, "a")
     Path("sick.b").unlink()
     await_world(0, "a", "b")
@@ -327,7 +327,7 @@ def test_a_spare_has_imported(machine, monkeypatch):
 
 
 def test_the_manuals_pytorchjob(accel):
-    manual = (ROOT / "docs/elastic.md").read_text()
+    manual = (ROOT / "docs/guides/containers.md").read_text()
     spec = yaml.safe_load(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])["spec"]
     policy, worker = spec["elasticPolicy"], spec["pytorchReplicaSpecs"]["Worker"]
     command = worker["template"]["spec"]["containers"][0]["command"]

@@ -65,7 +65,7 @@ def test_a_host_whose_name_was_given_away_does_not_go_on(node, network, late):
             await_world(1, "a")
         point_at(1)
         await_world(1, "b")
-        read_until(a, "main no longer leads to this machine")
+        read_until(a, "main no longer resolves to this machine")
         assert Path("at.a").read_text() == ("0/1/1\n" if late else "0/2/0\n")
     await_world(1 + late, "b", "a")
     end_well(a, b)

@@ -97,7 +97,7 @@ def test_accel_test_names_a_cut_link(everywhere, network, worker):
     finally:
         network.nodes[1].shell("ip route del prohibit 10.77.0.3")
     assert codes(started) == [1] * 3
-    assert "link between machine 1 (node-1) and machine 2 (node-2) is cut" in started[0].out
+    assert "link between machine 1 (node-1) and machine 2 (node-2) is down" in started[0].out
 
 
 def test_the_store_listens_on_its_address_alone(everywhere, network):

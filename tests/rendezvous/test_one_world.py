@@ -111,7 +111,7 @@ def test_a_machine_that_is_cut_off_is_waited_out(node, network, upset):
             destroy(started[0])
             started[0] = node(0)
         await_new_world(world)
-        read_until(started[1], "killing the ranks without the shutdown timeout")
+        read_until(started[1], "killing the ranks without waiting for --shutdown_timeout")
     read_until(started[1], "spare")
     end_well(*started)
     assert_one_world_at_a_time()

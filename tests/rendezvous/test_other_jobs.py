@@ -64,7 +64,7 @@ def test_another_job_does_not_become_a_spare(launcher, second, words):
 
 
 @pytest.mark.parametrize(
-    ("folder", "words"), [("edited", "whose code differs"), ("copy", "working folder")]
+    ("folder", "words"), [("edited", "whose code differs"), ("copy", "working directory")]
 )
 def test_a_module_from_another_checkout_does_not_become_a_spare(launcher, folder, words):
     first = [launcher(name, "-m", "train") for name in "ab"]

@@ -141,7 +141,9 @@ def test_strangers_are_turned_away_and_harm_nothing(machine, port):
             stray.sendall(junk)
     others = finish([machine(rank, 2, "--rdzv_id", "\x1b[2Jtheirs", MISBEHAVE) for rank in (0, 1)])
     assert codes(others) == [2, 2]
-    assert all("it serves the job 'ours', not 'theirs'" in other.err for other in others)
+    assert all(
+        "that endpoint belongs to the job 'ours', not 'theirs'" in other.err for other in others
+    )
 
     second = machine(1, 2, *worker)
     await_ranks(2)
@@ -296,7 +298,7 @@ def test_the_stores_death_is_not_blamed_on_a_rank(machine, port):
     (store,) = [child for child in family if child.cmdline()[-2:] == ["127.0.0.1", str(port)]]
     store.kill()
     assert codes(finish(started)) == [124, 124]
-    assert "the store's host" in started[0].err
+    assert "the process that hosts the rendezvous store" in started[0].err
     assert "lost machine 0" in started[1].err
 
 
@@ -397,7 +399,7 @@ def test_port_0_is_any_port_on_one_machine_and_refused_on_several(machine):
     )
     assert 0 not in column(places([alone]), "MASTER_PORT")
     assert first.returncode == 2
-    assert "port 0 takes any free port" in first.err
+    assert "port 0 picks a random free port" in first.err
 
 
 def test_kubeflow_variables_lay_the_job_out(accel, port):

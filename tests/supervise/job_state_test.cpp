@@ -310,7 +310,7 @@ TEST_CASE("each way of being stuck is explained once, and the job runs on") {
     job.state.hang_explained({"why", summary_key});
     CHECK(job.asked().starts_with("say 'why") == shown);
     job.last_progress = job.time + 1;
-    CHECK(job.pass(1) == (shown ? "say 'the job makes progress again'" : ""));
+    CHECK(job.pass(1) == (shown ? "say 'the job is making progress again'" : ""));
   }
 }
 

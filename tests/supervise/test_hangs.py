@@ -51,7 +51,7 @@ def report_of_timeout(accel, *actions):
 def warning_with(job, words):
     """Returns the first hang warning that has these words, and stops the job."""
     while True:
-        warning = read_until(job, "the job runs on").rpartition("job may be hung")[2]
+        warning = read_until(job, "the job keeps running").rpartition("job may be hung")[2]
         if words in warning:
             break
     job.terminate()
@@ -166,7 +166,7 @@ def test_a_rank_that_holds_the_gil_gets_no_signal_from_a_warning(accel):
     write("t.py", HOLDS_THE_GIL)
     job = accel.start("launch", "--hang_warning", 0.5, "t.py")
     rank = int(job.stdout.readline())
-    read_until(job, "no stack can be taken safely")
+    read_until(job, "no stack is available: the rank does not answer")
     os.kill(rank, signal.SIGVTALRM)
     assert job.communicate()[0] == f"got signal {signal.SIGVTALRM:d}\n"
     assert job.returncode == 0
@@ -211,9 +211,9 @@ dist.barrier()
     for job in jobs:
         warning = read_until(job, "never entered all_reduce Float[3, 2] (number 2")
         assert "; rank 1 (" in warning.splitlines()[-1]
-        assert "t.py:10 in <module>" in read_until(job, "the job runs on")
+        assert "t.py:10 in <module>" in read_until(job, "the job keeps running")
     Path("go").touch()
-    read_until(jobs[0], "makes progress again")
+    read_until(jobs[0], "is making progress again")
     read_until(jobs[0], "never entered barrier")
     jobs[0].terminate()
     for n, job in enumerate(jobs):

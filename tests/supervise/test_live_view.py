@@ -36,7 +36,7 @@ def test_a_job_is_listed_until_it_is_killed(accel):
         assert status_of(accel, entry["id"])["pid"] == job.pid
         job.kill()
         wait_for(lambda: not listed(accel, job) and not accel.survivors())
-    assert "see 'accel ps'" in accel("status", job.pid, code=1).stderr
+    assert "'accel ps' lists your jobs" in accel("status", job.pid, code=1).stderr
 
 
 def test_ps_and_top_show_a_job_that_is_stuck_or_suspended(accel):
@@ -194,11 +194,11 @@ def test_folders_without_a_report(accel):
         ranks_ready(1)
         job.kill()
         wait_for(lambda: not accel.survivors())
-    assert "its accel was killed" in accel("status", "logs").stdout
+    assert "the job's launcher was killed" in accel("status", "logs").stdout
     for damaged in ('{"result": 3', "[]", '{"result": "failed", "exit_code": 1, "ranks": [{}]}'):
         write("logs/latest/report.json", damaged)
         assert "is damaged" in accel("status", "logs", code=1).stderr
-    assert "holds no run of accel" in accel("status", ".", code=1).stderr
+    assert "contains no accel logs" in accel("status", ".", code=1).stderr
 
 
 def test_a_users_own_latest_is_kept(accel):

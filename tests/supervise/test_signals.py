@@ -121,7 +121,7 @@ def test_a_rank_that_will_not_stop_after_a_failure_is_killed(accel):
     flags = ("--num_processes", 2, "--shutdown_timeout", 0.2)
     actions = ("ignore=15", "touch=ready{}", "await=ready0", "1:exit=4", "sleep")
     result = accel("launch", *flags, MISBEHAVE, *actions, code=4)
-    assert "--shutdown_timeout allows longer" in result.stderr
+    assert "raise --shutdown_timeout to allow more time" in result.stderr
 
 
 def test_a_hung_rank_that_will_not_stop_is_killed(accel):
@@ -129,7 +129,7 @@ def test_a_hung_rank_that_will_not_stop_is_killed(accel):
     # job gets twice the timeout, which leaves 6 s for that.
     flags = ("--num_processes", 2, "--shutdown_timeout", 0.2, "--hang_timeout", 3)
     result = accel("launch", *flags, MISBEHAVE, "ignore=15", "say=ready", "sleep", code=124)
-    assert "--shutdown_timeout allows longer" in result.stderr
+    assert "raise --shutdown_timeout to allow more time" in result.stderr
 
 
 def test_the_program_below_a_wrapper_gets_sigterm(accel):

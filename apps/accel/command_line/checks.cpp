@@ -10,8 +10,8 @@ namespace accel {
 int run_checks(int argc, char** argv) {
   check::Options options;
   CLI::App app("Checks this job's ranks; run it with accel test.", "accel-check");
-  app.add_option("--world_size", options.world_size, "The number of ranks that was asked for");
-  app.add_option("--timeout", options.timeout, "Seconds for each check")
+  app.add_option("--world_size", options.world_size, "Expect this many ranks");
+  app.add_option("--timeout", options.timeout, "Allow this many seconds for each check")
       ->check(CLI::Range(0.001, 86400.0));
   app.add_option("--inject", options.inject, "Make this check fail on the last rank")
       ->check(CLI::IsMember(check::injectable_checks()));

@@ -55,7 +55,8 @@ void store_flag(config::Config& flags, const FlagUse& use) {
     // DeepSpeed, FSDP and Megatron-LM imply --multi_gpu, so they win over it in either order.
     if (value == "MULTI_GPU" && flags.text(key) != "XLA") return;
     if (flags.text(key) != "MULTI_GPU" || value == "XLA") {
-      throw Error(fmt::format("{} and {} exclude each other", flags.cite(key), origin.where));
+      throw Error(fmt::format("{} and {} cannot be used together; remove one of them",
+                              flags.cite(key), origin.where));
     }
   }
   Strings items = key->type == config::Type::list ? flags.list(key) : Strings{};

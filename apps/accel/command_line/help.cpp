@@ -75,22 +75,27 @@ std::string signature(const Flag& flag) {
 std::string description(const Flag& flag) {
   const config::Setting& setting = *flag.setting;
   std::string words(flag.help);
-  if (!setting.ignored.empty()) return fmt::format("{}; no effect: {}", words, setting.ignored);
+  if (!setting.ignored.empty())
+    return fmt::format("{}. It has no effect: {}", words, setting.ignored);
   if (!flag.takes_value()) return words;
+  text::Strings notes;
   if (!setting.choices.empty()) {
-    words += (setting.type == config::Type::choice ? ": " : "; also ") +
-             text::join(setting.choice_list(), ", ");
+    notes.push_back((setting.type == config::Type::choice ? "values: " : "also takes: ") +
+                    text::join(setting.choice_list(), ", "));
   }
-  return setting.default_value.empty() ? words
-                                       : fmt::format("{} [{}]", words, setting.default_value);
+  if (!setting.default_value.empty())
+    notes.push_back(fmt::format("default: {}", setting.default_value));
+  return notes.empty() ? words : fmt::format("{} ({})", words, text::join(notes, "; "));
 }
 
 std::string overview() {
   return fmt::format(
-      "accel: {}\n\nUsage: accel COMMAND [FLAGS]\n\nCommands:\n{}{}\n"
-      "'accel COMMAND --help' describes a command, and 'accel --version' prints the version.\n",
+      "accel: {}\n\nUsage: accel COMMAND [FLAGS]\n\nCommands:\n{}{}\nRun 'accel COMMAND --help' "
+      "for a command's flags, and 'accel --version' for the version.\n",
       kTagline, list_commands(""),
-      list_examples({"accel config", "accel test", "accel launch --num_processes 4 train.py"}));
+      list_examples({"accel launch --nproc_per_node 4 train.py",
+                     "accel launch --cpu --num_processes 2 train.py", "accel status",
+                     "accel test"}));
 }
 
 std::string help_for(const Subcommand& command, bool all) {
@@ -112,7 +117,8 @@ std::string help_for(const Subcommand& command, bool all) {
   }
   help += list_examples(command.examples);
   if (hidden > 0) {
-    help += fmt::format("\nFlags take hyphens or underscores. --help-all lists {} more.\n", hidden);
+    help += fmt::format(
+        "\nWrite flags with hyphens or underscores. --help-all lists {} more flags.\n", hidden);
   }
   return help;
 }

@@ -62,13 +62,13 @@ void check_program(const Arguments& line) {
   const std::string& word = line.operands[0];
   if (line.operands.size() > 1 && line.operands[1].ends_with(".py")) {
     throw Error(
-        fmt::format("'{0}' stands before {1}, but is no flag's value; remove it, or write "
+        fmt::format("'{0}' comes before {1}, but is not the value of any flag; remove it, or write "
                     "'-- {0}' to run the program {0}",
                     word, text::escaped(line.operands[1])));
   }
   const FlagUse& last = line.uses.back();
   if (last.flag->setting->in_file() && last.name != "cpu")
-    log::warn("'{}' is the program here, and not the value of {}", word, last.typed);
+    log::warn("accel takes '{}' as the program to run, not as the value of {}", word, last.typed);
 }
 
 }  // namespace accel

@@ -40,10 +40,11 @@ std::vector<Subcommand> accelerates_commands() {
                       .run = hand_over,
                       .verbatim = true};
   };
-  return {command("estimate-memory", "Run accelerate's estimate of a model's memory"),
-          command("merge-weights", "Run accelerate's merging of a sharded FSDP checkpoint"),
-          command("to-fsdp2", "Run accelerate's conversion of a config file to FSDP 2"),
-          command("tpu-config", "Run accelerate's setup commands on a TPU pod")};
+  return {command("estimate-memory",
+                  "Estimate the memory that a model needs (runs accelerate's command)"),
+          command("merge-weights", "Merge a sharded FSDP checkpoint (runs accelerate's command)"),
+          command("to-fsdp2", "Convert a config file to FSDP 2 (runs accelerate's command)"),
+          command("tpu-config", "Run setup commands on a TPU pod (runs accelerate's command)")};
 }
 
 }  // namespace accel

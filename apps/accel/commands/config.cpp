@@ -103,14 +103,16 @@ int run_wizard(const Invocation& invocation) {
     try {
       return draft.open();
     } catch (const Error& error) {
-      throw Error(fmt::format("{}\nfix the file, or start afresh with 'accel config --force'",
+      throw Error(fmt::format("{}\nfix the file, or start a new one with 'accel config --force'",
                               error.what()));
     }
   }();
   wizard::Interview interview(host, draft.source ? editor.config() : config::Config(), draft.path);
   const wizard::Ending ending = wizard::ask(interview, host);
   if (ending == wizard::Ending::input_ended) {
-    throw Error("the input ended, so nothing was saved; 'accel config default' asks no questions");
+    throw Error(
+        "the input ended, so nothing was saved; to write a config file without questions, run "
+        "'accel config default'");
   }
   if (!interview.accepted()) {
     log::info("nothing was saved");
@@ -220,12 +222,12 @@ std::vector<Subcommand> config_commands() {
        .flags = {"config_file", "force"},
        .run = run_wizard},
       {.name = "config default",
-       .summary = "Write a config file that suits any machine, without questions",
+       .summary = "Write a default config file, without asking questions",
        .examples = {"accel config default --mixed_precision bf16"},
        .flags = {"config_file", "force", "mixed_precision", "quiet"},
        .run = write_default},
       {.name = "config show",
-       .summary = "Print the settings in force, and where each comes from",
+       .summary = "Print the current settings, and where each value comes from",
        .examples = {"accel config show", "accel config show --num_processes 4 --json"},
        .flags = {"config_file", "json", "strict"},
        .takes_settings = true,
@@ -251,12 +253,12 @@ std::vector<Subcommand> config_commands() {
        .flags = {"config_file", "quiet"},
        .run = unset},
       {.name = "config update",
-       .summary = "Rewrite old keys and values in today's spelling",
+       .summary = "Update old or mistyped keys and values in the config file",
        .examples = {"accel config update --config_file old.yaml"},
        .flags = {"config_file", "quiet"},
        .run = update},
       {.name = "config validate",
-       .summary = "Check the config file, and exit with 2 if it is wrong",
+       .summary = "Check the config file, and exit with code 2 if it has errors",
        .examples = {"accel config validate --strict --config_file cluster.yaml"},
        .flags = {"config_file", "strict", "quiet"},
        .takes_settings = true,

@@ -21,7 +21,8 @@ int print_manual(const Invocation&) {
              kTagline);
   for (const Subcommand& command : subcommands()) {
     fmt::print(".SS {}\n{}.\n", roff(synopsis(command)), roff(command.summary));
-    if (command.takes_settings) fmt::print("It takes every flag under SETTINGS.\n");
+    if (command.takes_settings)
+      fmt::print("This command also takes every flag listed under SETTINGS.\n");
     for (const Flag& flag : flags_of(command)) {
       if (!command.takes_settings || !flag.setting->in_file())
         print_entry(signature(flag), description(flag));
@@ -31,7 +32,8 @@ int print_manual(const Invocation&) {
     fmt::print(".EE\n");
   }
 
-  fmt::print(".SH SETTINGS\nFlags take hyphens or underscores, and override the config file.\n");
+  fmt::print(
+      ".SH SETTINGS\nWrite flags with hyphens or underscores. A flag overrides the config file.\n");
   const std::vector<Flag> flags = flags_of({.takes_settings = true});
   for (const config::SectionInfo& section : config::sections()) {
     for (bool first = true; const Flag& flag : flags) {
@@ -42,16 +44,20 @@ int print_manual(const Invocation&) {
     }
   }
 
-  fmt::print(".SH FILES\nThe config file is the first of these.\n");
-  print_entry("--config_file, $ACCEL_CONFIG_FILE", "The file that they name");
-  print_entry("$XDG_CONFIG_HOME/accel/default_config.yaml", "Written by accel config");
+  fmt::print(
+      ".SH FILES\naccel reads one config file: the first of these that is given or exists.\n");
+  print_entry("--config_file, $ACCEL_CONFIG_FILE",
+              "This flag, or else this variable, names the file.");
+  print_entry("$XDG_CONFIG_HOME/accel/default_config.yaml", "'accel config' writes this file.");
   print_entry("$HF_HOME/accelerate/default_config.yaml",
-              "accelerate's own, which accel only reads");
-  fmt::print(".SH EXIT STATUS\nThat of the rank that caused the job to fail, or one of these.\n");
-  print_entry("2", "A wrong flag or config");
-  print_entry("124", "A hang, a rendezvous timeout or a lost machine");
-  print_entry("126, 127", "The program cannot be executed, or cannot be found");
-  print_entry("128+N", "Signal N killed that rank, or stopped accel");
+              "This is accelerate's file. accel reads it and does not change it.");
+  fmt::print(
+      ".SH EXIT STATUS\naccel exits with 0 if every rank succeeds. Otherwise it exits with the "
+      "code of the rank that caused the failure, or with one of these codes.\n");
+  print_entry("2", "A flag or the config file is wrong.");
+  print_entry("124", "The job hung, the rendezvous timed out, or a machine was lost.");
+  print_entry("126, 127", "The program cannot be executed (126), or cannot be found (127).");
+  print_entry("128+N", "Signal N killed the rank that caused the failure, or stopped accel.");
   return 0;
 }
 

@@ -136,10 +136,11 @@ class Top {
     if (view_.job_ended) screen_.Exit();
     selected_ = std::max(0, std::min(selected_, static_cast<int>(view_.rows.size()) - 1));
     const bool open = request_.rank >= 0;
-    return vbox({text(view_.heading) | bold, graphs(), (open ? rank() : table()) | yflex,
-                 text(open ? "↑↓ scroll   Enter back   q quit"
-                           : "↑↓ choose   Enter stack and output   u fold or unfold   q quit") |
-                     dim});
+    return vbox(
+        {text(view_.heading) | bold, graphs(), (open ? rank() : table()) | yflex,
+         text(open ? "↑↓ scroll   Enter back   q quit"
+                   : "↑↓ choose   Enter stack and output   u group or ungroup ranks   q quit") |
+             dim});
   }
 
   Element graphs() const {

@@ -139,8 +139,8 @@ void apply_rdzv_conf(Resolution& job) {
       machines.hosting = *hosts ? Hosting::always : Hosting::never;
     } else if (key != "store_type" || text::lower(value) != "tcp") {
       job.warnings.push_back(
-          fmt::format("rdzv_conf's '{}' has no effect: accel waits --rdzv_timeout for the "
-                      "machines on a TCP store, and --heartbeat_timeout for a silent one",
+          fmt::format("rdzv_conf's '{}' has no effect: accel always uses a TCP store. Set its "
+                      "timeouts with --rdzv_timeout and --heartbeat_timeout",
                       key));
     }
   }
@@ -174,8 +174,9 @@ void resolve_range(Resolution& job) {
   // With a list of hosts and no flag for the count, the length of the list is the maximum.
   const bool open_ended = job.options.hosts.names.given && !job.options.hosts.machines_must_fit;
   if (min_machines > machines.count.value && !open_ended) {
-    throw Error(fmt::format("at least {} machines are asked for, but at most {}; write MIN:MAX",
-                            min_machines, machines.count.value));
+    throw Error(fmt::format(
+        "the minimum number of machines ({}) is above the maximum ({}); write --nnodes MIN:MAX",
+        min_machines, machines.count.value));
   }
   if (min_machines == machines.count.value && !open_ended) return;
   if (!machines.c10d && config.given("rdzv_backend") &&
@@ -208,7 +209,8 @@ void resolve_hosts(Resolution& job) {
   using enum HostOptions::Kind;
   HostOptions& hosts = job.options.hosts;
   if (!uses_deepspeed_hostfile(job)) {
-    job.warn_ignored("deepspeed_hostfile", " without DeepSpeed, or with its standard launcher");
+    job.warn_ignored("deepspeed_hostfile",
+                     " without DeepSpeed, or with --deepspeed_multinode_launcher standard");
   }
   if (const auto key = key_of_hosts(job)) {
     hosts = {.kind = *key == "hosts"             ? list
@@ -225,7 +227,7 @@ void resolve_hosts(Resolution& job) {
   resolve_filter(job);
   if (hosts.kind == none || hosts.by_hand) return;
   for (const Key key : std::to_array<Key>({"machine_rank", "local_addr", "stdin_rank"})) {
-    job.warn_ignored(key, " when accel starts the job on its hosts");
+    job.warn_ignored(key, " when accel starts the other machines itself, through ssh or mpirun");
   }
 }
 

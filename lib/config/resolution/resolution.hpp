@@ -30,7 +30,8 @@ struct Resolution {
   }
 
   void reject_both(Key one, Key other) {
-    errors.push_back(fmt::format("{} and {} exclude each other", cite(one), cite(other)));
+    errors.push_back(fmt::format("{} and {} cannot be used together; remove one of them", cite(one),
+                                 cite(other)));
   }
 
   /// Warns that `key` has no effect, but only if the user gave it as a flag. `why` completes the

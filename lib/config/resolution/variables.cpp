@@ -152,7 +152,7 @@ void export_engines(Resolution& job) {
     if (config.is_on("fsdp_cpu_ram_efficient_loading") &&
         !config.is_on("fsdp_sync_module_states")) {
       job.warnings.push_back(job.cite("fsdp_cpu_ram_efficient_loading") +
-                             " needs fsdp_sync_module_states, which workers will turn on");
+                             " needs fsdp_sync_module_states, so accelerate will turn that on");
     }
   }
   if (export_section(job, Section::megatron, engine == Engine::megatron,

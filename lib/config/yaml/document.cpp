@@ -118,8 +118,8 @@ class SyntaxChecker {
     const std::string key = excerpt(line.substr(0, line.find_first_of(":=")));
     if (error.cause == "illegal map value" || error.cause == "end of map not found") {
       error.cause = fmt::format(
-          "'{}' does not fit here; line it up with the keys of its block, "
-          "and put quotes round a value that holds ': '",
+          "'{}' does not fit here; line it up with the keys of its block, and put quotes around a "
+          "value that contains ': '",
           key);
     } else if (error.cause.starts_with("end of") && text::contains(error.cause, "flow")) {
       error.cause = "a comma or a closing bracket is missing here or above";

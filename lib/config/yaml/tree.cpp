@@ -34,7 +34,7 @@ std::string too_many_items() {
 /// `first` character. The message leaves the value out, because passwords often begin with such
 /// characters.
 std::string needs_quotes(char first) {
-  return fmt::format("a value that starts with '{}' needs quotes round it", first);
+  return fmt::format("a value that starts with '{}' needs quotes around it", first);
 }
 
 /// Replaces each `<<` merge key of `map` with the keys that it brings in, except keys that the map
@@ -165,7 +165,8 @@ class Builder : public YAML::EventHandler {
     Open& parent = open_.back();
     if (parent.node.is_map() && !parent.key) {
       if (node.is_map() || node.kind == Kind::list) {
-        refuse(mark, "a list or a block stands where a key should; put a {{template}} in quotes");
+        refuse(mark,
+               "expected a key here, but found a list or a block; put a {{template}} in quotes");
       }
       parent.key = std::move(node);
       return;
@@ -218,8 +219,8 @@ std::variant<Node, ParseError> build_tree(const std::string& text) {
       if (next.kind == Kind::null) continue;
       if (root.kind != Kind::null) {
         return ParseError{next.line,
-                          "a second document starts here, after '---', a closing bracket or "
-                          "a deeper indent; a config file holds one"};
+                          "a second document starts here, after '---', a closing bracket or a "
+                          "deeper indent; a config file must be a single YAML document"};
       }
       root = std::move(next);
     }

@@ -97,8 +97,8 @@ class C10dJob(Job):
         super().__init__(device)
         self.backend = {"cpu": "gloo", "cuda": "nccl", "xpu": "xccl"}[device.type]
         store, self.rank, self.size = rendezvous(timeout)
-        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        self.store = dist.PrefixStore(f"accel-check-python/{attempt}", store)
+        restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        self.store = dist.PrefixStore(f"accel-check-python/{restarts}", store)
         self.exchanges = 0
         dist.init_process_group(
             self.backend,

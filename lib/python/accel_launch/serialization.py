@@ -51,7 +51,7 @@ class Placeholder:
         if name.startswith("_"):
             raise AttributeError(name)
         raise RuntimeError(
-            f"this {self._kind} was made in the notebook, where it knows of no ranks; make it, and "
+            f"this {self._kind} was made in the notebook, before the ranks existed; make it, and "
             "whatever holds it, inside the function that notebook_launcher runs"
         )
 
@@ -211,7 +211,7 @@ def _dump(
         # of a failed write with an error of its own.
         for cause in (error, error.__context__):
             if isinstance(cause, OSError) and cause.errno in _NO_ROOM:
-                advice = "make room, or set TMPDIR to a larger folder"
+                advice = "make room, or set TMPDIR to a larger directory"
                 raise OSError(cause.errno, f"{file}: {cause.strerror}; {advice}") from None
         name = _path_to(latest, roots)
         raise pickle.PicklingError(

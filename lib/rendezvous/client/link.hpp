@@ -14,7 +14,8 @@ namespace accel::rendezvous {
 
 /// The cause of a lost link, when the coordinator has removed this launcher from the job.
 inline constexpr std::string_view kDropped =
-    "this machine was silent for too long (--heartbeat_timeout), and was given up for lost";
+    "this machine was dropped from the job, because it sent no heartbeat for too long "
+    "(--heartbeat_timeout)";
 /// The cause of a lost link, when a message from the store is malformed.
 inline constexpr auto kUnreadable = "it sent something that accel cannot read";
 

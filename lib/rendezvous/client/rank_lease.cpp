@@ -19,8 +19,8 @@ void RankLease::kill_in(double seconds) {
   if (!ranks_run_) return;
   timer_.start(std::max(seconds, 0.0), [this] {
     log::warn(
-        "killing the ranks without the shutdown timeout: this machine has lost contact with "
-        "the job, which may go on without it (--heartbeat_timeout)");
+        "killing the ranks without waiting for --shutdown_timeout: this machine has lost contact "
+        "with the job, which may go on without it (--heartbeat_timeout)");
     listener_.noticed({protocol::Notice::Kind::cut_off});
   });
 }

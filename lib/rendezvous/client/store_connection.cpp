@@ -163,9 +163,9 @@ void StoreConnection::handle_admission(std::string_view bytes) {
   if (admission && admission->dropped) return lose_link("", /*silent=*/false);
   if (!admission || !admission->refusal.empty()) {
     link_.reset();
-    return abort(
-        Error(fmt::format("turned away from {}: {}", endpoint_text(cluster_.address, cluster_.port),
-                          admission ? admission->refusal : kUnreadable)));
+    return abort(Error(fmt::format("cannot join the rendezvous at {}: {}",
+                                   endpoint_text(cluster_.address, cluster_.port),
+                                   admission ? admission->refusal : kUnreadable)));
   }
   phase_ = Phase::admitted;
   // From here on the coordinator enforces --rdzv_timeout, because it knows who is missing.
@@ -237,7 +237,7 @@ void StoreConnection::watch_endpoint() {
 }
 
 void StoreConnection::give_up_store() {
-  lose_store(Error(cluster_.address + " no longer leads to this machine", kExitTimeout),
+  lose_store(Error(cluster_.address + " no longer resolves to this machine", kExitTimeout),
              Loss::silent);
 }
 

@@ -26,8 +26,8 @@ void Admissions::handle(const std::string& token, const Join& join) {
   // and finds the next store.
   if (job_.phase == Phase::over) return;
   if (!same_run) {
-    return turn_away(token, fmt::format("it serves the job '{}', not '{}'; check --rdzv_id, or "
-                                        "give this job another port",
+    return turn_away(token, fmt::format("that endpoint belongs to the job '{}', not '{}'; check "
+                                        "--rdzv_id, or give this job another port",
                                         settings.run_id, join.run_id));
   }
   if (Launcher* former = job_.launchers.find(join.former_token)) {
@@ -43,11 +43,11 @@ void Admissions::handle(const std::string& token, const Join& join) {
     return handle_conflict(token, join, *mismatch);
   if (is_spare_of_another_job(join)) {
     return turn_away(
-        token, fmt::format("its job already has all its machines, and runs {} with other "
-                           "arguments, variables or working folder. Give this job another port or, "
-                           "if this launcher is meant as a spare, give all the job's launchers the "
-                           "same --rdzv_id",
-                           settings.program.name));
+        token,
+        fmt::format("the job there already has all its machines, and runs {} with other arguments, "
+                    "variables or working directory. Give this job another port or, if this "
+                    "launcher is meant as a spare, give all the job's launchers the same --rdzv_id",
+                    settings.program.name));
   }
   join.c10d ? admit(token, join) : claim_machine_rank(token, join);
 }
@@ -75,11 +75,11 @@ void Admissions::reject_duplicate(Launcher& holder) {
   const auto& join = std::get<Join>(duplicate.body);
   const std::string why =
       job_.has_started_attempt
-          ? "its job already has all its machines; check num_machines, or give this job another "
-            "port"
+          ? "the job there already has all its machines; check num_machines, or give this job "
+            "another port"
           : fmt::format(
-                "two launchers claim machine_rank {}, on {} and on {}; give each machine its own, "
-                "from 0 to {}, or use --rdzv_backend c10d",
+                "two launchers claim machine_rank {}, on {} and on {}; give each machine its own "
+                "--machine_rank, from 0 to {}, or use --rdzv_backend c10d",
                 join.requested_index, holder.join.host_name, join.host_name,
                 job_.settings.max_launchers - 1);
   handle_conflict(duplicate.from, join, why);
@@ -169,7 +169,7 @@ void Admissions::continue_job(Launcher& survivor) {
   if (job_.has_started_attempt || past.round.attempt < round.attempt) return;
   if (!job_.has_begun()) {
     job_.broadcaster.add_change(name_of(job_.settings) +
-                                " hosts the store, and carries the job on");
+                                " now hosts the rendezvous store, and the job continues");
   }
   round.job_id = past.round.job_id;
   round.id = past.round.id;

@@ -65,7 +65,8 @@ void AttemptStarter::handle(Launcher& sender, const Offer& offer) {
   if (job_.phase == Phase::rendezvous && job_.deferred_abort)
     return job_.abort(*job_.deferred_abort);
   if (std::exchange(sender.fault, offer.fault) != offer.fault && !offer.fault.empty())
-    job_.broadcaster.add_change(fmt::format("{} sits out: {}", job_.name(sender), offer.fault));
+    job_.broadcaster.add_change(
+        fmt::format("{} cannot take part: {}", job_.name(sender), offer.fault));
   sender.port = offer.port;
 
   Launchers& launchers = job_.launchers;
@@ -218,8 +219,8 @@ void AttemptStarter::keep_waiting() {
     std::string why = who_is_missing(job_) + "; gave up at --rdzv_timeout";
     if (job_.launchers.size() < job_.settings.min_machines) {
       why +=
-          ". Start the missing ones with the same address and port, and check that they can "
-          "reach it";
+          ". Start the missing machines with the same address and port, and check that they can "
+          "reach that address";
     }
     return job_.abort({kExitTimeout, why});
   }

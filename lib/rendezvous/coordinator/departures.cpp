@@ -22,7 +22,7 @@ void Departures::handle(Launcher& sender, const Leave& leave) {
   if (hosts_store && !replaceable) job_.abort(reason);
   remove({&sender}, reason, replaceable, /*is_news=*/!leave.ends_job);
   if (!hosts_store || std::exchange(job_.phase, Phase::over) == Phase::over) return;
-  job_.broadcaster.broadcast(StoreClosing{reason.why + "; it hosted the store"});
+  job_.broadcaster.broadcast(StoreClosing{reason.why + "; it hosted the rendezvous store"});
 }
 
 void Departures::handle(Launcher& sender, const Disconnected& disconnected) {
@@ -31,8 +31,8 @@ void Departures::handle(Launcher& sender, const Disconnected& disconnected) {
   // and can read this if only one of them has closed.
   job_.broadcaster.put(key::admission(sender.token), Admission{.dropped = true});
   const std::string why = fmt::format(
-      "lost {}: the connection was closed; its launcher was killed or gave up on this one, or the "
-      "network reset the connection",
+      "lost {}: the connection was closed; its launcher was killed or timed out waiting for this "
+      "machine, or the network reset the connection",
       job_.name(sender));
   remove({&sender}, {kExitTimeout, why}, /*replaceable=*/true);
 }

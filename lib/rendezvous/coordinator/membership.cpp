@@ -109,7 +109,7 @@ std::optional<std::string> rank_count_mismatch(const std::vector<Join>& all) {
     if (join.total_ranks == 0 || join.total_ranks == sum) continue;
     return fmt::format(
         "num_processes is {} on {}, but the machines have {} = {} ranks; give every machine its "
-        "own --nproc_per_node, and the true total or none",
+        "own --nproc_per_node, and either correct --num_processes or leave it out",
         join.total_ranks, name_of(join, static_cast<int>(index)), text::join(terms, " + "), sum);
   }
   return std::nullopt;

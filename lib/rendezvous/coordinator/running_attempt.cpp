@@ -87,7 +87,7 @@ void RunningAttempt::take_in_arrivals() {
     if (has_room || !std::exchange(each.announced_as_spare, true)) names.push_back(job_.name(each));
   }
   if (names.empty()) return;
-  const char* consequence = has_room            ? "the job stops and goes on with more machines"
+  const char* consequence = has_room            ? "the ranks stop, and start again on more machines"
                             : names.size() == 1 ? "it waits as a spare"
                                                 : "they wait as spares";
   job_.broadcaster.add_change(fmt::format("{} arrived; {}", text::list(names), consequence));
@@ -105,7 +105,7 @@ void RunningAttempt::back_off_unless_grown(int next_launchers) {
   regroup_at_ = job_.now + regroup_pause_;
   if (grows) return;
   job_.broadcaster.add_change(fmt::format(
-      "the job stopped for an arrival and did not grow, so it takes no machine in for {}",
+      "the job stopped to add a machine but did not grow, so it accepts no new machines for {}",
       text::duration(regroup_pause_)));
 }
 

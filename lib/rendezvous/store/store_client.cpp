@@ -27,7 +27,7 @@ enum class Query : std::uint8_t {
 
 constexpr std::uint32_t kMagic = 0x3C85F7CE;
 constexpr char kStopWaiting = 0;
-constexpr auto kNotAStore = "what listens there is not a c10d store";
+constexpr auto kNotAStore = "the program listening there is not a c10d store";
 
 /// Appends a field in c10d's format: a number in native byte order, or a text after its length.
 template <typename Field>

@@ -98,9 +98,11 @@ StoreHost::~StoreHost() {
 }
 
 Error StoreHost::death(const std::string& program, const ExitStatus& status) const {
-  const std::string what = fmt::format("the store's host, {}, {}", program, status.describe());
+  const std::string what = fmt::format("the process that hosts the rendezvous store, {}, {}",
+                                       program, status.describe());
   // The other machines lose the store too and exit with kExitTimeout, so this one does the same.
-  if (status.signal != 0) return Error(what + ", so the other machines are lost", kExitTimeout);
+  if (status.signal != 0)
+    return Error(what + ", so this machine has lost contact with the others", kExitTimeout);
   const auto said = read_file(fmt::format("/proc/self/fd/{}", output_.get()));
   return Error(fmt::format("{}: {}\n{}", what, text::last_line(said.value_or("")), kRemedy));
 }

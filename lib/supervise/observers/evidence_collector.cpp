@@ -28,7 +28,7 @@ void EvidenceCollector::check_progress(bool held_up) {
 }
 
 void EvidenceCollector::take_snapshots(bool for_warning, std::function<void()> then) {
-  log::debug("asking the ranks where they stand");
+  log::debug("asking the ranks for their stacks");
   analysis::SnapshotRequest request{.time = now(), .for_warning = for_warning};
   std::vector<Worker*> all;
   for (Worker& worker : attempt_.workers) {

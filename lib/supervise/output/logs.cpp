@@ -132,7 +132,8 @@ Logs::Logs(const config::OutputOptions& output, const std::string& run_id, bool 
     // Writing to accel.log must not warn of errors, since the warning would be written to
     // accel.log.
     trace_.emplace(log::file, open_file(folder_ + "/accel.log", /*warns=*/false));
-    if (!chosen) log::info("logs are kept in " + folder_ + "; --log_dir chooses the place");
+    if (!chosen)
+      log::info("logs are kept in " + folder_ + "; pass --log_dir to choose another directory");
     return;
   }
 

@@ -86,14 +86,16 @@ void ForkServer::take_reply(const protocol::Json& body) {
   if (!channel_->is_open()) return;
   const auto reply =
       protocol::from_body<protocol::Fork::Reply>(protocol::printable(body, kLongestReason));
-  if (!reply || requests_.empty()) return give_up("the fork server cannot be understood");
+  if (!reply || requests_.empty())
+    return give_up("the fork server sent a reply that accel cannot read");
   process_->out.drain();
   process_->err.drain();
   if (!reply->forked) {
     if (reply->module.empty()) {
-      log::info("--preload imports again, since {}", reply->why);
+      log::info("--preload is repeating its imports, because {}", reply->why);
     } else if (left_out_.emplace(reply->module, reply->effects).second) {
-      log::warn("--preload leaves {} to the ranks: importing it {}", reply->module, reply->why);
+      log::warn("--preload skips {}, so each rank imports it: importing it {}", reply->module,
+                reply->why);
     } else {
       return give_up(fmt::format("importing {} {}", reply->module, reply->why));
     }

@@ -79,7 +79,7 @@ void GpuWatch::await_release(double deadline, std::function<void()> then) {
       if (state.memory > baseline + kSlack) {
         if (now() < deadline)
           return timer_.start(0.02, [=, this] { await_release(deadline, then); });
-        log::warn("GPU {} still has {} in use after {}; restarting all the same", entry,
+        log::warn("GPU {} still has {} in use after {}; restarting anyway", entry,
                   text::bytes(state.memory), text::duration(kTimeToRelease));
       }
       if (state.memory >= 0 && now() >= deadline) baseline = state.memory;

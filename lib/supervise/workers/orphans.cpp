@@ -119,7 +119,8 @@ void Orphans::end(pid_t pid, Process& process) {
                 ignored_signal ? "has not exited on SIGTERM" : "is idle");
     } else {
       log::warn(
-          "ending {}, which the job left behind and is still {}; --shutdown_timeout allows longer",
+          "ending {}, which the job left behind and is still {}; raise --shutdown_timeout to allow "
+          "more time",
           name, process.work);
       cut_short_.push_back(fmt::format("{} was still {} when accel ended it", name, process.work));
     }

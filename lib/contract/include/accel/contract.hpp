@@ -55,6 +55,8 @@ struct Identity {
   int master_port = 0;      ///< 0 if the launcher named none.
   std::string role = "default";
   std::string run_id = "none";
+  /// TORCHELASTIC_RESTART_COUNT: how many of `max_restarts` the job has used. Starting the ranks
+  /// again because a machine has joined uses none, so two attempts can have the same number.
   int attempt = 0;
   int max_restarts = 0;
 

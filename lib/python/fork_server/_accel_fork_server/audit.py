@@ -177,7 +177,7 @@ class Audit:
 
         def each(environment: Any) -> Any:
             if _package_reading_environ() not in _HARMLESS_READERS:
-                self._record_use("reads all variables, some of which differ between ranks")
+                self._record_use("reads the whole environment, which differs between ranks")
             return self._environ_class.__iter__(environment)
 
         methods = {"__getitem__": get, "__setitem__": put, "__iter__": each}

@@ -76,7 +76,7 @@ def serve(socket: str, initial_modules: set[str]) -> Exception | None:
     import_audit = audit.Audit(set(request["rank_variables"]) - {"ACCEL_OBSERVER"})
     failure = _finish_start_up()
     if why := import_audit.problem():
-        sys.exit(f"as it starts, Python {why}")
+        sys.exit(f"during its startup, Python {why}")
     seeds = reset_after_fork.Seeds()
     preloader = Preloader(request["modules"], request["left_out"], import_audit, seeds)
     preloader.exit_if_shadowed(server_modules)
