@@ -57,7 +57,7 @@ TEST_CASE("the bad machine is named, and none of its partners") {
 
 TEST_CASE("one bad link is no machine's fault, and a spread is nobody's") {
   CHECK(verdict_on(4, [](int a, int b) { return a == 1 && b == 3 ? 0 : 1e9; }).text ==
-        "the link between machine 1 (node-1) and machine 3 (node-3) is cut: refused");
+        "the link between machine 1 (node-1) and machine 3 (node-3) is down: refused");
   CHECK(verdict_on(8, [](int a, int b) { return 1e9 + 2e8 * (a + b); }).culprit == -1);
   CHECK_CONTAINS(verdict_on(2, [](int, int) { return 0; }).text, "cannot connect to each other");
 }

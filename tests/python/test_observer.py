@@ -278,7 +278,7 @@ def test_torch_is_left_as_it_was(accel):
         "launch", "--quiet", "--cpu", "--num_processes", 2, "--hang_warning", 1, "t.py"
     )
     read_until(job, "t.py:8")
-    read_until(job, "runs on")
+    read_until(job, "the job keeps running")
     Path("go").touch()
     assert job.stdout.read() == "True False\n" * 2
     # On a slow machine the last barrier may take long enough for another warning.

@@ -282,8 +282,8 @@ UNSAFE_IMPORTS = {
     "starts a process": "import subprocess; subprocess.Popen(['sleep', '100'])",
     "log open": "file = open('log', 'a')",
     "maps memory": "import mmap; memory = mmap.mmap(-1, 4096)",
-    "makes a temporary folder": "import tempfile; folder = tempfile.TemporaryDirectory()",
-    "temporary folder, which": "from tempfile import mkdtemp; folder = mkdtemp(dir='.')",
+    "makes a temporary directory": "import tempfile; folder = tempfile.TemporaryDirectory()",
+    "temporary directory, which": "from tempfile import mkdtemp; folder = mkdtemp(dir='.')",
     "makes a temporary file,": "import tempfile; os.close(tempfile.mkstemp(dir='.')[0])",
     "makes a temporary file name": "import tempfile; name = tempfile.mktemp()",
     "starts CUDA": "import torch, types; torch.cuda = types.SimpleNamespace(is_initialized=object)",
@@ -297,7 +297,7 @@ def test_an_unsafe_import_is_left_to_the_ranks(accel, fake_torch, why, source):
     write("train.py", Path("train.py").read_text().replace("torch\n", "torch, unsafe\n", 1))
     result = preloaded(accel, "train.py")
     assert sorted(result.stdout.split()) == ["executed", "executed", "forked", "forked"]
-    (warning,) = [line for line in result.stderr.splitlines() if "leaves unsafe" in line]
+    (warning,) = [line for line in result.stderr.splitlines() if "skips unsafe" in line]
     assert why in warning
 
 

@@ -63,7 +63,7 @@ def test_it_asks_only_what_applies(accel):
         "How should the job run?",
         "Mixed precision?",
         "Compile the model with torch.compile?",
-        "Preload Python's imports, to start and restart sooner?",
+        "Preload Python's imports, to start and restart faster?",
         "Save this setup?",
     ]
 

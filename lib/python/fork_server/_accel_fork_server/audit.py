@@ -22,7 +22,7 @@ _READ_LATE = "PYTORCH_NVML_BASED_CUDA_CHECK"
 # Packages that iterate over os.environ as they load, but are known to use no per-rank variable.
 _HARMLESS_READERS = {"fsspec", "torch", "tqdm", *sys.stdlib_module_names}
 # The functions through which tempfile makes every folder, file and name, with what each makes.
-_TEMPORARY_KINDS = {"mkdtemp": "folder", "_mkstemp_inner": "file", "mktemp": "file name"}
+_TEMPORARY_KINDS = {"mkdtemp": "directory", "_mkstemp_inner": "file", "mktemp": "file name"}
 
 
 def fork() -> int:
@@ -87,7 +87,7 @@ class Audit:
         self._watched = {*rank_variables, *map(os.fsencode, rank_variables)}
         self._environ_class: type[Any] = type(os.environ)
         os.environ.__class__ = os.environb.__class__ = self._watching_class()
-        self._temporary: dict[str, str] = {}  # The value is "folder", "file" or "file name".
+        self._temporary: dict[str, str] = {}  # The value is "directory", "file" or "file name".
         self._tempfile_functions = {name: getattr(tempfile, name) for name in _TEMPORARY_KINDS}
         for name, make in self._tempfile_functions.items():
             setattr(tempfile, name, self._recording(make, _TEMPORARY_KINDS[name]))
