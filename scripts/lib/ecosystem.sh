@@ -4,6 +4,7 @@
 accelerate_package=accelerate==1.15.0
 transformers_package=transformers==5.27.1
 framework_packages=("$transformers_package" lightning==2.6.6)
+example_model=distilbert/distilgpt2 # The default of apps/examples/trainer.py.
 deepspeed_package=deepspeed==0.20.3
 # fastai also asks for torchvision and spaCy. No test needs them, and they would bring another torch.
 fastai_package=fastai==2.8.12
@@ -61,4 +62,22 @@ use_ecosystem() {
   install_once xla "${xla_packages[*]}" install_xla || die "cannot install torch_xla"
   export ACCEL_TEST_XLA_PYTHON=$cache/xla/bin/python
   export HF_HUB_CACHE=${HF_HUB_CACHE:-$cache/models} TPU_SKIP_MDS_QUERY=1
+}
+
+download_example_model() {
+  say "Downloading $example_model into $cache/models (once; 350 MB)"
+  HF_HUB_CACHE=$cache/models "$ACCEL_TEST_ECOSYSTEM_PYTHON" - "$example_model" <<'PYTHON'
+import sys, transformers
+transformers.AutoTokenizer.from_pretrained(sys.argv[1])
+transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1])
+PYTHON
+}
+
+# The guides' tests run in namespaces without a network, so they need the model beforehand.
+use_example_model() {
+  if install_once models "$example_model" download_example_model; then
+    export ACCEL_TEST_MODELS=$cache/models
+  else
+    say "Cannot download $example_model, so the test of the guide that uses it is skipped"
+  fi
 }

@@ -16,9 +16,9 @@ from support.network import (
     built,
     finish,
     needs_store,
-    open_network,
     tool,
 )
+from support.slurm import open_slurm
 from support.terminal import Terminal
 
 pytestmark = needs_store
@@ -27,58 +27,9 @@ pytestmark = needs_store
 @pytest.fixture(scope="module")
 def slurm(tmp_path_factory):
     """The words that run a command where Slurm's clients find a controller and two nodes."""
-    folder = tmp_path_factory.mktemp("slurm")
-    munged, slurmctld, slurmd, sinfo = map(tool, ["munged", "slurmctld", "slurmd", "sinfo"])
-    (folder / "key").write_bytes(os.urandom(128))
-    (folder / "key").chmod(0o600)
-    # Any device file will do for a GPU.
-    for gpu in range(4):
-        (folder / f"gpu{gpu}").symlink_to("/dev/null")
-    write(folder / "gres.conf", f"Name=gpu File={folder}/gpu[0-3]")
-    conf = write(
-        folder / "slurm.conf",
-        f"""
-        ClusterName=test
-        SlurmctldHost=login
-        SlurmUser=root
-        AuthInfo=socket={folder}/munge,cred_expire=5
-        StateSaveLocation={folder}/state
-        SlurmdSpoolDir={folder}/spool-%n
-        ProctrackType=proctrack/linuxproc
-        TaskPlugin=task/none
-        MpiDefault=none
-        MailProg=/bin/true
-        SelectType=select/cons_tres
-        SelectTypeParameters=CR_CPU
-        SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
-        SlurmdParameters=config_overrides
-        ReturnToService=2
-        GresTypes=gpu
-        NodeName=node-[0-1] CPUs=8 Gres=gpu:4
-        PartitionName=all Nodes=ALL Default=YES State=UP
-        """,
-    )
-    with open_network(folder, 2) as network:
-        log = folder / "log"
-        files = {"socket": "munge", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
-        paths = [f"--{option}={folder}/{name}" for option, name in files.items()]
-        network.login.serve(log, munged, "--foreground", "--force", *paths)
-        wait_for((folder / "munge").exists, "munged")
-        network.login.serve(log, slurmctld, "-D", "-f", conf)
-        wait_for(network.login.listens_on, "slurmctld")
-        for node in network.nodes:
-            node.serve(log, slurmd, "-D", "-f", conf)
-
-        def client(*command):
-            return [*network.login.enter, f"SLURM_CONF={conf}", *map(str, command)]
-
-        def idle():
-            return subprocess.check_output(client(sinfo, "-ho", "%D %t"), text=True) == "2 idle\n"
-
-        wait_for(idle, "the nodes")
-        yield client
-        # A step's daemon outlives slurmd, so the last job must have gone first.
-        wait_for(idle, "the end of the jobs")
+    with open_slurm(tmp_path_factory.mktemp("slurm")) as network:
+        conf = f"SLURM_CONF={network.slurm_conf}"
+        yield lambda *command: [*network.login.enter, conf, *map(str, command)]
 
 
 def layout_of(stdout):
@@ -239,9 +190,8 @@ def test_preload_with_a_task_for_each_rank(accel, slurm):
 
 
 def test_the_manuals_requeue(accel, slurm):
-    write(
-        "job.sh", re.search(r"```bash\n(.*?)```", (ROOT / "docs/elastic.md").read_text(), re.S)[1]
-    )
+    guide = (ROOT / "docs/guides/slurm.md").read_text()
+    write("job.sh", re.search(r"```bash\n(.*?)```", guide, re.S)[1])
     script = """
         import os, signal, sys, time
         rank = os.environ["RANK"]

@@ -1,4 +1,7 @@
-"""Tests that the manual's commands and Python run, its C++ compiles, and its links resolve."""
+"""Tests that the manual's commands and Python run, its C++ compiles, and its links resolve.
+
+test_guides.py has the commands whose output the manual shows.
+"""
 
 import itertools
 import json
@@ -9,10 +12,10 @@ import sys
 
 import pytest
 
+from manual.transcripts import PAGES, name_of
 from support.jobs import ACCEL, BIN, BUILD, MISBEHAVE, ROOT, ranks_ready, write
 from support.live import running
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A command with one of these flags needs other machines or hardware, so it gets --dry_run.
 NEEDS_CLUSTER = re.compile(r"--(hosts|hostfile|num_machines|nnodes|tpu|\w+_hostfile)\b")
 
@@ -28,7 +31,7 @@ def commands(page):
 
 
 @pytest.mark.torch
-@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=name_of)
 def test_commands(accel, page):
     write("train.py", "import os; print(os.environ.get('RANK'))")
     for command in commands(page):
@@ -50,7 +53,9 @@ def test_commands(accel, page):
 
 @pytest.mark.torch
 @pytest.mark.parametrize(
-    "code", [code for page in PAGES for code in blocks(page, ("python",))], ids=lambda _: ""
+    "code",
+    [code for page in PAGES if "reference" in page.parts for code in blocks(page, ("python",))],
+    ids=lambda _: "",
 )
 def test_python(accel, code):
     env = accel.environment({"PYTHONPATH": str(ROOT / "lib/python"), "ACCEL_LAUNCHER": str(ACCEL)})
@@ -93,11 +98,32 @@ def test_cpp():
     subprocess.run(command, input=source, text=True, cwd=entry["directory"], check=True)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    listed = {index.parent / path for path in re.findall(r"\]\(([^)#]+)", index.read_text())}
+    assert set(PAGES) - listed == {index, ROOT / "README.md"}
+
+
+def test_the_manuals_project_is_the_one_that_check_install_builds():
+    project = (ROOT / "tests/install/package/CMakeLists.txt").read_text()
+    for page in ("guides/cpp.md", "reference/building.md"):
+        assert f"```cmake\n{project}```" in (ROOT / "docs" / page).read_text()
+
+
+def test_the_guides_quote_the_examples_as_they_are():
+    examples = [file.read_text() for file in (ROOT / "apps/examples").glob("*.py")]
+    quotes = blocks(ROOT / "docs/guides/trainer-and-lightning.md", ("python",))
+    assert quotes
+    for quote in quotes:
+        assert any(" ".join(quote.split()) in " ".join(code.split()) for code in examples), quote
