@@ -122,7 +122,8 @@ std::string main_text(const Verdict& verdict) {
       return fmt::format("job did not start{}: {}", on_host(verdict, verdict.unstarted),
                          verdict.unstarted->start_error);
     case machine_lost:
-      return fmt::format("job interrupted after {}: it lost {}", seconds, verdict.context.lost);
+      return fmt::format("job interrupted after {}: it no longer has {}", seconds,
+                         verdict.context.lost);
     case hung:
       return stall_text(fmt::format("job hung after {}: no progress for {}", seconds,
                                     text::duration(verdict.hung_after)),
