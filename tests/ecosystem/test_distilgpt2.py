@@ -17,7 +17,12 @@ UPDATES, BATCH, LENGTH = 10, 2, 32
 
 def test_two_sharded_ranks_survive_a_kill_and_match_transformers(accel):
     python = os.environ["ACCEL_TEST_ECOSYSTEM_PYTHON"]
-    prepare = [python, ROOT / "apps/finetune/prepare.py", ROOT / "docs/reference/cpp-runtime.md", "job"]
+    prepare = [
+        python,
+        ROOT / "apps/finetune/prepare.py",
+        ROOT / "docs/reference/cpp-runtime.md",
+        "job",
+    ]
     subprocess.run(prepare, check=True)
 
     sizes = [f"--updates={UPDATES}", f"--batch_size={BATCH}", f"--length={LENGTH}"]
