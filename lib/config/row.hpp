@@ -68,6 +68,7 @@ struct Setting {
   std::string_view synonyms;  ///< Old spellings of choices: "TPU=XLA|MPS=NO"
   std::int64_t min = 0;
   std::int64_t max = INT32_MAX;
+  std::string_view unit;      ///< What a number counts, such as "seconds"; may be empty.
   std::string_view aliases;   ///< Other names of the flag: "nnodes", or "t" for `-t`.
   std::string_view file_key;  ///< The name in a config file, if that differs from `key`.
   std::string_view old_keys;  ///< Names that older files use in the same block: "a|b"
@@ -110,6 +111,7 @@ class Row {
   constexpr Row& synonyms(Text list) { return set(setting_.synonyms, list); }
   constexpr Row& from(std::int64_t min) { return set(setting_.min, min); }
   constexpr Row& to(std::int64_t max) { return set(setting_.max, max); }
+  constexpr Row& in_seconds() { return set(setting_.unit, Text("seconds")); }
   constexpr Row& aliases(Text list) { return set(setting_.aliases, list); }
   constexpr Row& file_key(Text name) { return set(setting_.file_key, name); }
   constexpr Row& old_keys(Text list) { return set(setting_.old_keys, list); }

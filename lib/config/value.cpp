@@ -163,8 +163,9 @@ std::string allowed_values(const Setting& setting) {
     case Type::boolean: return "true or false";
     case Type::integer:
     case Type::number:
-      return fmt::format("a {}number from {}{}{}", setting.type == Type::integer ? "whole " : "",
-                         setting.min,
+      return fmt::format("a {}number{}{} from {}{}{}",
+                         setting.type == Type::integer ? "whole " : "",
+                         setting.unit.empty() ? "" : " of ", setting.unit, setting.min,
                          setting.max < INT32_MAX ? fmt::format(" to {}", setting.max) : " up",
                          choices.empty() ? "" : ", or " + choices);
     case Type::choice: return "one of " + choices;

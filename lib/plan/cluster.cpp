@@ -56,17 +56,17 @@ void plan_cluster(Planner& planner) {
   // A launcher started through ssh learns the address and the port later, from the ssh connections.
   if (machines.via == Via::ssh && machines.endpoint.empty()) return;
   if (cluster.address.empty()) {
-    throw Error(fmt::format("{} needs a rendezvous endpoint: give every machine {}",
-                            machines.count.citation,
-                            machines.c10d ? "--rdzv_endpoint HOST:PORT, naming one of them"
-                                          : "--main_process_ip, the address of machine 0"));
+    throw Error(fmt::format(
+        "{} needs a rendezvous endpoint: give every machine {}", machines.count.citation,
+        machines.c10d ? "--rdzv_endpoint HOST:PORT, naming one of them"
+                      : "the address of machine 0 in --master_addr or --main_process_ip"));
   }
   if (!machines.port.given) {
     cluster.port = machines.c10d && !machines.endpoint.empty() ? kC10dPort : kStaticPort;
   } else if (cluster.port == 0) {
     throw Error(machines.port.citation +
                 " picks a random free port, which the other machines cannot know; give them all "
-                "the same --main_process_port, such as 29500");
+                "the same port, such as 29500");
   }
 }
 

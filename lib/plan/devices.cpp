@@ -130,7 +130,7 @@ void report_missing_gpus(Planner& planner, const host::Vendor& vendor, const std
   const config::DeviceOptions& options = planner.options.devices;
   planner.report_missing(
       fmt::format("{} needs GPUs, but {}. 'accel env' shows what was found. To run on the CPU, "
-                  "pass --cpu and remove the flags that ask for GPUs",
+                  "pass --cpu and remove the flags or config keys that ask for GPUs",
                   options.needs_gpus, cause));
   planner.count_failure.clear();
   Devices& devices = planner.job.devices;

@@ -38,6 +38,12 @@ std::string choose_executable(Planner& planner, const std::string& name) {
   } else if (planner.host.file_kind(*path) == host::FileKind::folder) {
     planner.report_missing(fmt::format("'{}' is a folder, not a program", *path),
                            kExitNotExecutable);
+  } else if (path->ends_with(".ipynb")) {
+    planner.report_missing(
+        fmt::format("'{}' is a notebook, not a program; open it in Jupyter, and call "
+                    "accel_launch.notebook_launcher from a cell",
+                    *path),
+        kExitNotExecutable);
   } else if (planner.host.file_kind(*path) != host::FileKind::executable) {
     planner.report_missing(
         fmt::format("'{}' is not executable; run chmod +x on it, or pass --run_path if it "

@@ -107,8 +107,8 @@ int guarded(const std::function<int(Fd)>& body) {
   const ExitStatus status = forward_signals(awaited, supervisor, signals.write);
   if (status.signal != 0) {
     kill_descendants(inherited_children);
-    log::error("the supervising process (pid {}) {}; the job was ended", supervisor,
-               status.describe());
+    log::error("the supervising process (pid {}) {}, so accel killed the ranks that it had started",
+               supervisor, status.describe());
   }
   return status.shell_code();
 }

@@ -90,6 +90,8 @@ def test_false_means_false(accel):
         ("launch --num_processes", "needs a value"),
         ("launch --num_processes --cpu true", "needs a value"),
         ("launch --num_processes two true", "--num_processes is 'two', but must be a whole number"),
+        ("launch --hang_timeout 10m true", "is '10m', but must be a number of seconds"),
+        ("launch --nnodes 2 true", "the address of machine 0 in --master_addr"),
         ("launch --mixed_precision fp64 true", "one of no, fp16, bf16, fp8"),
         ("launch --cpu --multi_gpu true", "cannot be used together"),
         ("launch --use_fsdp --use_deepspeed true", "cannot be used together"),

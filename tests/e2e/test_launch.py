@@ -96,6 +96,11 @@ def test_a_program_that_cannot_run(accel, content, mode, code, words):
     assert stderr.count(words) == 1
 
 
+def test_a_notebook_is_named_as_such(accel):
+    Path("train.ipynb").write_text("{}")
+    assert "call accel_launch.notebook_launcher" in accel("launch", "train.ipynb", code=126).stderr
+
+
 def test_a_dry_run_only_warns_of_what_is_missing(accel):
     plan = accel.plan("--num_processes", 4, "absent.py", env=gpus(2))
     assert len(plan["ranks"]) == 4

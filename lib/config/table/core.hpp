@@ -27,9 +27,10 @@ constexpr void add_core_settings(Table& table) {
         "Choose what to test: accel's C++ runtime (native), or your Python and torch (python)")
         .choices("native|python"),
     Row("check_timeout", number, "Fail a check that takes longer than this many seconds")
-        .default_value("60"),
+        .in_seconds().default_value("60"),
     Row("probe_timeout", number,
-        "Skip a part of the report that takes longer than this many seconds").default_value("5"),
+        "Skip a part of the report that takes longer than this many seconds")
+        .in_seconds().default_value("5"),
     Row("print_completion", text, kForTorchrun).ignored("use 'accel completion SHELL'"),
   });
 
@@ -113,12 +114,12 @@ constexpr void add_core_settings(Table& table) {
         "Name the job, so that only launchers with the same name can join it. Spare machines may "
         "then have different arguments").accel_only(),
     Row("rdzv_timeout", number, "Wait up to this many seconds for the other machines to join")
-        .default_value("900").accel_only(),
+        .in_seconds().default_value("900").accel_only(),
     Row("rdzv_conf", text, "Set torchrun's rendezvous options, as KEY=VALUE,KEY=VALUE")
         .accel_only(),
     Row("heartbeat_timeout", number,
-        "Count a machine as lost after this many seconds without a heartbeat").default_value("30")
-        .accel_only(),
+        "Count a machine as lost after this many seconds without a heartbeat")
+        .in_seconds().default_value("30").accel_only(),
     Row("local_addr", address, "Tell the other machines to reach this machine at this address")
         .accel_only(),
     Row("standalone", toggle,
@@ -131,21 +132,21 @@ constexpr void add_core_settings(Table& table) {
   table.add(Section::supervision, {
     Row("max_restarts", integer, "Restart a failed or hung job up to N times").default_value("0")
         .common().accel_only(),
-    Row("hang_timeout", number, "Stop the job after N seconds without progress").common()
-        .accel_only(),
+    Row("hang_timeout", number, "Stop the job after N seconds without progress")
+        .in_seconds().common().accel_only(),
     Row("hang_warning", number,
         "Warn, and show what each rank is doing, after this many seconds without progress. 0 "
-        "turns the warning off").default_value("120").accel_only(),
+        "turns the warning off").in_seconds().default_value("120").accel_only(),
     Row("checks", choice,
         "Fail the job if its ranks would train as unconnected copies, or if it asks for GPUs and "
         "torch is a CPU build. warn and stop both fail the job, and off skips these checks")
         .choices("warn|stop|off").synonyms("false=off|no=off").default_value("warn")
         .variable("ACCEL_CHECKS").accel_only(),
     Row("shutdown_timeout", number, "Give a stopping rank N seconds to save and exit")
-        .default_value("30").common().accel_only(),
+        .in_seconds().default_value("30").common().accel_only(),
     Row("failure_grace", number,
         "Let the other ranks run for this many seconds after a rank fails, so that they can "
-        "start a save").default_value("0").accel_only(),
+        "start a save").in_seconds().default_value("0").accel_only(),
     Row("health_check", text,
         "Run this shell command on each machine before each attempt. A machine takes part only "
         "if the command succeeds").accel_only(),
@@ -154,11 +155,11 @@ constexpr void add_core_settings(Table& table) {
         "the JSON report").accel_only(),
     Row("hook_timeout", number,
         "Give the --health_check and --on_failure commands this many seconds to finish")
-        .default_value("60").accel_only(),
+        .in_seconds().default_value("60").accel_only(),
     Row("signals_to_handle", names,
         "Stop the job on SIGUSR1 or SIGUSR2 if this list names them. SIGINT, SIGTERM, SIGHUP and "
         "SIGQUIT always stop the job").accel_only(),
-    Row("monitor_interval", number, kForTorchrun).accel_only()
+    Row("monitor_interval", number, kForTorchrun).in_seconds().accel_only()
         .ignored("accel notices at once when a rank exits"),
     Row("start_method", choice, kForTorchrun).choices("spawn|fork|forkserver").accel_only()
         .ignored("each rank is a new process, or is forked if you pass --preload"),
