@@ -189,21 +189,48 @@ def test_preload_with_a_task_for_each_rank(accel, slurm):
     assert result.stdout.split() == ["3"] * 3
 
 
-def test_the_manuals_requeue(accel, slurm):
+SAVES_ON_SIGTERM = """
+    import os, signal, sys, time
+    rank = os.environ["RANK"]
+    if os.path.exists("saved" + rank): sys.exit()
+
+    def save(*_):
+        time.sleep(1)
+        sys.exit(open("saved" + rank, "w").close())
+
+    signal.signal(signal.SIGTERM, save)
+    open("up" + rank, "w").close()
+    time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize(
+    ("ender", "state", "requeues"),
+    [
+        ("scancel --batch --signal USR1 {job}", "COMPLETED", 1),  # As before the time limit.
+        ("sbatch --partition urgent --nodes 2 --exclusive --wrap true", "COMPLETED", 1),
+        ("scancel {job}", "CANCELLED", 0),
+        ("srun --jobid {job} --overlap --nodes 1 --ntasks 1 accel stop {id}", "FAILED", 0),
+    ],
+    ids=["time limit", "preemption", "scancel", "accel stop"],
+)
+def test_the_manuals_requeue(accel, slurm, ender, state, requeues):
+    env = accel.environment({"PATH": f"{BIN}:{os.environ['PATH']}"})
+
+    def run(command):
+        return subprocess.check_output(slurm(*command.split()), env=env, text=True)
+
     guide = (ROOT / "docs/guides/slurm.md").read_text()
     write("job.sh", re.search(r"```bash\n(.*?)```", guide, re.S)[1])
-    script = """
-        import os, signal, sys, time
-        rank = os.environ["RANK"]
-        if os.path.exists("saved" + rank): sys.exit(open("done" + rank, "w").close())
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(open("saved" + rank, "w").close()))
-        open("up" + rank, "w").close()
-        time.sleep(600)
-    """
-    write("train.py", script)
-    env = accel.environment({"PATH": f"{BIN}:{os.environ['PATH']}"})
-    job = subprocess.check_output(slurm("sbatch", "--parsable", "job.sh"), env=env, text=True)
+    write("train.py", SAVES_ON_SIGTERM)
+    job = run("sbatch --parsable job.sh").strip()
     wait_for(lambda: Path("up0").exists() and Path("up1").exists(), "the ranks")
-    subprocess.run(slurm("scancel", "--signal", "TERM", job.strip()), check=True)
-    wait_for(lambda: Path("done0").exists() and Path("done1").exists(), "the second run", 150)
+    status = json.loads(run(f"srun --jobid {job} --overlap -N1 -n1 accel status --json"))
+    # `accel stop` is itself a step of the job, so Slurm may end it before it returns.
+    subprocess.run(slurm(*ender.format(job=job, id=status["id"]).split()), env=env, check=False)
+
+    wait_for(lambda: f"JobState={state} " in run(f"scontrol show job {job}"), state, 150)
     wait_for(lambda: not accel.survivors(), "the end of the script")
+    assert Path("saved0").exists() and Path("saved1").exists()
+    assert f" Restarts={requeues} " in run(f"scontrol show job {job}")
+    assert run(f"squeue --noheader --jobs {job} --states PENDING,RUNNING") == ""

@@ -38,7 +38,10 @@ def open_slurm(folder):
         ReturnToService=2
         GresTypes=gpu
         NodeName=node-[0-1] CPUs=8 Gres=gpu:4
-        PartitionName=all Nodes=ALL Default=YES State=UP
+        PreemptType=preempt/partition_prio
+        PreemptMode=REQUEUE
+        PartitionName=all Nodes=ALL Default=YES State=UP GraceTime=120
+        PartitionName=urgent Nodes=ALL State=UP PriorityTier=2
         """,
     )
     with open_network(folder, 2) as network:
