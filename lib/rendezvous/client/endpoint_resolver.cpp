@@ -65,7 +65,7 @@ void EndpointResolver::try_next_address() {
   });
   timer_.start(kConnectTimeout, [this] {
     if (client_->local_port() == 0) return give_up_on_address("no answer; is there a firewall?");
-    obstacle_ = "a program is listening there, but it has not answered as an accel launcher";
+    obstacle_ = "the port is open but silent; its launcher may be busy, or another program has it";
     timer_.start(kGreetingTimeout, [this] { give_up_on_address(obstacle_); });
   });
 }
