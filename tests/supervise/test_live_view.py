@@ -234,6 +234,45 @@ def test_a_straggler_in_status_stacks_and_top(accel):
         assert job.poll() is None
 
 
+# The small all-reduce is queued last and ends first, as the last bucket of DDP's gradients
+# may. Rank 1 then spends the given number of seconds in `read_batch`.
+OUT_OF_ORDER = """\
+import sys, threading, time, torch, torch.distributed as dist
+
+def read_batch():
+    time.sleep(float(sys.argv[1]) * dist.get_rank())
+
+def train():
+    tensors = torch.zeros(2_000_000), torch.zeros(1)
+    while True:
+        for work in [dist.all_reduce(each, async_op=True) for each in tensors]:
+            work.wait()
+        read_batch()
+
+dist.init_process_group("gloo")
+threading.Thread(target=train).start() if "in_thread" in sys.argv else train()
+"""
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("where", ["in_main", "in_thread"])
+def test_a_rank_whose_collectives_ended_out_of_order_is_not_shown_as_waiting(accel, where):
+    write("t.py", OUT_OF_ORDER)
+    with running(accel, "--cpu", "--num_processes", 2, "t.py", 600, where) as job:
+        ranks = status_when(accel, job.pid, lambda status: status["state"] == "stuck")["ranks"]
+        assert [rank["collectives"] for rank in ranks] == [4, 2]
+        assert [rank["state"] for rank in ranks] == ["waiting", "running"]
+
+
+@pytest.mark.torch
+def test_a_straggler_is_named_when_collectives_end_out_of_order(accel):
+    write("t.py", OUT_OF_ORDER)
+    with running(accel, "--cpu", "--num_processes", 2, "t.py", 0.2) as job:
+        status = status_when(accel, job.pid, lambda status: status["stragglers"])
+        assert status["stragglers"] == [1]
+        assert status["ranks"][1]["late_at"].endswith(" in read_batch")
+
+
 @pytest.mark.parametrize("way_out", ["q", "\x03", "signal", "end of job"])
 def test_top_leaves_the_terminal_as_it_was(accel, way_out):
     with running(accel, "--log_dir", "logs", MISBEHAVE, "say=\x1b]0;title\x07hello", *IDLE) as job:

@@ -14,7 +14,7 @@ import sys
 import time
 
 from .. import try_or
-from . import cuda_graphs, flight_recorder
+from . import cuda_graphs, flight_recorder, gloo_waits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -125,9 +125,9 @@ class Counters:
     def __init__(self) -> None:
         # How many collectives the rank has entered in all groups. The number never falls.
         self.entered = 0
-        # `on_cpu` is True while a collective is pending on Gloo, and `on_gpu` while one is on NCCL.
-        # torch learns that an NCCL collective has ended only when its watchdog next polls, which
-        # may be a second later.
+        # `on_cpu` is True while the rank waits for a collective on Gloo, and `on_gpu` while one is
+        # pending on NCCL. torch learns that an NCCL collective has ended only when its watchdog
+        # next polls, which may be a second later.
         self.on_cpu = self.on_gpu = False
         # True if an NCCL group had timed out or failed at the last call of `progress`.
         self.failed = False
@@ -148,7 +148,8 @@ class Counters:
         self.gloo, self.nccl = _status("gloo"), {}
         for recorder in {backend.name() for backend in _nccl_backends(world).values()}:
             self.nccl.update(_status(recorder))
-        self.on_cpu = any(queued > max(done, 0) for queued, done in self.gloo.values())
+        looks_pending = any(queued > max(done, 0) for queued, done in self.gloo.values())
+        self.on_cpu = looks_pending and gloo_waits.any_thread_may_wait()
         pending = [(key, done) for key, (queued, done) in self.nccl.items() if queued != done]
         now = time.monotonic()
         self._pending_since = {each: self._pending_since.get(each, now) for each in pending}
