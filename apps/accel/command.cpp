@@ -38,7 +38,7 @@ std::string dashed(const std::string& name) { return (name.size() == 1 ? "-" : "
 
 const std::vector<Subcommand>& subcommands() {
   static const std::vector<Subcommand> all = [] {
-    std::vector<Subcommand> commands{launch_command()};
+    std::vector<Subcommand> commands{launch_command(), resume_command()};
     std::ranges::move(watch_commands(), std::back_inserter(commands));
     commands.insert(commands.end(), {test_command(), env_command()});
     std::ranges::move(config_commands(), std::back_inserter(commands));

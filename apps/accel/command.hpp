@@ -15,6 +15,8 @@ namespace accel {
 struct Invocation {
   config::Config flags;
   text::Strings operands;
+  /// The flags as words that can be parsed again, such as "--nproc_per_node=2".
+  text::Strings flag_words;
 };
 
 /// Describes one subcommand, for the parser, the help, the completions and the man page.
@@ -49,6 +51,7 @@ std::vector<Flag> flags_of(const Subcommand& command);
 std::string dashed(const std::string& name);
 
 Subcommand launch_command();
+Subcommand resume_command();
 Subcommand test_command();
 std::vector<Subcommand> watch_commands();
 Subcommand env_command();

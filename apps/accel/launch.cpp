@@ -16,6 +16,7 @@
 #include "contract/nccl.hpp"
 #include "dry_run.hpp"
 #include "host/torch_devices.hpp"
+#include "job/history.hpp"
 #include "remote/launch.hpp"
 #include "remote/uplink.hpp"
 #include "rendezvous/refusal.hpp"
@@ -52,6 +53,8 @@ int plan_and_run(const Invocation& invocation, const config::Loaded& loaded, hos
   config::Options options = config::resolve(loaded, host.environment, warnings);
   options.program.command = invocation.operands;
   if (invocation.operands.empty()) options.program.kind = config::ProgramOptions::Kind::check;
+  options.history.flags = invocation.flag_words;
+  options.history = job::find_history(options, host.working_folder, host.environment);
   const auto planned = plan_here(options, host, warnings);
   const auto* job = std::get_if<plan::JobSpec>(&planned);
   job ? print_summary(*job, warnings) : print_warnings(warnings);
@@ -166,8 +169,8 @@ Subcommand launch_command() {
                        "accel launch --cpu --num_processes 2 train.py",
                        "accel launch --nproc_per_node 8 --mixed_precision bf16 -m package.train",
                        "accel launch --hosts node-a,node-b --hang_timeout 600 train.py"},
-          .flags = {"config_file", "module", "no_python", "run_path", "dry_run", "json", "quiet",
-                    "verbose", "strict", "print_completion"},
+          .flags = {"config_file", "module", "no_python", "run_path", "resume", "dry_run", "json",
+                    "quiet", "verbose", "strict", "print_completion"},
           .takes_settings = true,
           .run = launch};
 }

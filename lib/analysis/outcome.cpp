@@ -24,7 +24,7 @@ static void from_json(const nlohmann::json& json, RankOutcome& rank) {
 #define ACCEL_OUTCOME_FIELDS                                                                       \
   host, python, seconds, productive, importing, machines, world_size, store_port, stop_signal,     \
       hung_after, idle, warned, has_output, start_error, start_exit_code, oom_kills, memory_limit, \
-      shm_size, shm_free, gpu_faults, cut_orphans, store_death
+      shm_size, shm_free, gpu_faults, cut_orphans, store_death, steps, checkpoint
 
 void to_json(nlohmann::json& nlohmann_json_j, const Outcome& nlohmann_json_t) {
   NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, ACCEL_OUTCOME_FIELDS))
@@ -32,7 +32,8 @@ void to_json(nlohmann::json& nlohmann_json_j, const Outcome& nlohmann_json_t) {
 }
 
 void from_json(const nlohmann::json& nlohmann_json_j, Outcome& nlohmann_json_t) {
-  NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_FROM, ACCEL_OUTCOME_FIELDS))
+  const Outcome nlohmann_json_default_obj;
+  NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_FROM_WITH_DEFAULT, ACCEL_OUTCOME_FIELDS))
   restore_stacks(nlohmann_json_j).get_to(nlohmann_json_t.ranks);
 }
 

@@ -11,6 +11,7 @@
 #include "analysis/rank_error.hpp"
 #include "analysis/rank_snapshot.hpp"
 #include "base/os/process.hpp"
+#include "protocol/shared/autosave.hpp"
 
 namespace accel {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExitStatus, code, signal)
@@ -80,6 +81,8 @@ struct Outcome {
   /// One sentence for each orphaned process that accel ended while it was still working.
   std::vector<std::string> cut_orphans;
   std::optional<StoreDeath> store_death;
+  protocol::Steps steps;                           ///< Those of the rank that came furthest.
+  std::optional<protocol::Checkpoint> checkpoint;  ///< The last one that the ranks reported.
 };
 
 /// The outcomes of an attempt's machines. A machine that was lost has none.

@@ -5,16 +5,20 @@
 
 namespace accel::analysis {
 
-RestartDecision decide_restart(Result result, const AttemptContext& context, Signalled signalled) {
+RestartDecision decide_restart(Result result, const AttemptContext& context, Signalled signalled,
+                               const FailureStreak& streak) {
   // A stop signal ends the job, unless it reached only machines that the job can do without.
   const bool machines_left = signalled == Signalled::some && context.may_leave;
   const bool needs_restart = signalled == Signalled::none
                                  ? result == Result::failed || result == Result::hung
                                  : machines_left && result != Result::not_started;
-  const bool restarts = needs_restart && context.restarts < context.max_restarts;
+  const bool may_restart = needs_restart && context.restarts < context.max_restarts;
+  const bool restarts = may_restart && !streak.is_hopeless();
   return {.goes_on = restarts || result == Result::regrouped,
           .restarts = context.restarts + restarts,
-          .out_of_restarts = needs_restart && !restarts};
+          .out_of_restarts = needs_restart && !may_restart,
+          .gives_up = may_restart && !restarts,
+          .streak = streak};
 }
 
 double RestartBackoff::next_delay(double attempt_seconds) {

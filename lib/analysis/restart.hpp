@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "protocol/shared/envelope.hpp"
+#include "analysis/repeated_work.hpp"
 
 namespace accel::analysis {
 
@@ -33,8 +33,10 @@ struct AttemptContext {
   std::string lost;  ///< The machines that were lost during the attempt: "machine 2 (node-c)".
   bool regrouped = false;  ///< True if the ranks were stopped so that more machines could join.
   bool may_leave = false;  ///< True if a stop signal takes only its own machine out of the job.
+  /// The streak after the previous attempt. It is empty if hopeless restarts are to go on.
+  std::optional<FailureStreak> streak;
 
-  ACCEL_FIELDS(AttemptContext, attempt, restarts, max_restarts, lost, regrouped, may_leave)
+  ACCEL_FIELDS(AttemptContext, attempt, restarts, max_restarts, lost, regrouped, may_leave, streak)
 };
 
 /// Which of an attempt's launchers got a stop signal.
@@ -45,14 +47,19 @@ struct RestartDecision {
   int restarts = 0;      ///< How many restarts the job has used, counting the one that follows.
   /// True if another attempt would have followed, had --max_restarts allowed it.
   bool out_of_restarts = false;
+  /// True if restarts are left, but `streak` shows that they would be of no use.
+  bool gives_up = false;
+  FailureStreak streak;
 
-  ACCEL_FIELDS(RestartDecision, goes_on, restarts, out_of_restarts)
+  ACCEL_FIELDS(RestartDecision, goes_on, restarts, out_of_restarts, gives_up, streak)
 };
 
 /// Decides whether the ranks are started again after ending with `result`. A lost machine counts as
 /// `Result::failed`. Stopping to let new machines join does not count against --max_restarts.
+/// `streak` includes the attempt that has just ended.
 RestartDecision decide_restart(Result result, const AttemptContext& context,
-                               Signalled signalled = Signalled::none);
+                               Signalled signalled = Signalled::none,
+                               const FailureStreak& streak = {});
 
 /// Slows down a job whose attempts keep failing soon after they start.
 class RestartBackoff {

@@ -21,7 +21,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankStatus, rank, pid, device, state, call, c
 
 #define ACCEL_MACHINE_STATUS_FIELDS                                                             \
   host, state, awaited, changes, attempt, restarts, max_restarts, world_size, productive, idle, \
-      warned, outcome
+      warned, outcome, redone, steps, checkpoints
 
 void to_json(nlohmann::json& nlohmann_json_j, const MachineStatus& nlohmann_json_t) {
   NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, ACCEL_MACHINE_STATUS_FIELDS))
@@ -51,7 +51,10 @@ JobStatus::JobStatus(const StatusReplies& replies) : info(replies.info), seconds
       lead = &machine;
     if (machine.idle >= 0) idle = std::min(idle.value_or(machine.idle), machine.idle);
     warned |= machine.warned;
-    if (seconds > 0) productive = std::clamp(machine.productive / seconds, productive, 1.0);
+    if (seconds > 0)
+      productive = std::clamp((machine.productive - machine.redone) / seconds, productive, 1.0);
+    if (machine.steps.step > steps.step) steps = machine.steps;
+    if (checkpoints.empty()) checkpoints = machine.checkpoints;
   }
   if (!lead) return;
   state = lead->state;
@@ -99,7 +102,11 @@ std::optional<JobStatus> ended_job(std::string_view bytes, const std::string& fo
   job.max_restarts = -1;
   job.verdict = text_of(report, "text");
   job.productive = report.value("productive", 0.0);
-  const auto keep_recent = [](std::vector<std::string>& lines, std::string line) {
+  const auto number_of = [&](const char* key) {
+    return report.value(key, json()).is_number() ? report[key].get<std::int64_t>() : -1;
+  };
+  job.steps = {.step = number_of("step"), .total = number_of("total_steps")};
+  const auto keep_recent = [](auto& lines, auto line) {
     constexpr std::size_t kRecent = 3;
     if (lines.size() == kRecent) lines.erase(lines.begin());
     lines.push_back(std::move(line));
@@ -118,6 +125,12 @@ std::optional<JobStatus> ended_job(std::string_view bytes, const std::string& fo
   }
   for (const json& change : report.value("changes", json::array()))
     keep_recent(job.changes, text_of(change, "time") + " " + text_of(change, "text"));
+  for (const json& event : report.value("checkpoints", json::array())) {
+    CheckpointEvent checkpoint = event;
+    checkpoint.time = text::printable(checkpoint.time);
+    checkpoint.text = text::printable(checkpoint.text);
+    keep_recent(job.checkpoints, checkpoint);
+  }
   if (!report.value("final", report.contains("result"))) {
     job.verdict =
         if_unfinished + (job.verdict.empty() ? "" : "\n\nits last attempt: " + job.verdict);

@@ -35,6 +35,16 @@ struct RankStatus {
   WaitStatistics wait_statistics;
 };
 
+/// A save or a resume, as report.json lists it.
+struct CheckpointEvent {
+  std::string time;
+  std::string path;
+  std::int64_t step = 0;
+  std::string text;
+
+  ACCEL_FIELDS(CheckpointEvent, time, path, step, text)
+};
+
 struct MachineStatus {
   std::string host;
   /// "meeting" (in the rendezvous), "spare", "running", "suspended", "stopping" or "ending". It is
@@ -47,8 +57,11 @@ struct MachineStatus {
   int max_restarts = 0;
   int world_size = 0;
   double productive = 0;  ///< The seconds in which ranks made progress, over all attempts.
-  double idle = -1;       ///< The seconds without progress; -1 if the machine has no rank left.
-  bool warned = false;    ///< True if every machine has been idle for longer than --hang_warning.
+  double redone = 0;      ///< The part of `productive` whose steps had to be done again.
+  protocol::Steps steps;
+  std::vector<CheckpointEvent> checkpoints;  ///< The last few saves and resumes.
+  double idle = -1;     ///< The seconds without progress; -1 if the machine has no rank left.
+  bool warned = false;  ///< True if every machine has been idle for longer than --hang_warning.
   std::vector<RankStatus> ranks;
   /// The ranks' stacks and errors, for explaining a hang. Set only if snapshots were asked for.
   std::optional<Outcome> outcome;
@@ -95,7 +108,9 @@ struct JobStatus {
   int attempt = 0;
   int restarts = -1;      ///< -1 if it is not known.
   int max_restarts = 0;   ///< -1 if it is not known.
-  double productive = 0;  ///< The share of the job's time in which it made progress.
+  double productive = 0;  ///< The share of the job's time in which it made lasting progress.
+  protocol::Steps steps;
+  std::vector<CheckpointEvent> checkpoints;  ///< The last few saves and resumes.
   std::vector<Rank> ranks;
   std::vector<std::string> silent_hosts;  ///< The machines that did not answer.
   std::vector<std::string> spares;        ///< The machines that stand by without ranks.

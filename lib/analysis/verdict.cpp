@@ -100,6 +100,11 @@ void summarize_machines(Verdict& verdict) {
     verdict.productive = std::max(verdict.productive, machine.productive);
     verdict.importing = std::max(verdict.importing, machine.importing);
     verdict.hung_after = std::max(verdict.hung_after, machine.hung_after);
+    if (machine.steps.done >= verdict.steps.done && machine.steps.step >= 0)
+      verdict.steps = machine.steps;
+    // Only the machine that made a rescue knows of it, and nothing is saved after a rescue.
+    if (machine.checkpoint && (!verdict.checkpoint || machine.checkpoint->event == "rescue"))
+      verdict.checkpoint = machine.checkpoint;
     // Any other signal outranks SIGPIPE, because a closed output is often a signal's effect.
     if (machine.stop_signal != 0 && (!verdict.signalled || verdict.stop_signal == SIGPIPE)) {
       verdict.signalled = &machine;
@@ -234,6 +239,18 @@ void find_cause(Verdict& verdict) {
   }
 }
 
+/// Returns a key that is equal for attempts that failed in the same way. The key is empty if the
+/// failure may have come from outside the job, as a signal or a lost machine does.
+std::string failure_key(const Verdict& verdict) {
+  if (!verdict.went_wrong() || !verdict.cause || verdict.signalled) return "";
+  const RankOutcome& rank = *verdict.cause->rank;
+  const bool crashed = is_crash(rank.status.signal) && !rank.signalled;
+  if (verdict.kind != Verdict::Kind::rank_failed || !(rank.error.has_traceback || crashed))
+    return "";
+  const std::string way = nlohmann::json(fingerprint(rank.error)).dump();
+  return std::to_string(std::hash<std::string>{}(way));
+}
+
 void decide_next_attempt(Verdict& verdict) {
   const auto failed_before_signal = [](const RankRef& ref) { return !ref->stop_requested; };
   const bool went_wrong_first = verdict.result == Result::hung ||
@@ -248,7 +265,11 @@ void decide_next_attempt(Verdict& verdict) {
   const Signalled signalled = !verdict.signalled ? Signalled::none
                               : all_signalled    ? Signalled::all
                                                  : Signalled::some;
-  verdict.restart = decide_restart(verdict.result, verdict.context, signalled);
+  const auto& before = verdict.context.streak;
+  const FailureStreak streak =
+      before ? before->after({verdict.steps, verdict.productive}, failure_key(verdict))
+             : FailureStreak{};
+  verdict.restart = decide_restart(verdict.result, verdict.context, signalled, streak);
 }
 
 }  // namespace

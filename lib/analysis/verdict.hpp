@@ -56,6 +56,9 @@ struct Verdict {
   double importing = 0;
   double hung_after = 0;
 
+  protocol::Steps steps;                           ///< Those of the rank that came furthest.
+  std::optional<protocol::Checkpoint> checkpoint;  ///< The newest one that the attempt wrote.
+
   RankRefs ranks;  ///< All ranks, in order.
   Roles roles;
   std::optional<RankRef> cause;  ///< The rank at fault; empty if the evidence singles out none.

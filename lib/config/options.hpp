@@ -228,10 +228,28 @@ struct SupervisionOptions {
   std::string health_check;
   std::string on_failure;
   double hook_timeout = 0;
+  bool autosave = true;  ///< False for `--autosave off`.
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(SupervisionOptions, max_restarts, shutdown_timeout, hang_timeout,
                                  stop_signals, failure_grace, hang_warning, health_check,
-                                 on_failure, hook_timeout)
+                                 on_failure, hook_timeout, autosave)
+};
+
+/// How a job relates to the jobs before it. job::find_history fills in all but the first two
+/// fields.
+struct History {
+  text::Strings flags;  ///< The launch's flags, each as one word. They are not sent to other hosts.
+  std::string resumes;  ///< The id of the job that the user asked to resume; empty if none.
+  /// That job, and the other jobs that it continued or that continued it.
+  text::Strings earlier_jobs;
+  /// The newest checkpoint of those jobs and of launches before a requeue, by output directory.
+  std::map<std::string, std::string> checkpoints;
+  /// Names the launch within its Slurm job, and survives a requeue. It is empty without Slurm.
+  std::string slurm_launch;
+  int requeues = 0;
+
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(History, resumes, earlier_jobs, checkpoints, slurm_launch,
+                                 requeues)
 };
 
 struct Options {
@@ -247,9 +265,10 @@ struct Options {
   VariableOptions variables;
   OutputOptions output;
   SupervisionOptions supervision;
+  History history;
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(Options, dialect, file, log_level, program, devices, ranks,
-                                 machines, variables, output, supervision)
+                                 machines, variables, output, supervision, history)
 };
 
 }  // namespace accel::config

@@ -218,7 +218,11 @@ void resolve_supervision(Resolution& job) {
                  .hang_warning = config.number("hang_warning"),
                  .health_check = config.text("health_check"),
                  .on_failure = config.text("on_failure"),
-                 .hook_timeout = config.number("hook_timeout")};
+                 .hook_timeout = config.number("hook_timeout"),
+                 .autosave = config.text("autosave") != "off"};
+  job.options.history.resumes = config.text("resume");
+  if (config.given("resume") && !supervision.autosave)
+    job.errors.push_back(job.cite("autosave") + " turns resuming off; pass --autosave auto");
   if (supervision.hook_timeout <= 0)
     job.errors.push_back(job.cite("hook_timeout") + " must be a number of seconds above 0");
   const auto inherited = lookup(job.environment, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT");

@@ -1,1 +1,3 @@
-accel_library(job SOURCES directory.cpp record.cpp recorder.cpp redactor.cpp PUBLIC accel::protocol)
+accel_library(job
+  SOURCES directory.cpp history.cpp record.cpp recorder.cpp redactor.cpp
+  PUBLIC accel::protocol)

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "protocol/report.hpp"
 
@@ -26,8 +27,17 @@ struct Started {
   int pid = 0;          ///< The pid of the accel process that the user started.
   std::string log_dir;  ///< The folder of this run's logs; empty if there are none.
   double time = 0;
+  /// The words with which `accel resume` repeats the launch, with secrets masked. They are empty
+  /// for a launcher that another accel started.
+  std::vector<std::string> flags;
+  std::vector<std::string> program;
+  // These three fields are those of config::History.
+  std::vector<std::string> earlier_jobs;
+  std::string slurm_launch;
+  int requeues = 0;
 
-  ACCEL_FIELDS(Started, format, command, directory, host, pid, log_dir, time)
+  ACCEL_FIELDS(Started, format, command, directory, host, pid, log_dir, time, flags, program,
+               earlier_jobs, slurm_launch, requeues)
 };
 
 struct AttemptStarted {
@@ -60,6 +70,16 @@ struct MembershipChanged {
   double time = 0;
 
   ACCEL_FIELDS(MembershipChanged, text, time)
+};
+
+/// The ranks have written a checkpoint, or have resumed from one.
+struct Checkpointed {
+  static constexpr auto kType = "checkpointed";
+
+  protocol::Checkpoint checkpoint;
+  double time = 0;
+
+  ACCEL_FIELDS(Checkpointed, checkpoint, time)
 };
 
 /// accel has suggested a flag that would make the job faster.

@@ -35,6 +35,7 @@ protocol::Report summary_of(protocol::Report report) {
 
 void Record::apply(const Started& event) {
   started = event;
+  launches = {event};
   time = event.time;
 }
 
@@ -48,6 +49,17 @@ void Record::apply(const AttemptEnded& event) {
   attempts.push_back({summary_of(event.report), event.time});
   productive += event.report.productive;
   report = event.report;
+  time = event.time;
+  // Another machine may have written a checkpoint that this launcher has not heard of.
+  if (report->checkpoint && !has(*report->checkpoint))
+    apply(Checkpointed{*report->checkpoint, time});
+}
+
+void Record::apply(const Checkpointed& event) {
+  constexpr std::size_t kMostCheckpoints = 100;
+  if (checkpoints.size() == kMostCheckpoints) checkpoints.erase(checkpoints.begin());
+  checkpoints.push_back(event);
+  newest_checkpoints[event.checkpoint.directory] = event.checkpoint.path;
   time = event.time;
 }
 
@@ -65,6 +77,21 @@ void Record::apply(const Ended& event) {
   report = event.report;
   ended = true;
   time = event.time;
+}
+
+bool Record::has(const protocol::Checkpoint& checkpoint) const {
+  return std::ranges::any_of(checkpoints, [&](const Checkpointed& known) {
+    return known.checkpoint.path == checkpoint.path && known.checkpoint.step == checkpoint.step;
+  });
+}
+
+double Record::redone(const protocol::Steps& running) const {
+  std::vector<analysis::AttemptWork> work;
+  work.reserve(attempts.size() + 1);
+  for (const AttemptEnded& each : attempts)
+    work.push_back({each.report.steps, each.report.productive});
+  work.push_back({running});
+  return analysis::redone_seconds(work);
 }
 
 analysis::JobInfo Record::info() const {
@@ -87,8 +114,8 @@ std::optional<Record> parse_record(std::string_view events) {
       }
       has_started = true;
     }
-    protocol::visit<Started, AttemptStarted, AttemptEnded, MembershipChanged, Advised, Ended>(
-        *event, [&](const auto& known) { record.apply(known); });
+    protocol::visit<Started, AttemptStarted, AttemptEnded, MembershipChanged, Checkpointed, Advised,
+                    Ended>(*event, [&](const auto& known) { record.apply(known); });
   }
   return has_started ? std::optional(std::move(record)) : std::nullopt;
 }
@@ -104,7 +131,13 @@ Record merge(std::vector<Record> records) {
   std::ranges::sort(records, {}, knowledge);
   std::map<int, AttemptEnded> attempts;
   Record merged = records.back();
+  merged.launches.clear();
   for (const Record& record : records) {
+    merged.launches.push_back(record.started);
+    merged.newest_checkpoints.insert(record.newest_checkpoints.begin(),
+                                     record.newest_checkpoints.end());
+    if (record.checkpoints.size() > merged.checkpoints.size())
+      merged.checkpoints = record.checkpoints;
     merged.started.time = std::min(merged.started.time, record.started.time);
     for (const AttemptEnded& each : record.attempts) attempts[each.report.attempt] = each;
   }

@@ -2,6 +2,7 @@
 // This code touches no file.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -28,20 +29,29 @@ struct Record {
   void apply(const AttemptStarted& event);
   void apply(const AttemptEnded& event);
   void apply(const MembershipChanged& event);
+  void apply(const Checkpointed& event);
   void apply(const Advised& event);
   void apply(const Ended& event);
 
   analysis::JobInfo info() const;
   double seconds() const { return time - started.time; }
+  bool has(const protocol::Checkpoint& checkpoint) const;
+  /// Returns the part of `productive` that went into steps which were done again later. `running`
+  /// are the steps of the attempt that runs now, if there is one.
+  double redone(const protocol::Steps& running = {}) const;
 
   std::string id;
   Started started;
+  std::vector<Started> launches;  ///< The `started` of each of the job's launchers.
   /// The time of the latest event. In the record of a running job, the Recorder sets it to now.
   double time = 0;
   int attempt = -1;                    ///< The number of the latest attempt that has started.
   std::vector<AttemptEnded> attempts;  ///< The summaries of the attempts that have ended.
   double productive = 0;               ///< The seconds of progress in those attempts.
   std::vector<MembershipChanged> changes;
+  std::vector<Checkpointed> checkpoints;  ///< The last hundred saves and resumes.
+  /// The path of the newest checkpoint, by the output directory of its training.
+  std::map<std::string, std::string> newest_checkpoints;
   std::string advice;
   /// The job's final report or, until there is one, the report on its last attempt.
   std::optional<protocol::Report> report;

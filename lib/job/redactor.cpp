@@ -118,7 +118,8 @@ protocol::Json Redactor::mask(protocol::Json value, bool by_pattern) {
   // hold paths or an already masked command, and are searched only for the job's known secrets.
   static const std::set<std::string> kOwnWords{"result", "part", "signal",
                                                "kind",   "host", "device"};
-  static const std::set<std::string> kNoPatterns{"command", "directory", "log_dir", "file"};
+  static const std::set<std::string> kNoPatterns{"command", "directory", "log_dir", "file",
+                                                 "path",    "flags",     "program"};
   if (!secrets_) secrets_ = find_secrets(environment_, command_);
   if (value.is_structured()) {
     for (const auto& [key, child] : value.items()) {

@@ -68,6 +68,21 @@ struct Stop {
   struct Reply {};
 };
 
+/// While the ranks save for a stop, their first machine asks all machines whether they still write.
+struct PollWrites {
+  static constexpr auto kType = "poll_writes";
+
+  struct Reply {
+    double quiet_for = 0;  ///< The seconds since one of this machine's ranks last wrote.
+
+    ACCEL_FIELDS(Reply, quiet_for)
+  };
+
+  double job_quiet_for = 0;  ///< The shortest such time that the sender knows of.
+
+  ACCEL_FIELDS(PollWrites, job_quiet_for)
+};
+
 struct RankReply {
   int rank = 0;
   /// The rank's answer. It is null if accel's observer does not run in the rank, does not know the

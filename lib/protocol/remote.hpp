@@ -62,6 +62,11 @@ struct HostReady {
   ACCEL_FIELDS(HostReady, free_port, client_address, server_address)
 };
 
+/// The launcher waits for another --shutdown_timeout, because its ranks are writing a checkpoint.
+struct StillSaving {
+  static constexpr auto kType = "still_saving";
+};
+
 /// A log message of the remote launcher, for the accel that started it to show to the user.
 struct LogLine {
   static constexpr auto kType = "log";

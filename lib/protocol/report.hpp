@@ -6,6 +6,7 @@
 
 #include "analysis/restart.hpp"
 #include "base/os/error.hpp"
+#include "protocol/shared/autosave.hpp"
 
 namespace accel::protocol {
 
@@ -25,6 +26,8 @@ struct Report {
   double importing = 0;   ///< The seconds in which a rank was importing modules.
   int stop_signal = 0;    ///< The stop signal that a launcher got during the attempt, or 0.
   int culprit = -1;       ///< The launcher whose rank caused the failure, by its index; or -1.
+  Steps steps;
+  std::optional<Checkpoint> checkpoint;  ///< The newest checkpoint that the attempt wrote.
   analysis::RestartDecision restart;
   Json details;  ///< The attempt's part of report.json, with the cause and the ranks.
 
@@ -33,7 +36,7 @@ struct Report {
   bool is_valid() const { return details.is_null() || details.is_object(); }
 
   ACCEL_FIELDS(Report, result, exit_code, text, note, attempt, seconds, productive, importing,
-               stop_signal, culprit, restart, details)
+               stop_signal, culprit, steps, checkpoint, restart, details)
 };
 
 /// Returns a report with only an exit code and a text, for a job that ends for a reason other than

@@ -59,6 +59,7 @@ class Mpirun final : public supervise::Workload, supervise::Processes {
     if (signal == 0 || reason != StopReason::requested) return;
     task_listens_ ? mpirun_.channel.send(wrap(protocol::Signal{signal})) : kill();
   }
+  bool needs_time_to_save() override { return std::exchange(still_saving_, false); }
   // After a task has failed, mpirun is already aborting and would crash on SIGTERM, so it gets
   // SIGKILL instead.
   void kill() override { report_ ? abandon() : mpirun_.signal(SIGTERM); }
@@ -71,6 +72,7 @@ class Mpirun final : public supervise::Workload, supervise::Processes {
   std::string still_running() const override { return "mpirun"; }
 
   void handle(const protocol::Envelope& event) {
+    still_saving_ |= event.type == protocol::StillSaving::kType;
     const auto report = protocol::unwrap<protocol::Report>(event);
     if (!report || report->exit_code == 0 || report_) return;
     report_ = report;
@@ -83,6 +85,7 @@ class Mpirun final : public supervise::Workload, supervise::Processes {
   Command command_;
   Downlink mpirun_;
   bool task_listens_ = false;
+  bool still_saving_ = false;  ///< True if a task has said so since the last shutdown timeout.
   std::optional<protocol::Report> report_;
 };
 

@@ -84,6 +84,8 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
     reason == StopReason::requested ? pass_on(signal) : send_all(protocol::Abort{});
   }
 
+  bool needs_time_to_save() override { return std::exchange(still_saving_, false); }
+
   // The accel on each host takes two SIGINTs as two presses of Ctrl-C, and kills its ranks.
   void kill() override {
     pass_on(SIGINT);
@@ -199,7 +201,8 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
     host.connect_at = now();
     host.ssh = std::make_unique<Downlink>(
         context_, index, placement_.shared, [this, index](const protocol::Envelope& event) {
-          protocol::visit<protocol::HostReady, protocol::LogLine, protocol::Report>(
+          protocol::visit<protocol::HostReady, protocol::LogLine, protocol::Report,
+                          protocol::StillSaving>(
               event, [&](const auto& message) { take(index, message); });
         });
     host.ssh->connect({placement_.launchers[index].argv, context_.inherited},
@@ -217,6 +220,8 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
     ++ready_;
     start_if_ready();
   }
+
+  void take(std::size_t /*index*/, const protocol::StillSaving& /*event*/) { still_saving_ = true; }
 
   void start_if_ready() {
     ready_ + ended_ == hosts_.size() ? state_.ready() : timer_.start(0, [this] { connect_some(); });
@@ -395,6 +400,7 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
   std::size_t ended_ = 0;  ///< The number of hosts that were dropped or whose ssh has exited.
   /// The messages that are held back until all hosts are ready, each with the hosts that sent it.
   std::map<std::pair<log::Level, std::string>, text::Strings, std::greater<>> held_;
+  bool still_saving_ = false;  ///< True if a host has said so since the last shutdown timeout.
   bool stopped_by_signal_ = false;
   std::optional<protocol::Report> result_;
 };

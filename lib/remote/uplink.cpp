@@ -63,15 +63,19 @@ class Uplink::Listener {
   // When the ssh connection is lost, the ranks are stopped as after a failure instead of being
   // killed, so that they can finish saving a checkpoint.
   void lose_connection(const std::string& why) {
-    constexpr double kTimeToLeave = 30;
     if (!uplink_.through_ssh() || std::exchange(lost_, true)) return;
-    // Writing to a dead connection can block for ever, so force an exit if the orderly shutdown
-    // takes longer than all its timeouts together.
+    limit_shutdown();
+    state_.aborted(Error(why, kExitTimeout));
+  }
+
+  // Writing to a dead connection can block for ever, so force an exit if the orderly shutdown takes
+  // longer than all its timeouts together.
+  void limit_shutdown() {
+    constexpr double kTimeToLeave = 30;
     const config::SupervisionOptions& limits = uplink_.job_.options.supervision;
     timer_.start(
         limits.failure_grace + limits.shutdown_timeout + limits.hook_timeout + kTimeToLeave,
-        [this] { state_.signalled(SIGKILL); });
-    state_.aborted(Error(why, kExitTimeout));
+        [this] { state_.waits_for_save() ? limit_shutdown() : state_.signalled(SIGKILL); });
   }
 
   Uplink& uplink_;

@@ -26,6 +26,8 @@ class Uplink final : public supervise::Parent {
   /// rendezvous address and port, and puts them into `cluster`. With mpirun, returns at once.
   void await_start(plan::ClusterSpec& cluster);
 
+  bool is_user() const override { return false; }
+  void waits_for_save() const override { send(protocol::StillSaving{}); }
   std::string job_id() const override { return job_id_of(job_); }
   bool is_interactive() const override { return false; }
   bool relays_output() const override { return through_ssh(); }

@@ -111,12 +111,19 @@ protocol::Report to_report(const Verdict& verdict) {
                           .importing = verdict.importing,
                           .stop_signal = verdict.stop_signal,
                           .culprit = verdict.cause_machine,
+                          .steps = verdict.steps,
+                          .checkpoint = verdict.checkpoint,
                           .restart = verdict.restart};
   report.details = details_json(verdict, report.text);
   if (verdict.signalled && verdict.restart.out_of_restarts && !report.text.empty())
     report.text +=
         "\n\n  the other machines would have continued if a restart had been left; raise "
         "--max_restarts to allow that";
+  if (verdict.restart.gives_up) {
+    report.text += "\n\n  accel does not restart the job again, because the last " +
+                   text::count(verdict.restart.streak.repeats, "restart") +
+                   " failed in this same way without reaching a new step";
+  }
   return report;
 }
 

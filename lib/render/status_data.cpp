@@ -53,11 +53,18 @@ json status_json(const JobStatus& job) {
                  {"max_restarts", if_known(job.max_restarts)},
                  {"exit_code", job.exit_code ? json(*job.exit_code) : json()},
                  {"productive", job.productive},
+                 {"step", if_known(job.steps.step)},
+                 {"total_steps", if_known(job.steps.total)},
+                 {"checkpoint", nullptr},
                  {"waiting_for", if_known(job.awaited)},
                  {"silent_hosts", job.silent_hosts},
                  {"verdict", if_known(job.verdict)},
                  {"stragglers", json::array()},
                  {"ranks", json::array()}});
+  if (!job.checkpoints.empty()) {
+    const analysis::CheckpointEvent& newest = job.checkpoints.back();
+    status["checkpoint"] = {{"path", newest.path}, {"step", newest.step}};
+  }
   for (const JobStatus::Rank& rank : job.ranks) {
     json& entry = status["ranks"].emplace_back(identity_of(rank));
     entry.update({{"device", if_known(rank.device)},
@@ -125,6 +132,8 @@ std::string metrics_text(const analysis::StatusReplies& replies) {
   of_job("restarts_total", "Restarts so far", machine.restarts);
   of_job("elapsed_seconds_total", "Time since the job started", replies.seconds);
   of_job("productive_seconds_total", "Time in which the job made progress", machine.productive);
+  of_job("redone_seconds_total", "Productive time whose steps a later attempt had to do again",
+         machine.redone);
   of_job("idle_seconds", "Time since this machine's last progress", std::max(machine.idle, 0.0));
   of_ranks("rank_up", "1 while the rank's process is alive", [](const RankStatus& rank) {
     return static_cast<int>(rank.state != "exited" && rank.state != "failed");

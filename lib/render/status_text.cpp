@@ -139,6 +139,8 @@ std::string status_heading(const JobStatus& job, std::size_t width) {
   if (job.state == "unknown")
     figures = "   unknown, last recorded after " + text::duration(job.seconds);
   if (job.seconds == 0) figures = "   " + job.state;
+  if (job.steps.step >= 0) figures += fmt::format("   step {}", job.steps.step);
+  if (job.steps.step >= 0 && job.steps.total > 0) figures += fmt::format(" of {}", job.steps.total);
   if (job.max_restarts > 0)
     figures += fmt::format("   attempt {} of {}", job.attempt + 1,
                            job.attempt + 1L + job.max_restarts - job.restarts);
@@ -178,6 +180,9 @@ text::Strings status_notes(const JobStatus& job) {
   if (job.stragglers.size() > kMostStragglers) notes.emplace_back("--json lists more stragglers");
   if (!job.verdict.empty()) notes.push_back(job.verdict);
   if (!job.earlier_attempts.empty()) notes.push_back(text::join(job.earlier_attempts, "\n"));
+  text::Strings checkpoints;
+  for (const auto& event : job.checkpoints) checkpoints.push_back(event.time + " " + event.text);
+  if (!checkpoints.empty()) notes.push_back(text::join(checkpoints, "\n"));
   notes.insert(notes.end(), job.changes.begin(), job.changes.end());
   return notes;
 }

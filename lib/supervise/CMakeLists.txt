@@ -1,5 +1,6 @@
 accel_library(supervise
-  SOURCES child.cpp control/address.cpp control/client.cpp control/router.cpp control/server.cpp
+  SOURCES autosave/agreement.cpp autosave/autosave.cpp autosave/checkpoint_log.cpp
+          child.cpp control/address.cpp control/client.cpp control/router.cpp control/server.cpp
           failure_hook.cpp guard.cpp hook.cpp job_state.cpp local_job.cpp
           observers/evidence_collector.cpp observers/listener.cpp observers/monitor.cpp
           observers/observation.cpp observers/snapshot_queue.cpp output/console.cpp output/logs.cpp

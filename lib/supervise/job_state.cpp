@@ -192,7 +192,10 @@ bool JobState::stops_job(int signal) const {
 void JobState::signalled(int signal) {
   log::debug("got " + signal_name(signal));
   if (signal == SIGKILL) return loop_.exit(kExitSignalBase + SIGKILL, /*after_output=*/false);
-  if (stops_job(signal)) return stop_on(signal);
+  // Slurm warns of the time limit with SIGUSR1. Unless the script handles that, save and stop.
+  const bool warns_of_end =
+      signal == SIGUSR1 && phase_ == Phase::running && processes_->would_lose_work_to(signal);
+  if (stops_job(signal) || warns_of_end) return stop_on(signal);
   if (signal == SIGTSTP || signal == SIGCONT) suspended_ = signal == SIGTSTP;
   if (phase_ == Phase::running) processes_->pass_on(signal);
 }
@@ -257,6 +260,11 @@ void JobState::begin_stopping() {
 
 void JobState::end_shutdown() {
   if (shutdown_.killed) return;
+  shutdown_.waits_for_save = processes_->needs_time_to_save();
+  if (shutdown_.waits_for_save) {
+    loop_.waits_for_save();
+    return schedule(&JobState::end_shutdown, std::max(policy_.shutdown_timeout, kTimeBeforeKill));
+  }
   if (const std::string who = processes_->still_running(); !who.empty()) {
     log::warn("killing {} still running after {}; raise --shutdown_timeout to allow more time", who,
               text::duration(policy_.shutdown_timeout));

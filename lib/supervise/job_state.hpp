@@ -33,6 +33,8 @@ class Loop {
   /// Logs a message that the accel on every machine logs at the same moment, such as a hang
   /// warning. With ssh, the user sees only one copy.
   virtual void say(log::Level level, const std::string& text) = 0;
+  /// Tells whoever started accel that the shutdown takes longer because of a save.
+  virtual void waits_for_save() {}
   /// Shows how an attempt ended. If no attempt follows it, `report` is the job's result.
   virtual void report(const protocol::Report& report) = 0;
   /// Ends the event loop, at once or after the queued output has been written.
@@ -90,6 +92,8 @@ class JobState {
 
   Phase phase() const { return phase_; }
   bool stops_whole_job() const { return stops_whole_job_; }
+  /// True if a save has kept the processes running past the shutdown timeout.
+  bool waits_for_save() const { return phase_ == Phase::running && shutdown_.waits_for_save; }
   /// Returns the fields of the machine's status that the state machine knows.
   analysis::MachineStatus status() const;
 
@@ -116,6 +120,7 @@ class JobState {
     bool stopping = false;
     bool hung = false;
     bool killed = false;
+    bool waits_for_save = false;
     std::set<int> signals_sent;
 
     bool has_begun() const { return stopping || failing; }

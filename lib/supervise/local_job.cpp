@@ -10,6 +10,8 @@
 #include "base/log.hpp"
 #include "base/network.hpp"
 #include "plan/plan.hpp"
+#include "protocol/collect.hpp"
+#include "render/checkpoints.hpp"
 #include "render/report.hpp"
 #include "rendezvous/session.hpp"
 #include "supervise/control/router.hpp"
@@ -57,7 +59,15 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
         gpus_(context.io, job, host),
         preparation_(context, job, gpus_,
                      [this](const std::string& fault) { session_->offer(fault); }),
-        shared_{context, job, logs, gpus_, preparation_, scratch_.make()},
+        checkpoints_(job, context.recorder),
+        shared_{context,
+                job,
+                logs,
+                gpus_,
+                preparation_,
+                checkpoints_,
+                std::bind_front(&LocalJob::ask_all, this),
+                scratch_.make()},
         files_(context.recorder, logs),
         on_failure_(context, job.options.supervision, files_, shared_.error_folder),
         files_timer_(context.io) {
@@ -86,6 +96,7 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
     preparation_.discard_unused_children();
     files_timer_.cancel();
     files_.write_report(/*final=*/true);
+    if (why.is_verdict() && why.result == Result::succeeded) checkpoints_.remove_kept_files();
     const rendezvous::Session::Standing standing = session_->standing();
     // --on_failure normally runs in `concluded`. If the ranks' run was cut short before it could be
     // judged, as when a machine is lost, that is a failure too, so the command runs here.
@@ -109,6 +120,8 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
   void answer(const protocol::Envelope& request, const protocol::OnReply& reply) override {
     if (const auto ask = protocol::unwrap<protocol::AskRanks>(request); ask && ranks_)
       return ranks_->monitor().ask_ranks(*ask, reply);
+    if (const auto poll = protocol::unwrap<protocol::PollWrites>(request); poll && ranks_)
+      return reply(ranks_->autosave().answer(*poll));
     const auto wanted = protocol::unwrap<protocol::GetStatus>(request);
     if (!wanted) return reply(nullptr);
     if (!ranks_ || wanted->topic == protocol::GetStatus::Topic::summary) return reply(status());
@@ -127,6 +140,17 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
   bool runs_ranks() const override { return true; }
 
  private:
+  void ask_all(const protocol::Envelope& request, double timeout,
+               const protocol::OnMachineReplies& then) {
+    using Replies = std::vector<protocol::MachineReply>;
+    const auto take = protocol::collect<Replies>(2, [then](std::vector<Replies> parts) {
+      parts[0].insert(parts[0].end(), parts[1].begin(), parts[1].end());
+      then(std::move(parts[0]));
+    });
+    ask_others(request, timeout, std::bind_front(take, 1));
+    answer(request, [take](const protocol::Json& body) { take(0, {{.body = body}}); });
+  }
+
   void identified(const std::string& job_id) override { context_.set_job_id(job_id); }
 
   void assigned(const plan::Membership& membership) override {
@@ -145,8 +169,21 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
   }
 
   Report judge(const rendezvous::Outcomes& outcomes,
-               const analysis::AttemptContext& context) override {
-    return render::to_report(analysis::judge(outcomes, context));
+               const analysis::AttemptContext& from_rendezvous) override {
+    const job::Record& record = context_.recorder.record();
+    analysis::AttemptContext context = from_rendezvous;
+    if (job_.options.supervision.autosave)
+      context.streak = record.report.value_or(Report{}).restart.streak;
+    Report report = render::to_report(analysis::judge(outcomes, context));
+    auto checkpoint = report.checkpoint;
+    if (!checkpoint && !record.checkpoints.empty())
+      checkpoint = record.checkpoints.back().checkpoint;
+    if (checkpoint && !report.restart.goes_on && !report.text.empty()) {
+      report.text += fmt::format("\n\n  to continue from step {}, run: accel resume {}",
+                                 checkpoint->step, record.id);
+      report.details["text"] = report.text;
+    }
+    return report;
   }
 
   protocol::HangWarning explain(const rendezvous::Outcomes& outcomes) override {
@@ -159,6 +196,7 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
 
   void concluded(Report report) override {
     preparation_.cancel();
+    checkpoints_.add(report);
     context_.recorder.add(job::AttemptEnded{report});
     if (report.uses_restart()) advise_preloading(report);
     const bool final = !report.restart.goes_on;
@@ -225,6 +263,11 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
     if (ranks_ && job_.devices.kind != plan::DeviceKind::xla)
       own.world_size = membership_.world_size;
     own.productive = record.productive + (ranks_ ? ranks_->productive_seconds() : 0);
+    own.steps = ranks_ ? ranks_->steps() : protocol::Steps{};
+    own.redone = record.redone(own.steps);
+    const std::span checkpoints(record.checkpoints);
+    for (const auto& event : checkpoints.last(std::min(checkpoints.size(), kRecentChanges)))
+      own.checkpoints.push_back(render::checkpoint_json(event, record.started.directory));
     return own;
   }
 
@@ -256,6 +299,7 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
   std::unique_ptr<rendezvous::Session> session_;
   GpuWatch gpus_;
   Preparation preparation_;
+  CheckpointLog checkpoints_;
   RankProcesses::Shared shared_;
   RunFiles files_;
   FailureHook on_failure_;

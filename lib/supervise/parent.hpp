@@ -19,6 +19,8 @@ class Parent {
   virtual ~Parent() = default;
 
   virtual std::string job_id() const { return job::new_id(); }
+  /// False if another accel has started this one.
+  virtual bool is_user() const { return true; }
   /// True if a person may be at the terminal to press Ctrl-C.
   virtual bool is_interactive() const;
   /// True if another accel reads this one's output through ssh and prints it for the user. That
@@ -39,6 +41,8 @@ class Parent {
   /// warning. With ssh, the user sees only one copy.
   virtual void say(log::Level level, const std::string& text) const { log::say(level, text); }
   virtual void report(const protocol::Report& report) const { show(report); }
+  /// Called each time that accel waits for another --shutdown_timeout because of a save.
+  virtual void waits_for_save() const {}
   /// Called after the job's last output.
   virtual void end_output(Consoles& /*consoles*/) const {}
 };

@@ -20,13 +20,23 @@ namespace {
 job::Started describe_launch(const Setup& setup) {
   const text::Strings& command = setup.options.program.command;
   const std::string& logs = setup.logs.folder();
+  const config::History& history = setup.options.history;
   std::error_code ignored;
-  return {
+  job::Started started{
       .command = command.empty() ? "accel test" : text::printable(config::masked_command(command)),
       .directory = setup.host.working_folder,
       .host = setup.host.name,
       .pid = getpid(),
-      .log_dir = logs.empty() ? "" : std::filesystem::canonical(logs, ignored).string()};
+      .log_dir = logs.empty() ? "" : std::filesystem::canonical(logs, ignored).string(),
+      .earlier_jobs = history.earlier_jobs,
+      .slurm_launch = history.slurm_launch,
+      .requeues = history.requeues};
+  if (setup.parent.is_user()) {
+    started.flags = config::masked_words(history.flags);
+    std::erase_if(started.flags, [](const auto& flag) { return flag.starts_with("--resume="); });
+    started.program = config::masked_words(command);
+  }
+  return started;
 }
 
 /// Owns the event loop and the JobState. It calls the JobState when a signal arrives or a deadline
@@ -91,6 +101,8 @@ class Supervisor final : private Loop {
   }
 
   void say(log::Level level, const std::string& text) override { parent_.say(level, text); }
+
+  void waits_for_save() override { parent_.waits_for_save(); }
 
   void report(const protocol::Report& report) override {
     if (!report.restart.goes_on) recorder_.add(job::Ended{report});

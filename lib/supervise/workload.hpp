@@ -23,6 +23,11 @@ class Processes {
   /// With signal 0, nothing is sent, and only `reason` is stored in the memory shared with the
   /// ranks.
   virtual void stop(int signal, StopReason reason) = 0;
+  /// Called when the shutdown timeout runs out. Returns true if the timeout is to start again,
+  /// because a checkpoint is still being written.
+  virtual bool needs_time_to_save() { return false; }
+  /// True if the processes are training, and `pass_on(signal)` would end them.
+  virtual bool would_lose_work_to(int /*signal*/) const { return false; }
   /// Sends the signals that `stop` has been holding back from processes that are still saving.
   /// Returns false if there are none.
   virtual bool stop_waiting() { return false; }

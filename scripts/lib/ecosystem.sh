@@ -3,7 +3,8 @@
 
 accelerate_package=accelerate==1.15.0
 transformers_package=transformers==5.27.1
-framework_packages=("$transformers_package" lightning==2.6.6)
+framework_packages=("$transformers_package" lightning==2.6.6 trl==1.21.0 peft==0.22.0)
+older_transformers_package=transformers==4.57.6
 example_model=distilbert/distilgpt2 # The default of apps/examples/trainer.py.
 deepspeed_package=deepspeed==0.20.3
 # fastai also asks for torchvision and spaCy. No test needs them, and they would bring another torch.
@@ -14,15 +15,23 @@ xla_packages=(torch==2.9.0 torch_xla==2.9.0 "$accelerate_package" cloudpickle)
 
 packages_folder() { "$1" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
 
-# On top of the test environment, whose torch and accelerate it shares.
-install_frameworks() {
-  local python=$cache/frameworks/bin/python
-  say "Installing ${framework_packages[*]} into $cache/frameworks (once)"
-  rm -f "$cache/stamps/more-frameworks"
-  python -m venv --clear "$cache/frameworks" &&
-    packages_folder python >"$(packages_folder "$python")/base.pth" &&
-    "$python" -m pip install --quiet "${framework_packages[@]}"
+# install_on_top NAME PACKAGE...: makes $cache/NAME, which shares the test environment's torch and
+# accelerate.
+install_on_top() {
+  local folder=$cache/$1
+  shift
+  say "Installing $* into $folder (once)"
+  python -m venv --clear "$folder" &&
+    packages_folder python >"$(packages_folder "$folder/bin/python")/base.pth" &&
+    "$folder/bin/python" -m pip install --quiet "$@"
 }
+
+install_frameworks() {
+  rm -f "$cache/stamps/more-frameworks"
+  install_on_top frameworks "${framework_packages[@]}"
+}
+
+install_older_transformers() { install_on_top transformers-4 "$older_transformers_package"; }
 
 install_more_frameworks() {
   local python=$cache/frameworks/bin/python
@@ -51,8 +60,11 @@ install_once() {
 
 use_frameworks() {
   install_once frameworks "${framework_packages[*]}" install_frameworks ||
-    die "cannot install transformers and Lightning"
+    die "cannot install transformers, TRL and Lightning"
+  install_once transformers-4 "$older_transformers_package" install_older_transformers ||
+    die "cannot install $older_transformers_package"
   export ACCEL_TEST_ECOSYSTEM_PYTHON=$cache/frameworks/bin/python
+  export ACCEL_TEST_TRANSFORMERS_4_PYTHON=$cache/transformers-4/bin/python
 }
 
 use_ecosystem() {

@@ -142,6 +142,8 @@ int run_command_line(Strings words) {
     return 0;
   }
   Invocation invocation{.operands = line.operands};
+  for (const FlagUse& use : line.uses)
+    invocation.flag_words.push_back(dashed(use.name) + (use.value ? "=" + *use.value : ""));
   try {
     store_flags(command, line, invocation.flags);
   } catch (const Error& error) {

@@ -184,6 +184,7 @@ void list_common_settings(Resolution& job) {
     job.options.machines.common[std::string(key->key)] = job.config.text(key);
   };
   for (const Key key : std::to_array<Key>({"mixed_precision", "max_restarts", "debug"})) list(key);
+  if (job.config.text("autosave") == "off") list("autosave");
   const Key accumulation = "gradient_accumulation_steps";
   if (job.given_as_flag(accumulation) && job.config.text(accumulation) != "1") list(accumulation);
   const auto engine = kSections.find(job.options.devices.engine.value);
@@ -222,7 +223,9 @@ void resolve_variables(Resolution& job) {
   VariableOptions& variables = job.options.variables;
   variables.precision = job.config.text("mixed_precision");
   export_setting(job.config, "mixed_precision", variables.settings);
-  if (job.config.given("checks")) export_setting(job.config, "checks", variables.settings);
+  for (const Key key : std::to_array<Key>({"checks", "autosave"})) {
+    if (job.config.given(key)) export_setting(job.config, key, variables.settings);
+  }
   if (job.config.is_on("debug")) variables.settings.given[contract::kDebugMode] = "true";
   export_engines(job);
   export_parallelism(job);

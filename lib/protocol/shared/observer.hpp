@@ -72,6 +72,17 @@ struct Exception {
   ACCEL_FIELDS(Exception, type, message, stack)
 };
 
+/// How far a rank's training has come. A number that is not known is -1.
+struct Steps {
+  std::int64_t step = -1;   ///< The number of finished steps, as the framework counts them.
+  std::int64_t total = -1;  ///< The step at which the training will end.
+  /// The steps of all the program's trainings together, including those before a resume.
+  std::int64_t position = -1;
+  std::int64_t done = 0;  ///< How many steps this process has taken itself.
+
+  ACCEL_FIELDS(Steps, step, total, position, done)
+};
+
 // The events that an observer sends without being asked.
 
 /// The first message that an observed process sends to the supervisor. It says who is connecting.
@@ -120,21 +131,23 @@ struct Ending {
   std::vector<Exception> members;    ///< The members of the exception groups in `chain`.
   std::vector<ProcessGroup> groups;  ///< A collective that raised counts as pending here.
   bool threads = false;  ///< True if the process now waits for threads, not only for exit hooks.
+  Steps steps;
 
-  ACCEL_FIELDS(Ending, code, exit, exit_message, chain, members, groups, threads)
+  ACCEL_FIELDS(Ending, code, exit, exit_message, chain, members, groups, threads, steps)
 };
 
 // The requests that the supervisor sends to an observer. Each is declared below its reply's struct.
 
 /// What the process has done since its last heartbeat.
 struct Heartbeat {
-  std::uint64_t progress = 0;  ///< Changes with each collective and each replay of a CUDA graph.
+  std::uint64_t progress = 0;  ///< Changes with each collective, step and replay of a CUDA graph.
   bool waiting = false;        ///< True if a collective is pending.
   bool stalled = false;        ///< True if the main thread has not moved.
   bool prompting = false;      ///< True if the process waits for a person, as a debugger does.
   bool timed_out = false;      ///< True if NCCL's watchdog has given up on a collective.
+  Steps steps;
 
-  ACCEL_FIELDS(Heartbeat, progress, waiting, stalled, prompting, timed_out)
+  ACCEL_FIELDS(Heartbeat, progress, waiting, stalled, prompting, timed_out, steps)
 };
 
 /// The supervisor asks for a heartbeat about once a second, to find out whether the job hangs.

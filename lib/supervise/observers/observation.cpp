@@ -35,7 +35,15 @@ void Observation::add(const std::shared_ptr<ObserverConnection>& connection, pid
                                             const protocol::OnReply& reply) {
     const bool known = protocol::visit<protocol::Joining, protocol::Importing, protocol::Ending>(
         message, [&](const auto& body) { handle(process, body); });
-    reply(known ? protocol::Json::object() : protocol::Json());
+    if (known) return reply(protocol::Json::object());
+    // The process that trains is the rank's program, even if it never joins a process group.
+    if (message.type == protocol::TrainingBegins::kType && program_ != &process) {
+      program_ = &process;
+      end_.reset();
+    }
+    if (const auto phase = protocol::unwrap<protocol::TrainingPhase>(message))
+      take_steps(process, phase->steps);
+    on_other_message(message, reply);
   };
   // A new process may take over as the rank's main program (`program_`): a wrapper script may run
   // one program after another, and a program may exec another in its place.
@@ -59,7 +67,12 @@ void Observation::handle(Process& process, const protocol::Importing& importing)
   process.importing = importing.active;
 }
 
+void Observation::take_steps(const Process& process, const protocol::Steps& steps) {
+  if (&process == program_ && steps.step >= 0) steps_ = steps;
+}
+
 void Observation::take_heartbeat(Process& process, const protocol::Heartbeat& heartbeat) {
+  take_steps(process, heartbeat.steps);
   new_heartbeats_.push_back(
       {now(), heartbeat, process.heartbeat.progress, &process == program_ || process.joining});
   // Ask for the stacks as soon as NCCL reports a timeout, because torch aborts the process soon
@@ -83,6 +96,7 @@ void Observation::request_snapshot(Process& process, const protocol::GetSnapshot
 void Observation::handle(Process& process, const protocol::Ending& ending) {
   // If the program has just failed, the error of a Python wrapper around it adds nothing.
   constexpr double kJustNow = 5;
+  take_steps(process, ending.steps);
   const bool explained =
       end_ && end_->ending.code != 0 && now() - end_->process->closed_at < kJustNow;
   if (&process == program_ || (process.link->pid == root_ && !explained)) {

@@ -37,6 +37,8 @@ class Observation {
   /// Returns how the program ended, if it has.
   const std::optional<End>& end() const { return end_; }
   bool is_importing() const;
+  /// Returns the steps that the rank's program last reported.
+  const protocol::Steps& steps() const { return steps_; }
 
   /// Sends any request to the program's observer. Without an observer, `then` gets null at once.
   void ask(const protocol::Envelope& request, double timeout, protocol::OnReply then);
@@ -61,6 +63,9 @@ class Observation {
     return program_ ? program_->at_timeout : std::nullopt;
   }
 
+  /// Gets the messages of protocol/shared/autosave.hpp.
+  protocol::Handler on_other_message;
+
  private:
   struct Process {
     std::shared_ptr<ObserverConnection> link;
@@ -78,6 +83,7 @@ class Observation {
   void handle(Process& process, const protocol::Joining& joining);
   static void handle(Process& process, const protocol::Importing& importing);
   void handle(Process& process, const protocol::Ending& ending);
+  void take_steps(const Process& process, const protocol::Steps& steps);
   void request_heartbeat(Process& process);
   void take_heartbeat(Process& process, const protocol::Heartbeat& heartbeat);
   void request_snapshot(Process& process, const protocol::GetSnapshot& request);
@@ -88,6 +94,7 @@ class Observation {
   Process* program_ = nullptr;
   std::optional<End> end_;
   double ended_at_ = 0;
+  protocol::Steps steps_;
   std::vector<analysis::ReceivedHeartbeat> new_heartbeats_;
   std::optional<protocol::Sample> sample_;
   double sampled_at_ = 0;

@@ -1,6 +1,7 @@
 // The state of one run of this machine's ranks, which the parts of RankProcesses share.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 
 #include <accel/board.hpp>
@@ -18,6 +19,12 @@ struct Attempt {
   double began = now();
   int running = 0;      ///< How many workers have been started and have not exited.
   bool paused = false;  ///< True while the job is suspended, as by Ctrl-Z.
+
+  /// Returns the steps of the rank that has come furthest.
+  protocol::Steps steps() const {
+    const auto done = [](const Worker& worker) { return worker.observation.steps().done; };
+    return std::ranges::max_element(workers, {}, done)->observation.steps();
+  }
 };
 
 }  // namespace accel::supervise

@@ -41,6 +41,7 @@ RankProcesses::RankProcesses(const Shared& shared, const plan::Membership& membe
     shared.gpus.add(rank.device);
   }
   monitor_.emplace(context_.io, attempt_, evidence_, snapshots_, shared.gpus);
+  autosave_.emplace(context_.io, attempt_, membership, shared.checkpoints, shared.ask_all);
   const auto start_failed = [this] {
     if (attempt_.running == 0) reap_in(0);
     context_.state.failed(/*may_be_victim=*/false);
@@ -60,35 +61,45 @@ void RankProcesses::stop(int signal, StopReason reason) {
   starter_->cancel();
   if (reason > attempt_.board.stop_reason()) attempt_.board.set_stop_reason(reason);
   reap_in(0);
-  if (signal == 0) return;
   const auto send = [=, this] {
-    pending_stops_.signal_all(signal == SIGPIPE ? SIGTERM : signal, reason);
+    if (signal != 0) pending_stops_.signal_all(signal == SIGPIPE ? SIGTERM : signal, reason);
   };
-  if (reason != StopReason::requested) return send();
+  if (reason != StopReason::requested) return autosave_->after_rescue(send);
+  if (signal == 0) return;
   for (Worker& worker : attempt_.workers)
     worker.process.stop_requested |=
         worker.running() && !worker.is_interrupted() && !worker.is_failing();
-  snapshots_.when_idle(send);
+  snapshots_.when_idle([=, this] {
+    if (signal == SIGINT || signal == SIGQUIT) return send();  // The user does not want to wait.
+    // Ranks that hang will not reach a point at which they can save together.
+    const auto& stall = evidence_.progress().stall;
+    stall && stall->warned ? autosave_->after_rescue(send) : autosave_->after_save(send);
+  });
 }
 
 void RankProcesses::stop_hung() {
   attempt_.machine.hung_after = shared_.job.options.supervision.hang_timeout;
   evidence_.take_snapshots(/*for_warning=*/false, [this] {
     stop(0, StopReason::peer_failed);
-    for (int slot = 0; Worker& worker : attempt_.workers) {
-      // A rank that reports progress through shared memory uses accel's C++ runtime. That catches
-      // SIGTERM only to set a flag, so its handler does not count as clean-up below.
-      const bool has_runtime = attempt_.board.progress(slot++).beats > 0;
-      pending_stops_.add(worker, PendingStops::Wait::any_save, [&worker, has_runtime] {
-        // A rank whose stack is still unknown gets SIGABRT, which makes it print the stack. If it
-        // has its own SIGTERM handler it gets to run that first, and is aborted only if it then
-        // does not exit.
-        const bool cleans_up = catches_signal(worker.pid(), SIGTERM) && !has_runtime;
-        worker.owes_stack() && !cleans_up ? worker.abort_with_stack() : worker.stop(SIGTERM);
-      });
-    }
-    pending_stops_.poll();
+    autosave_->after_rescue([this] { signal_hung_ranks(); });
   });
+}
+
+void RankProcesses::signal_hung_ranks() {
+  for (int slot = 0; Worker& worker : attempt_.workers) {
+    // A rank that reports progress through shared memory uses accel's C++ runtime. That catches
+    // SIGTERM only to set a flag, so its handler does not count as clean-up below.
+    const bool has_runtime = attempt_.board.progress(slot++).beats > 0;
+    pending_stops_.add(worker, PendingStops::Wait::any_save, [&worker, has_runtime] {
+      // A rank whose stack is still unknown gets SIGABRT, which makes it print the stack. If it has
+      // its own SIGTERM handler it gets to run that first, and is aborted only if it then does not
+      // exit.
+      const bool cleans_up =
+          catches_signal(worker.pid(), SIGTERM) && !has_runtime && !worker.holds_back(SIGTERM);
+      worker.owes_stack() && !cleans_up ? worker.abort_with_stack() : worker.stop(SIGTERM);
+    });
+  }
+  pending_stops_.poll();
 }
 
 void RankProcesses::check_hang(std::function<void(const analysis::Outcome&)> then) {
@@ -206,6 +217,7 @@ void RankProcesses::complete_outcome() {
   finish_output(attempt_.workers);
   analysis::Outcome& outcome = attempt_.machine;
   outcome.seconds = now() - attempt_.began;
+  outcome.steps = attempt_.steps();
   outcome.cut_orphans = orphans_.cut_short();
   bool went_wrong = evidence_.progress().stall.has_value();
   for (Worker& worker : attempt_.workers) {

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "supervise/autosave/autosave.hpp"
 #include "supervise/observers/listener.hpp"
 #include "supervise/observers/monitor.hpp"
 #include "supervise/workers/orphans.hpp"
@@ -21,6 +22,8 @@ class RankProcesses final : public Processes {
     Logs& logs;
     GpuWatch& gpus;
     Preparation& preparation;
+    CheckpointLog& checkpoints;
+    AskMachines ask_all;       ///< Reaches all of the job's machines, this one included.
     std::string error_folder;  ///< The folder for the ranks' error files; empty if there is none.
   };
 
@@ -28,6 +31,10 @@ class RankProcesses final : public Processes {
   RankProcesses(const Shared& shared, const plan::Membership& membership);
 
   void stop(int signal, StopReason reason) override;
+  bool needs_time_to_save() override { return autosave_->needs_more_time(); }
+  bool would_lose_work_to(int signal) const override {
+    return autosave_->would_lose_work_to(signal);
+  }
   bool stop_waiting() override;
   void kill() override;
   void abandon() override;
@@ -48,11 +55,14 @@ class RankProcesses final : public Processes {
   analysis::Outcome final_outcome(int stop_signal);
 
   Monitor& monitor() { return *monitor_; }
+  Autosave& autosave() { return *autosave_; }
+  protocol::Steps steps() const { return attempt_.steps(); }
   bool is_paused() const { return attempt_.paused; }
   double productive_seconds() const { return evidence_.progress().productive; }
 
  private:
   Orphans::Kind kind_of_orphan(pid_t pid) const;
+  void signal_hung_ranks();
   void worker_exited(Worker& worker);
   void reap_in(double seconds);
   void finish();
@@ -71,6 +81,7 @@ class RankProcesses final : public Processes {
   Orphans orphans_;
   std::optional<RankStarter> starter_;
   std::optional<Monitor> monitor_;
+  std::optional<Autosave> autosave_;
   Timer reap_timer_;
   bool are_gone_ = false;  ///< True once all processes of the attempt are gone.
 };

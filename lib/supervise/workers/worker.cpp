@@ -167,6 +167,8 @@ void Worker::call_off() {
 
 void Worker::stop(int number, bool group) {
   if (!running()) return;
+  // A rank that still holds the signal back has not answered accel, and would never act on it.
+  if (holds_back(number) && phase() == protocol::TrainingPhase::Phase::training) number = SIGKILL;
   process.killed |= number == SIGKILL;
   if (number == SIGKILL && failed_at_ && !process.signalled) {
     process.lingered = true;
@@ -183,6 +185,21 @@ bool Worker::is_finishing() const {
 
 bool Worker::handles(int number) const {
   return catches_signal(pid(), number) || catches_signal(observation.pid().value_or(pid()), number);
+}
+
+protocol::TrainingPhase::Phase Worker::phase() const {
+  return observation.pid() ? training.phase : protocol::TrainingPhase::Phase::idle;
+}
+
+bool Worker::holds_back(int number) const {
+  const bool is_held = number == SIGTERM || number == SIGHUP || number == SIGUSR1;
+  return is_held && phase() != protocol::TrainingPhase::Phase::idle &&
+         std::ranges::count(training.handled, number) == 0;
+}
+
+void Worker::forget_writes() {
+  activity = {};
+  sample_writes();
 }
 
 void Worker::sample_writes() {

@@ -43,6 +43,9 @@ class Worker : public Child {
   bool is_finishing() const;
   /// True if the rank's process, or the program behind its wrapper, has a handler for the signal.
   bool handles(int signal) const;
+  protocol::TrainingPhase::Phase phase() const;
+  /// True if the rank catches the signal only because accel wants to save its training first.
+  bool holds_back(int signal) const;
   /// True if accel or a signal from elsewhere has ended the rank, or is about to.
   bool is_interrupted() const {
     return process.signalled || process.lingered || process.status.signal != 0;
@@ -53,6 +56,8 @@ class Worker : public Child {
   Connections connections() const { return Connections(store_port_); }
   /// Reads the rank's write counters, which `look_for_save` later compares with.
   void sample_writes();
+  /// Forgets the writes so far, because they belong to a save that is known to be complete.
+  void forget_writes();
   /// Returns what the rank or its children are saving, such as "writing /run/last.pt"; or "".
   std::string look_for_save(Connections& connections);
   /// Tells the user, once, that accel is waiting for this rank to finish writing a file or
@@ -79,6 +84,7 @@ class Worker : public Child {
   analysis::RankProcess process;
   Observation observation;
   Activity activity;
+  protocol::TrainingPhase training;  ///< What the rank last reported.
 
  private:
   static Relay::Options stream(Worker* self, Console& console, const plan::RankPlan& plan,

@@ -38,16 +38,17 @@ def start() -> None:
     """Connects to the supervisor and installs all hooks, unless this process is not observed."""
     if not os.environ.get("ACCEL_OBSERVER") or os.environ.get("ACCEL_OBSERVE") == "0":
         return
-    from . import ending, loader_workers, observer, store, unconnected
-    from .sensors import cuda_graphs
+    from . import adapters, autosave, ending, loader_workers, observer, store, unconnected
+    from .sensors import cuda_graphs, steps
 
     observer.start()
     ending.watch()
     cuda_graphs.watch()
+    steps.watch(lambda loads: observer.send_event("fresh_start", {"loads": loads}))
     store.watch()
     loader_workers.watch()
     if unconnected.is_checked():
-        from . import adapters
-
         unconnected.watch()
-        adapters.watch()
+        adapters.watch_for_unconnected_ranks()
+    if autosave.is_on():
+        adapters.watch_for_trainings()

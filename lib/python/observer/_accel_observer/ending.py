@@ -10,8 +10,8 @@ import builtins
 import sys
 import threading
 
-from . import exceptions, frames, observer, try_or
-from .sensors import collectives
+from . import autosave, exceptions, frames, observer, try_or
+from .sensors import collectives, steps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -117,8 +117,10 @@ def watch() -> None:
     def shut_down() -> None:
         ending = _failed_exit or try_or(_uncaught, None) or {}
         if observer.current and observer.current.role == "program":
+            try_or(lambda: autosave.program_ended(ending.get("code", 0) not in (0, 130)), None)
+            ending["steps"] = steps.describe()
             ending["threads"] = sum(not each.daemon for each in threading.enumerate()) > 1
-            observer.current.send_and_wait("ending", ending)
+            observer.current.request("ending", ending)
         join_threads()
 
     threading._shutdown = shut_down  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""Answers the supervisor's requests, which lib/protocol/shared/observer.hpp defines.
+"""Answers the supervisor's requests, which the headers in lib/protocol/shared define.
 
 To add a request, write its handler here and list the handler in HANDLERS. A handler runs on the
 observer's thread, while the program goes on. It gets the request's body and returns the reply's.
@@ -6,8 +6,8 @@ observer's thread, while the program goes on. It gets the request's body and ret
 
 from __future__ import annotations
 
-from . import exceptions, frames, thread_state, try_or
-from .sensors import collectives, cuda_graphs
+from . import autosave, exceptions, frames, thread_state, try_or
+from .sensors import collectives, cuda_graphs, steps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,10 +20,11 @@ if TYPE_CHECKING:
 def _heartbeat(main: MainThread, _: Json) -> Json:
     """Returns the signs of progress and of stalling from which the supervisor detects a hang."""
     counters = collectives.counters
-    progress = counters.progress() + cuda_graphs.replays
+    progress = counters.progress() + cuda_graphs.replays + steps.done
     waiting = counters.on_cpu or counters.on_gpu or _waits_for_graph(main)
     activity = main.heartbeat(waiting)
-    return {"progress": progress, "waiting": waiting, "timed_out": counters.failed, **activity}
+    signs = {"progress": progress, "waiting": waiting, "timed_out": counters.failed}
+    return {**signs, **activity, "steps": steps.describe()}
 
 
 def _sample(main: MainThread, _: Json) -> Json:
@@ -58,8 +59,11 @@ def _waits_for_graph(main: MainThread) -> bool:
 
 
 # The handler for each type of request.
-HANDLERS: dict[str, Callable[[MainThread, Json], Json]] = {
+HANDLERS: dict[str, Callable[[MainThread, Json], Json | None]] = {
     "heartbeat": _heartbeat,
     "sample": _sample,
     "snapshot": _snapshot,
+    "hold": autosave.hold,
+    "save_after": autosave.save_after,
+    "rescue": autosave.start_rescue,
 }

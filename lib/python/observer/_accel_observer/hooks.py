@@ -52,6 +52,12 @@ def after_call(owner: object, name: str, callback: Callable[..., None]) -> None:
     _replace(owner, name, call)
 
 
+def around_call(owner: object, name: str, callback: Callable[..., Any]) -> None:
+    """Calls `callback` in place of the function `name`, with that function as first argument."""
+    original = getattr(owner, name)
+    _replace(owner, name, lambda *arguments, **options: callback(original, *arguments, **options))
+
+
 def _replace(owner: object, name: str, function: Callable[..., Any]) -> None:
     import functools
 

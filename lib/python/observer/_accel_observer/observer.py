@@ -128,6 +128,7 @@ class Observer:
         # The program's thread waits on this lock. The thread started below releases it once it has
         # sent Hello to the supervisor, and whenever a reply from the supervisor arrives.
         self._acknowledged = allocate_lock()
+        self._reply: Json | None = None
         # Block all signals while the thread starts. It inherits the mask, and so never receives a
         # signal that is meant for the program.
         mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
@@ -142,13 +143,16 @@ class Observer:
         """Sends a message that has no reply. Errors are ignored."""
         try_or(lambda: self.connection.send(kind, body), None)
 
-    def send_and_wait(self, kind: str, body: Json) -> None:
-        """Sends a request, and waits a short time for the supervisor's reply."""
+    def request(self, kind: str, body: Json, timeout: float = _TIMEOUT) -> Json | None:
+        """Sends a request, and returns the supervisor's reply, or None if none comes in time."""
+        self._reply = None
         try:
             self.connection.send(kind, body, request_id=1)
         except Exception:
-            return  # The program may have closed the connection, and then no reply can come.
-        self._acknowledged.acquire(timeout=_TIMEOUT)
+            return None  # The program may have closed the connection, and then no reply can come.
+        while self._reply is None and self._acknowledged.acquire(timeout=timeout):
+            pass
+        return self._reply
 
     def stop(self) -> None:
         """Waits for a running handler to return, and keeps any other from starting.
@@ -163,6 +167,7 @@ class Observer:
         self._acknowledged.release()
         while message := self.connection.receive():
             if message["type"] == "reply":
+                self._reply = message["body"] or {}
                 try_or(self._acknowledged.release, None)
             elif message["id"] and self._handling.acquire(blocking=False):
                 self._handle(message)
@@ -186,6 +191,12 @@ def start() -> None:
         current.main.imports.watch(_send_importing)
     atexit.register(_stop)
     os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+
+
+def send_event(kind: str, body: Json) -> None:
+    """Sends the supervisor a message that has no reply, if this process is observed."""
+    if current:
+        current.send_event(kind, body)
 
 
 def _send_importing(active: bool) -> None:

@@ -1,0 +1,160 @@
+"""Lets accel save and resume a hand-written training loop."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import itertools
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
+
+
+class Stateful(Protocol):
+    """A model, an optimizer, a scheduler, a GradScaler, or anything else with these two methods."""
+
+    def state_dict(self) -> Any: ...
+
+    def load_state_dict(self, state: Any, /) -> Any: ...
+
+
+class Checkpointer:
+    """Saves a training loop when its job stops or fails, and resumes it when the job goes on.
+
+        checkpointer = Checkpointer("checkpoints", model=model, optimizer=optimizer)
+        for epoch in checkpointer.epochs(10):
+            for batch in checkpointer.batches(loader):
+                ...
+
+    Make it on every rank, once the model is wrapped and on its device. Name each object that the
+    loop changes. A plain dict can hold values of your own, such as the best loss so far. If the job
+    is being resumed, the objects have their saved state as soon as the Checkpointer is made.
+
+    Without `accel launch`, or with `--autosave off`, the loops simply run and nothing is saved.
+    """
+
+    def __init__(
+        self, directory: str | os.PathLike[str], /, **objects: Stateful | dict[str, Any]
+    ) -> None:
+        import torch
+
+        for name, each in objects.items():
+            _check(name, each)
+        self._optimizers = [
+            getattr(each, "optimizer", each)  # accelerate wraps the optimizer.
+            for each in objects.values()
+            if isinstance(each, torch.optim.Optimizer)
+        ]
+        if not self._optimizers:
+            raise TypeError("Checkpointer needs the optimizer: pass optimizer=optimizer")
+        if not any(isinstance(each, torch.nn.Module) for each in objects.values()):
+            raise TypeError("Checkpointer needs the model: pass model=model")
+        self._loop: Any = None
+        # accel loads its observer into each rank, and the observer does the saving.
+        if "_accel_observer" in sys.modules:
+            adapter = importlib.import_module("_accel_observer.adapters.own_loop")
+            self._loop = adapter.begin(os.fspath(directory), objects)
+        self._step: int = self._loop.step if self._loop else 0
+        self._epoch: int | None = None
+        self._max_steps: int | None = None
+        self._has_begun = self._may_read_batches = False
+
+    @property
+    def step(self) -> int:
+        """How many batches have ended with an optimizer step, including those before a resume."""
+        return self._step
+
+    def epochs(self, count: int | None = None, *, max_steps: int | None = None) -> Iterator[int]:
+        """Yields the numbers of the epochs that are left, beginning with the one that was saved.
+
+        The training ends after `count` epochs or `max_steps` steps, whichever comes first.
+        """
+        self._begin()
+        self._max_steps = max_steps
+        first = self._loop.first_epoch if self._loop else 0
+        with self._until_finished():
+            for self._epoch in itertools.count(first) if count is None else range(first, count):
+                self._may_read_batches = True
+                yield self._epoch
+                if self._may_read_batches:
+                    raise RuntimeError("each epoch must loop over checkpointer.batches(loader)")
+                if max_steps is not None and self._step >= max_steps:
+                    break
+
+    def batches(self, loader: Iterable[T]) -> Iterator[T]:
+        """Yields the loader's batches, without those that were used before a resume.
+
+        Use it once in each epoch of `epochs`, or once alone if the training has no epochs. A loop
+        that draws its own batches can pass `range(steps)`.
+        """
+        if self._epoch is None:
+            self._begin()
+            self._may_read_batches = True
+        if not self._may_read_batches:
+            raise RuntimeError(
+                "checkpointer.batches can be used only once in each epoch; loop over a validation "
+                "loader directly"
+            )
+        self._may_read_batches = False
+        with self._until_finished() if self._epoch is None else contextlib.nullcontext():
+            yield from self._count_steps(loader)
+
+    def _begin(self) -> None:
+        if self._has_begun:
+            raise RuntimeError(
+                "this Checkpointer has already run its loop. For several epochs, write 'for epoch "
+                "in checkpointer.epochs(count)'; for another training, make another Checkpointer"
+            )
+        self._has_begun = True
+
+    def _count_steps(self, loader: Iterable[T]) -> Iterator[T]:
+        stepped: list[object] = []
+        batches = (
+            self._loop.batches(loader, self._epoch or 0, self._max_steps) if self._loop else loader
+        )
+        with contextlib.ExitStack() as hooks:
+            for optimizer in self._optimizers:
+                hook = optimizer.register_step_post_hook(lambda *_: stepped.append(None))
+                hooks.callback(hook.remove)
+            for batch in batches:
+                yield batch
+                if stepped:
+                    stepped.clear()
+                    self._step = self._loop.end_step() if self._loop else self._step + 1
+                if not self._loop and self._max_steps is not None and self._step >= self._max_steps:
+                    return
+
+    @contextlib.contextmanager
+    def _until_finished(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:  # `break` and an exception in the loop both arrive as GeneratorExit.
+            if self._loop:
+                self._loop.leave()
+            raise
+        if self._loop:
+            self._loop.finish()
+
+
+def _check(name: str, value: object) -> None:
+    if not isinstance(value, dict) and not (
+        hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
+    ):
+        raise TypeError(
+            f"Checkpointer cannot save {name}, which is a {type(value).__name__}. Pass a dict, or "
+            "an object with the methods state_dict and load_state_dict"
+        )
+    inner = getattr(value, "optimizer", value)
+    kinds = {type(each).__name__ for each in (value, inner)}
+    if unsupported := kinds & {
+        "FullyShardedDataParallel",
+        "DeepSpeedEngine",
+        "ZeroRedundancyOptimizer",
+    }:
+        raise TypeError(
+            f"Checkpointer cannot save {name}, because it does not support {unsupported.pop()}. It "
+            "supports plain models, DistributedDataParallel and FSDP2's fully_shard"
+        )

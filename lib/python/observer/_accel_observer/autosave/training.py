@@ -1,0 +1,401 @@
+"""Looks after one training, such as a call of Trainer.train, from its resume to its end.
+
+A framework's adapter calls `mark` wherever the training could be resumed, and `poll` wherever all
+ranks could save together. The rest is the same for all frameworks.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .. import autosave, observer, try_or
+from ..sensors import steps
+from . import random_states, ranks, rescue, signals, weights
+from .agreement import Agreement
+from .checkpoints import AutosaveError, Checkpoints, warn
+from .data_position import DataPosition
+from .identity import Identity
+from .ledger import States
+from .mark import Framework, Mark
+from .patches import Patches
+
+# The share of the time that saves at an interval may take. Where a rescue is possible they only
+# guard against losing all ranks at once, and get less.
+_SHARE_WITHOUT_RESCUE = 0.015
+_SHARE_WITH_RESCUE = 0.001
+_SHORTEST_INTERVAL = 5.0
+
+
+def can_look_after(name: str, world_size: int) -> bool:
+    """True if accel can save a training that the framework `name` runs on `world_size` ranks."""
+    if autosave.current is not None or not observer.current or "torch_xla" in sys.modules:
+        return False
+    launched = int(observer.launch_env.get("WORLD_SIZE", 1))
+    if world_size == launched == ranks.world_size() and observer.current.role == "program":
+        return True
+    if observer.launch_env.get("RANK", "0") == "0" and ranks.rank() == 0:
+        warn(
+            f"accel does not save or resume this training, because {name} runs it on {world_size} "
+            f"processes and the job has {launched}"
+        )
+    return False
+
+
+def is_known_version(name: str, version: str, first: tuple[int, int], end: int) -> bool:
+    """True for a version from `first` up to the major version `end`. Warns of any other."""
+    numbers: tuple[int, ...] = try_or(lambda: tuple(map(int, version.split(".")[:2])), ())
+    if first <= numbers < (end, 0):
+        return True
+    warn_of_version(name, version, f"it knows {first[0]}.{first[1]} to {end - 1}.x")
+    return False
+
+
+def warn_of_version(name: str, version: str, why: str) -> None:
+    if observer.launch_env.get("RANK", "0") == "0":
+        warn(f"accel does not save or resume trainings of {name} {version}: {why}")
+
+
+class Training:
+    def __init__(
+        self,
+        framework: Framework,
+        identity: Identity,
+        script_saves: bool,
+        is_readable: Callable[[Path], bool] = Path.exists,
+    ) -> None:
+        """Finds the checkpoint to resume from. `script_saves` is False if checkpoints are off."""
+        assert observer.current is not None
+        self._framework = framework
+        job = observer.current.request("training_begins", {"directory": identity.directory}, 600)
+        if not job:
+            raise AutosaveError(
+                "accel's launcher does not answer; pass --autosave off to do without"
+            )
+        self._world_size = ranks.world_size()
+        identity = dataclasses.replace(
+            identity,
+            index=job["index"],
+            index_in_directory=job["index_in_directory"],
+            world_size=self._world_size,
+        )
+        self.checkpoints = Checkpoints(framework, identity, job)
+        self.resumes = self.checkpoints.resumes
+        self.data = DataPosition()
+        self.resumed_states: States = {}
+        if self.resumes:
+            self.resumed_states = self.checkpoints.read_states(is_readable)
+            parts = self.resumed_states.items()
+            self.data.epoch_states = {k: v for k, v in parts if not k.startswith("step.")}
+            self.data.before_fetch = self.resumed_states["step.fetch"]
+
+        setting = observer.launch_env.get("ACCEL_AUTOSAVE", "auto")
+        self._interval = None if setting == "auto" else float(setting)
+        # All ranks must decide alike, and their launchers could have been given different flags.
+        self._interval, self._has_restarts, self.saves = ranks.broadcast(
+            (
+                self._interval,
+                job["has_restarts"],
+                bool(script_saves or job["restart_can_follow"] or self._interval or self.resumes),
+            )
+        )
+        self.patches = Patches()
+        self.agreement = Agreement()
+        self.has_started = False
+        self.last: Mark | None = None
+        self._signals = signals.StopSignals(
+            lambda: observer.send_event("save_wanted", {"reason": "signal"})
+        )
+        self._gate = rescue.Gate()
+        self._shared: rescue.SharedStates | None = None
+        self._buffers = weights.Buffers([])
+        self._polls = 0  # How many points have been passed since the last mark.
+        self._has_asked = False
+        self._is_in_backward = False
+        self._last_chance: tuple[int, int] | None = None
+        self._phase = "idle"
+        self._handled: list[int] = []
+        self._closing = threading.RLock()
+        self._is_closed = False
+
+    @property
+    def can_rescue(self) -> bool:
+        return self._shared is not None and not self._gate.is_updating
+
+    def start(self, step: int, total: int | None, note: str = "", may_rescue: bool = True) -> None:
+        """Call this once the framework has loaded the checkpoint, and before the first step."""
+        self.has_started = True
+        steps.begin_reporting(step, total)
+        self.patches.callback(steps.end_reporting)
+        self.checkpoints.saved_step, self.checkpoints.saved_at = step, time.monotonic()
+        if self.saves and may_rescue and rescue.is_possible(self._framework, self._world_size):
+            self._prepare_rescue()
+        if self.resumes:
+            self.restore_states()
+            self.checkpoints.announce_resume(note)
+        if self.saves:
+            autosave.current = self
+            self._signals.intercept()
+            self._set_phase("training")
+
+    def restore_states(self) -> None:
+        random_states.restore(self.resumed_states["step.random"])
+        if buffers := self.resumed_states.get("step.buffers"):
+            weights.Buffers(self._framework.models()).restore(buffers)
+
+    def begin_update(self) -> None:
+        """Says that the state is about to change, so that the last mark can no longer be saved."""
+        self._gate.begin_update()
+
+    def mark(
+        self, step: int, progress: dict[str, Any], snapshot: object = None, evaluates: bool = False
+    ) -> Mark:
+        """Notes that the training can be resumed from here, at the adapter's `progress`."""
+        self._gate.begin_update()
+        steps.report(step)
+        needs_sample = evaluates or self._shared is not None
+        self._polls = 0
+        self.last = mark = Mark(
+            self.last.serial + 1 if self.last else 1,
+            step,
+            progress,
+            self._states(),
+            self.data.epoch_states,
+            weights.sample(self._framework.optimizers()) if needs_sample else None,
+            snapshot,
+        )
+        self._gate.end_update()
+        if self._shared:
+            self._shared.publish(mark.serial, step, mark.states, mark.epoch_states)
+        return mark
+
+    def describe(self, step: int, progress: dict[str, Any]) -> Mark:
+        """Returns a mark for a save by the script, at a moment at which no rescue could follow."""
+        return Mark(0, step, progress, self._states(), self.data.epoch_states, None, None)
+
+    def poll(self, is_evaluating: bool = False) -> None:
+        """Saves the last mark if the ranks have agreed to, and ends the process on a stop."""
+        mark = self.last
+        if mark is None or self._phase == "idle":
+            return
+        self._polls += 1
+        if not is_evaluating:
+            self._signals.intercept()
+            self._set_phase("training")
+            self._ask_if_due(mark)
+        elif self._shared and self._polls <= 2:
+            # An evaluation draws a seed for its loader, which the next mark's states will show.
+            self._shared.publish(None, mark.step, self._states(), mark.epoch_states)
+        reasons = self.agreement.arrive((mark.serial, self._polls))
+        if self._last_chance and mark.step > self._last_chance[0]:
+            return self._end_after_last_chance(mark)
+        if not reasons:
+            return
+        if is_evaluating and not all(ranks.all_gather(self._has_weights_of(mark))):
+            return self.agreement.postpone(reasons)
+        reason = next(each for each in ("stop", "signal", "interval") if each in reasons)
+        self._save(mark, reason)
+        if reason == "stop":
+            self._signals.wait(when_ready=lambda: self._set_phase("saved"))
+        survived = self._signals.deliver(self._before_dying)
+        if reason == "stop" and survived:
+            # The script's handler may only have set a flag. Give the script a step to act on that.
+            self._last_chance = mark.step, survived
+        self._set_phase("training")
+
+    def script_saves(self, path: str, write: Callable[[], Mark | None]) -> None:
+        """Runs a save that the script has asked for. See Checkpoints.script_saves."""
+        with self._saving():
+            self.checkpoints.script_saves(path, write)
+
+    def finish(self) -> None:
+        """Call this after the last mark, and before the framework loads its best model."""
+        self.poll()
+        # A failure in the rest of the script must not cost the steps since the last checkpoint.
+        if self.last and self._has_restarts and self._phase != "idle":
+            self._save(self.last, "end")
+        self.checkpoints.finish()
+        self.close()
+
+    def close(self, rescue: bool = False) -> None:
+        """Stops looking after the training. Call this on the training's thread."""
+        self._gate.abandon_update()
+        self._release(rescue)
+        self._signals.release()
+        self.patches.close()
+
+    @contextlib.contextmanager
+    def closing(self) -> Iterator[None]:
+        """Closes the training at the end of the block, with a rescue if the block has failed."""
+        try:
+            yield
+        except Exception:
+            self.close(rescue=True)
+            raise
+        finally:
+            self.close()
+
+    def leave_open_for_rescue(self) -> None:
+        """Says that no point follows, although it is not yet known whether the training failed."""
+        self._gate.abandon_update()
+        is_save_due = self.agreement.close()
+        if is_save_due or not self.can_rescue:
+            self.close(rescue=is_save_due)
+
+    # The observer's thread calls the next two methods.
+
+    def save_after(self, round_id: str, point: list[int] | None, reason: str) -> None:
+        if self.agreement.decide(round_id, point, reason):
+            return
+        if reason == "interval":
+            self.checkpoints.saved_at, self._has_asked = time.monotonic(), False
+        else:
+            self.rescue_in_background()
+
+    def rescue_in_background(self) -> None:
+        """Rescues on a new thread, because the training's thread may be stuck in a collective."""
+        threading.Thread(target=self._release, args=(True,), daemon=True).start()
+
+    def _release(self, rescue: bool) -> None:
+        with self._closing:
+            if self._is_closed:
+                return
+            self.agreement.close()
+            try:
+                if rescue and self._shared:
+                    self._rescue(self._shared)
+            finally:
+                self._is_closed = True
+                if autosave.current is self:
+                    autosave.current = None
+                self._signals.release()
+                self._set_phase("idle")
+
+    def _prepare_rescue(self) -> None:
+        self._buffers = weights.Buffers(self._framework.models())
+        shared = rescue.SharedStates(self.checkpoints.name, ranks.rank(), self._world_size)
+        self._shared = shared
+        self.patches.set(steps, "before_update", self.begin_update)
+
+        def backward(original: Any, *arguments: Any, **options: Any) -> Any:
+            # Activation checkpointing calls backward again from inside, with older random states.
+            if self._is_in_backward or not self.last:
+                return original(*arguments, **options)
+            shared.publish(None, self.last.step + 1, self._states(), self.data.epoch_states)
+            self._is_in_backward = True
+            try:
+                return original(*arguments, **options)
+            finally:
+                self._is_in_backward = False
+
+        if self._world_size > 1:
+            self.patches.wrap(torch.autograd, "backward", steps.hidden_from_compiler(backward))
+
+    def _rescue(self, shared: rescue.SharedStates) -> None:
+        if not self.last or (self.last.step <= self.checkpoints.saved_step and self.can_rescue):
+            return
+        with self._saving(), self._gate.closed() as is_consistent:
+            mark = self.last
+            if mark.step <= self.checkpoints.saved_step:
+                return
+            try:
+                if not is_consistent or not self._has_weights_of(mark):
+                    raise AutosaveError("its weights were being changed")
+                if not self._buffers.restore(mark.states["step.buffers"]):
+                    raise AutosaveError("the model's buffers have changed their size")
+                if not weights.are_finite(self._framework.optimizers(), self._buffers.tensors()):
+                    raise AutosaveError("the weights or the optimizer's state are not finite")
+                self.checkpoints.rescue(mark, lambda: shared.of_all_ranks(mark))
+            except (KeyboardInterrupt, SystemExit):
+                raise
+            except BaseException as error:
+                warn(f"step {mark.step} was not rescued: {error}")
+
+    def _states(self) -> States:
+        return {
+            "step.random": random_states.capture(),
+            "step.fetch": self.data.before_fetch,
+            "step.buffers": self._buffers.capture(),
+        }
+
+    def _has_weights_of(self, mark: Mark) -> bool:
+        """False if the weights have been swapped since `mark`, as for an average in evaluation."""
+        return mark.weights == weights.sample(self._framework.optimizers())
+
+    def _ask_if_due(self, mark: Mark) -> None:
+        is_wanted = self._interval or self._has_restarts
+        if self._has_asked or not is_wanted or mark.step <= self.checkpoints.saved_step:
+            return
+        elapsed = time.monotonic() - self.checkpoints.saved_at
+        if ranks.rank() == 0 and elapsed >= (self._interval or _SHORTEST_INTERVAL):
+            self._has_asked = elapsed >= (self._interval or self._automatic_interval())
+            if self._has_asked:
+                observer.send_event("save_wanted", {"reason": "interval"})
+
+    def _automatic_interval(self) -> float:
+        if self.checkpoints.seconds_to_save is None:
+            # Until a save has been timed, assume Adam's three values for each weight, and 200 MB/s.
+            trained = weights.parameters_of(self._framework.optimizers())
+            self.checkpoints.seconds_to_save = 0.2 + sum(12 * p.numel() for p in trained) / 200e6
+        has_survivors = self._shared is not None and self._world_size > 1
+        share = _SHARE_WITH_RESCUE if has_survivors else _SHARE_WITHOUT_RESCUE
+        return self.checkpoints.seconds_to_save / share
+
+    def _save(self, mark: Mark, reason: str) -> None:
+        error = None
+        if mark.step > self.checkpoints.saved_step:
+            present = random_states.capture()
+            with self._saving():
+                error = self.checkpoints.save(mark, reason)
+            random_states.restore(present)
+        self._has_asked = False
+        if not error:
+            return
+        self.checkpoints.saved_at = time.monotonic()
+        if reason == "stop":
+            self.close()
+            raise AutosaveError(f"accel could not save step {mark.step}: {error}")
+        if ranks.rank() == 0:
+            warn(f"accel could not save, and the last checkpoint stays as it is: {error}")
+
+    def _end_after_last_chance(self, mark: Mark) -> None:
+        assert self._last_chance is not None
+        signal, self._last_chance = self._last_chance[1], None
+        self._save(mark, "stop")
+        if self._framework.is_stopping():
+            # The script will end this training early, and a resume must not take it for finished.
+            return self.close()
+        self._before_dying()
+        signals.die_of(signal)
+
+    def _before_dying(self) -> None:
+        try_or(self._framework.before_dying, None)
+
+    @contextlib.contextmanager
+    def _saving(self) -> Iterator[None]:
+        if self._phase == "idle":
+            yield
+            return
+        self._set_phase("saving")
+        try:
+            yield
+        finally:
+            self._set_phase("training")
+
+    def _set_phase(self, phase: str) -> None:
+        if self._is_closed:
+            phase = "idle"
+        handled = self._signals.handled()
+        if (phase, handled) != (self._phase, self._handled):
+            self._phase, self._handled = phase, handled
+            observer.send_event(
+                "training_phase", {"phase": phase, "handled": handled, "steps": steps.describe()}
+            )

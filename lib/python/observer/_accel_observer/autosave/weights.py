@@ -1,0 +1,81 @@
+"""Looks at the weights and buffers of a training, to tell whether they are fit to be saved."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+
+from . import random_states
+
+# A larger buffer is taken to be a constant, such as a table of embeddings.
+_LARGEST_TRACKED_BUFFER = 1 << 20
+
+
+def parameters_of(optimizers: list[torch.optim.Optimizer]) -> list[torch.Tensor]:
+    return [p for each in optimizers for group in each.param_groups for p in group["params"]]
+
+
+def sample(optimizers: list[torch.optim.Optimizer]) -> list[float]:
+    """Returns a few of the weights. On a GPU this waits for the device."""
+    values: list[float] = []
+    for optimizer in optimizers:
+        for group in optimizer.param_groups[:2]:
+            for parameter in group["params"][:1] + group["params"][-1:]:
+                local = getattr(parameter, "_local_tensor", parameter).detach()
+                values += local[(0,) * (local.ndim - 1)][:4].tolist() if _has_rows(local) else []
+    return [each if isinstance(each, float) and not math.isnan(each) else 0.0 for each in values]
+
+
+def _has_rows(tensor: torch.Tensor) -> bool:
+    return tensor.ndim > 0 and tensor.numel() > 0 and tensor.untyped_storage().nbytes() > 0
+
+
+def are_finite(optimizers: list[torch.optim.Optimizer], buffers: list[torch.Tensor]) -> bool:
+    """True unless a weight or an optimizer's state is NaN or infinite, or a buffer is NaN.
+
+    A buffer may rightly be infinite, as an attention mask is.
+    """
+    states = [value for each in optimizers for s in each.state.values() for value in s.values()]
+    tensors: list[Any] = [*parameters_of(optimizers), *states]
+    return all(
+        (each.coalesce().values() if each.is_sparse else each).isfinite().all()
+        for each in tensors
+        if isinstance(each, torch.Tensor)
+    ) and not any(each.isnan().any() for each in buffers)
+
+
+class Buffers:
+    """The buffers that a checkpoint holds. A forward pass changes some, as in BatchNorm."""
+
+    def __init__(self, models: list[torch.nn.Module]) -> None:
+        # Keep each buffer's module and name, because a module may assign a new tensor to it.
+        self._slots = [
+            (module, name)
+            for model in models
+            for module in model.modules()
+            for name, buffer in module._buffers.items()
+            if name not in module._non_persistent_buffers_set
+            and type(buffer) is torch.Tensor
+            and buffer.layout == torch.strided
+            and 0 < buffer.nbytes <= _LARGEST_TRACKED_BUFFER
+        ]
+
+    def tensors(self) -> list[torch.Tensor]:
+        found = (module._buffers.get(name) for module, name in self._slots)
+        return [each for each in found if each is not None and each.is_cpu]
+
+    def capture(self) -> bytes:
+        return b"".join([random_states.to_bytes(each.contiguous()) for each in self.tensors()])
+
+    def restore(self, data: bytes) -> bool:
+        """Puts captured values back. Returns False if the buffers' sizes have changed since."""
+        tensors, at = self.tensors(), 0
+        if sum(each.nbytes for each in tensors) != len(data):
+            return False
+        for each in tensors:
+            values = random_states.from_bytes(data[at : at + each.nbytes])
+            each.data.copy_(values.view(each.dtype).view(each.shape))
+            at += each.nbytes
+        return True
