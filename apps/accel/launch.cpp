@@ -55,6 +55,11 @@ int plan_and_run(const Invocation& invocation, const config::Loaded& loaded, hos
   if (invocation.operands.empty()) options.program.kind = config::ProgramOptions::Kind::check;
   options.history.flags = invocation.flag_words;
   options.history = job::find_history(options, host.working_folder, host.environment);
+  if (const auto& history = options.history;
+      !history.resumes.empty() && history.checkpoints.empty()) {
+    warnings.push_back("the record of job " + history.resumes +
+                       " names no checkpoint, so the script may start from its beginning");
+  }
   const auto planned = plan_here(options, host, warnings);
   const auto* job = std::get_if<plan::JobSpec>(&planned);
   job ? print_summary(*job, warnings) : print_warnings(warnings);

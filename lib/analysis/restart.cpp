@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace accel::analysis {
 
@@ -21,9 +22,10 @@ RestartDecision decide_restart(Result result, const AttemptContext& context, Sig
           .streak = streak};
 }
 
-double RestartBackoff::next_delay(double attempt_seconds) {
+double RestartBackoff::next_delay(double attempt_seconds, std::int64_t furthest_step) {
   constexpr double kQuickFailure = 10, kShortestDelay = 0.1, kLongestDelay = 5;
-  quick_failures_ = attempt_seconds < kQuickFailure ? quick_failures_ + 1 : 0;
+  const bool advanced = furthest_step > std::exchange(furthest_step_, furthest_step);
+  quick_failures_ = attempt_seconds < kQuickFailure && !advanced ? quick_failures_ + 1 : 0;
   if (quick_failures_ < 2) return 0;
   return std::min(std::ldexp(kShortestDelay, quick_failures_ - 2), kLongestDelay);
 }

@@ -65,10 +65,12 @@ RestartDecision decide_restart(Result result, const AttemptContext& context,
 class RestartBackoff {
  public:
   /// Returns the seconds to wait before restarting an attempt that ran for `attempt_seconds`.
-  double next_delay(double attempt_seconds);
+  /// `furthest_step` is the furthest that the job has come. An attempt that raised it was useful.
+  double next_delay(double attempt_seconds, std::int64_t furthest_step = 0);
 
  private:
   int quick_failures_ = 0;  ///< How many of the latest attempts in a row failed quickly.
+  std::int64_t furthest_step_ = 0;
 };
 
 }  // namespace accel::analysis

@@ -315,7 +315,9 @@ void JobState::concluded(Report report) {
     return leave_stopped();
   }
   phase_ = Phase::preparing;
-  const double delay = report.uses_restart() ? backoff_.next_delay(report.seconds) : 0;
+  const double delay = report.uses_restart()
+                           ? backoff_.next_delay(report.seconds, report.restart.streak.furthest)
+                           : 0;
   if (report.uses_restart()) {
     report.note = fmt::format("restart {} of {}{}", report.restart.restarts, policy_.max_restarts,
                               delay > 0 ? " in " + text::duration(delay) : "");

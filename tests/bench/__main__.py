@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bench import (
+    autosave,
     cluster,
     elastic,
     large_model,
@@ -42,6 +43,9 @@ ALL: list[Benchmark] = [
     live.top_step,
     live.stragglers,
     elastic.elastic,
+    autosave.lost_work,
+    autosave.useful_steps,
+    autosave.autosave_step,
     launcher.start,
     launcher.memory,
     launcher.scale,

@@ -106,10 +106,12 @@ def notebook_launcher(
             *_command_line({**flags, "log_dir": logs}),
             str(folder.script),
         ]
-        # Hide accel's mentions of the temporary folder, which is about to be removed.
+        # Hide accel's mentions of the temporary folder, which is about to be removed. `accel
+        # resume` would need that folder too.
         temporary = re.escape(path)
         hidden = re.compile(
-            rf"^accel: [^,\n]*{temporary}.*\n|(?<=^accel: )(.*), [^,\n]*{temporary}[^,\n]*",
+            rf"^accel: [^,\n]*{temporary}.*\n|(?<=^accel: )(.*), [^,\n]*{temporary}[^,\n]*"
+            r"|^  to continue from step .*\n",
             re.M,
         )
         with Launcher(arguments, hidden, variables) as accel:

@@ -119,10 +119,15 @@ class _FitAdapter:
 
         It would otherwise forget its best checkpoints.
         """
+        assert self._resumes is not None
         saved = self._trainer._checkpoint_connector._loaded_checkpoint.get("callbacks", {})
         for callback in self._trainer.checkpoint_callbacks:
-            if directory := saved.get(callback.state_key, {}).get("dirpath"):
-                callback.dirpath = directory
+            state = saved.get(callback.state_key, {})
+            if state.get("dirpath"):
+                callback.dirpath = state["dirpath"]
+            own = [state.get("best_model_path"), state.get("last_model_path")]
+            if (self._resumes.moved_from or self._resumes.path) in own:
+                callback._last_global_step_saved = self._resumes.step  # Do not save it twice.
 
     def _run(self, method: Any) -> None:
         patches, trainer = self.training.patches, self._trainer
@@ -160,6 +165,8 @@ class _FitAdapter:
         progress, fit_loop = self._resumes.progress, self._fit_loop
         for name, tracker in self._trackers().items():
             tracker.load_state_dict(progress["trackers"][name])
+        for epochs in (fit_loop.epoch_progress.total, fit_loop.epoch_progress.current):
+            epochs.ready = epochs.started = epochs.processed = epochs.completed
         self._epoch_loop._batches_that_stepped = progress["batches_that_stepped"]
         self._epoch_loop.val_loop.batch_progress.reset_on_run()
         for loop in (fit_loop, self._epoch_loop, self._epoch_loop.val_loop):
@@ -203,8 +210,6 @@ class _FitAdapter:
             return note
 
         # Enter the epoch anew, even if it is the last and has reached max_steps.
-        for tracker in (fit_loop.epoch_progress.total, fit_loop.epoch_progress.current):
-            tracker.ready = tracker.started = tracker.processed = tracker.completed
         self._has_run_a_batch, self._stage = False, progress["stage"]
         entering = patches.enter_context(Patches())
         entering.set_property(fit_loop, "done", False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,10 @@ class Loop:
         is_resuming = self._resumes is not None and not self.training.has_started
         if is_resuming:
             iterator = self._resume(loader, total)
+            # Look ahead by the length if there is one. accelerate's loader must not be exhausted yet.
+            if self._data.batches >= try_or(lambda: len(loader), sys.maxsize):  # type: ignore[arg-type]
+                is_resuming = False
+                yield from self._repeat_last_batch()
         else:
             if not self.training.has_started:
                 self.training.start(self.step, total)

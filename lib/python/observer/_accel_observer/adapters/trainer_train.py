@@ -27,6 +27,7 @@ from ..autosave.patches import Patches
 _NEEDED_METHODS = (
     "_get_output_dir",
     "_load_callback_state",
+    "_load_optimizer_and_scheduler",
     "_load_rng_state",
     "_maybe_log_save_evaluate",
     "_report_to_hp_search",
@@ -127,6 +128,7 @@ class _TrainerAdapter:
         if self._resumes:
             patches.after(trainer, "_load_callback_state", self._steer_to_position)
             patches.around(trainer, "_load_rng_state", lambda *_: None)
+            patches.around(trainer, "_load_optimizer_and_scheduler", _load_on_plain_cpu)
 
     # Resuming.
 
@@ -282,8 +284,15 @@ class _TrainerAdapter:
             self._mark(evaluates=False, saves=False)
             self.training.poll()
         if self._epoch_has_ended and self.is_stopping():
-            self.training.finish()
+            self._finish()
         return result
+
+    def _finish(self) -> None:
+        # With a limit of one, Trainer ends by deleting all checkpoints but the best.
+        state, limit = self._trainer.state, self._trainer.args.save_total_limit
+        best = state.best_model_checkpoint and Path(state.best_model_checkpoint).name
+        is_best = best == self.checkpoint_path(self.training.checkpoints.saved_step).name
+        self.training.finish(deletes_last=bool(limit == 1 and best and not is_best))
 
     def _poll_in_evaluation(self) -> None:
         if self._is_evaluating:
@@ -390,6 +399,19 @@ def _ranks_per_replica(trainer: Any) -> int:
     """Returns how many ranks share each batch, as under tensor or context parallelism."""
     sizes = [getattr(trainer, f"get_{kind}_size", lambda: 1)() for kind in ("tp", "cp", "sp")]
     return int(math.prod(sizes))
+
+
+def _load_on_plain_cpu(method: Any, *arguments: Any, **options: Any) -> None:
+    """On several CPU ranks, transformers 4 loads onto the device "cpu:0", which torch refuses."""
+
+    def load(original: Any, *rest: Any, **named: Any) -> Any:
+        if str(named.get("map_location")).startswith("cpu"):
+            named["map_location"] = "cpu"
+        return original(*rest, **named)
+
+    with Patches() as patches:
+        patches.wrap(torch, "load", load)
+        method(*arguments, **options)
 
 
 def _restore_callbacks(trainer: Any) -> None:

@@ -169,12 +169,12 @@ class Checkpoints:
         if entry := ranks.broadcast(entry):
             self._saved(entry, "script", began)
 
-    def finish(self) -> None:
+    def finish(self, keeps_last: bool) -> None:
         """Hides the last extra checkpoint. The supervisor deletes it once the job has succeeded."""
         if self._is_first and self._entries:
             with self._tolerating_errors():
                 self._ledger.note_finished(self._training)
-                if self._entries[-1].is_extra:
+                if self._entries[-1].is_extra or keeps_last:
                     self._ledger.set_aside(self._entries[-1])
 
     def _choose(self, known: list[tuple[list[str], str]]) -> _Choice:
@@ -310,7 +310,8 @@ class Checkpoints:
         self.saved_step, self.saved_at = entry.step, time.monotonic()
         self.seconds_to_save = self.saved_at - began
         if self._leads_machine:
-            self._announce(entry, event, self.seconds_to_save, "", self._is_first)
+            note = "accel deletes this checkpoint if the job succeeds" if event == "end" else ""
+            self._announce(entry, event, self.seconds_to_save, note, self._is_first)
 
     def _announce(
         self, entry: Entry, event: str, seconds: float, note: str, announces: bool

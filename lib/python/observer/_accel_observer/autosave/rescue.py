@@ -45,13 +45,13 @@ def is_possible(framework: Framework, world_size: int) -> bool:
     replicated = {
         id(parameter)
         for model in framework.models()
-        if world_size == 1 or _is_plain_ddp(model, world_size)
+        if world_size == 1 or is_plain_ddp(model, world_size)
         for parameter in model.parameters()
     }
     return all(id(each) in replicated for each in parameters)
 
 
-def _is_plain_ddp(model: Any, world_size: int) -> bool:
+def is_plain_ddp(model: Any, world_size: int) -> bool:
     model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper.
     return (
         isinstance(model, DistributedDataParallel)

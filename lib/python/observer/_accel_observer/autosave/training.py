@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import os
+import signal
 import sys
 import threading
 import time
@@ -23,6 +25,7 @@ from . import random_states, ranks, rescue, signals, weights
 from .agreement import Agreement
 from .checkpoints import AutosaveError, Checkpoints, warn
 from .data_position import DataPosition
+from .gradient_order import GradientOrder
 from .identity import Identity
 from .ledger import States
 from .mark import Framework, Mark
@@ -117,6 +120,7 @@ class Training:
         self._gate = rescue.Gate()
         self._shared: rescue.SharedStates | None = None
         self._buffers = weights.Buffers([])
+        self._orders: list[GradientOrder] = []
         self._polls = 0  # How many points have been passed since the last mark.
         self._has_asked = False
         self._is_in_backward = False
@@ -136,8 +140,10 @@ class Training:
         steps.begin_reporting(step, total)
         self.patches.callback(steps.end_reporting)
         self.checkpoints.saved_step, self.checkpoints.saved_at = step, time.monotonic()
-        if self.saves and may_rescue and rescue.is_possible(self._framework, self._world_size):
-            self._prepare_rescue()
+        if self.saves and rescue.is_possible(self._framework, self._world_size):
+            self._keep_gradient_orders()
+            if may_rescue:
+                self._prepare_rescue()
         if self.resumes:
             self.restore_states()
             self.checkpoints.announce_resume(note)
@@ -161,6 +167,8 @@ class Training:
         """Notes that the training can be resumed from here, at the adapter's `progress`."""
         self._gate.begin_update()
         steps.report(step)
+        for order in self._orders:
+            order.stop_recording()
         needs_sample = evaluates or self._shared is not None
         self._polls = 0
         self.last = mark = Mark(
@@ -216,13 +224,16 @@ class Training:
         with self._saving():
             self.checkpoints.script_saves(path, write)
 
-    def finish(self) -> None:
-        """Call this after the last mark, and before the framework loads its best model."""
+    def finish(self, deletes_last: bool = False) -> None:
+        """Call this after the last mark, and before the framework loads its best model.
+
+        `deletes_last` says that the framework is about to delete the script's newest checkpoint.
+        """
         self.poll()
         # A failure in the rest of the script must not cost the steps since the last checkpoint.
         if self.last and self._has_restarts and self._phase != "idle":
             self._save(self.last, "end")
-        self.checkpoints.finish()
+        self.checkpoints.finish(deletes_last and self._has_restarts)
         self.close()
 
     def close(self, rescue: bool = False) -> None:
@@ -279,6 +290,15 @@ class Training:
                 self._signals.release()
                 self._set_phase("idle")
 
+    def _keep_gradient_orders(self) -> None:
+        for model in self._framework.models() if self._world_size > 2 else ():
+            if rescue.is_plain_ddp(model, self._world_size):
+                saved = self.resumed_states.get(f"step.order{len(self._orders)}", b"")
+                # A rank that has died in its first step has recorded no order.
+                saved = max(ranks.all_gather(saved), key=len)
+                self._orders.append(GradientOrder(getattr(model, "_orig_mod", model), saved))
+                self.patches.callback(self._orders[-1].close)
+
     def _prepare_rescue(self) -> None:
         self._buffers = weights.Buffers(self._framework.models())
         shared = rescue.SharedStates(self.checkpoints.name, ranks.rank(), self._world_size)
@@ -324,6 +344,7 @@ class Training:
             "step.random": random_states.capture(),
             "step.fetch": self.data.before_fetch,
             "step.buffers": self._buffers.capture(),
+            **{f"step.order{index}": each.encoded for index, each in enumerate(self._orders)},
         }
 
     def _has_weights_of(self, mark: Mark) -> bool:
@@ -360,21 +381,23 @@ class Training:
         if not error:
             return
         self.checkpoints.saved_at = time.monotonic()
-        if reason == "stop":
-            self.close()
-            raise AutosaveError(f"accel could not save step {mark.step}: {error}")
+        if reason == "stop" and signal.SIGTERM not in self._handled:
+            # The job must count as failed, and the rest of the script must still not run.
+            print(f"accel could not save step {mark.step}: {error}", file=sys.stderr, flush=True)
+            try_or(sys.stdout.flush, None)
+            os._exit(1)
         if ranks.rank() == 0:
             warn(f"accel could not save, and the last checkpoint stays as it is: {error}")
 
     def _end_after_last_chance(self, mark: Mark) -> None:
         assert self._last_chance is not None
-        signal, self._last_chance = self._last_chance[1], None
+        number, self._last_chance = self._last_chance[1], None
         self._save(mark, "stop")
         if self._framework.is_stopping():
             # The script will end this training early, and a resume must not take it for finished.
             return self.close()
         self._before_dying()
-        signals.die_of(signal)
+        signals.die_of(number)
 
     def _before_dying(self) -> None:
         try_or(self._framework.before_dying, None)
