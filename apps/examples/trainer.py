@@ -6,8 +6,6 @@ The first run downloads distilgpt2, which has 350 MB. The default text is Python
 """
 
 import argparse
-import contextlib
-import json
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -22,15 +20,6 @@ parser.add_argument("--output_dir", type=Path, default=Path("finetuned"))
 args = parser.parse_args()
 
 SAMPLE_LENGTH = 64
-
-
-def last_complete_checkpoint(directory: Path) -> str | None:
-    # Trainer writes trainer_state.json last, so a save that was killed has none, or a part of one.
-    by_step = {}
-    for state in directory.glob("checkpoint-*/trainer_state.json"):
-        with contextlib.suppress(json.JSONDecodeError):
-            by_step[json.loads(state.read_text())["global_step"]] = str(state.parent)
-    return by_step[max(by_step)] if by_step else None
 
 
 def main() -> None:
@@ -53,11 +42,7 @@ def main() -> None:
     data = [{"input_ids": sample, "labels": sample} for sample in samples]
 
     trainer = Trainer(model, training_args, train_dataset=data)
-    # A restart runs this script again from the top, so the script looks for its own checkpoint.
-    checkpoint = last_complete_checkpoint(args.output_dir)
-    if checkpoint and trainer.is_world_process_zero():
-        print(f"resuming from {checkpoint}")
-    trainer.train(resume_from_checkpoint=checkpoint)
+    trainer.train()
     trainer.save_model()
 
 

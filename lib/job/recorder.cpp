@@ -9,9 +9,6 @@
 namespace accel::job {
 namespace {
 
-/// The size in bytes at which the record's file stops growing, as after thousands of restarts. Of
-/// the later events, only the final Ended is written.
-constexpr std::size_t kLargestHistory = 4 << 20;
 constexpr std::size_t kLargestReport = 256 << 10;
 constexpr double kTimeToFinish = 1;
 
@@ -93,24 +90,29 @@ void Recorder::set_id(const std::string& id) {
 }
 
 void Recorder::write(const AttemptEnded& event) {
-  append(protocol::wrap(AttemptEnded{summary_of(event.report), event.time}), /*is_last=*/false);
+  append(protocol::wrap(AttemptEnded{summary_of(event.report), event.time}), kLargestHistory);
+}
+
+// Weeks of saves must not crowd out the attempts, whose reports name their last checkpoints anyway.
+void Recorder::write(const Checkpointed& event) {
+  append(protocol::wrap(event), kLargestHistory / 4);
 }
 
 void Recorder::write(const Ended& event) {
   append(protocol::wrap(Ended{with_fewer_ranks(event.report, kLargestReport), event.time}),
-         /*is_last=*/true);
+         std::nullopt);
 }
 
-void Recorder::append(protocol::Envelope event, bool is_last) {
+void Recorder::append(protocol::Envelope event, std::optional<std::size_t> size_limit) {
   // If the disk stalls and too much is waiting, the queue drops work that was posted with a size.
   // The last event is posted with size 0, so that it is never dropped.
   constexpr std::size_t kTypicalSize = 8 << 10;
   if (!file_) return;
   queue_.post(
-      [file = file_, event = std::move(event), is_last] {
-        return file->fd && (is_last || file->size < kLargestHistory) ? file->append(event) : "";
+      [file = file_, event = std::move(event), size_limit] {
+        return file->fd && (!size_limit || file->size < *size_limit) ? file->append(event) : "";
       },
-      is_last ? 0 : kTypicalSize);
+      size_limit ? kTypicalSize : 0);
 }
 
 }  // namespace accel::job

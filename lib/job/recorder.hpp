@@ -41,10 +41,16 @@ class Recorder {
  private:
   struct File;
 
-  void write(const auto& event) { append(protocol::wrap(event), /*is_last=*/false); }
+  /// The size in bytes at which the record's file stops growing, as after thousands of restarts. Of
+  /// the later events, only the final Ended is written.
+  static constexpr std::size_t kLargestHistory = 4 << 20;
+
+  void write(const auto& event) { append(protocol::wrap(event), kLargestHistory); }
   void write(const AttemptEnded& event);
+  void write(const Checkpointed& event);
   void write(const Ended& event);
-  void append(protocol::Envelope event, bool is_last);
+  /// Writes `event` unless the file has reached `size_limit`. Without a limit it is never dropped.
+  void append(protocol::Envelope event, std::optional<std::size_t> size_limit);
 
   Record record_;
   const double started_at_ = now();  ///< On the monotonic clock.

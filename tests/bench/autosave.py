@@ -7,6 +7,7 @@ import random
 import re
 import signal
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -119,12 +120,13 @@ class Soak:
                 self.run_one_training(bench, command, pause, min(faults - self.count(), 10))
 
     def run_one_training(self, bench: Bench, command: Command, pause: float, most: int) -> None:
-        self.faults, digests = [], []
+        self.faults, digests, messages = [], [], []
         while True:
             with Job(command, environment(pause)) as job:
                 self.disturb(job, most)
                 job.wait(None)
                 digests += re.findall(r"weights: (\w+)", job.stdout())
+                messages += re.findall(r"^accel: .*", job.stderr(), re.M)
                 if job.process.returncode == 0:
                     break
                 if job.process.returncode != 143:
@@ -134,6 +136,8 @@ class Soak:
         self.jobs += 1
         self.identical += set(digests) == {self.wanted}
         self.count_redone_steps()
+        if set(digests) != {self.wanted}:
+            print("These attempts ended with other weights:", *messages, sep="\n", file=sys.stderr)
 
     def disturb(self, job: Job, most: int) -> None:
         """Signals a rank or the launcher once in each attempt, at a random moment."""

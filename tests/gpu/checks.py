@@ -93,6 +93,22 @@ def preload(machine: Machine) -> str:
     return ""
 
 
+def autosave(flags: list[object], machine: Machine) -> str:
+    """A Trainer job saves when one rank gets SIGTERM, and at an interval before another is killed."""
+    machine.require_gpus()
+    machine.require_package("transformers")
+    settings = {"use_cpu": False, "max_steps": 14, "save_steps": 100, "eval_steps": 5}
+    settings["load_best_model_at_end"] = False
+    program = [HERE.parent / "autosave/jobs/trainer_job.py", json.dumps(settings)]
+    faults = {"FAULTS": "forward:2:1:term forward:13:0:kill", "PAUSE": "0.3", **NUMBERS}
+    layout = [*flags, "--num_processes", *machine.pair[1:], "--max_restarts", 2, "--autosave", 1]
+    output = machine.accel("launch", *layout, *program, env=faults)
+    resumed = re.findall(r"resuming at step (\d+)", output)
+    expect(len(resumed) == 2 and int(resumed[1]) > int(resumed[0]), "it did not resume", output)
+    expect("rescued" not in output, "it made a rescue, which is not safe on GPUs", output)
+    return ""
+
+
 def native_verdict(program: str, code: int, verdict: str, machine: Machine) -> str:
     """The last of two C++ ranks misbehaves, while the other waits for it."""
     limits = ["--hang_timeout", machine.hang_timeout] if code == 124 else []
@@ -193,6 +209,14 @@ CHECKS = {
         {"accel": own_notebook, "accelerate": accelerates_notebook},
     ),
     "preload": Check("--preload, with a restart", {"restart": preload}),
+    "autosave": Check(
+        "Trainer is saved and resumed",
+        {
+            "ddp": partial(autosave, ["--multi_gpu"]),
+            "fsdp1": partial(autosave, ["--use_fsdp", "--fsdp_version", 1]),
+            "fsdp2": partial(autosave, ["--use_fsdp", "--fsdp_version", 2]),
+        },
+    ),
     "hangs": Check("The rank and cause of a hang", kinds("hung", "stopped")),
     "failures": Check("The rank and cause of a failure", kinds("failed")),
     "healthy": Check("Healthy jobs run on while they are watched", kinds("succeeded")),

@@ -21,6 +21,7 @@ QUICK = {
     "notebook/accel",
     "notebook/accelerate",
     "preload/restart",
+    "autosave/fsdp2",
     "hangs/extra_barrier",
     "hangs/absent_after_a_ring",
     "hangs/absent_with_blocking_wait",

@@ -127,6 +127,7 @@ def test_commands_print_what_the_page_shows(accel, page, tmp_path_factory):
     install_without_the_runtime(folder)
     path = f"{folder}/bin:{PYTHON.parent}:{os.environ['PATH']}"
     environment = accel.environment({"PATH": path, "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": MODELS})
+    environment["PYTHONPATH"] = str(ROOT / "lib/python")  # pip would have installed accel_launch.
 
     with machines_for(page, folder) as (machines, variables):
         shells = {name: Shell(each, environment | variables) for name, each in machines.items()}

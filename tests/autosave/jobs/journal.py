@@ -57,6 +57,6 @@ def declare(model):
     """Prints a digest of the weights and buffers. Every rank must call it."""
     tensors = model.state_dict().values()
     whole = [each.full_tensor() if hasattr(each, "full_tensor") else each for each in tensors]
-    digest = hashlib.sha256(b"".join(each.float().numpy().tobytes() for each in whole))
+    digest = hashlib.sha256(b"".join(each.float().cpu().numpy().tobytes() for each in whole))
     if os.environ.get("RANK", "0") == "0":
         print("weights:", digest.hexdigest()[:16], flush=True)
