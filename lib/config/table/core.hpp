@@ -17,8 +17,7 @@ constexpr void add_core_settings(Table& table) {
     Row("no_python", toggle, "Run the program without Python, even if its name ends in .py"),
     Row("run_path", toggle, "Run the program as a Python script, whatever its name"),
     Row("dry_run", toggle, "Print each rank's command and variables, and start nothing").common(),
-    Row("resume", text,
-        "Continue from the newest checkpoint of the job with this id, as 'accel resume' does"),
+    Row("resume", text, "Continue from the newest checkpoint of the job with this id"),
     Row("json", toggle, "Print the result as JSON").common(),
     Row("rank", integer, "Show only this rank"),
     Row("quiet", toggle, "Print only accel's warnings and errors").aliases("q").common(),
@@ -138,7 +137,7 @@ constexpr void add_core_settings(Table& table) {
         "Save and resume Trainer and Lightning jobs. A number also saves every N seconds, and off "
         "leaves saving and resuming to the script").choices("auto|off").in_seconds()
         .synonyms("false=off|no=off|0=off|true=auto|on=auto|yes=auto").default_value("auto")
-        .variable("ACCEL_AUTOSAVE").common().accel_only(),
+        .variable("ACCEL_AUTOSAVE").accel_only(),
     Row("hang_timeout", number, "Stop the job after N seconds without progress")
         .in_seconds().common().accel_only(),
     Row("hang_warning", number,

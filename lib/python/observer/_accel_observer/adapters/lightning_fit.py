@@ -439,7 +439,7 @@ class _FitAdapter:
             return mark
 
         mark = None
-        if self._is_between_batches and not weights_only:
+        if self._is_between_batches and not (self._is_validating or weights_only):
             mark = self.training.describe(trainer.global_step, self._progress(self._stage))
         self.training.script_saves(path, write)
 

@@ -19,6 +19,7 @@ from typing import Any
 import torch
 
 from ..autosave import identity, random_states, training
+from ..autosave.checkpoints import warn
 from ..autosave.data_position import rescale
 from ..autosave.ledger import States
 from ..autosave.mark import Mark
@@ -114,6 +115,14 @@ class _TrainerAdapter:
         )
         patches.around(trainer, "set_initial_training_values", self._plan)
         patches.around(handler, "on_train_begin", self._begin)
+        if self._resumes:
+            patches.after(trainer, "_load_callback_state", self._steer_to_position)
+            patches.around(trainer, "_load_rng_state", lambda *_: None)
+            patches.around(trainer, "_load_optimizer_and_scheduler", _load_on_plain_cpu)
+
+    def _follow_loop(self) -> None:
+        patches, trainer = self.training.patches, self._trainer
+        handler = trainer.callback_handler
         patches.after(handler, "on_epoch_begin", self._begin_epoch)
         patches.wrap(self._module, "skip_first_batches", self._skip_first_batches)
         patches.around(trainer, "get_batch_samples", self._fetch)
@@ -125,10 +134,6 @@ class _TrainerAdapter:
         patches.before(trainer, "_report_to_hp_search", self.training.begin_update)
         if self.training.saves:
             patches.around(trainer, "_save_checkpoint", self._save_for_script)
-        if self._resumes:
-            patches.after(trainer, "_load_callback_state", self._steer_to_position)
-            patches.around(trainer, "_load_rng_state", lambda *_: None)
-            patches.around(trainer, "_load_optimizer_and_scheduler", _load_on_plain_cpu)
 
     # Resuming.
 
@@ -183,9 +188,17 @@ class _TrainerAdapter:
             trainer._initial_global_step = self._step_at_load
             _restore_callbacks(trainer)
         trainer.control = method(args, state, *arguments, **options)
-        if self.training.has_started:  # auto_find_batch_size has begun the training again.
+        if self.training.has_started or self._steps_per_epoch == 0:
+            why = (
+                "auto_find_batch_size has begun it again"
+                if self.training.has_started
+                else "its Trainer has a loop of its own"
+            )
+            if trainer.is_world_process_zero():
+                warn(f"accel does not save this training, because {why}")
             self.training.close()
             return trainer.control
+        self._follow_loop()
         self.training.start(state.global_step, self._total, self._note)
         if self._resumes:
             self._data.epoch, self._epoch_steps = progress["epoch"], progress["epoch_steps"]

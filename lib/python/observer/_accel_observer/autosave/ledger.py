@@ -125,7 +125,9 @@ class Ledger:
     def add(self, entry: Entry, states: list[States], written_at: str | Path) -> Entry:
         """Lists the checkpoint that lies at `written_at`, and is or will be at `entry.path`."""
         root = Path(written_at)
-        files = {os.path.relpath(file, root): _digest(file) for file in _files(root)}
+        # A callback may rewrite the model card after the save, which does no harm.
+        needed = [file for file in _files(root) if file.suffix != ".md"]
+        files = {os.path.relpath(file, root): _digest(file) for file in needed}
         if not files:
             raise FileNotFoundError(f"no checkpoint was written to {root}")
         lines = [

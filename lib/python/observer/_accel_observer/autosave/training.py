@@ -101,7 +101,7 @@ class Training:
             self.data.before_fetch = self.resumed_states["step.fetch"]
 
         setting = observer.launch_env.get("ACCEL_AUTOSAVE", "auto")
-        self._interval = None if setting == "auto" else float(setting)
+        self._interval: float | None = try_or(lambda: float(setting), None)
         # All ranks must decide alike, and their launchers could have been given different flags.
         self._interval, self._has_restarts, self.saves = ranks.broadcast(
             (
@@ -213,7 +213,8 @@ class Training:
         self._save(mark, reason)
         if reason == "stop":
             self._signals.wait(when_ready=lambda: self._set_phase("saved"))
-        survived = self._signals.deliver(self._before_dying)
+        # The framework's hooks may use collectives, so they run only if all ranks end here.
+        survived = self._signals.deliver(self._before_dying if reason == "stop" else lambda: None)
         if reason == "stop" and survived:
             # The script's handler may only have set a flag. Give the script a step to act on that.
             self._last_chance = mark.step, survived
