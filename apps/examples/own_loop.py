@@ -39,7 +39,7 @@ def main() -> None:
     checkpointer = Checkpointer("checkpoints", model=model, optimizer=optimizer)
     for epoch in checkpointer.epochs(3):
         sampler.set_epoch(epoch)
-        for inputs, targets in checkpointer.batches(loader):
+        for _, (inputs, targets) in checkpointer.enumerate(loader):
             if dies and checkpointer.step == 100:
                 os.kill(os.getpid(), signal.SIGKILL)
             loss = nn.functional.mse_loss(model(inputs.to(device)), targets.to(device))

@@ -58,8 +58,8 @@ def test_two_optimizers_a_stream_and_two_fits(trainings):
     train = script("""
         class Stream(torch.utils.data.IterableDataset):
             def __iter__(self):
-                order = torch.randperm(10, generator=torch.Generator().manual_seed(rank))
-                return ((torch.full((4, 8), float(i)).cumsum(0), torch.ones(4, 1)) for i in order)
+                order = torch.randperm(40, generator=torch.Generator().manual_seed(rank))
+                return ((torch.full((8,), i / 40), torch.ones(1)) for i in order)
 
         class Manual(lightning.LightningModule):
             def __init__(self):
@@ -83,7 +83,7 @@ def test_two_optimizers_a_stream_and_two_fits(trainings):
         for fit in range(2):
             trainer = make_trainer(max_epochs=2, accumulate_grad_batches=1, callbacks=[])
             rank = trainer.global_rank
-            trainer.fit(model, torch.utils.data.DataLoader(Stream(), batch_size=None))
+            trainer.fit(model, torch.utils.data.DataLoader(Stream(), batch_size=4))
         journal.declare(model)
     """)
     wanted = trainings.undisturbed(train)
@@ -99,7 +99,8 @@ def test_fewer_ranks_go_on_at_the_same_place_in_the_data(trainings):
                     print(*batch[2].tolist(), file=file)
                 return super().training_step(batch, index)
 
-        data = torch.utils.data.TensorDataset(torch.randn(96, 8), torch.ones(96, 1), torch.arange(96))
+        columns = torch.randn(96, 8), torch.ones(96, 1), torch.arange(96)
+        data = torch.utils.data.TensorDataset(*columns)
         loader = torch.utils.data.DataLoader(data, batch_size=4, shuffle=True)
         make_trainer(max_epochs=1).fit(Noting(), loader, make_loaders()[1])
     """)
@@ -127,3 +128,22 @@ def test_weights_that_are_swapped_for_a_validation_are_not_saved(trainings):
     assert "step 22 was not rescued: its weights were being changed" in failed.stderr
     assert weights_of(trainings.resume(failed).stdout) == wanted
     assert steps_taken()[:12] == list(range(1, 13))
+
+
+OWN_STOP = """
+    import signal
+
+    class OnSignal(lightning.Callback):
+        def on_train_batch_end(self, trainer, *_):
+            trainer.should_stop |= bool(signals)
+
+    signals = []
+    signal.signal(signal.SIGTERM, lambda *_: signals.append(1))
+    model = Model()
+    make_trainer(callbacks=[OnSignal()], accumulate_grad_batches=1).fit(model, *make_loaders())
+"""
+
+
+def test_a_script_that_stops_itself_on_a_signal_has_not_finished(trainings):
+    trainings.resume(trainings.run(script(OWN_STOP), faults="forward:5:0:stop", code=143))
+    assert steps_taken() == list(range(1, 64))

@@ -23,7 +23,8 @@ def test_kills_in_every_phase_change_nothing(trainings, workers):
     faults = "forward:2:1:kill update:4:0:kill epoch:11:0:kill epoch:33:1:kill end:0:1:kill"
     result = trainings.survive(JOB, faults, **layout)
     assert weights_of(result.stdout) == wanted
-    assert steps_redone() == 0 and listing() == []
+    # A resume at the end of an epoch repeats its last batch, without effect.
+    assert steps_taken() == sorted([*range(1, 34), 11, 33, 33]) and listing() == []
 
 
 def test_fsdp2_loses_nothing_to_a_stop_and_an_interval_to_a_kill(trainings):
@@ -63,7 +64,7 @@ def test_an_accelerate_loop_that_counts_steps(trainings):
         model, optimizer, loader, rate = accelerator.prepare(model, optimizer, loader, rate)
         checkpointer = Checkpointer("out", model=model, optimizer=optimizer, rate=rate)
         for epoch in checkpointer.epochs(max_steps=17):
-            for batch in checkpointer.batches(loader):
+            for _, batch in checkpointer.enumerate(loader):
                 journal.at("forward", checkpointer.step + 1)
                 with accelerator.accumulate(model):
                     accelerator.backward(model(batch).square().mean())
@@ -99,12 +100,50 @@ def test_mistakes_with_a_checkpointer_are_named():
     with pytest.raises(TypeError, match="needs the optimizer"):
         Checkpointer("out", model=model)
     checkpointer = Checkpointer("out", **parts)
-    assert list(checkpointer.batches("ab")) == ["a", "b"]
+    assert list(checkpointer.enumerate("ab")) == [(0, "a"), (1, "b")]
     with pytest.raises(RuntimeError, match=r"for epoch in checkpointer\.epochs"):
-        list(checkpointer.batches("ab"))
+        list(checkpointer.enumerate("ab"))
     checkpointer = Checkpointer("out", **parts)
     with pytest.raises(RuntimeError, match="only once in each epoch"):
-        [[*checkpointer.batches("a"), *checkpointer.batches("b")] for _ in checkpointer.epochs(1)]
+        [
+            [*checkpointer.enumerate("a"), *checkpointer.enumerate("b")]
+            for _ in checkpointer.epochs(1)
+        ]
+    torch.optim.lr_scheduler.StepLR(parts["optimizer"], 1)
+    with pytest.raises(TypeError, match="the optimizer has a scheduler"):
+        list(Checkpointer("out", **parts).steps(1))
+
+
+def test_a_stream_whose_epochs_are_cut_short(trainings):
+    train = write(
+        "train.py",
+        """
+        import itertools, journal, torch
+        from accel_launch import Checkpointer
+        class Stream(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                return (torch.randn(4) for _ in itertools.count())
+        torch.manual_seed(0)
+        model = torch.nn.Linear(4, 1)
+        optimizer = torch.optim.Adam(model.parameters())
+        checkpointer = Checkpointer("out", model=model, optimizer=optimizer)
+        for epoch in checkpointer.epochs(3):
+            with torch.no_grad():
+                model.weight.mul_(0.5)
+            for index, batch in checkpointer.enumerate(torch.utils.data.DataLoader(Stream(), 2)):
+                journal.at("forward", checkpointer.step + 1)
+                optimizer.zero_grad()
+                model(batch).square().sum().backward()
+                optimizer.step()
+                if index == 4:
+                    break
+        assert checkpointer.step == 15
+        journal.declare(model)
+        """,
+    )
+    wanted = trainings.undisturbed(train, ranks=1)
+    result = trainings.survive(train, "forward:3:0:raise forward:9:0:raise", ranks=1)
+    assert weights_of(result.stdout) == wanted and "resuming at step 8" in result.stderr
 
 
 PLAIN = """
@@ -139,7 +178,8 @@ SENSED = {
     "accumulation": "for i in range(12):\n backward()\n if i % 3 == 2: a.step()",
     "two optimizers": "for i in range(4):\n backward(); a.step(); b.step()",
     "a slower second optimizer": "for i in range(4):\n backward(); a.step()\n if i == 2: b.step()",
-    "a new optimizer": "backward(); a.step(); a.step(); c = SGD(x.parameters()); c.step(); c.step()",
+    "a new optimizer": "backward(); a.step(); a.step(); "
+    "c = SGD(x.parameters()); c.step(); c.step()",
     "a subclass": "class Sub(SGD):\n def step(self): super().step()\n"
     "c = Sub(x.parameters())\nfor i in range(4): c.step()",
     "a closure": "c = torch.optim.LBFGS(x.parameters())\nfor i in range(4): c.step(backward)",
@@ -147,7 +187,8 @@ SENSED = {
     " s.scale(x(torch.ones(2)).sum() * (torch.inf if i < 2 else 1)).backward()\n"
     " s.step(a); s.update(); a.zero_grad()",
     "a compiled step": "torch._dynamo.config.error_on_recompile = True\n"
-    "step = torch.compile(lambda: a.step(), backend='eager')\nfor i in range(4): backward(); step()",
+    "step = torch.compile(lambda: a.step(), backend='eager')\n"
+    "for i in range(4): backward(); step()",
 }
 
 

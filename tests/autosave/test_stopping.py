@@ -24,7 +24,7 @@ optimizer = torch.optim.Adam(model.parameters())
 extra = {{}}
 {before}
 checkpointer = Checkpointer("out", model=model, optimizer=optimizer, extra=extra)
-for step in checkpointer.batches(range(1, 41)):
+for _, step in checkpointer.enumerate(range(1, 41)):
     journal.at("forward", step)
     model(torch.ones(4)).sum().backward()
     {each_step}

@@ -60,11 +60,11 @@ def test_stops_save_one_step_and_skip_the_rest_of_the_script(trainings, both_ver
         journal.declare(trainer.model)
     """)
     wanted = trainings.undisturbed(train)
-    faults = "forward:3:1:stop evaluation:12:0:hup update:22:1:usr1"
+    faults = "forward:3:1:stop evaluation:12:0:hup forward:21:1:usr1"
     ended = trainings.run(train, "--preload", faults=faults, code=143)
     assert listing() == ["_accel", "checkpoint-3"]
     assert {"optimizer.pt", "rng_state_1.pth"} < set(listing("out/checkpoint-3"))
-    for code, step in [(129, 12), (138, 22)]:
+    for code, step in [(129, 12), (138, 21)]:
         assert "published" not in ended.stdout
         ended = trainings.resume(ended, faults=faults, code=code)
         assert f"accel: saved step {step} to out/checkpoint-{step} in " in ended.stderr
@@ -214,6 +214,42 @@ def test_early_stopping_keeps_its_count(trainings):
     wanted = trainings.undisturbed(train)
     result = trainings.survive(train, "forward:10:1:kill evaluation:16:0:kill")
     assert (weights_of(result.stdout), steps_taken()) == (wanted, list(range(1, 17)))
+
+
+def test_a_script_that_stops_itself_on_a_signal_has_not_finished(trainings):
+    train = script("""
+        import signal
+        class OnSignal(transformers.TrainerCallback):
+            def on_step_end(self, args, state, control, **_):
+                if signals:
+                    control.should_save = control.should_training_stop = True
+        signals = []
+        signal.signal(signal.SIGTERM, lambda *_: signals.append(1))
+        trainer = make_trainer()
+        trainer.add_callback(OnSignal())
+        trainer.train()
+        print("the script's own ending")
+    """)
+    ended = trainings.run(train, faults="forward:5:0:stop", code=143)
+    assert "the script's own ending" in ended.stdout and max(steps_taken()) == 6
+    trainings.resume(ended)
+    assert steps_taken() == list(range(1, 34))
+
+
+def test_a_finished_training_returns_its_loss_and_a_new_rate_is_named(trainings):
+    train = script("""
+        import sys
+        trainer = make_trainer(max_steps=8, learning_rate=float(sys.argv[1]))
+        print(f"loss {trainer.train().training_loss:.3f}.", flush=True)
+        trainer.accelerator.wait_for_everyone()
+        journal.at("end", 0)
+    """)
+    ended = trainings.run(train, ranks=1, arguments=[0.01], faults="forward:2:0:stop", code=143)
+    (job,) = re.findall(r"accel resume (\w+)", ended.stderr)
+    result = trainings.survive(train, "end:0:0:kill", "--resume", job, ranks=1, arguments=[0.5])
+    assert "the learning rate stays that of the checkpoint, and 0.5 is not used" in result.stderr
+    first, second = re.findall(r"loss (\S+)\.\n", result.stdout)
+    assert first == second != "0.000"
 
 
 def test_an_unknown_version_is_left_alone(trainings):

@@ -94,7 +94,7 @@ def preload(machine: Machine) -> str:
 
 
 def autosave(flags: list[object], machine: Machine) -> str:
-    """A Trainer job saves when one rank gets SIGTERM, and at an interval before another is killed."""
+    """A Trainer job saves when a rank gets SIGTERM, and at an interval before one is killed."""
     machine.require_gpus()
     machine.require_package("transformers")
     settings = {"use_cpu": False, "max_steps": 14, "save_steps": 100, "eval_steps": 5}

@@ -26,7 +26,7 @@ class Checkpointer:
 
         checkpointer = Checkpointer("checkpoints", model=model, optimizer=optimizer)
         for epoch in checkpointer.epochs(10):
-            for batch in checkpointer.batches(loader):
+            for index, batch in checkpointer.enumerate(loader):
                 ...
 
     Make it on every rank, once the model is wrapped and on its device. Name each object that the
@@ -52,6 +52,10 @@ class Checkpointer:
             raise TypeError("Checkpointer needs the optimizer: pass optimizer=optimizer")
         if not any(isinstance(each, torch.nn.Module) for each in objects.values()):
             raise TypeError("Checkpointer needs the model: pass model=model")
+        self._has_other_objects = not all(
+            isinstance(each, torch.nn.Module | torch.optim.Optimizer | dict)
+            for each in objects.values()
+        )
         self._loop: Any = None
         # accel loads its observer into each rank, and the observer does the saving.
         if "_accel_observer" in sys.modules:
@@ -65,7 +69,7 @@ class Checkpointer:
     @property
     def step(self) -> int:
         """How many batches have ended with an optimizer step, including those before a resume."""
-        return self._step
+        return self._step - bool(self._loop and self._loop.is_repeating)
 
     def epochs(self, count: int | None = None, *, max_steps: int | None = None) -> Iterator[int]:
         """Yields the numbers of the epochs that are left, beginning with the one that was saved.
@@ -77,30 +81,35 @@ class Checkpointer:
         first = self._loop.first_epoch if self._loop else 0
         with self._until_finished():
             for self._epoch in itertools.count(first) if count is None else range(first, count):
+                if self._loop:
+                    self._loop.before_epoch()
                 self._may_read_batches = True
                 yield self._epoch
                 if self._may_read_batches:
-                    raise RuntimeError("each epoch must loop over checkpointer.batches(loader)")
-                if max_steps is not None and self._step >= max_steps:
+                    raise RuntimeError("each epoch must loop over checkpointer.enumerate(loader)")
+                if self._has_reached_max_steps():
                     break
 
-    def batches(self, loader: Iterable[T]) -> Iterator[T]:
-        """Yields the loader's batches, without those that were used before a resume.
+    def enumerate(self, loader: Iterable[T]) -> Iterator[tuple[int, T]]:
+        """Like the built-in `enumerate`, but leaves out the batches from before a resume.
 
-        Use it once in each epoch of `epochs`, or once alone if the training has no epochs. A loop
-        that draws its own batches can pass `range(steps)`.
+        Use it once in each epoch of `epochs`, or once alone if the training has no epochs.
         """
         if self._epoch is None:
             self._begin()
             self._may_read_batches = True
         if not self._may_read_batches:
             raise RuntimeError(
-                "checkpointer.batches can be used only once in each epoch; loop over a validation "
-                "loader directly"
+                "checkpointer.enumerate can be used only once in each epoch; loop over a "
+                "validation loader directly"
             )
         self._may_read_batches = False
         with self._until_finished() if self._epoch is None else contextlib.nullcontext():
             yield from self._count_steps(loader)
+
+    def steps(self, count: int) -> Iterator[int]:
+        """Like `range(count)`, for a loop that has no epochs and draws its batches by itself."""
+        yield from (index for index, _ in self.enumerate(range(count)))
 
     def _begin(self) -> None:
         if self._has_begun:
@@ -109,22 +118,36 @@ class Checkpointer:
                 "in checkpointer.epochs(count)'; for another training, make another Checkpointer"
             )
         self._has_begun = True
+        # A scheduler leaves this mark on its optimizer.
+        is_scheduled = any(hasattr(each.step, "_wrapped_by_lr_sched") for each in self._optimizers)
+        if is_scheduled and not self._has_other_objects:
+            raise TypeError(
+                "the optimizer has a scheduler, which would start over after a resume; pass it to "
+                "the Checkpointer too, as in scheduler=scheduler"
+            )
 
-    def _count_steps(self, loader: Iterable[T]) -> Iterator[T]:
+    def _has_reached_max_steps(self) -> bool:
+        return self._max_steps is not None and self._step >= self._max_steps
+
+    def _count_steps(self, loader: Iterable[T]) -> Iterator[tuple[int, T]]:
         stepped: list[object] = []
-        batches = (
-            self._loop.batches(loader, self._epoch or 0, self._max_steps) if self._loop else loader
-        )
-        with contextlib.ExitStack() as hooks:
+        loop = self._loop
+
+        def count(is_leaving: bool) -> None:
+            if stepped:
+                stepped.clear()
+                self._step = loop.end_step(is_leaving) if loop else self._step + 1
+
+        with contextlib.ExitStack() as cleanup:
             for optimizer in self._optimizers:
                 hook = optimizer.register_step_post_hook(lambda *_: stepped.append(None))
-                hooks.callback(hook.remove)
-            for batch in batches:
-                yield batch
-                if stepped:
-                    stepped.clear()
-                    self._step = self._loop.end_step() if self._loop else self._step + 1
-                if not self._loop and self._max_steps is not None and self._step >= self._max_steps:
+                cleanup.callback(hook.remove)
+            cleanup.callback(count, is_leaving=True)
+            batches = loop and loop.batches(loader, self._epoch or 0, self._max_steps)
+            for item in batches or enumerate(loader):
+                yield item
+                count(is_leaving=False)
+                if not loop and self._has_reached_max_steps():
                     return
 
     @contextlib.contextmanager

@@ -8,13 +8,12 @@ import json
 import os
 import sys
 
+import journal
 import lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
-
-import journal
 
 
 class Noisy(TensorDataset):
@@ -36,9 +35,11 @@ class Model(lightning.LightningModule):
 
     def on_train_epoch_start(self):
         self.losses, self.noted = [], self.global_step
+        self.shift = torch.randn(())
+        self.trainer.optimizers[0].param_groups[0]["lr"] *= 0.9
 
     def training_step(self, batch, index):
-        loss = self.loss(batch)
+        loss = self.loss((batch[0] + self.shift, batch[1]))
         self.losses.append(loss.detach())
         journal.at("forward", self.global_step + 1)
         return loss

@@ -2,6 +2,7 @@
 
 import argparse
 
+import journal
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -10,7 +11,6 @@ from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
-import journal
 from accel_launch import Checkpointer
 
 parser = argparse.ArgumentParser()
@@ -47,10 +47,12 @@ tally = {"epochs": 0}
 checkpointer = Checkpointer("out", model=model, optimizer=optimizer, rate=scheduler, tally=tally)
 for epoch in checkpointer.epochs(args.epochs):
     sampler.set_epoch(epoch)
-    for count, (indices, inputs, targets) in enumerate(checkpointer.batches(loader)):
+    optimizer.param_groups[0]["eps"] *= 10
+    shift = torch.randn(8)
+    for count, (indices, inputs, targets) in checkpointer.enumerate(loader):
         with open(f"samples.{epoch}.log", "a") as file:
             print(*indices.tolist(), file=file)
-        loss = (model(inputs) - targets).square().mean()
+        loss = (model(inputs + shift) - targets).square().mean()
         journal.at("forward", checkpointer.step + 1)
         loss.backward()
         if count % 2 == 1:

@@ -7,6 +7,7 @@ a rotation of checkpoints and a best model. Its one argument is JSON for Trainin
 import json
 import sys
 
+import journal
 import torch
 from transformers import (
     BertConfig,
@@ -16,8 +17,6 @@ from transformers import (
     TrainingArguments,
     set_seed,
 )
-
-import journal
 
 
 def mask_at_random(rows):

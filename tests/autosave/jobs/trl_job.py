@@ -3,6 +3,7 @@
 import json
 import sys
 
+import journal
 import torch
 from datasets import Dataset
 from peft import LoraConfig
@@ -15,8 +16,6 @@ from transformers import (
     set_seed,
 )
 from trl import SFTConfig, SFTTrainer
-
-import journal
 
 
 class Journal(TrainerCallback):

@@ -21,7 +21,7 @@ import torch
 
 from ..autosave import identity, ranks, training
 from ..autosave.checkpoints import warn
-from ..autosave.data_position import generator_states, rescale, restore_generators
+from ..autosave.data_position import batch_size_of, generator_states, rescale, restore_generators
 from ..autosave.ledger import States
 from ..autosave.mark import Mark
 from ..autosave.patches import Patches
@@ -95,6 +95,7 @@ class _FitAdapter:
         # False while the state is not one that can be resumed, as in the middle of a batch.
         self._is_between_batches = False
         self._is_validating = False
+        self._is_in_resumed_epoch = False
         self._has_run_a_batch = True
         self._is_fast_forwarding = False
 
@@ -200,7 +201,7 @@ class _FitAdapter:
             if value is not None
         }
         trainer._logger_connector._callback_metrics.update(metrics)
-        trainer.should_stop = progress["should_stop"]
+        trainer.should_stop = self.training.repeats_early_stop(progress["early_stop"])
         self._data.batches = progress["batches"]
         note = self._rescale(progress)
         if progress["stage"] == _BEFORE_EPOCH:
@@ -211,6 +212,7 @@ class _FitAdapter:
 
         # Enter the epoch anew, even if it is the last and has reached max_steps.
         self._has_run_a_batch, self._stage = False, progress["stage"]
+        self._is_in_resumed_epoch = True
         entering = patches.enter_context(Patches())
         entering.set_property(fit_loop, "done", False)
         patches.once(self._epoch_loop, "reset", lambda _: entering.close())
@@ -272,6 +274,7 @@ class _FitAdapter:
         The hook's first run was cut short, and is not worth failing for on every restart.
         """
         assert self._resumes is not None
+        self._is_in_resumed_epoch = False
         if self._has_run_a_batch:
             method()
             return
@@ -291,6 +294,7 @@ class _FitAdapter:
             patches.wrap(call, "_call_lightning_module_hook", call_hook)
             patches.wrap(call, "_call_callback_hooks", call_hook)
             method()
+        self._has_run_a_batch = True
 
     # Following the training.
 
@@ -300,10 +304,8 @@ class _FitAdapter:
 
     def _batch(self) -> int:
         """Returns how many samples all ranks together read for each batch."""
-        loader, strategy = self._loaders()[0], self._trainer.strategy
-        size = getattr(getattr(loader, "batch_sampler", None) or loader, "batch_size", None)
-        sharding = getattr(strategy, "distributed_sampler_kwargs", None) or {}
-        return int((size or 1) * sharding.get("num_replicas", 1))
+        sharding = getattr(self._trainer.strategy, "distributed_sampler_kwargs", None) or {}
+        return batch_size_of(self._loaders()[0]) * int(sharding.get("num_replicas", 1))
 
     def _begin_data(self, original: Any, fetcher: Any) -> Any:
         is_resuming = self._resumes and not self.training.has_started
@@ -319,10 +321,18 @@ class _FitAdapter:
         return self._data.fetch(lambda: original(fetcher))
 
     def _begin_epoch(self, method: Any) -> None:
-        if self._has_run_a_batch:
-            self._mark(_BEFORE_EPOCH)
-            self.training.poll()
-            self._is_between_batches = False
+        if self._is_in_resumed_epoch:
+            # The hooks run again, since they may set up attributes. They must not change the rates.
+            groups = [(g, dict(g)) for each in self.optimizers() for g in each.param_groups]
+            self._data.before_resumed_epoch()
+            method()
+            for group, before in groups:
+                group.update(before)
+            return
+        self._mark(_BEFORE_EPOCH)
+        self.training.poll()
+        self._is_between_batches = False
+        self._data.before_epoch()
         method()
 
     def _begin_batch(self) -> None:
@@ -397,11 +407,18 @@ class _FitAdapter:
             "batches_that_stepped": self._epoch_loop._batches_that_stepped,
             "batches": self._data.batches,
             "batch": self._batch(),
-            "should_stop": bool(trainer.should_stop),
+            "early_stop": self._describe_early_stop() if trainer.should_stop else None,
             "has_run": self.training.last is not None or self._resumes is not None,
             # The values stay tensors until they are saved, so that no step waits for the GPU.
             "metrics": dict(trainer._logger_connector._callback_metrics),
         }
+
+    def _describe_early_stop(self) -> str | None:
+        callbacks = self._trainer.early_stopping_callbacks
+        is_by_metric = any(
+            each.stopped_epoch > 0 or each.wait_count >= max(each.patience, 1) for each in callbacks
+        )
+        return self.training.describe_early_stop(is_by_metric)
 
     def _mark(self, stage: str, evaluates: bool = False) -> Mark:
         trainer, self._stage = self._trainer, stage

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -13,7 +12,7 @@ import torch
 
 from .. import autosave, try_or
 from ..autosave import identity, loop_state, ranks, training, weights
-from ..autosave.data_position import rescale
+from ..autosave.data_position import batch_size_of, rescale
 from ..autosave.ledger import States
 from ..autosave.mark import Mark
 
@@ -44,22 +43,32 @@ class Loop:
         self._data, self._resumes = self.training.data, self.training.resumes
         self._batch = 0
         self._batches_in_step = 0  # How many batches have been handed out since the last mark.
-        self._accumulation = 1
-        self._is_repeating = False
+        self._accumulation = self._resumes.progress["accumulation"] if self._resumes else 0
+        self._steps_in_epoch = 0
+        self.is_repeating = False
         self.step = self.first_epoch = 0
         if self._resumes:
             self._state.load(Path(self._resumes.path))
+            self._loaded = self._state.weight_versions()
             self.step, self.first_epoch = self._resumes.step, self._resumes.progress["epoch"]
 
-    def batches(self, loader: Iterable[Any], epoch: int, total: int | None) -> Iterator[Any]:
-        """Yields what is left of the epoch. Call `end_step` after each batch that made a step."""
+    def before_epoch(self) -> None:
+        self._data.before_resumed_epoch() if self._is_resuming() else self._data.before_epoch()
+
+    def batches(
+        self, loader: Iterable[Any], epoch: int, total: int | None
+    ) -> Iterator[tuple[int, Any]]:
+        """Yields what is left of the epoch, with each batch's index.
+
+        Call `end_step` after each batch that has made a step.
+        """
         self._data.epoch, self._batch = epoch, _samples_per_batch(loader)
-        is_resuming = self._resumes is not None and not self.training.has_started
-        if is_resuming:
+        is_empty = self._is_resuming()  # True while a resumed epoch has had no batch.
+        if is_empty:
             iterator = self._resume(loader, total)
-            # Look ahead by the length if there is one. accelerate's loader must not be exhausted yet.
+            # accelerate's loader must not be exhausted yet when the last batch is repeated.
             if self._data.batches >= try_or(lambda: len(loader), sys.maxsize):  # type: ignore[arg-type]
-                is_resuming = False
+                is_empty = False
                 yield from self._repeat_last_batch()
         else:
             if not self.training.has_started:
@@ -71,21 +80,31 @@ class Loop:
                 batch = self._data.fetch(iterator.__next__)
             except StopIteration:
                 break
-            # Save only once a further batch is certain, so that a resumed epoch is seldom empty.
-            if self._batches_in_step == 0:
+            # Save only within an epoch, so that the code between two epochs need not run again. If
+            # epochs have a single step, there is no other choice.
+            is_within_epoch = self._data.batches > 1 or self._steps_in_epoch == 1
+            if self._data.batches == 1:
+                self._steps_in_epoch = 0
+            if self._batches_in_step == 0 and is_within_epoch:
                 self.training.poll()
             self._batches_in_step += 1
-            is_resuming = False
-            yield batch
-        if is_resuming:
+            is_empty = False
+            yield self._data.batches - 1, batch
+        if is_empty:
             yield from self._repeat_last_batch()
 
-    def end_step(self) -> int:
-        """Notes that the last batch has made a step, and returns the number of steps."""
-        if self._is_repeating:
+    def end_step(self, is_leaving: bool) -> int:
+        """Notes that the last batch has made a step, and returns the number of steps.
+
+        With `is_leaving`, the script has left the epoch's loop, maybe in the middle of its body.
+        """
+        if self.is_repeating:
             return self.step
         self.step += 1
-        self._accumulation = max(self._accumulation, self._batches_in_step)
+        if is_leaving:
+            return self.step
+        self._steps_in_epoch += 1
+        self._accumulation = self._accumulation or self._batches_in_step
         self._batches_in_step = 0
         progress = {
             "epoch": self._data.epoch,
@@ -103,8 +122,15 @@ class Loop:
         """Says that the script has left the loop, through `break` or through an exception."""
         self.training.leave_open_for_rescue()
 
+    def _is_resuming(self) -> bool:
+        return self._resumes is not None and not self.training.has_started
+
     def _resume(self, loader: Iterable[Any], total: int | None) -> Iterator[Any]:
         assert self._resumes is not None
+        # The code at the epoch's start has run a second time. Undo what it has done to the objects.
+        if any(ranks.all_gather(self._state.weight_versions() != self._loaded)):
+            self._state.load(Path(self._resumes.path))
+        self._state.restore_snapshot()
         progress, note = self._resumes.progress, ""
         self._data.batches = progress["batches"]
         if progress["batch"] != self._batch:
@@ -121,7 +147,7 @@ class Loop:
         self._data.begin_epoch([loader])
         return iter(loader)
 
-    def _repeat_last_batch(self) -> Iterator[Any]:
+    def _repeat_last_batch(self) -> Iterator[tuple[int, Any]]:
         """Runs the loop's body once without effect, for an epoch that has no batch left.
 
         The code after the loop may use variables that the body sets, such as the loss.
@@ -131,12 +157,14 @@ class Loop:
         def drop_gradients(optimizer: torch.optim.Optimizer, *_: object) -> None:
             optimizer.zero_grad(set_to_none=True)
 
-        self._is_repeating = True
-        with contextlib.ExitStack() as hooks:
-            for optimizer in self.optimizers():
-                hooks.enter_context(optimizer.register_step_pre_hook(drop_gradients))
-            yield self._data.last_skipped
-        self._is_repeating = False
+        self.is_repeating = True
+        hooks = [each.register_step_pre_hook(drop_gradients) for each in self.optimizers()]
+        try:
+            yield self._data.batches - 1, self._data.last_skipped
+        finally:
+            self.is_repeating = False
+            for hook in hooks:
+                hook.remove()
         for optimizer in self.optimizers():
             drop_gradients(optimizer)
         self._state.load(Path(self._resumes.path))
@@ -165,8 +193,7 @@ def _samples_per_batch(loader: Any) -> int:
     """Returns how many samples all ranks together read for each batch."""
     if isinstance(total := try_or(lambda: loader.total_batch_size, None), int):
         return total  # accelerate's loaders know it.
-    size = getattr(getattr(loader, "batch_sampler", None) or loader, "batch_size", None)
     if isinstance(loader, range):  # The loop counts steps, and reads its data by itself.
         return 1
     shards = getattr(getattr(loader, "sampler", None), "num_replicas", ranks.world_size())
-    return int((size or 1) * shards)
+    return batch_size_of(loader) * int(shards)

@@ -96,6 +96,8 @@ class _TrainerAdapter:
         self._epoch_has_ended = True
         self._must_fast_forward = False
         self._is_evaluating = False
+        self._is_stopped_by_metric = self._progress.get("early_stop") == "metric"
+        self._unlogged_loss: Any = 0.0
         self._step_at_load: int | None = None
 
     def choose_checkpoint(self, own: Any) -> Any:
@@ -123,7 +125,7 @@ class _TrainerAdapter:
     def _follow_loop(self) -> None:
         patches, trainer = self.training.patches, self._trainer
         handler = trainer.callback_handler
-        patches.after(handler, "on_epoch_begin", self._begin_epoch)
+        patches.around(handler, "on_epoch_begin", self._begin_epoch)
         patches.wrap(self._module, "skip_first_batches", self._skip_first_batches)
         patches.around(trainer, "get_batch_samples", self._fetch)
         patches.before(handler, "on_step_end", self._end_step)
@@ -132,6 +134,7 @@ class _TrainerAdapter:
         patches.after(handler, "on_prediction_step", self._poll_in_evaluation)
         # This is the first call after an evaluation. A scheduler may then react to the metrics.
         patches.before(trainer, "_report_to_hp_search", self.training.begin_update)
+        patches.around(handler, "on_evaluate", self._note_early_stop)
         if self.training.saves:
             patches.around(trainer, "_save_checkpoint", self._save_for_script)
 
@@ -149,6 +152,8 @@ class _TrainerAdapter:
             if old["global_batch"] != batch:
                 done = per_epoch if was_last else rescale(done, old["global_batch"], batch)
                 self._note = f"the global batch changes from {old['global_batch']} to {batch}"
+            elif trainer._train_batch_size != trainer.args.train_batch_size:
+                self._note = f"the batch size stays {trainer._train_batch_size}, as it was saved"
             progress["epoch_steps"] = done
             # How far the step is from where the place in the data would put it.
             offset = self._resumes.step - old["epoch"] * per_epoch - done
@@ -165,7 +170,8 @@ class _TrainerAdapter:
 
     def _has_finished(self) -> bool:
         assert self._resumes is not None
-        return bool(self._progress["stops_early"] or self._resumes.step >= self._total)
+        stops_early = self.training.repeats_early_stop(self._progress["early_stop"])
+        return stops_early or self._resumes.step >= self._total
 
     def _steer_to_position(self) -> None:
         """Sets the step from which Trainer is about to derive its epoch and its place in the data.
@@ -186,6 +192,9 @@ class _TrainerAdapter:
         if self._step_at_load is not None:
             state.global_step = trainer._globalstep_last_logged = self._step_at_load
             trainer._initial_global_step = self._step_at_load
+            if self._has_finished():  # Let `train` return the loss that it would have returned.
+                trainer._total_loss_scalar = (progress.get("mean_loss") or 0.0) * state.global_step
+                trainer._initial_global_step = 0
             _restore_callbacks(trainer)
         trainer.control = method(args, state, *arguments, **options)
         if self.training.has_started or self._steps_per_epoch == 0:
@@ -249,13 +258,21 @@ class _TrainerAdapter:
 
     # Following the training.
 
-    def _begin_epoch(self) -> None:
+    def _begin_epoch(self, method: Any, *arguments: Any, **options: Any) -> Any:
         if self._epoch_has_ended:
             self._data.epoch, self._epoch_steps = self._data.epoch + 1, 0
             self._epoch_has_ended = False
-        if not self._must_fast_forward or self._epoch_steps == 0:
-            self._must_fast_forward = False
-            self._data.begin_epoch([None])
+        if self._must_fast_forward and self._epoch_steps > 0:
+            present = random_states.capture()
+            self._data.before_resumed_epoch()
+            control = method(*arguments, **options)
+            random_states.restore(present)
+            return control
+        self._must_fast_forward = False
+        self._data.before_epoch()
+        control = method(*arguments, **options)
+        self._data.begin_epoch([None])
+        return control
 
     def _fetch(self, method: Any, iterator: Iterator[Any], *arguments: Any, **options: Any) -> Any:
         return method(_Counted(iterator, self._data.fetch), *arguments, **options)
@@ -277,14 +294,20 @@ class _TrainerAdapter:
             "is_offset": self._progress.get("is_offset", False),
             "evaluates": evaluates,
             "saves": saves,
-            "stops_early": bool(control.should_training_stop) and state.global_step < self._total,
+            "early_stop": None,
         }
+        if control.should_training_stop:
+            progress["early_stop"] = self.training.describe_early_stop(self._is_stopped_by_metric)
+            steps = state.global_step - getattr(self._trainer, "_initial_global_step", 0)
+            total = self._trainer._total_loss_scalar + self._unlogged_loss
+            progress["mean_loss"] = total / steps if steps else self._progress.get("mean_loss")
         return self.training.mark(state.global_step, progress, state.epoch, evaluates)
 
     def _log_evaluate_and_save(self, method: Any, *arguments: Any, **options: Any) -> Any:
         """Trainer calls this method after each step, and once more after each epoch."""
         control = self._trainer.control
         evaluates, saves = bool(control.should_evaluate), bool(control.should_save)
+        self._unlogged_loss = arguments[0] if arguments else 0.0
         self._mark(evaluates, saves)
         if evaluates or not saves:  # Otherwise the script's own save comes first.
             self.training.poll()
@@ -306,6 +329,12 @@ class _TrainerAdapter:
         best = state.best_model_checkpoint and Path(state.best_model_checkpoint).name
         is_best = best == self.checkpoint_path(self.training.checkpoints.saved_step).name
         self.training.finish(deletes_last=bool(limit == 1 and best and not is_best))
+
+    def _note_early_stop(self, method: Any, *arguments: Any, **options: Any) -> Any:
+        was_stopping = self.is_stopping()
+        control = method(*arguments, **options)
+        self._is_stopped_by_metric |= control.should_training_stop and not was_stopping
+        return control
 
     def _poll_in_evaluation(self) -> None:
         if self._is_evaluating:

@@ -21,10 +21,11 @@ _MOST_REPLAYED = 200
 
 
 class DataPosition:
-    """The order of an epoch may depend on random states at three moments, so all three are kept.
+    """The data of an epoch may depend on random states at four moments, so all four are kept.
 
-    The first is when the loader's iterator is made, and the second is when it is first advanced.
-    The third is the latest fetch, because accelerate's loaders then prepare the batch after it.
+    These are before the script's own code at the start of the epoch, when the loader's iterator is
+    made, when it is first advanced, and at the latest fetch. At that last moment, accelerate's
+    loaders prepare the batch after the one that they hand out.
     """
 
     def __init__(self) -> None:
@@ -35,10 +36,20 @@ class DataPosition:
         # The last batch that `fast_forward` has passed over.
         self.last_skipped: Any = None
 
+    def before_epoch(self) -> None:
+        """Call this before the script's code at the start of an epoch, which may shuffle too."""
+        self.epoch_states = {**self.epoch_states, "start": random_states.capture()}
+
+    def before_resumed_epoch(self) -> None:
+        """Lets that code draw the same numbers again, in an epoch that is resumed halfway."""
+        if "start" in self.epoch_states:
+            random_states.restore(self.epoch_states["start"])
+
     def begin_epoch(self, loaders: list[Any]) -> None:
         """Call this just before the iterators of an epoch's `loaders` are made."""
         self.batches = 0
-        self.epoch_states = {"iter": random_states.capture(), **generator_states(loaders)}
+        present = {"iter": random_states.capture(), **generator_states(loaders)}
+        self.epoch_states = {**self.epoch_states, **present}
 
     def fetch(self, next_batch: Callable[[], T]) -> T:
         before = random_states.capture()
@@ -144,6 +155,15 @@ def restore_generators(loaders: list[Any], states: dict[str, bytes]) -> None:
             generator.set_state(random_states.from_bytes(state))
     if "passes" in states and hasattr(loaders[0], "iteration"):
         (loaders[0].iteration,) = struct.unpack("<q", states["passes"])
+
+
+def batch_size_of(loader: Any) -> int:
+    """Returns the loader's batch size, or 1 if it does not say."""
+    sizes = [
+        getattr(each, "batch_size", None)
+        for each in (getattr(loader, "batch_sampler", None), loader)
+    ]
+    return next((size for size in sizes if isinstance(size, int)), 1)
 
 
 def rescale(batches: int, old_size: int, new_size: int, multiple: int = 1) -> int:

@@ -32,6 +32,7 @@ class LoopState:
         self._others = {
             k: v for k, v in objects.items() if k not in self.models and k not in self.optimizers
         }
+        self._loaded: dict[str, Any] = {}
 
     def snapshot(self) -> dict[str, Any]:
         """Returns what a script may change between two updates, such as a scheduler's state."""
@@ -84,11 +85,26 @@ class LoopState:
         for name, model in self.models.items():
             set_model_state_dict(model, tensors[name])
         for name, optimizer in self.optimizers.items():
-            groups = zip(optimizer.state_dict()["param_groups"], rest["groups"][name])  # noqa: B905
-            merged = [{**present, **earlier} for present, earlier in groups]
-            optimizer.load_state_dict({"state": states[name], "param_groups": merged})
+            groups = optimizer.state_dict()["param_groups"]
+            optimizer.load_state_dict({"state": states[name], "param_groups": groups})
+        self._loaded = rest
+        self.restore_snapshot()
+
+    def restore_snapshot(self) -> None:
+        """Gives the objects what `snapshot` held in the checkpoint that was loaded last."""
+        snapshot = _copy_containers(self._loaded)
+        for name, optimizer in self.optimizers.items():
+            for group, saved in zip(optimizer.param_groups, snapshot["groups"][name]):  # noqa: B905
+                group.update(saved)
         for name, each in self._others.items():
-            (each.update if isinstance(each, dict) else each.load_state_dict)(rest["others"][name])
+            restore = each.update if isinstance(each, dict) else each.load_state_dict
+            restore(snapshot["others"][name])
+
+    def weight_versions(self) -> object:
+        """Returns a value that changes when the script writes to the weights or an optimizer."""
+        optimizers = list(self.optimizers.values())
+        versions = [each._version for each in weights.parameters_of(optimizers)]
+        return versions, weights.sample(optimizers), [len(each.state) for each in optimizers]
 
 
 def _read(into: dict[str, Any], path: Path) -> dict[str, Any]:

@@ -92,6 +92,7 @@ class Training:
         )
         self.checkpoints = Checkpoints(framework, identity, job)
         self.resumes = self.checkpoints.resumes
+        self._learning_rate = identity.learning_rate
         self.data = DataPosition()
         self.resumed_states: States = {}
         if self.resumes:
@@ -122,6 +123,8 @@ class Training:
         self._buffers = weights.Buffers([])
         self._orders: list[GradientOrder] = []
         self._polls = 0  # How many points have been passed since the last mark.
+        self._job_id = job["job"]
+        self._has_survived_signal = False
         self._has_asked = False
         self._is_in_backward = False
         self._last_chance: tuple[int, int] | None = None
@@ -146,11 +149,28 @@ class Training:
                 self._prepare_rescue()
         if self.resumes:
             self.restore_states()
-            self.checkpoints.announce_resume(note)
+            old, new = self.resumes.identity.learning_rate, self._learning_rate
+            kept = f"the learning rate stays that of the checkpoint, and {new} is not used"
+            self.checkpoints.announce_resume("; ".join(filter(None, [note, old != new and kept])))
         if self.saves:
             autosave.current = self
             self._signals.intercept()
             self._set_phase("training")
+
+    def describe_early_stop(self, is_by_metric: bool) -> str | None:
+        """Returns what a mark is to say about the script's decision to stop before the last step.
+
+        A script that stops because of a signal has only been interrupted.
+        """
+        return "metric" if is_by_metric else None if self._has_survived_signal else "other"
+
+    def repeats_early_stop(self, description: str | None) -> bool:
+        """True if the resumed training is to stop where `describe_early_stop` has described.
+
+        A script may stop for lack of time, so a later launch repeats only a stop by a metric.
+        """
+        is_same_launch = self.resumes is not None and self.resumes.job == self._job_id
+        return description == "metric" or (description == "other" and is_same_launch)
 
     def restore_states(self) -> None:
         random_states.restore(self.resumed_states["step.random"])
@@ -215,6 +235,7 @@ class Training:
             self._signals.wait(when_ready=lambda: self._set_phase("saved"))
         # The framework's hooks may use collectives, so they run only if all ranks end here.
         survived = self._signals.deliver(self._before_dying if reason == "stop" else lambda: None)
+        self._has_survived_signal |= survived is not None
         if reason == "stop" and survived:
             # The script's handler may only have set a flag. Give the script a step to act on that.
             self._last_chance = mark.step, survived
