@@ -10,14 +10,15 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import psutil
 
-from bench.harness import ROOT, Bench, BenchError, Command, Job, reserved_port
+from bench.harness import ROOT, Bench, Command, Job, reserved_port
+from bench.observer import OFF, added_seconds, on_and_off
 from bench.results import Finding, Result
 from bench.verdicts import frameworks_python
 
@@ -239,27 +240,19 @@ def useful_steps(bench: Bench) -> Iterator[Result]:
 def autosave_step(bench: Bench) -> Iterator[Result]:
     """What being ready to save and to rescue adds to a step of about 100 ms."""
 
-    def median_step(command: Command) -> float:
-        with new_folder(), Job(command, environment(0.09)) as job:
-            await_step(job, 1)
-            time.sleep(8)
+    def mean_step(command: Command, variables: Mapping[str, str]) -> float:
+        with new_folder(), Job(command, {**environment(0.09), **variables}) as job:
+            await_step(job, 65)
             times = [at for _, at in steps_of(0)]
             job.process.kill()
-        if len(times) < 20:
-            raise BenchError(f"only {len(times)} steps were timed")
-        return statistics.median(b - a for a, b in itertools.pairwise(times[5:]))
+        return (times[64] - times[4]) / 60
 
     for name, settings in ENDLESS.items():
-        script = [*SCRIPTS[name], json.dumps(settings)]
-        contenders: dict[str, Callable[[], float]] = {
-            "on": partial(median_step, launch(bench, *script)),
-            "off": partial(median_step, launch(bench, "--env", "ACCEL_OBSERVE=0", *script)),
-        }
-        samples = bench.interleave(8, contenders)
-        off = statistics.median(samples["off"])
-        added = statistics.median(a - b for a, b in zip(samples["on"], samples["off"], strict=True))
+        command = launch(bench, *SCRIPTS[name], json.dumps(settings))
+        samples = on_and_off(bench, 8, partial(mean_step, command))
+        (added, error), off = added_seconds(samples), statistics.median(samples[OFF])
         yield Finding(
             f"Autosave and the observer add under 0.5% to a {name} step",
-            f"{1e3 * added:+.2f} ms on {1e3 * off:.0f} ms",
+            f"{1e3 * added:+.2f} ± {1e3 * error:.2f} ms on {1e3 * off:.0f} ms",
             added < 0.005 * off,
         )

@@ -29,13 +29,17 @@ def time_to_stamp(command: Command, env: Mapping[str, str]) -> float:
         return float(record["time"] - record["left_out"]) - job.start
 
 
-def added_time(work: str, samples: dict[str, list[float]]) -> Finding:
+def added_seconds(samples: dict[str, list[float]]) -> tuple[float, float]:
     """The median difference within a turn, and the standard error of that median."""
     differences = [on - off for on, off in zip(samples["accel"], samples[OFF], strict=True)]
     added = statistics.median(differences)
     # For normal noise, the deviation is 1.48 median deviations, and a median's error 1.25 a mean's.
     spread = statistics.median(abs(difference - added) for difference in differences)
-    error = 1.48 * 1.25 * spread / len(differences) ** 0.5
+    return added, 1.48 * 1.25 * spread / len(differences) ** 0.5
+
+
+def added_time(work: str, samples: dict[str, list[float]]) -> Finding:
+    added, error = added_seconds(samples)
     base = amount(statistics.median(samples[OFF]), "s")
     return Finding(
         work, f"{1e3 * added:+.1f} ± {1e3 * error:.1f} ms on {base}", added <= START_GOAL

@@ -151,7 +151,8 @@ class Training:
             self.restore_states()
             old, new = self.resumes.identity.learning_rate, self._learning_rate
             kept = f"the learning rate stays that of the checkpoint, and {new} is not used"
-            self.checkpoints.announce_resume("; ".join(filter(None, [note, old != new and kept])))
+            notes = [note, kept if old != new else ""]
+            self.checkpoints.announce_resume("; ".join(filter(None, notes)))
         if self.saves:
             autosave.current = self
             self._signals.intercept()
