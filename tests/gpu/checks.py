@@ -106,6 +106,10 @@ def autosave(flags: list[object], machine: Machine) -> str:
     resumed = re.findall(r"resuming at step (\d+)", output)
     expect(len(resumed) == 2 and int(resumed[1]) > int(resumed[0]), "it did not resume", output)
     expect("rescued" not in output, "it made a rescue, which is not safe on GPUs", output)
+    if machine.is_standin:  # Real kernels may add up in another order on each run.
+        undisturbed = machine.accel("launch", *layout, *program, env=NUMBERS)
+        weights = set(re.findall(r"weights: \w+", output + undisturbed))
+        expect(len(weights) == 1, "the weights differ from an undisturbed run's", output)
     return ""
 
 

@@ -52,7 +52,9 @@ def make_trainer(**settings):
     set_seed(0)
     rows = list(torch.randint(1, 64, (84, 16)))
     sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-    model = BertForMaskedLM(BertConfig(vocab_size=64, intermediate_size=32, **sizes))
+    model = BertForMaskedLM(
+        BertConfig(vocab_size=64, intermediate_size=32, attn_implementation="eager", **sizes)
+    )
     usual = {
         "output_dir": "out",
         "use_cpu": True,
