@@ -67,14 +67,16 @@ def test_two_optimizers_a_stream_and_two_fits(trainings):
                 self.automatic_optimization = False
                 self.a, self.b = torch.nn.Linear(8, 8), torch.nn.Linear(8, 1)
 
-            def training_step(self, batch):
-                journal.at("forward", self.global_step + 100 * fit)
+            def training_step(self, batch, index):
+                if index % 2 == 1:
+                    journal.at("forward", self.global_step + 100 * fit)
                 hidden = torch.nn.functional.dropout(self.a(batch[0]))
                 self.manual_backward((self.b(hidden) - batch[1]).square().mean())
-                for optimizer in self.optimizers():
-                    optimizer.step()
-                    optimizer.zero_grad()
-                journal.at("step", self.global_step + 100 * fit)
+                if index % 2 == 1:
+                    for optimizer in self.optimizers():
+                        optimizer.step()
+                        optimizer.zero_grad()
+                    journal.at("step", self.global_step + 100 * fit)
 
             def configure_optimizers(self):
                 return [torch.optim.Adam(part.parameters()) for part in (self.a, self.b)]
@@ -87,7 +89,7 @@ def test_two_optimizers_a_stream_and_two_fits(trainings):
         journal.declare(model)
     """)
     wanted = trainings.undisturbed(train)
-    result = trainings.survive(train, "forward:6:0:kill forward:38:1:kill forward:126:0:kill")
+    result = trainings.survive(train, "forward:6:0:kill forward:18:1:kill forward:114:0:kill")
     assert (weights_of(result.stdout), steps_redone()) == (wanted, 0)
 
 

@@ -16,18 +16,21 @@ import torch.distributed as dist
 
 STEPS_BEFORE_THE_CRASH = 10
 CRASHES = sys.argv[1] == "crash" and os.environ["TORCHELASTIC_RESTART_COUNT"] == "0"
-# A job that crashes must still be training when that happens.
-STEPS = 1000 if CRASHES else 1
+# A job that crashes must still be training when that happens, and have a step left after a resume.
+STEPS = 1000 if CRASHES else STEPS_BEFORE_THE_CRASH + 1 if sys.argv[1] == "crash" else 1
+_has_stamped = False
 
 
 def stamp() -> None:
+    global _has_stamped
+    _has_stamped = True
     record = {"time": time.monotonic(), "world_size": dist.get_world_size()}
     os.write(1, f"{json.dumps(record)}\n".encode())
 
 
 def after_step(number: int) -> None:
-    if not CRASHES:
+    if not CRASHES and not _has_stamped:
         stamp()
-    elif number == STEPS_BEFORE_THE_CRASH and dist.get_rank() == 1:
+    elif CRASHES and number == STEPS_BEFORE_THE_CRASH and dist.get_rank() == 1:
         stamp()
         signal.raise_signal(signal.SIGKILL)

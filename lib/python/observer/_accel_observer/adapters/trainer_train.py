@@ -60,7 +60,8 @@ def train(original: Any, trainer: Any, *arguments: Any, **options: Any) -> Any:
 
 def _is_supported(trainer: Any) -> bool:
     version = sys.modules["transformers"].__version__
-    if not training.is_known_version("transformers", version, first=(4, 51), end=6):
+    # Before 4.57, a resumed epoch loses its last step if that has fewer batches than the others.
+    if not training.is_known_version("transformers", version, first=(4, 57), end=6):
         return False
     if missing := [name for name in _NEEDED_METHODS if not hasattr(trainer, name)]:
         training.warn_of_version("transformers", version, f"its Trainer has no {missing[0]}")
