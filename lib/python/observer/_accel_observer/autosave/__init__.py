@@ -33,8 +33,12 @@ def save_after(_: object, request: Json) -> Json:
 
 
 def start_rescue(*_: object) -> Json:
+    from .. import observer
+
     if training := current:
         training.rescue_in_background()
+    else:  # The training that the supervisor knows of was in an earlier program of this rank.
+        observer.send_event("training_phase", {"phase": "idle"})
     return {}
 
 
