@@ -54,6 +54,11 @@ def test_stops_and_resumes(trainings, ranks, settings):
     assert (weights_of(trainings.resume(ended).stdout), steps_redone()) == (wanted, 0)
 
 
+def test_sigterm_to_one_rank_during_the_sanity_check_does_not_hang(trainings):
+    result = trainings.survive(JOB, "evaluation:0:1:term", settings={"max_epochs": 1})
+    assert "was killed by SIGTERM" in result.stderr and steps_taken() == list(range(1, 12))
+
+
 def test_two_optimizers_a_stream_and_two_fits(trainings):
     train = script("""
         class Stream(torch.utils.data.IterableDataset):
@@ -149,3 +154,17 @@ OWN_STOP = """
 def test_a_script_that_stops_itself_on_a_signal_has_not_finished(trainings):
     trainings.resume(trainings.run(script(OWN_STOP), faults="forward:5:0:stop", code=143))
     assert steps_taken() == list(range(1, 64))
+
+
+def test_a_pruned_model_is_not_resumed_without_its_masks(trainings):
+    train = script("""
+        model = Model()
+        pruning = lightning.pytorch.callbacks.ModelPruning("l1_unstructured", amount=0.3)
+        trainer = make_trainer(callbacks=[pruning], max_epochs=2)
+        trainer.fit(model, *make_loaders())
+        journal.declare(model)
+    """)
+    wanted = trainings.undisturbed(train, ranks=1)
+    result = trainings.survive(train, "forward:15:0:kill", ranks=1)
+    assert "because Lightning cannot restore the masks of ModelPruning" in result.stderr
+    assert weights_of(result.stdout) == wanted

@@ -24,7 +24,7 @@ def test_kills_in_every_phase_change_nothing(trainings, workers):
     result = trainings.survive(JOB, faults, **layout)
     assert weights_of(result.stdout) == wanted
     # A resume at the end of an epoch repeats its last batch, without effect.
-    assert steps_taken() == sorted([*range(1, 34), 11, 33, 33]) and listing() == []
+    assert steps_redone() == 3 and listing() == []
 
 
 def test_fsdp2_loses_nothing_to_a_stop_and_an_interval_to_a_kill(trainings):

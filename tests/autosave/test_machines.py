@@ -109,15 +109,10 @@ def test_a_job_that_slurm_requeues(trainings, accel, tmp_path_factory):
             words = [*network.login.enter, f"SLURM_CONF={network.slurm_conf}", *command.split()]
             return subprocess.check_output(words, env=environment, text=True)
 
-        def has_state(state):
-            return f"JobState={state} " in run(f"scontrol show job {job}")
-
         job = run("sbatch --parsable --output job.log job.sh").strip()
         await_step(3)
         run(f"scancel --batch --signal USR1 {job}")
-        wait_for(lambda: has_state("PENDING"), "the requeue")
-        run(f"scontrol update JobId={job} StartTime=now")
-        wait_for(lambda: has_state("COMPLETED"), "the end of the job", 200)
+        wait_for(lambda: "JobState=COMPLETED" in run(f"scontrol show job {job}"), "the end", 200)
     log = Path("job.log").read_text()
     (step,) = re.findall(r"resuming at step (\d+)", log)
     assert int(step) >= 3 and steps_taken() == list(range(1, 34))

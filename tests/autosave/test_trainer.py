@@ -252,13 +252,20 @@ def test_a_finished_training_returns_its_loss_and_a_new_rate_is_named(trainings)
     assert first == second != "0.000"
 
 
-def test_an_unknown_version_is_left_alone(trainings):
-    train = script("""
+@pytest.mark.parametrize(
+    ("change", "warning"),
+    [
+        ('sys.modules["transformers"].__version__ = "9.0.0"', "trainings of transformers 9.0.0"),
+        ("trainer.args.sync_ref_model = True", "this training, because no checkpoint holds"),
+    ],
+)
+def test_what_cannot_be_resumed_is_left_alone(trainings, change, warning):
+    train = script(f"""
         import sys
         trainer = make_trainer()
-        sys.modules["transformers"].__version__ = "9.0.0"
+        {change}
         trainer.train()
     """)
     result = trainings.run(train, faults="forward:3:0:stop", code=143)
-    assert result.stderr.count("does not save or resume trainings of transformers 9.0.0") == 1
+    assert result.stderr.count(f"does not save or resume {warning}") == 1
     assert not list(Path().glob("out/*"))

@@ -144,6 +144,8 @@ class Soak:
         """Signals a rank or the launcher once in each attempt, at a random moment."""
         hit: set[psutil.Process] = set()
         while job.process.poll() is None and len(self.faults) < most:
+            if time.monotonic() > job.start + 300:
+                raise job.error("hangs")
             ranks = [each for each in ranks_of(job) if each not in hit]
             time.sleep(0.005 if len(ranks) < 2 else self.random.uniform(0, 0.7 * self.seconds))
             if len(ranks) < 2:

@@ -14,7 +14,6 @@ from typing import Any
 import torch
 
 from ..autosave import identity, ranks, training
-from ..autosave.checkpoints import warn
 from ..autosave.data_position import generator_states
 from ..autosave.ledger import States
 from ..autosave.mark import Mark
@@ -35,7 +34,7 @@ def fit(package: str, original: Any, trainer: Any, *arguments: Any, **options: A
     with Patches() as patches:
         # The ranks have connected by the time of this call, and can choose a checkpoint together.
         def restore(method: Any, path: Any = None, *rest: Any, **named: Any) -> Any:
-            if trainer.state.fn != "fit" or not _is_supported(trainer):
+            if trainer.state.fn != "fit" or not _is_supported(package, trainer):
                 return method(path, *rest, **named)
             adapter = _FitAdapter(package, trainer)
             patches.enter_context(adapter.training.closing())
@@ -45,10 +44,13 @@ def fit(package: str, original: Any, trainer: Any, *arguments: Any, **options: A
         return original(trainer, *arguments, **options)
 
 
-def _is_supported(trainer: Any) -> bool:
+def _is_supported(package: str, trainer: Any) -> bool:
     if _local_path(trainer.default_root_dir) is None:
-        if trainer.is_global_zero:
-            warn("accel does not save or resume a training whose default_root_dir is a URL")
+        training.warn_not_saved("its default_root_dir is a URL")
+        return False
+    pruning = importlib.import_module(package + ".callbacks").ModelPruning
+    if any(isinstance(each, pruning) for each in trainer.callbacks):
+        training.warn_not_saved("Lightning cannot restore the masks of ModelPruning")
         return False
     return training.can_look_after("Lightning", trainer.world_size)
 
@@ -86,17 +88,16 @@ class _FitAdapter:
         self._step_before_batch = 0
 
     def restore(self, method: Any, path: Any, *rest: Any, **named: Any) -> None:
-        self.training.patches.around(self._fit_loop, "run", self._run)
+        patches, signals = self.training.patches, self._trainer._signal_connector
+        patches.around(self._fit_loop, "run", self._run)
+        if self.training.saves:
+            patches.around(signals, "register_signal_handlers", _register_all_but_sigterm)
         self._resumer.load(method) if self._resumer else method(path, *rest, **named)
 
     def _run(self, method: Any) -> None:
         patches, trainer = self.training.patches, self._trainer
         fit_loop, epoch_loop = self._fit_loop, self._epoch_loop
         if self.training.saves:
-            # Lightning's handler starts a collective on whichever ranks get the signal.
-            own = trainer._signal_connector._original_handlers.get(signal.SIGTERM)
-            if own is not None:
-                trainer._signal_connector._register_signal(signal.SIGTERM, own)
             patches.around(trainer, "save_checkpoint", self._save_for_script)
         fetchers = importlib.import_module(self._package + ".loops.fetchers")
         patches.wrap(fetchers._DataFetcher, "__iter__", self._begin_data)
@@ -313,6 +314,17 @@ class _FitAdapter:
         """Calls the on_exception hooks and finalizes the loggers."""
         stop = importlib.import_module(self._package + ".utilities.exceptions").SIGTERMException()
         importlib.import_module(self._package + ".trainer.call")._interrupt(self._trainer, stop)
+
+
+def _register_all_but_sigterm(register: Any) -> None:
+    """Lightning's handler for SIGTERM starts a collective on whichever ranks get the signal."""
+
+    def set_handler(original: Any, number: int, handler: Any) -> Any:
+        return None if number == signal.SIGTERM else original(number, handler)
+
+    with Patches() as patches:
+        patches.wrap(signal, "signal", set_handler)
+        register()
 
 
 def _counts(tracker: Any) -> dict[str, Any]:

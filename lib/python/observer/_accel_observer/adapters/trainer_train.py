@@ -19,7 +19,6 @@ from typing import Any
 import torch
 
 from ..autosave import identity, random_states, training
-from ..autosave.checkpoints import warn
 from ..autosave.data_position import rescale
 from ..autosave.ledger import States
 from ..autosave.mark import Mark
@@ -65,6 +64,9 @@ def _is_supported(trainer: Any) -> bool:
         return False
     if missing := [name for name in _NEEDED_METHODS if not hasattr(trainer, name)]:
         training.warn_of_version("transformers", version, f"its Trainer has no {missing[0]}")
+        return False
+    if getattr(trainer.args, "sync_ref_model", False):
+        training.warn_not_saved("no checkpoint holds the model that sync_ref_model updates")
         return False
     return training.can_look_after("Trainer", trainer.args.world_size)
 
@@ -199,13 +201,11 @@ class _TrainerAdapter:
             _restore_callbacks(trainer)
         trainer.control = method(args, state, *arguments, **options)
         if self.training.has_started or self._steps_per_epoch == 0:
-            why = (
+            training.warn_not_saved(
                 "auto_find_batch_size has begun it again"
                 if self.training.has_started
                 else "its Trainer has a loop of its own"
             )
-            if trainer.is_world_process_zero():
-                warn(f"accel does not save this training, because {why}")
             self.training.close()
             return trainer.control
         self._follow_loop()

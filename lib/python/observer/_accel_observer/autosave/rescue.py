@@ -26,6 +26,9 @@ from .patches import Patches
 # A rank that has died may have been this many marks ahead of the rank that rescues.
 _KEPT_MARKS = 4
 _STORE_TIMEOUT = datetime.timedelta(seconds=3)
+# A rescue first gives the training this many seconds, in case it can still finish a step whose
+# gradients have arrived.
+_TIME_TO_FINISH_STEP = 0.25
 # How many seconds a rescue waits for an update that is under way.
 _LONGEST_UPDATE = 10
 
@@ -69,7 +72,7 @@ class Gate:
         self._changed = threading.Condition()
         self._is_wanted = False
         self._is_abandoned = False
-        self.is_updating = True  # True from the start of an update until the next mark.
+        self.is_updating = False  # True from the start of an update until the next mark.
 
     def begin_update(self) -> None:
         with self._changed:
@@ -92,6 +95,7 @@ class Gate:
     def closed(self) -> Iterator[bool]:
         """Keeps updates from beginning. Yields False if one has begun and does not finish."""
         with self._changed:
+            self._changed.wait_for(lambda: self._is_abandoned, _TIME_TO_FINISH_STEP)
             self._is_wanted = True
             self._changed.wait_for(
                 lambda: not self.is_updating or self._is_abandoned, _LONGEST_UPDATE

@@ -45,12 +45,13 @@ def can_look_after(name: str, world_size: int) -> bool:
     launched = int(observer.launch_env.get("WORLD_SIZE", 1))
     if world_size == launched == ranks.world_size() and observer.current.role == "program":
         return True
-    if observer.launch_env.get("RANK", "0") == "0" and ranks.rank() == 0:
-        warn(
-            f"accel does not save or resume this training, because {name} runs it on {world_size} "
-            f"processes and the job has {launched}"
-        )
+    warn_not_saved(f"{name} runs it on {world_size} processes and the job has {launched}")
     return False
+
+
+def warn_not_saved(why: str) -> None:
+    if observer.launch_env.get("RANK", "0") == "0" and ranks.rank() == 0:
+        warn(f"accel does not save or resume this training, because {why}")
 
 
 def is_known_version(name: str, version: str, first: tuple[int, int], end: int) -> bool:
@@ -343,11 +344,9 @@ class Training:
             self.patches.wrap(torch.autograd, "backward", steps.hidden_from_compiler(backward))
 
     def _rescue(self, shared: rescue.SharedStates) -> None:
-        if not self.last or (self.last.step <= self.checkpoints.saved_step and self.can_rescue):
-            return
         with self._saving(), self._gate.closed() as is_consistent:
             mark = self.last
-            if mark.step <= self.checkpoints.saved_step:
+            if mark is None or mark.step <= self.checkpoints.saved_step:
                 return
             try:
                 if not is_consistent or not self._has_weights_of(mark):
