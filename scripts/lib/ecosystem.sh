@@ -3,7 +3,8 @@
 
 accelerate_package=accelerate==1.15.0
 transformers_package=transformers==5.27.1
-framework_packages=("$transformers_package" lightning==2.6.6 trl==1.21.0 peft==0.22.0)
+framework_packages=("$transformers_package" lightning==2.6.6 trl==1.21.0 peft==0.22.0
+  "jsonargparse[signatures]==4.41.0") # LightningCLI needs it.
 older_transformers_package=transformers==4.57.6
 example_model=distilbert/distilgpt2 # The default of apps/examples/trainer.py.
 deepspeed_package=deepspeed==0.20.3

@@ -168,3 +168,99 @@ def test_a_pruned_model_is_not_resumed_without_its_masks(trainings):
     result = trainings.survive(train, "forward:15:0:kill", ranks=1)
     assert "because Lightning cannot restore the masks of ModelPruning" in result.stderr
     assert weights_of(result.stdout) == wanted
+
+
+def test_loaders_that_are_made_anew_and_a_noisy_stream(trainings):
+    train = script("""
+        class Stream(torch.utils.data.IterableDataset):
+            def __init__(self, rows):
+                self.rows = rows
+
+            def __iter__(self):
+                return ((row + torch.randn(8), torch.ones(1)) for row in self.rows)
+
+        class Reloading(Model):
+            def train_dataloader(self):
+                rows = torch.randn(32, 8) + self.current_epoch
+                return torch.utils.data.DataLoader(Stream(rows), batch_size=4)
+
+            val_dataloader = train_dataloader
+
+        model = Reloading()
+        make_trainer(max_epochs=5, reload_dataloaders_every_n_epochs=2).fit(model)
+        journal.declare(model)
+    """)
+    wanted = trainings.undisturbed(train, ranks=1)
+    faults = "forward:7:0:raise forward:11:0:raise evaluation:12:0:raise forward:17:0:raise"
+    result = trainings.survive(train, faults, ranks=1)
+    assert (weights_of(result.stdout), steps_redone()) == (wanted, 0)
+
+
+def test_the_figures_of_an_epoch_cover_its_batches_from_before_a_resume(trainings):
+    train = script("""
+        class Logging(Model):
+            def training_step(self, batch, index):
+                loss = super().training_step(batch, index)
+                self.log("mean", loss, on_epoch=True, sync_dist=True)
+                self.log("most", loss, on_step=False, on_epoch=True, reduce_fx="max")
+                return loss
+
+            def on_train_epoch_end(self):
+                figures = [self.trainer.callback_metrics[name].item() for name in ("mean", "most")]
+                with open(f"figures.{self.global_rank}.log", "a") as file:
+                    print(*figures, file=file)
+
+        make_trainer().fit(Logging(), *make_loaders())
+    """)
+
+    def take_figures():
+        logs = sorted(Path().glob("figures.*.log"))
+        figures = [log.read_text().splitlines() for log in logs]
+        for log in logs:
+            log.unlink()
+        return figures
+
+    trainings.run(train, "--autosave", "off")
+    wanted = take_figures()
+    faults = "forward:3:0:stop forward:6:0:stop evaluation:22:0:stop"
+    ended = trainings.run(train, faults=faults, code=143)
+    for code in (143, 143, 0):
+        ended = trainings.resume(ended, faults=faults, code=code)
+    assert take_figures() == wanted and list(map(len, wanted)) == [3, 3]
+
+
+def test_the_command_line_of_lightning_resumes_without_a_logger(trainings):
+    train = script("""
+        from lightning.pytorch.cli import LightningCLI
+        settings = {"logger": False, "max_epochs": 1, "accelerator": "cpu", "devices": 1}
+        cli = LightningCLI(Model, trainer_defaults=settings, run=False)
+        cli.trainer.fit(cli.model, *make_loaders())
+    """)
+    ended = trainings.run(train, ranks=1, faults="forward:5:0:stop", code=143)
+    assert "expected" in trainings.run(train, ranks=1, code=1).stderr  # A new launch is refused.
+    trainings.resume(ended)
+    assert steps_taken() == list(range(1, 43))
+
+
+def test_a_rescue_holds_nothing_of_the_hooks_that_a_resume_runs_again(trainings):
+    train = script("""
+        class Stepping(Model):
+            def on_train_epoch_end(self):
+                self.lr_schedulers().step()
+                journal.at("epoch", self.global_step)
+
+            def configure_optimizers(self):
+                optimizer = torch.optim.Adam(self.parameters(), 1e-2)
+                return [optimizer], [torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 9)]
+
+        model = Stepping()
+        averaging = lightning.pytorch.callbacks.StochasticWeightAveraging(1e-2, 3)
+        trainer = make_trainer(max_epochs=5, callbacks=[averaging], enable_checkpointing=False)
+        trainer.fit(model, *make_loaders())
+        journal.declare(model)
+    """)
+    wanted = trainings.undisturbed(train, ranks=1)
+    faults = "epoch:21:0:raise forward:43:0:raise forward:64:0:raise"
+    result = trainings.survive(train, faults, ranks=1)
+    assert re.findall(r"rescued step (\d+)", result.stderr) == ["21", "42", "63"]
+    assert weights_of(result.stdout) == wanted

@@ -109,6 +109,11 @@ def test_mistakes_with_a_checkpointer_are_named():
             [*checkpointer.enumerate("a"), *checkpointer.enumerate("b")]
             for _ in checkpointer.epochs(1)
         ]
+    loader = torch.utils.data.DataLoader("abc")
+    assert [len(list(loader)) for _ in Checkpointer("out", **parts).steps(3)] == [3, 3, 3]
+    batches = iter(loader)
+    with pytest.raises(RuntimeError, match="cannot save the place in this DataLoader"):
+        [next(batches) for _ in Checkpointer("out", **parts).steps(3)]
     torch.optim.lr_scheduler.StepLR(parts["optimizer"], 1)
     with pytest.raises(TypeError, match="the optimizer has a scheduler"):
         list(Checkpointer("out", **parts).steps(1))

@@ -156,7 +156,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(trainings):
     first = trainings.run(train, faults="forward:5:0:stop", code=143)
     flags = ["--autosave", 0.5]
     failed = trainings.resume(first, *flags, faults="forward:20:0:stop", pause=0.1, code=1)
-    assert "could not save, and the last checkpoint stays as it is: " in failed.stderr
+    assert ", and the training goes on: " in failed.stderr
     assert "accel could not save step 20: " in failed.stderr
     assert "File too large" in failed.stderr and listing() == ["_accel", "step-5"]
     assert "resuming at step 5" in trainings.resume(failed).stderr

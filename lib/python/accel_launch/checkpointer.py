@@ -7,6 +7,7 @@ import importlib
 import itertools
 import os
 import sys
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol, TypeVar
 
@@ -55,6 +56,9 @@ class Checkpointer:
         self._has_other_objects = not all(
             isinstance(each, torch.nn.Module | torch.optim.Optimizer | dict)
             for each in objects.values()
+        )
+        self._has_loader = any(
+            isinstance(each, torch.utils.data.DataLoader) for each in objects.values()
         )
         self._loop: Any = None
         # accel loads its observer into each rank, and the observer does the saving.
@@ -108,8 +112,11 @@ class Checkpointer:
             yield from self._count_steps(loader)
 
     def steps(self, count: int) -> Iterator[int]:
-        """Like `range(count)`, for a loop that has no epochs and draws its batches by itself."""
-        yield from (index for index, _ in self.enumerate(range(count)))
+        """Like `range(count)`, for a loop that draws each batch at random or by its step."""
+        indices = (index for index, _ in self.enumerate(range(count)))
+        if not self._has_loader:
+            yield from _refusing_loaders(itertools.islice(indices, 2))
+        yield from indices
 
     def _begin(self) -> None:
         if self._has_begun:
@@ -160,6 +167,31 @@ class Checkpointer:
             raise
         if self._loop:
             self._loop.finish()
+
+
+def _refusing_loaders(steps: Iterator[int]) -> Iterator[int]:
+    """Yields `steps`, and raises if two of them read from one pass over a DataLoader."""
+    from unittest import mock
+
+    from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+    first_steps: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+    read = _BaseDataLoaderIter.__next__
+
+    def check_and_read(iterator: Any) -> Any:
+        # Persistent workers use one iterator for all their passes.
+        if first_steps.setdefault(iterator, step) != step and iterator._num_yielded > 0:
+            raise RuntimeError(
+                "checkpointer.steps cannot save the place in this DataLoader, so a resume would "
+                "read its first batches again. Write 'for epoch in checkpointer.epochs("
+                "max_steps=count)', and in that loop 'for index, batch in "
+                "checkpointer.enumerate(loader)'"
+            )
+        return read(iterator)
+
+    for step in steps:
+        with mock.patch.object(_BaseDataLoaderIter, "__next__", check_and_read):
+            yield step
 
 
 def _check(name: str, value: object) -> None:

@@ -13,11 +13,14 @@ from typing import Any
 
 import torch
 
+from .. import try_or
 from ..autosave import identity, ranks, training
 from ..autosave.data_position import generator_states
 from ..autosave.ledger import States
 from ..autosave.mark import Mark
 from ..autosave.patches import Patches
+from .lightning_loaders import LoaderOrigins
+from .lightning_metrics import EpochSums
 from .lightning_resume import Resumer, Stage, global_batch_of, loaders_of, trackers_of
 
 
@@ -32,16 +35,34 @@ def fit(package: str, original: Any, trainer: Any, *arguments: Any, **options: A
     ):
         return original(trainer, *arguments, **options)
     with Patches() as patches:
-        # The ranks have connected by the time of this call, and can choose a checkpoint together.
+        job: dict[str, Any] = {}
+
+        # The ranks have connected after this call.
+        def connect() -> None:
+            if trainer.state.fn == "fit" and not job and _is_supported(package, trainer):
+                job.update(training.ask_about_job(os.path.abspath(trainer.default_root_dir)))
+                if job["expected_checkpoint"] or job["earlier_jobs"] or job["requeues"]:
+                    _let_cli_overwrite_config(package, trainer, patches)
+
+        # The model is complete by the time of this call.
         def restore(method: Any, path: Any = None, *rest: Any, **named: Any) -> Any:
-            if trainer.state.fn != "fit" or not _is_supported(package, trainer):
+            if trainer.state.fn != "fit" or not job:
                 return method(path, *rest, **named)
-            adapter = _FitAdapter(package, trainer)
+            adapter = _FitAdapter(package, trainer, job)
             patches.enter_context(adapter.training.closing())
             return adapter.restore(method, path, *rest, **named)
 
+        patches.after(trainer.strategy, "setup_environment", connect)
         patches.around(trainer._checkpoint_connector, "_restore_modules_and_callbacks", restore)
         return original(trainer, *arguments, **options)
+
+
+def _let_cli_overwrite_config(package: str, trainer: Any, patches: Patches) -> None:
+    """LightningCLI would refuse to start on finding the config.yaml of the job's first attempt."""
+    if cli := sys.modules.get(package + ".cli"):
+        for callback in trainer.callbacks:
+            if isinstance(callback, cli.SaveConfigCallback):
+                patches.set(callback, "overwrite", True)
 
 
 def _is_supported(package: str, trainer: Any) -> bool:
@@ -60,7 +81,7 @@ def _local_path(path: Any) -> str | None:
 
 
 class _FitAdapter:
-    def __init__(self, package: str, trainer: Any) -> None:
+    def __init__(self, package: str, trainer: Any, job: dict[str, Any]) -> None:
         self._package, self._trainer = package, trainer
         self._fit_loop, self._epoch_loop = trainer.fit_loop, trainer.fit_loop.epoch_loop
         self._directory = os.path.abspath(trainer.default_root_dir)
@@ -77,10 +98,14 @@ class _FitAdapter:
                 seed,
                 [(seed, length), repr(settings), getattr(source, "dataset", source)],
             ),
+            job,
             script_saves=bool(trainer.checkpoint_callbacks),
         )
         self._data, entry = self.training.data, self.training.resumes
-        self._resumer = entry and Resumer(package, trainer, self.training, entry, self._stand_at)
+        self._origins, self._sums = LoaderOrigins(trainer, self.training), EpochSums(trainer)
+        self._resumer = entry and Resumer(
+            package, trainer, self.training, self._sums, self._stand_at
+        )
         self._stage = Stage.BEFORE_EPOCH
         # False while the state is not one that can be resumed, as in the middle of a batch.
         self._is_between_batches = False
@@ -119,6 +144,7 @@ class _FitAdapter:
         patches.before(fit_loop, "on_run_end", self._finish)
         if self._resumer:
             self._resumer.install()
+            self._origins.make_again()
         method()
 
     def _start(self) -> None:
@@ -140,15 +166,15 @@ class _FitAdapter:
     # Following the training.
 
     def _is_followed(self, fetcher: Any) -> bool:
-        is_fast_forwarding = self._resumer and self._resumer.is_fast_forwarding
-        return fetcher is self._fit_loop._data_fetcher and not is_fast_forwarding
+        resumer = self._resumer
+        is_resuming = resumer and (resumer.is_fast_forwarding or not self.training.has_started)
+        return fetcher is self._fit_loop._data_fetcher and not is_resuming
 
     def _stand_at(self, stage: str) -> None:
         self._stage, self._is_between_batches = stage, True
 
     def _begin_data(self, original: Any, fetcher: Any) -> Any:
-        is_resuming = self._resumer and not self.training.has_started
-        if self._is_followed(fetcher) and not is_resuming:
+        if self._is_followed(fetcher):
             self._data.begin_epoch(loaders_of(self._trainer))
         return original(fetcher)
 
@@ -246,12 +272,31 @@ class _FitAdapter:
                 **self._data.epoch_states,
                 **generator_states(loaders_of(self._trainer)),
             }
-        # These callbacks react to a validation or to the epoch's end, which a resume does again.
-        reacting = [*trainer.checkpoint_callbacks, *trainer.early_stopping_callbacks]
-        if not evaluates and not self._epoch_loop._is_training_done:
-            reacting = []
-        snapshot = {each.state_key: copy.deepcopy(each.state_dict()) for each in reacting}
-        return self.training.mark(trainer.global_step, self._progress(stage), snapshot, evaluates)
+        # A resume repeats the hooks of a validation and of an epoch's ends, so a checkpoint of this
+        # mark must not hold what they are about to change.
+        hooks_follow = (
+            evaluates or stage == Stage.BEFORE_EPOCH or self._epoch_loop._is_training_done
+        )
+        snapshot = self._copy_hook_states() if hooks_follow else {}
+        progress, sums = self._progress(stage), self._sums.capture()
+        return self.training.mark(trainer.global_step, progress, snapshot, evaluates, sums)
+
+    def _copy_hook_states(self) -> dict[str, Any]:
+        """Returns the states that hooks may change before the mark is saved, by checkpoint key."""
+        trainer = self._trainer
+        # Only a rescue can come after the others' hooks, and their states may hold a whole model.
+        callbacks = [*trainer.checkpoint_callbacks, *trainer.early_stopping_callbacks]
+        callbacks = trainer.callbacks if self.training.rescues else callbacks
+        schedulers = [each.scheduler for each in trainer.lr_scheduler_configs]
+
+        def copy_state(owner: Any) -> Any:
+            state = owner.state_dict()
+            return try_or(lambda: copy.deepcopy(state), state)
+
+        return {
+            "callbacks": {each.state_key: copy_state(each) for each in callbacks},
+            "lr_schedulers": [copy_state(each) for each in schedulers],
+        }
 
     # Saving.
 
@@ -276,7 +321,8 @@ class _FitAdapter:
 
         mark = None
         if self._is_between_batches and not (self._is_validating or weights_only):
-            mark = self.training.describe(trainer.global_step, self._progress(self._stage))
+            progress, sums = self._progress(self._stage), self._sums.capture()
+            mark = self.training.describe(trainer.global_step, progress, sums, trainer.validating)
         self.training.script_saves(path, write)
 
     def checkpoint_path(self, step: int) -> Path:
@@ -288,9 +334,10 @@ class _FitAdapter:
     def write(self, path: Path, mark: Mark, all_states: list[States] | None) -> None:
         trainer = self._trainer
         checkpoint = trainer._checkpoint_connector.dump_checkpoint(False)
-        checkpoint["callbacks"].update(
-            {key: state for key, state in mark.snapshot.items() if state}
-        )
+        if mark.snapshot:
+            states = checkpoint["callbacks"] | mark.snapshot["callbacks"]
+            checkpoint["callbacks"] = {key: state for key, state in states.items() if state}
+            checkpoint["lr_schedulers"] = mark.snapshot["lr_schedulers"]
         writer = trainer.strategy.checkpoint_io
         while hasattr(writer, "checkpoint_io"):  # Unwrap AsyncCheckpointIO.
             writer = writer.checkpoint_io

@@ -7,8 +7,10 @@ loads the checkpoint here, and then runs its loops as if it were not restarting.
 from __future__ import annotations
 
 import contextlib
+import copy
 import importlib
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,9 +18,9 @@ import torch
 
 from ..autosave.checkpoints import warn
 from ..autosave.data_position import batch_size_of, rescale, restore_generators
-from ..autosave.ledger import Entry
 from ..autosave.patches import Patches
 from ..autosave.training import Training
+from .lightning_metrics import EpochSums
 
 
 class Stage:
@@ -60,12 +62,16 @@ class Resumer:
         package: str,
         trainer: Any,
         training: Training,
-        entry: Entry,
+        sums: EpochSums,
         stand_at: Callable[[str], None],
     ) -> None:
         """`stand_at` is told the stage from which the loops go on, if work is due there."""
         self._package, self._trainer, self._training = package, trainer, training
-        self._entry, self._stand_at, self._data = entry, stand_at, training.data
+        assert training.resumes is not None
+        self._entry, self._data = training.resumes, training.data
+        self._sums, self._stand_at = sums, stand_at
+        # The saved states of the callbacks that act at the start of an epoch.
+        self._callback_states: list[tuple[Any, Any]] = []
         self._fit_loop, self._epoch_loop = trainer.fit_loop, trainer.fit_loop.epoch_loop
         self.is_fast_forwarding = False
         self.is_in_resumed_epoch = False
@@ -74,9 +80,10 @@ class Resumer:
     def load(self, restore: Any) -> None:
         """Calls Lightning's method `restore` with the job's checkpoint."""
         connector = self._trainer._checkpoint_connector
-        self._training.patches.before(
-            connector, "restore_callbacks", self._keep_checkpoint_directories
-        )
+        patches = self._training.patches
+        patches.before(connector, "restore_callbacks", self._keep_checkpoint_directories)
+        patches.before(connector, "restore_callbacks", self._keep_callback_states)
+        patches.before(connector, "restore_optimizers", self._training.restore_parameter_groups)
         # The job wrote this checkpoint itself, and its hyperparameters may be any objects.
         can_trust = "weights_only" in inspect.signature(restore).parameters
         restore(self._entry.path, **{"weights_only": False} if can_trust else {})
@@ -120,6 +127,15 @@ class Resumer:
             if (self._entry.moved_from or self._entry.path) in own:
                 callback._last_global_step_saved = self._entry.step  # Do not save it twice.
 
+    def _keep_callback_states(self) -> None:
+        saved = self._trainer._checkpoint_connector._loaded_checkpoint.get("callbacks", {})
+        plain_hook = sys.modules[self._package].Callback.on_train_epoch_start
+        self._callback_states = [
+            (each, copy.deepcopy(saved[each.state_key]))
+            for each in self._trainer.callbacks
+            if each.state_key in saved and type(each).on_train_epoch_start is not plain_hook
+        ]
+
     def _restore_loops(self, reset: Any) -> None:
         progress, fit_loop = self._entry.progress, self._fit_loop
         for name, tracker in trackers_of(self._trainer).items():
@@ -157,6 +173,7 @@ class Resumer:
         patches.once(self._epoch_loop, "reset", lambda _: entering.close())
         patches.once(self._epoch_loop, "on_run_start", self._resume_epoch)
         patches.once(fit_loop, "on_advance_end", self._end_resumed_epoch)
+        patches.once(fit_loop, "on_advance_end", self._sums.end_epoch)
         return note
 
     def _rescale(self, progress: dict[str, Any]) -> str:
@@ -174,13 +191,19 @@ class Resumer:
         return f"the global batch changes from {old * accumulation} to {new * accumulation}"
 
     def begin_epoch_again(self, method: Any) -> None:
-        """Runs the hooks at the epoch's start, since they may set attributes. No rate changes."""
+        """Runs the hooks at the epoch's start, since they may set attributes.
+
+        What they do to the learning rates and to the callbacks' saved states is undone.
+        """
         optimizers = self._trainer.optimizers
         groups = [(group, dict(group)) for each in optimizers for group in each.param_groups]
         self._data.before_resumed_epoch()
         method()
         for group, before in groups:
             group.update(before)
+        while self._callback_states:
+            callback, state = self._callback_states.pop()
+            callback.load_state_dict(state)
 
     def _resume_epoch(self, method: Any, fetcher: Any) -> None:
         """Runs in place of the epoch's start: skips the used batches, and does what was due."""
@@ -203,6 +226,7 @@ class Resumer:
         else:
             iter(fetcher)
         self._training.restore_states()
+        self._sums.restore(self._training.resumed_states, self._training.patches)
         if stage in (Stage.STEPPED, Stage.VALIDATED):
             with Patches() as patches:
                 if stage == Stage.VALIDATED:

@@ -34,10 +34,11 @@ class Loop:
         self._state = loop_state.LoopState(objects)
         rates = [each.param_groups[0]["lr"] for each in self.optimizers()]
         # The data is not known yet. The first weights tell trainings with different seeds apart.
-        inputs = [rates, weights.sample(self.optimizers())]
+        inputs = [rates, weights.sample(weights.groups_of(self.optimizers()))]
         self.training = training.Training(
             self,
             identity.identify(directory, self.models(), next(iter(rates), None), None, inputs),
+            training.ask_about_job(directory),
             script_saves=True,
         )
         self._data, self._resumes = self.training.data, self.training.resumes
@@ -48,6 +49,7 @@ class Loop:
         self.is_repeating = False
         self.step = self.first_epoch = 0
         if self._resumes:
+            self.training.restore_parameter_groups()
             self._state.load(Path(self._resumes.path))
             self._loaded = self._state.weight_versions()
             self.step, self.first_epoch = self._resumes.step, self._resumes.progress["epoch"]

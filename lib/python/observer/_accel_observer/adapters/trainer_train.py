@@ -86,6 +86,7 @@ class _TrainerAdapter:
                 args.seed,
                 [(args.seed, length), trainer.train_dataset],
             ),
+            training.ask_about_job(self._directory),
             script_saves=args.save_strategy != "no",
             is_readable=lambda path: (path / _STATE_FILE).exists(),
         )
@@ -124,6 +125,9 @@ class _TrainerAdapter:
             patches.after(trainer, "_load_callback_state", self._steer_to_position)
             patches.around(trainer, "_load_rng_state", lambda *_: None)
             patches.around(trainer, "_load_optimizer_and_scheduler", _load_on_plain_cpu)
+            patches.before(
+                trainer, "_load_optimizer_and_scheduler", self.training.restore_parameter_groups
+            )
 
     def _follow_loop(self) -> None:
         patches, trainer = self.training.patches, self._trainer

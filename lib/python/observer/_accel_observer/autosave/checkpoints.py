@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import os
 import shutil
+import textwrap
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -96,7 +97,7 @@ class Checkpoints:
                 raise
             except BaseException as failure:  # torch's CheckpointException is not an Exception.
                 error = _describe(failure)
-            results = ranks.gather((error, {**mark.epoch_states, **mark.states}))
+            results = ranks.gather((error, mark.all_states()))
             error = next((each for each, _ in results if each), None)
             entry = None
             if self._is_first and not error:
@@ -158,7 +159,7 @@ class Checkpoints:
                 self._make_way_for(path)
         self._entries = ranks.broadcast(self._entries)
         mark = write()
-        states = ranks.gather(mark and {**mark.epoch_states, **mark.states})
+        states = ranks.gather(mark and mark.all_states())
         entry = None
         if self._is_first:
             with self._tolerating_errors():
@@ -330,5 +331,7 @@ class Checkpoints:
 
 
 def _describe(error: BaseException) -> str:
-    lines = [line for line in str(error).splitlines() if line.strip()]
-    return (lines[-1] if lines else type(error).__name__)[:300]
+    # torch's CheckpointException holds the errors of several ranks.
+    for cause, _ in getattr(error, "failures", {}).values():
+        return _describe(cause)
+    return textwrap.shorten(f"{type(error).__name__}: {error}", 300, placeholder=" ...")

@@ -26,7 +26,7 @@ _FOLDER = "_accel"
 # How many entries a training keeps. An older checkpoint serves if the newer ones get damaged.
 _KEPT_ENTRIES = 3
 
-# One rank's random states, by name.
+# What one rank needs beside the checkpoint, such as its random states, by name.
 States = dict[str, bytes]
 
 

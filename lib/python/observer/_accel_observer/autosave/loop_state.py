@@ -104,7 +104,8 @@ class LoopState:
         """Returns a value that changes when the script writes to the weights or an optimizer."""
         optimizers = list(self.optimizers.values())
         versions = [each._version for each in weights.parameters_of(optimizers)]
-        return versions, weights.sample(optimizers), [len(each.state) for each in optimizers]
+        sample = weights.sample(weights.groups_of(optimizers))
+        return versions, sample, [len(each.state) for each in optimizers]
 
 
 def _read(into: dict[str, Any], path: Path) -> dict[str, Any]:

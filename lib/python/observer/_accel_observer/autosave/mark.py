@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
 import torch
 
 from .ledger import States
+from .weights import Groups
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,8 +26,14 @@ class Mark:
     progress: dict[str, Any]  # JSON that tells the adapter where to go on.
     states: States
     epoch_states: States
+    # Returns the states that are not shared at each step. A rescuer gives its own to all ranks.
+    unshared_states: Callable[[], States]
+    groups: Groups  # A hook may set the learning rate for the next step, or add a group.
     weights: list[float] | None  # A sample of the weights, to notice if a callback swaps them.
     snapshot: Any  # Whatever else the adapter needs to write the checkpoint.
+
+    def all_states(self) -> States:
+        return {**self.epoch_states, **self.states, **self.unshared_states()}
 
 
 class Framework(Protocol):

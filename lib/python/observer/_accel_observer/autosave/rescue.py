@@ -139,12 +139,13 @@ class SharedStates:
 
         Those ranks get this rank's states.
         """
-        own = {**mark.epoch_states, **mark.states}
+        own = mark.all_states()
         found = [
             own if rank == self._rank else self._read(rank, mark)
             for rank in range(self._world_size)
         ]
-        return [each or own for each in found], [r for r, each in enumerate(found) if not each]
+        lost = [rank for rank, each in enumerate(found) if not each]
+        return [{**own, **(each or {})} for each in found], lost
 
     def _read(self, rank: int, mark: Mark) -> States | None:
         try:

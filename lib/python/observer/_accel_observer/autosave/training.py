@@ -25,6 +25,7 @@ from . import random_states, ranks, rescue, signals, weights
 from .agreement import Agreement
 from .checkpoints import AutosaveError, Checkpoints, warn
 from .data_position import DataPosition
+from .freezing import Freezing
 from .gradient_order import GradientOrder
 from .identity import Identity
 from .ledger import States
@@ -68,22 +69,26 @@ def warn_of_version(name: str, version: str, why: str) -> None:
         warn(f"accel does not save or resume trainings of {name} {version}: {why}")
 
 
+def ask_about_job(directory: str) -> dict[str, Any]:
+    """Tells the launcher that a training begins, and returns its reply to TrainingBegins."""
+    assert observer.current is not None
+    job = observer.current.request("training_begins", {"directory": directory}, 600)
+    if not job:
+        raise AutosaveError("accel's launcher does not answer; pass --autosave off to do without")
+    return job
+
+
 class Training:
     def __init__(
         self,
         framework: Framework,
         identity: Identity,
+        job: dict[str, Any],
         script_saves: bool,
         is_readable: Callable[[Path], bool] = Path.exists,
     ) -> None:
         """Finds the checkpoint to resume from. `script_saves` is False if checkpoints are off."""
-        assert observer.current is not None
         self._framework = framework
-        job = observer.current.request("training_begins", {"directory": identity.directory}, 600)
-        if not job:
-            raise AutosaveError(
-                "accel's launcher does not answer; pass --autosave off to do without"
-            )
         self._world_size = ranks.world_size()
         identity = dataclasses.replace(
             identity,
@@ -122,6 +127,7 @@ class Training:
         self._gate = rescue.Gate()
         self._shared: rescue.SharedStates | None = None
         self._buffers = weights.Buffers([])
+        self._freezing = Freezing([], [])
         self._orders: list[GradientOrder] = []
         self._polls = 0  # How many points have been passed since the last mark.
         self._job_id = job["job"]
@@ -135,12 +141,17 @@ class Training:
         self._is_closed = False
 
     @property
+    def rescues(self) -> bool:
+        return self._shared is not None
+
+    @property
     def can_rescue(self) -> bool:
-        return self._shared is not None and not self._gate.is_updating
+        return self.rescues and not self._gate.is_updating
 
     def start(self, step: int, total: int | None, note: str = "", may_rescue: bool = True) -> None:
         """Call this once the framework has loaded the checkpoint, and before the first step."""
         self.has_started = True
+        self._freezing = Freezing(self._framework.models(), self._framework.optimizers())
         steps.begin_reporting(step, total)
         self.patches.callback(steps.end_reporting)
         self.checkpoints.saved_step, self.checkpoints.saved_at = step, time.monotonic()
@@ -174,7 +185,13 @@ class Training:
         is_same_launch = self.resumes is not None and self.resumes.job == self._job_id
         return description == "metric" or (description == "other" and is_same_launch)
 
+    def restore_parameter_groups(self) -> None:
+        """Call this before the optimizers are loaded."""
+        freezing = Freezing(self._framework.models(), self._framework.optimizers())
+        freezing.restore_groups(self.resumed_states, self.patches)
+
     def restore_states(self) -> None:
+        self._freezing.restore(self.resumed_states)
         random_states.restore(self.resumed_states["step.random"])
         if buffers := self.resumed_states.get("step.buffers"):
             weights.Buffers(self._framework.models()).restore(buffers)
@@ -184,32 +201,47 @@ class Training:
         self._gate.begin_update()
 
     def mark(
-        self, step: int, progress: dict[str, Any], snapshot: object = None, evaluates: bool = False
+        self,
+        step: int,
+        progress: dict[str, Any],
+        snapshot: object = None,
+        evaluates: bool = False,
+        own_states: Callable[[], States] = dict,
     ) -> Mark:
-        """Notes that the training can be resumed from here, at the adapter's `progress`."""
+        """Notes that the training can be resumed from here, at the adapter's `progress`.
+
+        `own_states` is called if the mark is saved, and adds to this rank's states.
+        """
         self._gate.begin_update()
         steps.report(step)
         for order in self._orders:
             order.stop_recording()
         needs_sample = evaluates or self._shared is not None
         self._polls = 0
-        self.last = mark = Mark(
-            self.last.serial + 1 if self.last else 1,
-            step,
-            progress,
-            self._states(),
-            self.data.epoch_states,
-            weights.sample(self._framework.optimizers()) if needs_sample else None,
-            snapshot,
+        mark = self.describe(step, progress, own_states)
+        self.last = mark = dataclasses.replace(
+            mark,
+            serial=self.last.serial + 1 if self.last else 1,
+            weights=weights.sample(mark.groups) if needs_sample else None,
+            snapshot=snapshot,
         )
         self._gate.end_update()
         if self._shared:
             self._shared.publish(mark.serial, step, mark.states, mark.epoch_states)
         return mark
 
-    def describe(self, step: int, progress: dict[str, Any]) -> Mark:
+    def describe(
+        self,
+        step: int,
+        progress: dict[str, Any],
+        own_states: Callable[[], States],
+        is_evaluating: bool = False,
+    ) -> Mark:
         """Returns a mark for a save by the script, at a moment at which no rescue could follow."""
-        return Mark(0, step, progress, self._states(), self.data.epoch_states, None, None)
+        freezing = self._freezing.capture(is_evaluating)
+        states = self._states(), self.data.epoch_states, lambda: {**freezing, **own_states()}
+        groups = weights.groups_of(self._framework.optimizers())
+        return Mark(0, step, progress, *states, groups, None, None)
 
     def poll(self, is_evaluating: bool = False) -> None:
         """Saves the last mark if the ranks have agreed to, and ends the process on a stop."""
@@ -355,7 +387,8 @@ class Training:
                     raise AutosaveError("the model's buffers have changed their size")
                 if not weights.are_finite(self._framework.optimizers(), self._buffers.tensors()):
                     raise AutosaveError("the weights or the optimizer's state are not finite")
-                self.checkpoints.rescue(mark, lambda: shared.of_all_ranks(mark))
+                with weights.saving_groups(self._framework.optimizers(), mark.groups):
+                    self.checkpoints.rescue(mark, lambda: shared.of_all_ranks(mark))
             except (KeyboardInterrupt, SystemExit):
                 raise
             except BaseException as error:
@@ -371,7 +404,7 @@ class Training:
 
     def _has_weights_of(self, mark: Mark) -> bool:
         """False if the weights have been swapped since `mark`, as for an average in evaluation."""
-        return mark.weights == weights.sample(self._framework.optimizers())
+        return mark.weights == weights.sample(mark.groups)
 
     def _ask_if_due(self, mark: Mark) -> None:
         is_wanted = self._interval or self._has_restarts
@@ -409,7 +442,7 @@ class Training:
             try_or(sys.stdout.flush, None)
             os._exit(1)
         if ranks.rank() == 0:
-            warn(f"accel could not save, and the last checkpoint stays as it is: {error}")
+            warn(f"accel could not save step {mark.step}, and the training goes on: {error}")
 
     def _end_after_last_chance(self, mark: Mark) -> None:
         assert self._last_chance is not None

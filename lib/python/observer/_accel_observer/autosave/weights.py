@@ -2,26 +2,37 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from . import random_states
+from .patches import Patches
 
 # A larger buffer is taken to be a constant, such as a table of embeddings.
 _LARGEST_TRACKED_BUFFER = 1 << 20
+
+# Copies of each optimizer's parameter groups.
+Groups = list[list[dict[str, Any]]]
+
+
+def groups_of(optimizers: list[torch.optim.Optimizer]) -> Groups:
+    return [[dict(group) for group in each.param_groups] for each in optimizers]
 
 
 def parameters_of(optimizers: list[torch.optim.Optimizer]) -> list[torch.Tensor]:
     return [p for each in optimizers for group in each.param_groups for p in group["params"]]
 
 
-def sample(optimizers: list[torch.optim.Optimizer]) -> list[float]:
+def sample(groups: Groups) -> list[float]:
     """Returns a few of the weights. On a GPU this waits for the device."""
     values: list[float] = []
-    for optimizer in optimizers:
-        for group in optimizer.param_groups[:2]:
+    for of_optimizer in groups:
+        for group in of_optimizer[:2]:
             for parameter in group["params"][:1] + group["params"][-1:]:
                 local = getattr(parameter, "_local_tensor", parameter).detach()
                 values += local[(0,) * (local.ndim - 1)][:4].tolist() if _has_rows(local) else []
@@ -30,6 +41,24 @@ def sample(optimizers: list[torch.optim.Optimizer]) -> list[float]:
 
 def _has_rows(tensor: torch.Tensor) -> bool:
     return tensor.ndim > 0 and tensor.numel() > 0 and tensor.untyped_storage().nbytes() > 0
+
+
+@contextlib.contextmanager
+def saving_groups(optimizers: list[torch.optim.Optimizer], groups: Groups) -> Iterator[None]:
+    """Has the optimizers' `state_dict` describe `groups`, and not their present groups.
+
+    The optimizers stay as they are, since the training's thread may still be changing them.
+    """
+
+    def state_dict(earlier: list[dict[str, Any]], method: Any) -> Any:
+        state = method()
+        pairs = zip(earlier, state["param_groups"], strict=False)
+        return state | {"param_groups": [old | {"params": new["params"]} for old, new in pairs]}
+
+    with Patches() as patches:
+        for optimizer, earlier in zip(optimizers, groups, strict=True):
+            patches.around(optimizer, "state_dict", functools.partial(state_dict, earlier))
+        yield
 
 
 def are_finite(optimizers: list[torch.optim.Optimizer], buffers: list[torch.Tensor]) -> bool:
