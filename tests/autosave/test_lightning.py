@@ -264,3 +264,13 @@ def test_a_rescue_holds_nothing_of_the_hooks_that_a_resume_runs_again(trainings)
     result = trainings.survive(train, faults, ranks=1)
     assert re.findall(r"rescued step (\d+)", result.stderr) == ["21", "42", "63"]
     assert weights_of(result.stdout) == wanted
+
+
+def test_the_checkpoint_of_a_resume_is_rotated_like_any_other(trainings):
+    train = script("""
+        newest = lightning.pytorch.callbacks.ModelCheckpoint("out", every_n_train_steps=10)
+        make_trainer(max_epochs=1, callbacks=[newest]).fit(Model(), *make_loaders())
+    """)
+    result = trainings.survive(train, "forward:12:0:kill", ranks=1)
+    assert "resuming at step 10" in result.stderr
+    assert [each.name for each in Path("out").iterdir()] == ["epoch=0-step=20.ckpt"]

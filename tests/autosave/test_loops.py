@@ -111,6 +111,9 @@ def test_mistakes_with_a_checkpointer_are_named():
         ]
     loader = torch.utils.data.DataLoader("abc")
     assert [len(list(loader)) for _ in Checkpointer("out", **parts).steps(3)] == [3, 3, 3]
+    lasting = torch.utils.data.DataLoader("abc", num_workers=1, persistent_workers=True)
+    passes = (iter(lasting) for _ in Checkpointer("out", **parts).steps(2))
+    assert [next(each) + next(each) for each in passes] == [["a", "b"]] * 2
     batches = iter(loader)
     with pytest.raises(RuntimeError, match="cannot save the place in this DataLoader"):
         [next(batches) for _ in Checkpointer("out", **parts).steps(3)]

@@ -179,15 +179,17 @@ def _refusing_loaders(steps: Iterator[int]) -> Iterator[int]:
     read = _BaseDataLoaderIter.__next__
 
     def check_and_read(iterator: Any) -> Any:
-        # Persistent workers use one iterator for all their passes.
-        if first_steps.setdefault(iterator, step) != step and iterator._num_yielded > 0:
+        batch = read(iterator)
+        if iterator._num_yielded == 1:  # Persistent workers use one iterator for all their passes.
+            first_steps[iterator] = step
+        if first_steps.setdefault(iterator, step) != step:
             raise RuntimeError(
                 "checkpointer.steps cannot save the place in this DataLoader, so a resume would "
                 "read its first batches again. Write 'for epoch in checkpointer.epochs("
                 "max_steps=count)', and in that loop 'for index, batch in "
                 "checkpointer.enumerate(loader)'"
             )
-        return read(iterator)
+        return batch
 
     for step in steps:
         with mock.patch.object(_BaseDataLoaderIter, "__next__", check_and_read):

@@ -117,7 +117,7 @@ class _FitAdapter:
         patches.around(self._fit_loop, "run", self._run)
         if self.training.saves:
             patches.around(signals, "register_signal_handlers", _register_all_but_sigterm)
-        self._resumer.load(method) if self._resumer else method(path, *rest, **named)
+        self._resumer.load(method, path) if self._resumer else method(path, *rest, **named)
 
     def _run(self, method: Any) -> None:
         patches, trainer = self.training.patches, self._trainer
@@ -127,7 +127,6 @@ class _FitAdapter:
         fetchers = importlib.import_module(self._package + ".loops.fetchers")
         patches.wrap(fetchers._DataFetcher, "__iter__", self._begin_data)
         patches.wrap(fetchers._DataFetcher, "__next__", self._fetch)
-        patches.after(fit_loop, "on_run_start", self._start)
         patches.around(fit_loop, "on_advance_start", self._begin_epoch)
         patches.before(epoch_loop, "advance", self._begin_batch)
         patches.after(epoch_loop.batch_progress, "increment_processed", self._process_batch)
@@ -145,6 +144,7 @@ class _FitAdapter:
         if self._resumer:
             self._resumer.install()
             self._origins.make_again()
+        patches.after(fit_loop, "on_run_start", self._start)
         method()
 
     def _start(self) -> None:

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from ..autosave import start_hooks
 from ..autosave.checkpoints import warn
 from ..autosave.data_position import batch_size_of, rescale, restore_generators
 from ..autosave.patches import Patches
@@ -70,20 +71,36 @@ class Resumer:
         assert training.resumes is not None
         self._entry, self._data = training.resumes, training.data
         self._sums, self._stand_at = sums, stand_at
-        # The saved states of the callbacks that act at the start of an epoch.
-        self._callback_states: list[tuple[Any, Any]] = []
+        self._callback_states: dict[str, Any] = {}  # These are kept until the last repeated hook.
         self._fit_loop, self._epoch_loop = trainer.fit_loop, trainer.fit_loop.epoch_loop
         self.is_fast_forwarding = False
         self.is_in_resumed_epoch = False
         self.is_epoch_empty = False  # True until that epoch has had a batch, or has ended.
 
-    def load(self, restore: Any) -> None:
-        """Calls Lightning's method `restore` with the job's checkpoint."""
+    def load(self, restore: Any, own_path: Any) -> None:
+        """Calls Lightning's method `restore` with the job's checkpoint, in place of `own_path`."""
         connector = self._trainer._checkpoint_connector
         patches = self._training.patches
         patches.before(connector, "restore_callbacks", self._keep_checkpoint_directories)
         patches.before(connector, "restore_callbacks", self._keep_callback_states)
         patches.before(connector, "restore_optimizers", self._training.restore_parameter_groups)
+        fit_start = patches.enter_context(contextlib.ExitStack())
+        patches.after(
+            self._trainer.strategy,
+            "setup",
+            lambda: fit_start.enter_context(self._undoing("on_fit_start")),
+        )
+        patches.before(connector, "restore_training_state", fit_start.close)
+
+        # Lightning spares the checkpoint that it has resumed from, so each restart would leave one.
+        def should_remove(method: Any, *arguments: Any) -> Any:
+            with Patches() as inner:
+                inner.set(connector, "_ckpt_path", own_path)
+                return method(*arguments)
+
+        for callback in self._trainer.checkpoint_callbacks:
+            if hasattr(callback, "_should_remove_checkpoint"):
+                patches.around(callback, "_should_remove_checkpoint", should_remove)
         # The job wrote this checkpoint itself, and its hyperparameters may be any objects.
         can_trust = "weights_only" in inspect.signature(restore).parameters
         restore(self._entry.path, **{"weights_only": False} if can_trust else {})
@@ -92,6 +109,7 @@ class Resumer:
         # Even a training that has finished must call its hooks, such as on_train_end.
         self._training.patches.set_property(self._fit_loop, "skip", False)
         self._training.patches.around(self._fit_loop, "reset", self._restore_loops)
+        self._training.patches.around(self._fit_loop, "on_run_start", self._begin_training_again)
 
     @contextlib.contextmanager
     def tolerating_errors(self) -> Iterator[None]:
@@ -129,12 +147,27 @@ class Resumer:
 
     def _keep_callback_states(self) -> None:
         saved = self._trainer._checkpoint_connector._loaded_checkpoint.get("callbacks", {})
-        plain_hook = sys.modules[self._package].Callback.on_train_epoch_start
-        self._callback_states = [
-            (each, copy.deepcopy(saved[each.state_key]))
-            for each in self._trainer.callbacks
-            if each.state_key in saved and type(each).on_train_epoch_start is not plain_hook
-        ]
+        self._callback_states = copy.deepcopy(saved)
+
+    @contextlib.contextmanager
+    def _undoing(self, hook: str) -> Iterator[None]:
+        """Undoes what the hooks of this name do in the block to the checkpoint's state."""
+        trainer = self._trainer
+        schedulers = [each.scheduler for each in trainer.lr_scheduler_configs]
+        is_own = start_hooks.has_own([trainer.lightning_module, *trainer.callbacks], hook)
+        with start_hooks.undone(trainer.optimizers, schedulers, is_own):
+            yield
+        plain_hook = getattr(sys.modules[self._package].Callback, hook)
+        for callback in trainer.callbacks:
+            state = self._callback_states.get(callback.state_key)
+            if state and getattr(type(callback), hook) is not plain_hook:
+                callback.load_state_dict(copy.deepcopy(state))
+
+    def _begin_training_again(self, method: Any) -> None:
+        with self._undoing("on_train_start"):
+            method()
+        if self._entry.progress["stage"] == Stage.BEFORE_EPOCH:
+            self._callback_states = {}
 
     def _restore_loops(self, reset: Any) -> None:
         progress, fit_loop = self._entry.progress, self._fit_loop
@@ -191,19 +224,10 @@ class Resumer:
         return f"the global batch changes from {old * accumulation} to {new * accumulation}"
 
     def begin_epoch_again(self, method: Any) -> None:
-        """Runs the hooks at the epoch's start, since they may set attributes.
-
-        What they do to the learning rates and to the callbacks' saved states is undone.
-        """
-        optimizers = self._trainer.optimizers
-        groups = [(group, dict(group)) for each in optimizers for group in each.param_groups]
         self._data.before_resumed_epoch()
-        method()
-        for group, before in groups:
-            group.update(before)
-        while self._callback_states:
-            callback, state = self._callback_states.pop()
-            callback.load_state_dict(state)
+        with self._undoing("on_train_epoch_start"):
+            method()
+        self._callback_states = {}
 
     def _resume_epoch(self, method: Any, fetcher: Any) -> None:
         """Runs in place of the epoch's start: skips the used batches, and does what was due."""

@@ -18,7 +18,7 @@ from typing import Any
 
 import torch
 
-from ..autosave import identity, random_states, training
+from ..autosave import identity, random_states, start_hooks, training
 from ..autosave.data_position import rescale
 from ..autosave.ledger import States
 from ..autosave.mark import Mark
@@ -203,7 +203,8 @@ class _TrainerAdapter:
                 trainer._total_loss_scalar = (progress.get("mean_loss") or 0.0) * state.global_step
                 trainer._initial_global_step = 0
             _restore_callbacks(trainer)
-        trainer.control = method(args, state, *arguments, **options)
+        with self._undoing("on_train_begin") if self._resumes else contextlib.nullcontext():
+            trainer.control = method(args, state, *arguments, **options)
         if self.training.has_started or self._steps_per_epoch == 0:
             training.warn_not_saved(
                 "auto_find_batch_size has begun it again"
@@ -224,6 +225,10 @@ class _TrainerAdapter:
             self._data.epoch, self._epoch_steps = epoch, 0 if args.ignore_data_skip else steps
             self._epoch_has_ended = False
         return trainer.control
+
+    def _undoing(self, hook: str) -> contextlib.AbstractContextManager[None]:
+        is_own = start_hooks.has_own(self._trainer.callback_handler.callbacks, hook)
+        return start_hooks.undone(self.optimizers(), [self._trainer.lr_scheduler], is_own)
 
     def _catch_up(self) -> None:
         """Does what was still due at the saved step: an evaluation, a save, the epoch's end."""
@@ -270,7 +275,8 @@ class _TrainerAdapter:
         if self._must_fast_forward and self._epoch_steps > 0:
             present = random_states.capture()
             self._data.before_resumed_epoch()
-            control = method(*arguments, **options)
+            with self._undoing("on_epoch_begin"):
+                control = method(*arguments, **options)
             random_states.restore(present)
             return control
         self._must_fast_forward = False

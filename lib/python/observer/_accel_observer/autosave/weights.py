@@ -34,13 +34,16 @@ def sample(groups: Groups) -> list[float]:
     for of_optimizer in groups:
         for group in of_optimizer[:2]:
             for parameter in group["params"][:1] + group["params"][-1:]:
-                local = getattr(parameter, "_local_tensor", parameter).detach()
-                values += local[(0,) * (local.ndim - 1)][:4].tolist() if _has_rows(local) else []
+                local = local_part(parameter)
+                if local.ndim > 0 and local.numel() > 0:
+                    values += local[(0,) * (local.ndim - 1)][:4].tolist()
     return [each if isinstance(each, float) and not math.isnan(each) else 0.0 for each in values]
 
 
-def _has_rows(tensor: torch.Tensor) -> bool:
-    return tensor.ndim > 0 and tensor.numel() > 0 and tensor.untyped_storage().nbytes() > 0
+def local_part(parameter: torch.Tensor) -> torch.Tensor:
+    """Returns this rank's shard of a parameter, which is empty if FSDP has freed it."""
+    local: torch.Tensor = getattr(parameter, "_local_tensor", parameter).detach()
+    return local if local.untyped_storage().nbytes() > 0 else local.new_empty(0)
 
 
 @contextlib.contextmanager
