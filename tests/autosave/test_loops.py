@@ -188,6 +188,8 @@ SENSED = {
     "a slower second optimizer": "for i in range(4):\n backward(); a.step()\n if i == 2: b.step()",
     "a new optimizer": "backward(); a.step(); a.step(); "
     "c = SGD(x.parameters()); c.step(); c.step()",
+    "a distributed checkpoint": "from torch.distributed.checkpoint import state_dict\n"
+    "state_dict.get_state_dict(x, a)\nfor i in range(4): backward(); a.step()",
     "a subclass": "class Sub(SGD):\n def step(self): super().step()\n"
     "c = Sub(x.parameters())\nfor i in range(4): c.step()",
     "a closure": "c = torch.optim.LBFGS(x.parameters())\nfor i in range(4): c.step(backward)",

@@ -120,6 +120,8 @@ def _watch_scaler(scaler: type) -> None:
 
 def _before_step(optimizer: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
     global _is_stepping
+    if _step is None and _is_filling_state():
+        return None
     _is_stepping = True
     if _step is None:
         try_or(lambda: _find_first_step(optimizer), None)
@@ -138,6 +140,14 @@ def _before_step(optimizer: Any, arguments: tuple[Any, ...], options: dict[str, 
     if "closure" in options:
         return arguments, {**options, "closure": then_update}
     return (arguments[0], then_update), options
+
+
+def _is_filling_state() -> bool:
+    """True in the empty step with which torch.distributed.checkpoint makes an optimizer's state."""
+    import traceback
+
+    stack = traceback.walk_stack(sys._getframe())
+    return any(frame.f_code.co_name == "_init_optim_state" for frame, _ in stack)
 
 
 def _after_step(optimizer: Any, *_: object) -> None:
