@@ -305,6 +305,11 @@ RankError error_from_record(const contract::ErrorRecord& record) {
 RankError error_from_output(const Output& output, RankEnd end) {
   const std::string errors = stderr_of(output);
   const std::size_t dump_at = find_crash_dump(errors);
+  // An exception during Python's own start, such as a KeyboardInterrupt, is printed like a crash.
+  if (dump_at != errors.npos && errors.substr(dump_at).starts_with("Fatal Python error: init_")) {
+    const auto chain = last_traceback_chain(clean_lines(errors.substr(dump_at)));
+    if (!chain.empty()) return error_from_tracebacks(chain);
+  }
   const std::string before_dump = errors.substr(0, dump_at);
   const Strings lines = clean_lines(before_dump);
   // Find the line on which a C++ abort's message begins. std::terminate prints what was thrown,

@@ -224,6 +224,11 @@ TEST_CASE("after a stop signal, only an error of the rank's own is a failure") {
   for (const ExitStatus status : {ExitStatus{}, {130}, {143}, {.signal = SIGINT}})
     CHECK(code_after(status) == 130);
   CHECK(code_after({1}, interrupt) == 130);
+  const std::string at_start =
+      "Fatal Python error: init_import_site: Failed to import the site module\n"
+      "Python runtime state: initialized\n";
+  CHECK(code_after({1}, at_start + interrupt) == 130);
+  CHECK(code_after({1}, at_start + traceback("OSError: sitecustomize")) == 1);
   CHECK(code_after({1}, traceback(kLostPeer)) == 130);
   CHECK(code_after({1}, interrupt + kWhileHandling + traceback(kLostPeer)) == 130);
 }
