@@ -1,4 +1,4 @@
-"""accelerate's own test scripts, unmodified, on two CPU ranks."""
+"""accelerate's own test scripts, on two CPU ranks."""
 
 import sys
 
@@ -16,23 +16,36 @@ def test_its_test_script_passes(accel):
     assert "Num processes: 2" in stdout and "**Test reinstantiated state**" in stdout
 
 
-@pytest.mark.parametrize(
-    ("name", "proof"),
-    [
-        ("test_sync", "Test Distributed `no_sync` context manager with multiple forwards"),
-        ("test_ops", "Num processes: 2"),
-    ],
-)
-def test_its_other_scripts_pass(accel, name, proof):
+def test_its_test_of_gradient_synchronization_passes(accel):
+    # The test draws its data without a seed, and about 1 draw in 700 gives a gradient so close to
+    # zero that rounding exceeds the test's relative tolerance.
+    script = write(
+        "run.py",
+        """
+        from functools import partial
+
+        from accelerate import PartialState
+        from accelerate.test_utils.scripts import test_sync
+
+        state = PartialState(cpu=True)
+        assert state.num_processes == 2
+        test_sync.RegressionDataset = partial(test_sync.RegressionDataset, seed=state.process_index)
+        test_sync.main()
+        """,
+    )
+    assert "`no_sync` context manager with multiple forwards" in accel(*LAUNCH, script).stdout
+
+
+def test_its_test_of_collectives_passes(accel):
     # A bare PartialState() ignores ACCELERATE_USE_CPU, and would be a world of one.
     script = write(
         "run.py",
-        f"""
+        """
         from accelerate import PartialState
-        from accelerate.test_utils.scripts import {name}
+        from accelerate.test_utils.scripts import test_ops
 
         assert PartialState(cpu=True).num_processes == 2
-        {name}.main()
+        test_ops.main()
         """,
     )
-    assert proof in accel(*LAUNCH, script).stdout
+    assert "Num processes: 2" in accel(*LAUNCH, script).stdout
