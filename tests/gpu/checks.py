@@ -16,6 +16,8 @@ from gpu.machine import NUMBERS, Machine, expect
 
 HERE = Path(__file__).resolve().parent
 JOB = HERE / "job.py"
+# Lets a job import accel_launch.
+PACKAGE = {"PYTHONPATH": f"{HERE.parents[1] / 'lib/python'}:{os.environ.get('PYTHONPATH', '')}"}
 
 
 def nvml(machine: Machine) -> str:
@@ -61,8 +63,7 @@ def framework(package: str, mode: str, machine: Machine) -> str:
 
 def own_notebook(machine: Machine) -> str:
     flags = machine.most
-    path = {"PYTHONPATH": f"{HERE.parents[1] / 'lib/python'}:{os.environ.get('PYTHONPATH', '')}"}
-    output = machine.run(machine.python, JOB, "notebook", "accel_launch", *flags, env=path)
+    output = machine.run(machine.python, JOB, "notebook", "accel_launch", *flags, env=PACKAGE)
     ranks = int(str(flags[1]))
     expect(f"counted {[ranks] * ranks}" in output, "the ranks' results are wrong", output)
     return ""
@@ -110,6 +111,18 @@ def autosave(flags: list[object], machine: Machine) -> str:
         undisturbed = machine.accel("launch", *layout, *program, env=NUMBERS)
         weights = set(re.findall(r"weights: \w+", output + undisturbed))
         expect(len(weights) == 1, "the weights differ from an undisturbed run's", output)
+    return ""
+
+
+def checkpointer(machine: Machine) -> str:
+    """A hand-written loop resumes with its weights, and with each rank's own GPU's random state."""
+    machine.require_gpus()
+    command = ["launch", *machine.pair, "--max_restarts", 1, JOB, "checkpointer"]
+    undisturbed = machine.accel(*command, env={**PACKAGE, **NUMBERS})
+    resumed = machine.accel(*command, env={**PACKAGE, **NUMBERS, "STOP_ONCE": "1"})
+    expect("resuming at step" in resumed, "it did not resume", resumed)
+    expected, found = (sorted(re.findall("result: .*", each)) for each in (undisturbed, resumed))
+    expect(len(found) == 2 and found == expected, f"it ends with {found}, not {expected}", resumed)
     return ""
 
 
@@ -214,11 +227,12 @@ CHECKS = {
     ),
     "preload": Check("--preload, with a restart", {"restart": preload}),
     "autosave": Check(
-        "Trainer is saved and resumed",
+        "Trainer and a Checkpointer are saved and resumed",
         {
             "ddp": partial(autosave, ["--multi_gpu"]),
             "fsdp1": partial(autosave, ["--use_fsdp", "--fsdp_version", 1]),
             "fsdp2": partial(autosave, ["--use_fsdp", "--fsdp_version", 2]),
+            "checkpointer": checkpointer,
         },
     ),
     "hangs": Check("The rank and cause of a hang", kinds("hung", "stopped")),

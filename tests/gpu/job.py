@@ -2,15 +2,21 @@
 
 import importlib
 import os
+import signal
 import sys
+import time
 
 import torch
 import torch.distributed as dist
 
 
-def prepare_rank() -> torch.device:
+def share_gpu() -> None:
     if "SHARE_GPU" in os.environ:  # machine.py says why.
         os.environ["NCCL_HOSTID"] = "host-" + os.environ["RANK"]
+
+
+def prepare_rank() -> torch.device:
+    share_gpu()
     if os.environ.get("ACCELERATE_USE_CPU") == "true":
         return torch.device("cpu")
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
@@ -98,6 +104,34 @@ def with_trainer() -> None:
     dist.destroy_process_group()
 
 
+def with_checkpointer() -> None:
+    """As many scripts do, it moves its model to the rank's GPU and never calls set_device."""
+    share_gpu()
+    device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group("nccl")
+    torch.manual_seed(dist.get_rank())
+    model = torch.nn.parallel.DistributedDataParallel(Line().to(device), [device])
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.1)
+    generator = torch.cuda.default_generators[device.index]
+    checkpointer = importlib.import_module("accel_launch").Checkpointer(
+        "out", model=model, optimizer=optimizer
+    )
+    stops = "STOP_ONCE" in os.environ and os.environ["TORCHELASTIC_RESTART_COUNT"] == "0"
+    for step in checkpointer.steps(20):
+        # The stand-in draws no numbers from a GPU's generator, so the seed stands for its state.
+        generator.manual_seed(generator.initial_seed() + 1)
+        x = torch.tensor([float(generator.initial_seed())]).to(device)
+        optimizer.zero_grad()
+        model(x, 3 * x)["loss"].backward()
+        optimizer.step()
+        if stops and step == 3 and dist.get_rank() == 1:
+            os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(0.2 * stops)
+    assert torch.cuda.current_device() == 0, "accel has changed the script's current GPU"
+    say("result:", dist.get_rank(), generator.initial_seed(), model.module.slope.weight.item())
+    dist.destroy_process_group()
+
+
 def occupy() -> None:
     held = torch.empty(torch.cuda.mem_get_info()[1] * 3 // 10, dtype=torch.uint8, device="cuda")
     print("holding", len(held), flush=True)
@@ -116,5 +150,7 @@ if __name__ == "__main__":
         case ["trainer"]:
             prepare_rank()
             with_trainer()
+        case ["checkpointer"]:
+            with_checkpointer()
         case ["occupy"]:
             occupy()

@@ -22,6 +22,7 @@ QUICK = {
     "notebook/accelerate",
     "preload/restart",
     "autosave/fsdp2",
+    "autosave/checkpointer",
     "hangs/extra_barrier",
     "hangs/absent_after_a_ring",
     "hangs/absent_with_blocking_wait",

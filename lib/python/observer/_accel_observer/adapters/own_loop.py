@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from .. import autosave, try_or
-from ..autosave import identity, loop_state, ranks, training, weights
+from ..autosave import gpu, identity, loop_state, ranks, training, weights
 from ..autosave.data_position import batch_size_of, rescale
 from ..autosave.ledger import States
 from ..autosave.mark import Mark
@@ -40,6 +40,7 @@ class Loop:
             identity.identify(directory, self.models(), next(iter(rates), None), None, inputs),
             training.ask_about_job(directory),
             script_saves=True,
+            gpu_index=gpu.of_models(self.models()),
         )
         self._data, self._resumes = self.training.data, self.training.resumes
         self._batch = 0

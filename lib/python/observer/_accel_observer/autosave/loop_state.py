@@ -15,7 +15,7 @@ import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.metadata import TensorStorageMetadata
 from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 
-from . import ranks, weights
+from . import gpu, ranks, weights
 
 # The key of everything that is small and is not sharded, which is kept as one torch.save.
 _REST = "_rest"
@@ -59,7 +59,7 @@ class LoopState:
                 )
         rest = io.BytesIO()
         torch.save({**snapshot, "scalars": scalars}, rest)
-        with warnings.catch_warnings():
+        with gpu.selected(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "torch.distributed is disabled")
             dcp.save(  # type: ignore[attr-defined]
                 {**tensors, _REST: rest.getvalue()},
@@ -109,7 +109,7 @@ class LoopState:
 
 
 def _read(into: dict[str, Any], path: Path) -> dict[str, Any]:
-    with warnings.catch_warnings():
+    with gpu.selected(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "torch.distributed is disabled")
         dcp.load(into, checkpoint_id=path)  # type: ignore[attr-defined]
     return into

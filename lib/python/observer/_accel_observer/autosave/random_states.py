@@ -14,6 +14,8 @@ from typing import Any
 
 import torch
 
+from . import gpu
+
 _PYTHON = struct.Struct("<625Id")
 _NUMPY_TAIL = struct.Struct("<iid")
 _SIZES = struct.Struct("<4I")
@@ -30,7 +32,8 @@ def capture() -> bytes:
             twister = state["state"]
             tail = _NUMPY_TAIL.pack(twister["pos"], state["has_gauss"], state["gauss"])
             numpy = twister["key"].tobytes() + tail
-    cuda = to_bytes(torch.cuda.get_rng_state()) if torch.cuda.is_initialized() else b""
+    with gpu.selected():
+        cuda = to_bytes(torch.cuda.get_rng_state()) if torch.cuda.is_initialized() else b""
     parts = python, numpy, to_bytes(torch.get_rng_state()), cuda
     return _SIZES.pack(*map(len, parts)) + b"".join(parts)
 
@@ -60,7 +63,8 @@ def restore(states: bytes) -> None:
     if "numpy" in found:
         sys.modules["numpy"].random.set_state(found["numpy"])
     if "cuda" in found and torch.cuda.is_available():
-        torch.cuda.set_rng_state(found["cuda"])
+        with gpu.selected():
+            torch.cuda.set_rng_state(found["cuda"])
 
 
 def to_bytes(tensor: torch.Tensor) -> bytes:

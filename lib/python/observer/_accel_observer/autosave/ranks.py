@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 import torch.distributed as dist
 
+from . import gpu
+
 T = TypeVar("T")
 
 
@@ -20,7 +22,8 @@ def rank() -> int:
 def all_gather(value: T) -> list[T]:
     values = [value] * world_size()
     if len(values) > 1:
-        dist.all_gather_object(values, value)
+        with gpu.selected():
+            dist.all_gather_object(values, value)
     return values
 
 
@@ -28,7 +31,8 @@ def gather(value: T) -> list[T]:
     """Returns all ranks' values on rank 0, and only the rank's own value elsewhere."""
     values = [value] * (world_size() if rank() == 0 else 1)
     if world_size() > 1:
-        dist.gather_object(value, values if rank() == 0 else None)
+        with gpu.selected():
+            dist.gather_object(value, values if rank() == 0 else None)
     return values
 
 
@@ -36,7 +40,8 @@ def broadcast(value: T) -> T:
     """Returns rank 0's value."""
     values = [value]
     if world_size() > 1:
-        dist.broadcast_object_list(values)
+        with gpu.selected():
+            dist.broadcast_object_list(values)
     return values[0]
 
 
@@ -44,6 +49,7 @@ def scatter(values: list[T] | None) -> T:
     """Returns this rank's item of rank 0's list."""
     own: list[Any] = [values[0] if values else None]
     if world_size() > 1:
-        dist.scatter_object_list(own, values)
+        with gpu.selected():
+            dist.scatter_object_list(own, values)
     item: T = own[0]
     return item

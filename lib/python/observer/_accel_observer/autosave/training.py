@@ -21,7 +21,7 @@ import torch
 
 from .. import autosave, observer, try_or
 from ..sensors import steps
-from . import random_states, ranks, rescue, signals, weights
+from . import gpu, random_states, ranks, rescue, signals, weights
 from .agreement import Agreement
 from .checkpoints import AutosaveError, Checkpoints, warn
 from .data_position import DataPosition
@@ -86,8 +86,10 @@ class Training:
         job: dict[str, Any],
         script_saves: bool,
         is_readable: Callable[[Path], bool] = Path.exists,
+        gpu_index: int = gpu.CURRENT,
     ) -> None:
         """Finds the checkpoint to resume from. `script_saves` is False if checkpoints are off."""
+        gpu.index = gpu_index
         self._framework = framework
         self._world_size = ranks.world_size()
         identity = dataclasses.replace(
