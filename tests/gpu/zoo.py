@@ -131,11 +131,15 @@ PACKAGES = {
     "pytest_passes": "pytest",
 }
 
-ON_NCCL = [
-    replace(kind, **CHANGES.get(kind.name, {}), device="cuda", env={**QUICK_ABORT, **kind.env})
-    for kind in [*KINDS.values(), *ONLY_ON_GPUS]
-    if kind.name not in LEFT_OUT
-]
+
+def on_nccl(kind: Kind) -> Kind:
+    # Autosave exchanges objects when a Trainer begins, and torch computes their sizes on the GPU.
+    numbers = NUMBERS if kind.framework == "trainer" else {}
+    env = {**QUICK_ABORT, **numbers, **kind.env}
+    return replace(kind, **CHANGES.get(kind.name, {}), device="cuda", env=env)
+
+
+ON_NCCL = [on_nccl(kind) for kind in [*KINDS.values(), *ONLY_ON_GPUS] if kind.name not in LEFT_OUT]
 
 
 def launcher(machine: Machine, bench: Bench, case: Case, number: int, layout: Command) -> Command:
