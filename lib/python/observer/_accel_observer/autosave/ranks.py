@@ -27,6 +27,11 @@ def all_gather(value: T) -> list[T]:
     return values
 
 
+def barrier() -> None:
+    """Waits until all ranks have arrived."""
+    all_gather(None)
+
+
 def gather(value: T) -> list[T]:
     """Returns all ranks' values on rank 0, and only the rank's own value elsewhere."""
     values = [value] * (world_size() if rank() == 0 else 1)

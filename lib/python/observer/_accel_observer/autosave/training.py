@@ -162,6 +162,9 @@ class Training:
             if may_rescue:
                 self._prepare_rescue()
         if self.resumes:
+            # Rank 0 may move the checkpoint as soon as it goes on, and a slower rank's Trainer
+            # would then skip the files that it does not find, such as the optimizer's.
+            ranks.barrier()
             self.restore_states()
             old, new = self.resumes.identity.learning_rate, self._learning_rate
             kept = f"the learning rate stays that of the checkpoint, and {new} is not used"
