@@ -94,7 +94,9 @@ def test_two_optimizers_a_stream_and_two_fits(trainings):
         journal.declare(model)
     """)
     wanted = trainings.undisturbed(train)
-    result = trainings.survive(train, "forward:6:0:kill forward:18:1:kill forward:114:0:kill")
+    faults = "forward:6:0:kill step:12:1:kill forward:18:1:kill forward:114:0:kill"
+    result = trainings.survive(train, faults)
+    assert "were lost" not in result.stderr
     assert (weights_of(result.stdout), steps_redone()) == (wanted, 0)
 
 

@@ -80,36 +80,6 @@ def test_trl_with_lora(trainings):
     assert (weights_of(result.stdout), steps_redone()) == (wanted, 0)
 
 
-@pytest.mark.parametrize(
-    ("fault", "strategy"),
-    [("step:8:1:kill", "steps"), ("epoch:33:1:kill", "no")],
-    ids=["a save is due", "the training has ended"],
-)
-def test_the_checkpoint_stays_in_place_for_a_rank_that_loads_slowly(trainings, fault, strategy):
-    train = script(f"""
-        import os, time
-        trainer = make_trainer(
-            save_strategy="{strategy}", eval_strategy="no", load_best_model_at_end=False
-        )
-        load = type(trainer)._load_optimizer_and_scheduler
-
-        def load_slowly(self, checkpoint):
-            if checkpoint and self.args.process_index == 1:
-                time.sleep(2)
-                print("in place:", os.path.isdir(checkpoint), flush=True)
-            load(self, checkpoint)
-
-        type(trainer)._load_optimizer_and_scheduler = load_slowly
-        trainer.train()
-        trainer.accelerator.wait_for_everyone()
-        journal.declare(trainer.model)
-    """)
-    wanted = trainings.undisturbed(train)
-    result = trainings.survive(train, fault)
-    assert weights_of(result.stdout) == wanted
-    assert "in place: True" in result.stdout
-
-
 def test_three_ranks_round_their_sums_as_without_a_resume(trainings):
     wanted = trainings.undisturbed(JOB, ranks=3)
     result = trainings.survive(JOB, "update:1:0:kill forward:9:2:kill", ranks=3)

@@ -1,8 +1,10 @@
 """Lets a training script say where it is, and suffer the faults that a test has planned.
 
 FAULTS is a list of PLACE:STEP:RANK:ACTION, such as "backward:7:1:kill". Each fault happens once.
+SLOW_RANK names a rank that pauses after each collective outside the steps.
 """
 
+import functools
 import hashlib
 import os
 import signal
@@ -36,9 +38,32 @@ _ACTIONS = {
 }
 
 
+def _lag_behind():
+    """Lets the other ranks run ahead as far as they can, which is to their next collective."""
+    import torch
+
+    def pause_after(owner, name, seconds):
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def slowed(*arguments, **options):
+            result = original(*arguments, **options)
+            time.sleep(seconds)
+            return result
+
+        setattr(owner, name, slowed)
+
+    pause_after(torch.nn.parallel.DistributedDataParallel, "__init__", 0.5)
+    pause_after(torch.distributed, "broadcast_object_list", 0.4)
+    for name in ("all_gather_object", "gather_object", "scatter_object_list", "barrier"):
+        pause_after(torch.distributed, name, 0.05)
+
+
 def introduce():
     """Leaves this process's pid, for whoever wants to signal a rank."""
     os.mknod(f"pid.{os.getpid()}.log")
+    if os.environ.get("SLOW_RANK") == os.environ.get("RANK", "0"):
+        _lag_behind()
 
 
 def at(place, step):

@@ -26,6 +26,10 @@ def mask_at_random(rows):
 
 
 class Journal(TrainerCallback):
+    def on_train_begin(self, args, state, control, optimizer, **_):
+        if state.global_step > 0:
+            print(f"rank {args.process_index} has resumed its optimizer: {bool(optimizer.state)}")
+
     def on_substep_end(self, args, state, control, **_):
         journal.at("forward", state.global_step + 1)
 

@@ -175,6 +175,8 @@ class Checkpoints:
         if self._is_first and self._entries:
             with self._tolerating_errors():
                 self._ledger.note_finished(self._training)
+                # The attempt that failed may have written its last step twice: a save and a rescue.
+                self._entries = self._ledger.prune(self._entries)
                 if self._entries[-1].is_extra or keeps_last:
                     self._ledger.set_aside(self._entries[-1])
 

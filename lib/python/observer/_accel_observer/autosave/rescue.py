@@ -117,6 +117,9 @@ class SharedStates:
         self._store: Any = try_or(_connect, None) if world_size > 1 else None
         self._epoch_states: States | None = None
         self._epochs = 0
+        # The step of the last mark, and the step before it. Lightning counts a step for each
+        # optimizer, so the two may be more than one apart.
+        self._step = self._earlier_step = -1
 
     def publish(self, serial: int | None, step: int, states: States, epoch_states: States) -> None:
         """Stores the states of a mark, or with no `serial` those that a mark is about to have.
@@ -125,6 +128,8 @@ class SharedStates:
         """
         if self._store is None:
             return
+        if serial is not None and step > self._step:
+            self._earlier_step, self._step = self._step, step
         try:
             if epoch_states is not self._epoch_states:
                 self._epoch_states, self._epochs = epoch_states, self._epochs + 1
@@ -151,7 +156,8 @@ class SharedStates:
         try:
             for slot in (mark.serial % _KEPT_MARKS, "next"):
                 serial, step, epochs, states = self._get(rank, slot) or (-1, -1, 0, {})
-                if serial == mark.serial or (serial is None and step == mark.step):
+                leads_to_mark = serial is None and self._earlier_step < step <= mark.step
+                if serial == mark.serial or leads_to_mark:
                     return {**self._get(rank, f"epoch{epochs % _KEPT_MARKS}"), **states}
         except (RuntimeError, ValueError, TypeError, EOFError):
             self._store = None  # The store's machine is lost, so do not wait for it again.

@@ -160,7 +160,7 @@ class Training:
         if self.saves and rescue.is_possible(self._framework, self._world_size):
             self._keep_gradient_orders()
             if may_rescue:
-                self._prepare_rescue()
+                self._prepare_rescue(step)
         if self.resumes:
             # Rank 0 may move the checkpoint as soon as it goes on, and a slower rank's Trainer
             # would then skip the files that it does not find, such as the optimizer's.
@@ -360,7 +360,7 @@ class Training:
                 self._orders.append(GradientOrder(getattr(model, "_orig_mod", model), saved))
                 self.patches.callback(self._orders[-1].close)
 
-    def _prepare_rescue(self) -> None:
+    def _prepare_rescue(self, first_step: int) -> None:
         self._buffers = weights.Buffers(self._framework.models())
         shared = rescue.SharedStates(self.checkpoints.name, ranks.rank(), self._world_size)
         self._shared = shared
@@ -368,9 +368,10 @@ class Training:
 
         def backward(original: Any, *arguments: Any, **options: Any) -> Any:
             # Activation checkpointing calls backward again from inside, with older random states.
-            if self._is_in_backward or not self.last:
+            if self._is_in_backward:
                 return original(*arguments, **options)
-            shared.publish(None, self.last.step + 1, self._states(), self.data.epoch_states)
+            step = self.last.step if self.last else first_step
+            shared.publish(None, step + 1, self._states(), self.data.epoch_states)
             self._is_in_backward = True
             try:
                 return original(*arguments, **options)
