@@ -156,6 +156,15 @@ void Observation::ask(const protocol::Envelope& request, double timeout, protoco
   pid() ? program_->link->channel.request(request, timeout, std::move(then)) : then(nullptr);
 }
 
+std::vector<std::shared_ptr<ObserverConnection>> Observation::helpers() const {
+  std::vector<std::shared_ptr<ObserverConnection>> found;
+  for (const Process& process : processes_) {
+    if (&process != program_ && process.link->connected() && process.link->hello.role == "helper")
+      found.push_back(process.link);
+  }
+  return found;
+}
+
 void Observation::request_sample() {
   if (!pid()) return sample_.reset();
   // Only a process that works with other ranks can keep them waiting, so only such a process needs

@@ -43,6 +43,10 @@ class Observation {
   /// Sends any request to the program's observer. Without an observer, `then` gets null at once.
   void ask(const protocol::Envelope& request, double timeout, protocol::OnReply then);
 
+  /// Returns the connections to the processes that the rank has started through multiprocessing,
+  /// such as a DataLoader's workers.
+  std::vector<std::shared_ptr<ObserverConnection>> helpers() const;
+
   void request_heartbeats();
   /// Returns what the rank's processes have reported for hang detection, including the heartbeats
   /// that have come since the last call.

@@ -52,6 +52,7 @@ _in_this_step: set[int] = set()
 _is_stepping = False
 _updates = 0
 _loads = 0
+_after_next_update: list[Callable[[], None]] = []
 
 
 def watch() -> None:
@@ -69,6 +70,14 @@ def describe() -> Json:
 def upcoming() -> int:
     """Returns the number of the step that is under way, from 1."""
     return (_step or 0) + 1
+
+
+def after_next_update(action: Callable[[], None]) -> None:
+    """Runs `action` once, on the training's own thread, when an optimizer has next taken a step.
+
+    Any thread may call this. Any Exception that `action` raises is ignored.
+    """
+    _after_next_update.append(action)
 
 
 def begin_reporting(step: int, total: int | None) -> None:
@@ -167,7 +176,7 @@ def _is_filling_state() -> bool:
     return any(frame.f_code.co_name == "_init_optim_state" for frame in frames.callers())
 
 
-def _after_step(optimizer: Any, *_: object) -> None:
+def _after_step(optimizer: Any, *__: object) -> None:
     global _is_stepping, _updates
     try_or(lambda: on_update_ends(optimizer), None)
     # An optimizer may call another one, or its own base class. Only the innermost call counts.
@@ -175,6 +184,8 @@ def _after_step(optimizer: Any, *_: object) -> None:
         _is_stepping = False
         _updates += 1
         try_or(lambda: _count(optimizer), None)
+        for _ in range(len(_after_next_update)):  # An action may ask for the next update too.
+            try_or(_after_next_update.pop(0), None)
 
 
 def _count(optimizer: Any) -> None:
