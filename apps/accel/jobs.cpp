@@ -145,10 +145,21 @@ JobStatus RunningJob::summary() const {
   return job;
 }
 
+JobStatus RunningJob::overview() const {
+  JobStatus job = summary();
+  if (const auto answer = job.state == "running" ? ask({Topic::status}) : std::nullopt) {
+    JobStatus whole(*answer);
+    job.steps = whole.steps;
+    job.pace = std::move(whole.pace);
+    job.ranks = std::move(whole.ranks);
+  }
+  return job;
+}
+
 JobStatus RunningJob::stacks(int rank) const { return require({Topic::stacks, rank}); }
 
-JobStatus RunningJob::status() const {
-  JobStatus job = require({Topic::status});
+JobStatus RunningJob::status(bool with_history) const {
+  JobStatus job = require({.topic = Topic::status, .history = with_history});
   if (const auto snapshots = job.seems_stuck ? ask({Topic::snapshots}) : std::nullopt)
     render::add_verdict(job, *snapshots);
   find_sites(job);

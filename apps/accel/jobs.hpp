@@ -26,9 +26,11 @@ class RunningJob {
 
   /// The state in the result is "unknown" if the job does not answer.
   analysis::JobStatus summary() const;
+  /// Returns the summary together with the ranks and the pace, if the job's machines answer.
+  analysis::JobStatus overview() const;
 
   // These throw an Error if the job does not answer.
-  analysis::JobStatus status() const;
+  analysis::JobStatus status(bool with_history = false) const;
   /// Returns the status with the stack of `rank`, or with those of all ranks for -1.
   analysis::JobStatus stacks(int rank) const;
   /// Tells the whole job to stop, and returns without waiting for that.

@@ -50,7 +50,7 @@ std::size_t output_width() {
 int list_jobs(const Invocation& invocation) {
   std::vector<analysis::JobStatus> jobs;
   for (const RunningJob& job : RunningJob::all()) {
-    analysis::JobStatus summary = job.summary();
+    analysis::JobStatus summary = job.overview();
     if (summary.state != "unknown" || !job.has_ended()) jobs.push_back(std::move(summary));
   }
   if (invocation.flags.is_on("json")) return answer_with(render::jobs_json(jobs));

@@ -25,7 +25,7 @@ static void from_json(const nlohmann::json& json, RankOutcome& rank) {
   host, python, seconds, productive, importing, machines, world_size, store_port, stop_signal,     \
       hung_after, idle, warned, has_output, start_error, start_exit_code, oom_kills, memory_limit, \
       shm_size, shm_free, gpu_faults, cut_orphans, store_death, steps, checkpoint, trainings,      \
-      findings
+      findings, timings, peak_memory
 
 void to_json(nlohmann::json& nlohmann_json_j, const Outcome& nlohmann_json_t) {
   NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, ACCEL_OUTCOME_FIELDS))
@@ -61,6 +61,8 @@ Outcome trimmed(Outcome outcome, std::size_t budget) {
     return std::tuple(rank.signalled, !rank.snapshot.waits.empty(),
                       rank.error.kind != ErrorKind::own, rank.ended);
   });
+  // Only the whole attempt's times matter at its end.
+  for (RankTiming& timing : outcome.timings) timing.recent = {};
   SizeBudget left(budget);
   for (RankOutcome& rank : outcome.ranks) {
     fit_error(rank.error, left);

@@ -12,6 +12,7 @@
 #include "analysis/checks/finding.hpp"
 #include "analysis/rank_error.hpp"
 #include "analysis/rank_snapshot.hpp"
+#include "analysis/timing/time_use.hpp"
 #include "base/os/process.hpp"
 #include "protocol/shared/autosave.hpp"
 
@@ -98,6 +99,8 @@ struct Outcome {
   std::optional<protocol::Checkpoint> checkpoint;  ///< The last one that the ranks reported.
   Trainings trainings;  ///< The ranks' last evidence for the checks of the training.
   Findings findings;    ///< What those checks had found while the job ran.
+  std::vector<RankTiming> timings;
+  std::uint64_t peak_memory = 0;  ///< The most bytes that a rank and its loader workers were using.
 };
 
 /// The outcomes of an attempt's machines. A machine that was lost has none.

@@ -20,11 +20,11 @@ int plausible_attempt(int attempt) { return std::clamp(attempt, 0, 1 << 30); }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankStatus, rank, pid, device, state, call, collectives, rate,
                                    memory, cpu, gpu, gpu_memory, output, site, exit, snapshot,
-                                   wait_statistics)
+                                   wait_statistics, worker_memory, timing)
 
 #define ACCEL_MACHINE_STATUS_FIELDS                                                             \
   host, state, awaited, changes, attempt, restarts, max_restarts, world_size, productive, idle, \
-      warned, outcome, redone, steps, checkpoints, findings
+      warned, outcome, redone, steps, checkpoints, findings, history
 
 void to_json(nlohmann::json& nlohmann_json_j, const MachineStatus& nlohmann_json_t) {
   NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, ACCEL_MACHINE_STATUS_FIELDS))
@@ -58,6 +58,7 @@ JobStatus::JobStatus(const StatusReplies& replies) : info(replies.info), seconds
       productive = std::clamp((machine.productive - machine.redone) / seconds, productive, 1.0);
     if (machine.steps.step > steps.step) steps = machine.steps;
     if (checkpoints.empty()) checkpoints = machine.checkpoints;
+    if (machine.history.size() > history.size()) history = machine.history;
     add_findings(findings, machine.findings);
   }
   if (!lead) return;
@@ -83,7 +84,17 @@ JobStatus::JobStatus(const StatusReplies& replies) : info(replies.info), seconds
     blocked |= rank.state == "waiting" || rank.state == "stopped";
   }
   seems_stuck = state == "running" && (warned || (blocked && idle >= kLongWait));
+  pace = recent_pace(timings_of(ranks), steps);
   if (!seems_stuck) stragglers = find_stragglers(statistics);
+  if (seems_stuck) pace.bottleneck.reset();
+}
+
+std::int64_t JobStatus::memory() const {
+  std::int64_t sum = -1;
+  for (const Rank& rank : ranks) {
+    if (rank.memory >= 0) sum = bounded(std::max<std::int64_t>(sum, 0) + bounded(rank.memory));
+  }
+  return sum;
 }
 
 std::optional<JobStatus> ended_job(std::string_view bytes, const std::string& folder,
@@ -149,6 +160,12 @@ std::optional<JobStatus> ended_job(std::string_view bytes, const std::string& fo
     return job;
   }
   job.state = text_of(report, "result");
+  job.summary = report.value("summary", json()).is_string() ? text_of(report, "summary") : "";
+  job.pace = {
+      .steps_per_second = report.value("steps_per_second", std::optional<double>()).value_or(-1),
+      .loss = report.value("loss", std::optional<double>()),
+      .shares = report.value("time_share", std::optional<TimeShares>())};
+  job.last_bottleneck = report.value("bottleneck", json());
   job.exit_code = report.at("exit_code").get<int>();
   for (const json& rank : report.value("ranks", json::array())) {
     const int code = rank.at("exit_code");

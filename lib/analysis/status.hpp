@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "analysis/outcome.hpp"
+#include "analysis/timing/history.hpp"
 #include "analysis/wait_statistics.hpp"
 
 namespace accel::analysis {
@@ -19,12 +20,13 @@ struct RankStatus {
   std::string device;
   /// "starting", "running", "waiting", "stopped", "exited", "failed" or "unknown".
   std::string state = "unknown";
-  std::string call;               ///< The collective that a waiting rank is in.
-  std::int64_t collectives = -1;  ///< How many collectives the rank has entered.
-  double rate = -1;               ///< Collectives per second.
-  std::int64_t memory = -1;       ///< Resident memory, in bytes.
-  double cpu = -1;                ///< How many cores the rank keeps busy.
-  double gpu = -1;                ///< The share of time for which its GPU is busy.
+  std::string call;                 ///< The collective that a waiting rank is in.
+  std::int64_t collectives = -1;    ///< How many collectives the rank has entered.
+  double rate = -1;                 ///< Collectives per second.
+  std::int64_t memory = -1;         ///< The resident bytes of the rank and of its loader workers.
+  std::int64_t worker_memory = -1;  ///< The part of `memory` that the workers add.
+  double cpu = -1;                  ///< How many cores the rank keeps busy.
+  double gpu = -1;                  ///< The share of time for which its GPU is busy.
   std::int64_t gpu_memory = -1;
   /// The rank's last line of output, or its last few lines if its stack alone was asked for.
   std::string output;
@@ -33,6 +35,9 @@ struct RankStatus {
   /// The rank's stacks, if they were asked for.
   std::optional<RankSnapshot> snapshot;
   WaitStatistics wait_statistics;
+  std::optional<RankTiming> timing;  ///< Set while the rank runs, from its first step on.
+
+  std::optional<TimeShares> shares() const { return timing ? timing->recent.shares : std::nullopt; }
 };
 
 /// A save or a resume, as report.json lists it.
@@ -66,7 +71,18 @@ struct MachineStatus {
   std::vector<RankStatus> ranks;
   /// The ranks' stacks and errors, for explaining a hang. Set only if snapshots were asked for.
   std::optional<Outcome> outcome;
+  std::vector<History::Point> history;  ///< Set only if it was asked for.
 };
+
+/// Returns the timings of those ranks that have one.
+template <typename Rank>
+std::vector<RankTiming> timings_of(const std::vector<Rank>& ranks) {
+  std::vector<RankTiming> timings;
+  for (const RankStatus& rank : ranks) {
+    if (rank.timing) timings.push_back(*rank.timing);
+  }
+  return timings;
+}
 
 void to_json(nlohmann::json& json, const MachineStatus& machine);
 void from_json(const nlohmann::json& json, MachineStatus& machine);
@@ -98,6 +114,9 @@ struct JobStatus {
 
   explicit JobStatus(const StatusReplies& replies);
 
+  /// Returns the sum of the ranks' memory, or -1 if that of no rank is known.
+  std::int64_t memory() const;
+
   JobInfo info;
   double seconds = 0;
   /// A value of MachineStatus::state; or "stuck"; or the result of a job that has ended.
@@ -111,6 +130,11 @@ struct JobStatus {
   int max_restarts = 0;   ///< -1 if it is not known.
   double productive = 0;  ///< The share of the job's time in which it made lasting progress.
   protocol::Steps steps;
+  Pace pace;  ///< For a job that has ended, `summary` stands in for the bottleneck.
+  std::vector<History::Point> history;
+  /// For a job that has ended, the lines that accel printed then, and its report's "bottleneck".
+  std::string summary;
+  nlohmann::json last_bottleneck;
   std::vector<CheckpointEvent> checkpoints;  ///< The last few saves and resumes.
   Findings findings;
   std::vector<Rank> ranks;

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -120,6 +121,21 @@ int usable_cores(int pid) {
   const auto cpus = static_cast<double>(allowed_cpus(pid).size());
   return std::max(1,
                   static_cast<int>(std::min(cpus, std::ceil(Cgroup().cpu_quota().value_or(cpus)))));
+}
+
+double idle_seconds() {
+  constexpr std::size_t kIdle = 4, kWaitingForDisk = 5;
+  const std::vector<int> allowed = allowed_cpus();
+  std::int64_t ticks = 0;
+  for (const std::string& line : text::split(read_file("/proc/stat").value_or(""), "\n")) {
+    if (!line.starts_with("cpu")) break;
+    const text::Strings words = text::split(line, " ");
+    const auto cpu = text::to_integer(words[0].substr(3));
+    if (!cpu || words.size() <= kWaitingForDisk || std::ranges::count(allowed, *cpu) == 0) continue;
+    for (const std::size_t column : {kIdle, kWaitingForDisk})
+      ticks += text::to_integer(words[column]).value_or(0);
+  }
+  return static_cast<double>(ticks) / static_cast<double>(sysconf(_SC_CLK_TCK));
 }
 
 std::optional<std::uint64_t> available_memory() {

@@ -37,6 +37,9 @@ std::vector<int> allowed_cpus(int pid = 0);
 /// at least 1.
 int usable_cores(int pid = 0);
 
+/// Returns the seconds for which this process's `allowed_cpus` have been idle since the boot.
+double idle_seconds();
+
 /// Returns how many more bytes this process can take, on this machine and within its cgroup.
 std::optional<std::uint64_t> available_memory();
 

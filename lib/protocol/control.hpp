@@ -56,9 +56,10 @@ struct GetStatus {
   };
 
   Topic topic = Topic::summary;
-  int rank = -1;  ///< Limits the stacks to this rank; -1 for all ranks.
+  int rank = -1;         ///< Limits the stacks to this rank; -1 for all ranks.
+  bool history = false;  ///< If true, the reply has the history of the job's pace.
 
-  ACCEL_FIELDS(GetStatus, topic, rank)
+  ACCEL_FIELDS(GetStatus, topic, rank, history)
 };
 
 /// Stops the whole job as SIGTERM does, so that the ranks can save a checkpoint. The reply comes at

@@ -30,6 +30,8 @@ struct Report {
   int culprit = -1;       ///< The launcher whose rank caused the failure, by its index; or -1.
   Steps steps;
   std::optional<Checkpoint> checkpoint;  ///< The newest checkpoint that the attempt wrote.
+  /// Two or three lines on the job's steps and time so far. It is empty for a short job.
+  std::string summary;
   analysis::RestartDecision restart;
   Json details;  ///< The attempt's part of report.json, with the cause and the ranks.
 
@@ -38,7 +40,7 @@ struct Report {
   bool is_valid() const { return details.is_null() || details.is_object(); }
 
   ACCEL_FIELDS(Report, result, exit_code, text, note, attempt, seconds, productive, importing,
-               stop_signal, culprit, steps, checkpoint, restart, details, findings)
+               stop_signal, culprit, steps, checkpoint, restart, details, findings, summary)
 };
 
 /// Returns a report with only an exit code and a text, for a job that ends for a reason other than

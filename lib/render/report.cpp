@@ -6,6 +6,7 @@
 #include "render/evidence.hpp"
 #include "render/hang.hpp"
 #include "render/hints.hpp"
+#include "render/pace.hpp"
 #include "render/verdict_text.hpp"
 
 namespace accel::render {
@@ -125,6 +126,20 @@ protocol::Report to_report(const Verdict& verdict) {
                    " failed in this same way without reaching a new step";
   }
   return report;
+}
+
+void add_summary(protocol::Report& report, const Verdict& verdict, double job_seconds) {
+  constexpr double kLongJob = 60;
+  std::vector<analysis::RankTiming> timings;
+  for (const analysis::Outcome& machine : *verdict.machines)
+    timings.insert(timings.end(), machine.timings.begin(), machine.timings.end());
+  const analysis::Pace pace = analysis::whole_pace(timings);
+  if (job_seconds > kLongJob) {
+    report.summary = summary_text(job_seconds, verdict.context.attempt + 1, verdict.steps,
+                                  *verdict.machines, pace);
+  }
+  report.details.update(pace_json(pace));
+  report.details["summary"] = report.summary.empty() ? json() : json(report.summary);
 }
 
 protocol::HangWarning to_warning(const analysis::Stall& stall) {

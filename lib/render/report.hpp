@@ -12,6 +12,10 @@ namespace accel::render {
 /// report.json. Both are safe to print.
 protocol::Report to_report(const analysis::Verdict& verdict);
 
+/// Adds the attempt's pace to the report's details. A job that has run for more than a minute, as
+/// `job_seconds` says, also gets a summary.
+void add_summary(protocol::Report& report, const analysis::Verdict& verdict, double job_seconds);
+
 protocol::HangWarning to_warning(const analysis::Stall& stall);
 
 /// Sets `job.state` to "stuck" and `job.verdict` to the reason, if the machines' `replies` confirm

@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "render/evidence.hpp"
+#include "render/pace.hpp"
 #include "render/status_text.hpp"
 
 namespace accel::render {
@@ -18,15 +19,22 @@ json if_known(std::integral auto number) { return number < 0 ? json() : json(num
 json if_known(double number) { return number < 0 ? json() : json(number); }
 
 json summary_of(const JobStatus& job) {
-  return {{"id", job.info.id},
-          {"pid", job.info.pid > 0 ? json(job.info.pid) : json()},
-          {"command", job.info.command},
-          {"started", if_known(job.info.started)},
-          {"seconds", job.seconds},
-          {"log_dir", if_known(job.info.logs)},
-          {"state", job.state},
-          {"attempt", job.attempt},
-          {"directory", if_known(job.info.directory)}};
+  json fields{{"id", job.info.id},
+              {"pid", job.info.pid > 0 ? json(job.info.pid) : json()},
+              {"command", job.info.command},
+              {"started", if_known(job.info.started)},
+              {"seconds", job.seconds},
+              {"log_dir", if_known(job.info.logs)},
+              {"state", job.state},
+              {"attempt", job.attempt},
+              {"directory", if_known(job.info.directory)},
+              {"step", if_known(job.steps.step)},
+              {"total_steps", if_known(job.steps.total)},
+              {"eta_seconds", if_known(job.pace.seconds_left)},
+              {"memory_bytes", if_known(job.memory())}};
+  fields.update(pace_json(job.pace));
+  if (job.last_bottleneck.is_object()) fields["bottleneck"] = job.last_bottleneck;
+  return fields;
 }
 
 json identity_of(const JobStatus::Rank& rank) {
@@ -53,8 +61,7 @@ json status_json(const JobStatus& job) {
                  {"max_restarts", if_known(job.max_restarts)},
                  {"exit_code", job.exit_code ? json(*job.exit_code) : json()},
                  {"productive", job.productive},
-                 {"step", if_known(job.steps.step)},
-                 {"total_steps", if_known(job.steps.total)},
+                 {"summary", if_known(job.summary)},
                  {"checkpoint", nullptr},
                  {"waiting_for", if_known(job.awaited)},
                  {"silent_hosts", job.silent_hosts},
@@ -75,6 +82,8 @@ json status_json(const JobStatus& job) {
                   {"waiting_share",
                    rank.wait_statistics.slices > 0 ? json(rank.wait_statistics.median) : json()},
                   {"memory_bytes", if_known(rank.memory)},
+                  {"worker_memory_bytes", if_known(rank.worker_memory)},
+                  {"time_share", rank.shares()},
                   {"cpu", if_known(rank.cpu)},
                   {"gpu", if_known(rank.gpu)},
                   {"gpu_memory_bytes", if_known(rank.gpu_memory)},
@@ -136,6 +145,37 @@ std::string metrics_text(const analysis::StatusReplies& replies) {
   of_job("redone_seconds_total", "Productive time whose steps a later attempt had to do again",
          machine.redone);
   of_job("idle_seconds", "Time since this machine's last progress", std::max(machine.idle, 0.0));
+  const analysis::Pace pace =
+      analysis::recent_pace(analysis::timings_of(machine.ranks), machine.steps);
+  const auto of_training = [&](std::string_view name, std::string_view help, double value) {
+    value < 0 ? declare(name, help) : of_job(name, help, value);
+  };
+  of_training("step", "Training steps that are finished", static_cast<double>(machine.steps.step));
+  of_training("last_step", "The step at which the training will end",
+              static_cast<double>(machine.steps.total));
+  of_training("steps_per_second", "Recent rate of the steps", pace.steps_per_second);
+  of_training("eta_seconds", "Estimated time until the last step", pace.seconds_left);
+  declare("loss", "Latest loss, as the mean over this machine's ranks");
+  if (pace.loss) text += fmt::format("accel_loss{{{}}} {}\n", job, *pace.loss);
+  const auto add_shares = [&](std::string_view name, const std::string& labels,
+                              const std::optional<analysis::TimeShares>& shares) {
+    const json categories = shares;
+    for (const auto& [category, share] : categories.items()) {
+      text += fmt::format("accel_{}{{{},{}}} {}\n", name, labels, label("category", category),
+                          share.get<double>());
+    }
+  };
+  declare("time_ratio", "Recent share of this machine's ranks' time in each category");
+  add_shares("time_ratio", job, pace.shares);
+  declare("rank_time_ratio", "Recent share of the rank's time in each category");
+  for (const RankStatus& rank : machine.ranks)
+    add_shares("rank_time_ratio", fmt::format("{},rank=\"{}\"", job, rank.rank), rank.shares());
+  declare("bottleneck_ratio", "Share of the time that this machine's bottleneck takes");
+  if (const auto& found = pace.bottleneck) {
+    text += fmt::format(
+        "accel_bottleneck_ratio{{{},{},{}}} {}\n", job, label("category", found->category()),
+        label("at", found->hotspot ? site_text(found->hotspot->site) : ""), found->share);
+  }
   of_job("findings", "Kinds of mistake that the checks have found in the training",
          static_cast<double>(machine.findings.size()));
   declare("finding", "1 for each kind of mistake that the checks have found");
@@ -150,7 +190,10 @@ std::string metrics_text(const analysis::StatusReplies& replies) {
            [](const RankStatus& rank) {
              return rank.wait_statistics.slices > 0 ? rank.wait_statistics.median : -1;
            });
-  of_ranks("rank_memory_bytes", "Resident memory of the rank", &RankStatus::memory);
+  of_ranks("rank_memory_bytes", "Resident memory of the rank and its loader workers",
+           &RankStatus::memory);
+  of_ranks("rank_worker_memory_bytes", "Resident memory that the rank's loader workers add",
+           &RankStatus::worker_memory);
   of_ranks("rank_cpu_cores", "CPU cores that the rank keeps busy", &RankStatus::cpu);
   of_ranks("rank_gpu_ratio", "Share of time for which the rank's GPU is busy", &RankStatus::gpu);
   of_ranks("rank_gpu_memory_bytes", "Memory in use on the rank's GPU", &RankStatus::gpu_memory);

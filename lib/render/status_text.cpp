@@ -6,6 +6,7 @@
 
 #include "base/network.hpp"
 #include "render/evidence.hpp"
+#include "render/pace.hpp"
 #include "render/report_writer.hpp"
 
 namespace accel::render {
@@ -14,6 +15,7 @@ namespace {
 using analysis::JobStatus;
 using analysis::RankStatus;
 using analysis::Straggler;
+using analysis::TimeShares;
 using Rank = JobStatus::Rank;
 using Cells = std::vector<text::Strings>;
 
@@ -70,7 +72,14 @@ std::string state_of(const Rank& rank) {
   return rank.state == "running" ? detail.substr(0, detail.find(" in ")) : detail;
 }
 
-std::string percent(double share) { return fmt::format("{:.0f}%", 100 * share); }
+std::string size_text(std::int64_t bytes) {
+  return text::bytes(bytes >> 20 > 10 ? bytes >> 20 << 20 : bytes);
+}
+
+std::string steps_text(const protocol::Steps& steps) {
+  if (steps.step < 0) return "";
+  return std::to_string(steps.step) + (steps.total > 0 ? fmt::format(" of {}", steps.total) : "");
+}
 
 /// Formats the largest value of `field` in the row. Returns an empty string if no value is known.
 template <typename Number>
@@ -87,11 +96,15 @@ text::Strings cells_of(const Row& row) {
     return fmt::format(" {:.{}f}/s", value, value < 10 ? 1 : 0);
   };
   const auto count = [](std::int64_t value) { return std::to_string(value); };
-  const auto size = [](std::int64_t bytes) {
-    return text::bytes(bytes >> 20 > 10 ? bytes >> 20 << 20 : bytes);
+  std::vector<TimeShares> all_shares;
+  for (const Rank* rank : row) {
+    if (const auto shares = rank->shares()) all_shares.push_back(*shares);
+  }
+  const auto share = [mean = analysis::mean_of(all_shares)](double TimeShares::* category) {
+    return mean ? percent(*mean.*category) : "";
   };
-  const std::string gpu =
-      largest(row, &RankStatus::gpu, percent) + " " + largest(row, &RankStatus::gpu_memory, size);
+  const std::string gpu = largest(row, &RankStatus::gpu, percent) + " " +
+                          largest(row, &RankStatus::gpu_memory, size_text);
   return {
       clip(numbers_of(row), 16),
       clip(first.host.substr(0, is_address(first.host) ? first.host.npos : first.host.find('.')),
@@ -99,17 +112,22 @@ text::Strings cells_of(const Row& row) {
       row.size() == 1 && first.pid > 0 ? count(first.pid) : "",
       clip(state_of(first), 22),
       largest(row, &RankStatus::collectives, count) + largest(row, &RankStatus::rate, rate),
-      largest(row, &RankStatus::memory, size),
+      share(&TimeShares::data),
+      share(&TimeShares::compute),
+      share(&TimeShares::communication),
+      share(&TimeShares::saving),
+      largest(row, &RankStatus::memory, size_text),
       largest(row, &RankStatus::cpu, percent),
       std::string(text::trim(gpu)),
       with_output == row.end() ? "" : text::last_line((*with_output)->output)};
 }
 
-std::string describe(const Straggler& late) {
+std::string describe(const Straggler& late, const std::optional<analysis::Bottleneck>& bottleneck) {
+  const bool is_told = bottleneck && bottleneck->hotspot && bottleneck->hotspot->site == late.site;
   return fmt::format(
       "rank {} keeps arriving last, by {:.{}f} ms per collective ({} of the time){}", late.rank,
       1000 * late.delay, late.delay < 0.01 ? 1 : 0, percent(late.share),
-      late.site.empty() ? "" : "\n  it spends the extra time at " + site_text(late.site));
+      late.site.empty() || is_told ? "" : "\n  it spends the extra time at " + site_text(late.site));
 }
 
 }  // namespace
@@ -125,22 +143,28 @@ std::string all_stacks_text(const RankStatus& rank) {
       text::trim(stack_text(rank.snapshot->stack) + "\n" + helpers_text(*rank.snapshot)));
 }
 
+bool holds_others_up(const JobStatus& job, int rank) {
+  const auto& bottleneck = job.pace.bottleneck;
+  const bool is_among_few = bottleneck &&
+                            std::ssize(bottleneck->ranks) <= bottleneck->other_ranks &&
+                            std::ranges::binary_search(bottleneck->ranks, rank);
+  return is_among_few || std::ranges::count(job.stragglers, rank, &Straggler::rank) > 0;
+}
+
 std::vector<Row> fold_ranks(const JobStatus& job) {
   return analysis::group_by(all_ranks(job), [&](const Rank* rank) {
-    const bool late = std::ranges::count(job.stragglers, rank->rank, &Straggler::rank) > 0;
-    return late ? std::to_string(rank->rank) : rank->host + "\n" + state_of(*rank);
+    return holds_others_up(job, rank->rank) ? std::to_string(rank->rank)
+                                            : rank->host + "\n" + state_of(*rank);
   });
 }
 
-std::string status_heading(const JobStatus& job, std::size_t width) {
+text::Strings status_heading(const JobStatus& job, std::size_t width) {
   std::string figures = fmt::format("   {} {}", job.state, text::duration(job.seconds));
   if (job.state != "running")
     figures = fmt::format("   {}, after {}", job.state, text::duration(job.seconds));
   if (job.state == "unknown")
     figures = "   unknown, last recorded after " + text::duration(job.seconds);
   if (job.seconds == 0) figures = "   " + job.state;
-  if (job.steps.step >= 0) figures += fmt::format("   step {}", job.steps.step);
-  if (job.steps.step >= 0 && job.steps.total > 0) figures += fmt::format(" of {}", job.steps.total);
   if (job.max_restarts > 0)
     figures += fmt::format("   attempt {} of {}", job.attempt + 1,
                            job.attempt + 1L + job.max_restarts - job.restarts);
@@ -148,17 +172,28 @@ std::string status_heading(const JobStatus& job, std::size_t width) {
     figures += "   " + text::count(job.attempt + 1, "attempt");
   if (job.exit_code) figures += fmt::format("   exit code {}", *job.exit_code);
   if (job.productive > 0) figures += "   productive " + percent(job.productive);
-  return clip(job.info.command, std::max(width, figures.size() + 12) - figures.size()) + figures;
+  text::Strings lines{
+      clip(job.info.command, std::max(width, figures.size() + 12) - figures.size()) + figures};
+  if (job.steps.step < 0 || !job.summary.empty()) return lines;
+  const analysis::Pace& pace = job.pace;
+  std::string& progress = lines.emplace_back("step " + steps_text(job.steps));
+  if (pace.steps_per_second >= 0) progress += "   " + rate_text(pace.steps_per_second);
+  if (pace.seconds_left > 0) progress += "   " + text::duration(pace.seconds_left) + " left";
+  if (pace.loss) progress += "   loss " + figure(*pace.loss);
+  if (!job.checkpoints.empty())
+    progress += fmt::format("   saved at step {}", job.checkpoints.back().step);
+  if (pace.shares) lines.push_back(shares_text(*pace.shares));
+  return lines;
 }
 
 text::Strings status_table(const std::vector<Row>& rows, std::size_t width, bool with_output) {
-  Cells cells{
-      {"RANKS", "HOST", "PID", "STATE", "COLLECTIVES", "MEMORY", "CPU", "GPU", "LAST OUTPUT"}};
+  Cells cells{{"RANKS", "HOST", "PID", "STATE", "COLLECTIVES", "DATA", "COMPUTE", "COMM", "SAVING",
+               "MEMORY", "CPU", "GPU", "LAST OUTPUT"}};
   std::ranges::transform(rows, std::back_inserter(cells), cells_of);
-  // On a narrow screen, the PID column and then the CPU column are dropped.
+  // On a narrow screen, the columns PID, CPU, COLLECTIVES, COMPUTE and HOST are dropped in turn.
   Cells without_output = cells;
   for (text::Strings& row : without_output) row.pop_back();
-  for (const std::size_t column : {2, 6}) {
+  for (const std::size_t column : {2, 10, 4, 6, 1}) {
     const auto fits = [=](const auto& line) { return text::columns(line) <= width; };
     if (std::ranges::all_of(lay_out(without_output, kAnyWidth), fits)) break;
     for (std::size_t row = 0; row < cells.size(); ++row)
@@ -175,8 +210,10 @@ text::Strings status_notes(const JobStatus& job) {
   if (!job.spares.empty())
     notes.push_back("not taking part in this attempt: " + text::list(job.spares));
   if (!job.silent_hosts.empty()) notes.push_back("no answer from " + text::list(job.silent_hosts));
+  if (job.pace.bottleneck) notes.push_back(bottleneck_text(*job.pace.bottleneck));
+  if (!job.summary.empty()) notes.push_back(job.summary);
   for (std::size_t i = 0; i < std::min(job.stragglers.size(), kMostStragglers); ++i) {
-    notes.push_back(describe(job.stragglers[i]));
+    notes.push_back(describe(job.stragglers[i], job.pace.bottleneck));
   }
   if (job.stragglers.size() > kMostStragglers) notes.emplace_back("--json lists more stragglers");
   if (!job.verdict.empty()) notes.push_back(job.verdict);
@@ -189,7 +226,7 @@ text::Strings status_notes(const JobStatus& job) {
 }
 
 std::string status_text(const JobStatus& job, std::size_t width) {
-  text::Strings parts{status_heading(job, width)};
+  text::Strings parts{text::join(status_heading(job, width), "\n")};
   if (!job.ranks.empty()) {
     const std::vector<Row> rows = fold_ranks(job);
     text::Strings table = status_table(rows, width, /*with_output=*/false);
@@ -242,10 +279,19 @@ std::string stacks_text(const JobStatus& job, int only_rank) {
 }
 
 std::string jobs_text(const std::vector<JobStatus>& jobs) {
-  Cells cells{{"ID", "PID", "STATE", "TIME", "COMMAND"}};
+  Cells cells{{"ID", "PID", "STATE", "TIME", "STEP", "RATE", "LEFT", "LOSS", "MEMORY", "BOTTLENECK",
+               "COMMAND"}};
   for (const JobStatus& job : jobs) {
+    const analysis::Pace& pace = job.pace;
+    const auto& found = pace.bottleneck;
     cells.push_back({job.info.id, std::to_string(job.info.pid), job.state,
-                     job.seconds > 0 ? text::duration(job.seconds) : "", job.info.command});
+                     job.seconds > 0 ? text::duration(job.seconds) : "", steps_text(job.steps),
+                     pace.steps_per_second >= 0 ? rate_text(pace.steps_per_second) : "",
+                     pace.seconds_left > 0 ? text::duration(pace.seconds_left) : "",
+                     pace.loss ? figure(*pace.loss) : "",
+                     job.memory() >= 0 ? size_text(job.memory()) : "",
+                     found ? fmt::format("{} {}", found->category(), percent(found->share)) : "",
+                     job.info.command});
   }
   return text::join(lay_out(cells, kAnyWidth), "\n") + "\n";
 }

@@ -17,12 +17,16 @@ std::string all_stacks_text(const analysis::RankStatus& rank);
 /// The ranks that share one row of the table that `accel status` prints.
 using Row = std::vector<const analysis::JobStatus::Rank*>;
 
+/// True if the other ranks keep waiting for this one.
+bool holds_others_up(const analysis::JobStatus& job, int rank);
+
 /// Puts ranks with the same host and state into one row. A rank that the others keep waiting for
 /// gets a row of its own.
 std::vector<Row> fold_ranks(const analysis::JobStatus& job);
 
-/// Returns a line such as "train.py   running 2 h 14 min   attempt 2 of 4   productive 97%".
-std::string status_heading(const analysis::JobStatus& job, std::size_t width);
+/// Returns a line such as "train.py   running 2 h 14 min   attempt 2 of 4   productive 97%". For
+/// a training, lines on its steps and on where its time goes follow.
+text::Strings status_heading(const analysis::JobStatus& job, std::size_t width);
 /// Returns the table of ranks for `accel status`: a line of column titles and then a line for each
 /// row, all within `width` columns.
 text::Strings status_table(const std::vector<Row>& rows, std::size_t width,

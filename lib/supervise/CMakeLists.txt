@@ -3,7 +3,8 @@ accel_library(supervise
           checks/checks.cpp checks/finding_log.cpp
           child.cpp control/address.cpp control/client.cpp control/router.cpp control/server.cpp
           failure_hook.cpp guard.cpp hook.cpp job_state.cpp local_job.cpp
-          observers/evidence_collector.cpp observers/listener.cpp observers/monitor.cpp
+          observers/evidence_collector.cpp observers/idle_cores.cpp observers/listener.cpp
+          observers/monitor.cpp
           observers/observation.cpp observers/resource_use.cpp observers/snapshot_queue.cpp
           output/console.cpp output/logs.cpp output/relay.cpp output/run_files.cpp output/tail.cpp
           parent.cpp saves/activity.cpp

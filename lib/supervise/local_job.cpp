@@ -61,8 +61,9 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
                      [this](const std::string& fault) { session_->offer(fault); }),
         checkpoints_(job, context.recorder),
         findings_(context, job),
-        shared_{context,        job,          logs,      gpus_,
-                preparation_,   checkpoints_, findings_, std::bind_front(&LocalJob::ask_all, this),
+        shared_{context,        job,          logs,
+                gpus_,          preparation_, checkpoints_,
+                findings_,      history_,     std::bind_front(&LocalJob::ask_all, this),
                 scratch_.make()},
         files_(context.recorder, logs),
         on_failure_(context, job.options.supervision, files_, shared_.error_folder),
@@ -84,7 +85,10 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
   }
 
   void conclude(int stop_signal) override {
-    session_->conclude(without_own_secrets(ranks_->final_outcome(stop_signal)));
+    analysis::Outcome outcome = ranks_->final_outcome(stop_signal);
+    outcome.timings = ranks_->monitor().timings();
+    outcome.peak_memory = ranks_->monitor().peak_memory();
+    session_->conclude(without_own_secrets(outcome));
   }
 
   void leave(const Report& why, const std::function<void()>& done) override {
@@ -127,6 +131,7 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
     const double idle = runs ? ranks_->idle_for() : 0;  // This also updates the productive time.
     analysis::MachineStatus own = status();
     if (runs) own.idle = idle;
+    if (wanted->history) own.history = history_.points();
     ranks_->monitor().answer(*wanted, own, reply);
   }
 
@@ -172,7 +177,9 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
     analysis::AttemptContext context = from_rendezvous;
     if (job_.options.supervision.autosave)
       context.streak = record.report.value_or(Report{}).restart.streak;
-    Report report = findings_.report_on(analysis::judge(outcomes, context));
+    const analysis::Verdict verdict = analysis::judge(outcomes, context);
+    Report report = findings_.report_on(verdict);
+    render::add_summary(report, verdict, record.seconds());
     auto checkpoint = report.checkpoint;
     if (!checkpoint && !record.checkpoints.empty())
       checkpoint = record.checkpoints.back().checkpoint;
@@ -262,7 +269,7 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
     if (ranks_ && job_.devices.kind != plan::DeviceKind::xla)
       own.world_size = membership_.world_size;
     own.productive = record.productive + (ranks_ ? ranks_->productive_seconds() : 0);
-    own.steps = ranks_ ? ranks_->steps() : protocol::Steps{};
+    own.steps = ranks_ ? ranks_->monitor().steps() : protocol::Steps{};
     own.findings = record.findings;
     own.redone = record.redone(own.steps);
     const std::span checkpoints(record.checkpoints);
@@ -301,6 +308,7 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
   Preparation preparation_;
   CheckpointLog checkpoints_;
   FindingLog findings_;
+  PaceHistory history_;
   RankProcesses::Shared shared_;
   RunFiles files_;
   FailureHook on_failure_;

@@ -6,6 +6,7 @@ namespace accel::supervise {
 
 void show(const protocol::Report& report) {
   if (!report.restart.goes_on) {
+    if (!report.summary.empty()) log::info(text::printable(report.summary));
     for (const analysis::Finding& finding : report.findings)
       log::warn(text::printable(finding.text));
   }

@@ -9,7 +9,8 @@
 
 namespace accel::supervise {
 
-/// Writes a report's text and note to the log, after the job's findings if it is the last report.
+/// Writes a report's text and note to the log, after the job's summary and findings if it is the
+/// last report.
 void show(const protocol::Report& report);
 
 /// This base class stands for a user's shell or a scheduler. A launcher that another accel started

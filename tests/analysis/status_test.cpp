@@ -104,7 +104,7 @@ TEST_CASE("a machine that does not answer leaves its ranks unknown") {
 TEST_CASE("an absurd attempt in an answer does not overflow") {
   const JobStatus job({{}, 1, {{.host = "a", .state = "running", .attempt = INT32_MAX}}});
   CHECK(job.attempt == 1 << 30);
-  CHECK(!text::contains(status_heading(job, 80), "-"));
+  CHECK(!text::contains(status_heading(job, 80).front(), "-"));
 }
 
 TEST_CASE("a rank's stack reaches the client as frames, and becomes text there") {

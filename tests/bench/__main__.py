@@ -24,6 +24,7 @@ from bench import (
     peers,
     preload,
     report,
+    slowdowns,
     soak,
     training,
     verdicts,
@@ -43,6 +44,7 @@ ALL: list[Benchmark] = [
     observer.observer_step,
     live.top_step,
     live.stragglers,
+    slowdowns.slowdowns,
     elastic.elastic,
     autosave.lost_work,
     autosave.useful_steps,
@@ -105,7 +107,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--record", action="store_true", help="score accel alone, and keep its evidence for replay")
     add("--ft_launcher", metavar="PATH", help="also score this launcher of nvidia-resiliency-ext")
     options = parser.parse_args()
-    kinds = [*zoo.KINDS, *checks.NAMES]
+    kinds = [*zoo.KINDS, *checks.NAMES, *slowdowns.NAMES]
     if unknown := [kind for kind in options.kind if kind not in kinds]:
         parser.error(f"there is no kind '{unknown[0]}'; choose from {', '.join(kinds)}")
     if options.record and (options.names != ["verdicts"] or options.seed or options.preload):

@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <numeric>
 #include <thread>
 #include <utility>
 
@@ -94,6 +95,18 @@ Element lines(const std::vector<std::string>& texts, std::size_t from = 0) {
   return vbox(std::move(rows));
 }
 
+/// Returns `count` values that cover the same time as `values`, each the mean of its part.
+std::vector<double> resampled(const std::vector<double>& values, std::ptrdiff_t count) {
+  std::vector<double> result;
+  for (std::ptrdiff_t part = 0; part < count; ++part) {
+    const std::ptrdiff_t first = part * std::ssize(values) / count;
+    const std::ptrdiff_t end = std::max((part + 1) * std::ssize(values) / count, first + 1);
+    result.push_back(std::reduce(values.begin() + first, values.begin() + end) /
+                     static_cast<double>(end - first));
+  }
+  return result;
+}
+
 class Top {
  public:
   Top(const Source& source, bool colour)
@@ -136,19 +149,26 @@ class Top {
     if (view_.job_ended) screen_.Exit();
     selected_ = std::max(0, std::min(selected_, static_cast<int>(view_.rows.size()) - 1));
     const bool open = request_.rank >= 0;
+    constexpr int kTallScreen = 30;
+    Elements rows;
+    for (const std::vector<Graph>& row : view_.graphs) {
+      if (rows.empty() || Terminal::Size().dimy >= kTallScreen) rows.push_back(graphs(row));
+    }
     return vbox(
-        {text(view_.heading) | bold, graphs(), (open ? rank() : table()) | yflex,
+        {lines(view_.heading) | bold, vbox(std::move(rows)), (open ? rank() : table()) | yflex,
          text(open ? "↑↓ scroll   Enter back   q quit"
                    : "↑↓ choose   Enter stack and output   u group or ungroup ranks   q quit") |
              dim});
   }
 
-  Element graphs() const {
+  Element graphs(const std::vector<Graph>& row) const {
     Elements boxes;
-    for (const Graph& series : view_.graphs) {
-      const auto heights = [values = series.values](int width, int height) {
+    for (const Graph& series : row) {
+      const auto heights = [series](int width, int height) {
         std::vector<int> bars(width);
-        const double most = 1.3 * std::max(std::ranges::max(values), 1e-9);
+        const std::vector<double> values =
+            series.fills_width ? resampled(series.values, (width + 1) / 2) : series.values;
+        const double most = 1.3 * std::max(std::ranges::max(series.values), 1e-9);
         // FTXUI draws two bars in each character cell. Each value fills a whole cell, so it gets
         // two bars.
         for (int bar = 0; bar < width && bar / 2 < std::ssize(values); ++bar) {
@@ -157,11 +177,10 @@ class Top {
         }
         return bars;
       };
-      boxes.push_back(
-          window(text(" " + series.title + " "), graph(heights) | accent_) |
-          size(WIDTH, EQUAL, Terminal::Size().dimx / static_cast<int>(view_.graphs.size())));
+      boxes.push_back(window(text(" " + series.title + " "), graph(heights) | accent_) |
+                      size(WIDTH, EQUAL, Terminal::Size().dimx / static_cast<int>(row.size())));
     }
-    return boxes.empty() ? text("") : hbox(std::move(boxes)) | size(HEIGHT, EQUAL, 5);
+    return hbox(std::move(boxes)) | size(HEIGHT, EQUAL, 5);
   }
 
   Element table() const {

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "base/os/error.hpp"
+#include "render/pace.hpp"
 #include "render/status_text.hpp"
 
 namespace accel::top {
@@ -12,19 +13,50 @@ namespace {
 
 using analysis::JobStatus;
 
+/// Returns the graphs of the training's pace since the job began.
+std::vector<Graph> training_graphs(const JobStatus& job) {
+  using analysis::TimeShares;
+  using Point = analysis::History::Point;
+  std::vector<Graph> shown;
+  const auto add = [&](std::string title, const auto& value_of) {
+    std::vector<double> values(job.history.size());
+    std::ranges::transform(job.history, values.begin(), value_of);
+    // A loss may be negative, and the graphs have no room below their axis.
+    const double floor = std::min(std::ranges::min(values), 0.0);
+    for (double& value : values) value -= floor;
+    shown.push_back({std::move(title), std::move(values), /*fills_width=*/true});
+  };
+  const analysis::Pace& pace = job.pace;
+  if (job.history.empty() || pace.steps_per_second < 0) return shown;
+  add("steps/s " + render::figure(pace.steps_per_second), &Point::steps_per_second);
+  if (pace.loss) {
+    add("loss " + render::figure(*pace.loss),
+        [](const Point& point) { return point.loss.value_or(0); });
+  }
+  if (!pace.shares) return shown;
+  for (const auto& [name, part] :
+       {std::pair{"data ", &TimeShares::data}, {"communication ", &TimeShares::communication}}) {
+    add(name + render::percent(*pace.shares.*part),
+        [part](const Point& point) { return point.shares.value_or(TimeShares{}).*part; });
+  }
+  return shown;
+}
+
 class Viewer {
  public:
   explicit Viewer(RunningJob job) : job_(std::move(job)) {}
 
   View operator()(const Request& request) try {
-    const JobStatus job = job_.status();
-    View view{.heading = render::status_heading(job, request.width), .graphs = graphs(job)};
+    const JobStatus job = job_.status(/*with_history=*/true);
+    View view{.heading = render::status_heading(job, request.width),
+              .graphs = {training_graphs(job), graphs(job)}};
+    std::erase_if(view.graphs, [](const auto& row) { return row.empty(); });
     add_table(job, request, view);
     view.notes = text::split(text::join(render::status_notes(job), "\n"), "\n");
     if (request.rank >= 0) add_rank(job_.stacks(request.rank), request.rank, view);
     return view;
   } catch (const Error& error) {
-    return {.heading = error.what(), .job_ended = job_.has_ended()};
+    return {.heading = {error.what()}, .job_ended = job_.has_ended()};
   }
 
  private:
@@ -45,11 +77,10 @@ class Viewer {
       if (values.size() > kLongestHistory) values.erase(values.begin());
       shown.push_back({fmt::format("{} {}", name, format(values.back())), values});
     };
-    const auto percent = [](double share) { return fmt::format("{:.0f}%", 100 * share); };
     add("collectives", &JobStatus::Rank::rate,
         [](double rate) { return fmt::format("{:.1f}/s", rate); });
-    add("GPU", &JobStatus::Rank::gpu, percent);
-    add("CPU", &JobStatus::Rank::cpu, percent);
+    add("GPU", &JobStatus::Rank::gpu, render::percent);
+    add("CPU", &JobStatus::Rank::cpu, render::percent);
     add("memory", &JobStatus::Rank::memory,
         [](double size) { return text::bytes(static_cast<std::uint64_t>(size)); });
     return shown;
@@ -64,8 +95,7 @@ class Viewer {
     view.column_titles = table.front();
     for (std::size_t at = 0; at < rows.size(); ++at) {
       const JobStatus::Rank& first = *rows[at].front();
-      const bool late =
-          std::ranges::count(job.stragglers, first.rank, &analysis::Straggler::rank) > 0;
+      const bool late = render::holds_others_up(job, first.rank);
       view.rows.push_back({table[at + 1], first.rank,
                            late || first.state == "failed" || first.state == "stopped" ||
                                first.state == "unknown"});

@@ -18,6 +18,7 @@ struct Request {
 struct Graph {
   std::string title;
   std::vector<double> values;  ///< In order of time, with the newest value last.
+  bool fills_width = false;    ///< True if the values are to be stretched over the graph's width.
 };
 
 struct View {
@@ -28,8 +29,9 @@ struct View {
     bool highlighted = false;
   };
 
-  std::string heading;
-  std::vector<Graph> graphs;
+  std::vector<std::string> heading;
+  /// Rows of graphs. A low screen shows only the first row.
+  std::vector<std::vector<Graph>> graphs;
   std::string column_titles;
   std::vector<Row> rows;
   std::vector<std::string> notes;

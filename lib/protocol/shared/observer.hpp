@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "protocol/shared/envelope.hpp"
+#include "protocol/shared/timing.hpp"
 
 namespace accel::protocol {
 
@@ -166,9 +167,10 @@ struct Heartbeat {
   bool prompting = false;      ///< True if the process waits for a person, as a debugger does.
   bool timed_out = false;      ///< True if NCCL's watchdog has given up on a collective.
   Steps steps;
-  std::int64_t modules = 0;  ///< How many Python modules the process has begun to import.
+  std::int64_t modules = 0;      ///< How many Python modules the process has begun to import.
+  std::optional<Timing> timing;  ///< Set from a Python program's first step on.
 
-  ACCEL_FIELDS(Heartbeat, progress, waiting, stalled, prompting, timed_out, steps, modules)
+  ACCEL_FIELDS(Heartbeat, progress, waiting, stalled, prompting, timed_out, steps, modules, timing)
 };
 
 /// The supervisor asks for a heartbeat about once a second, to find out whether the job hangs.
@@ -177,13 +179,32 @@ struct GetHeartbeat {
   using Reply = Heartbeat;
 };
 
+/// The line that best says where a thread is.
+struct Place {
+  Frame at;             ///< The innermost frame of the user's own code.
+  std::string library;  ///< The package that runs below that frame, unless it is a framework.
+
+  ACCEL_FIELDS(Place, at, library)
+};
+
+/// What the thread that trains is doing at one moment.
+struct ActivitySample {
+  Activity activity = Activity::model;
+  Place place;
+  double seconds = 0;       ///< The time since the previous sample, for which this one stands.
+  int loader_workers = -1;  ///< The workers of the DataLoader that the thread is in; else -1.
+
+  ACCEL_FIELDS(ActivitySample, activity, place, seconds, loader_workers)
+};
+
 /// What the main thread is doing at one moment.
 struct Sample {
   std::uint64_t collectives = 0;  ///< How many collectives the rank has entered, in all groups.
   std::string call;               ///< The collective that the main thread waits for, if any.
   Frame at;                       ///< The innermost frame of the user's own code.
+  std::optional<ActivitySample> training;  ///< Set from the program's first step on.
 
-  ACCEL_FIELDS(Sample, collectives, call, at)
+  ACCEL_FIELDS(Sample, collectives, call, at, training)
 };
 
 /// The supervisor asks for a Sample up to 20 times a second, to find ranks that slow the others. A
@@ -191,6 +212,23 @@ struct Sample {
 struct GetSample {
   static constexpr auto kType = "sample";
   using Reply = Sample;
+};
+
+/// Asks a DataLoader's worker where it is. The reply is null unless the worker is making a batch.
+struct GetLoaderSample {
+  static constexpr auto kType = "loader_sample";
+  using Reply = Place;
+};
+
+/// Asks a process that a rank has started how many resident bytes it shares with no other.
+struct GetOwnMemory {
+  static constexpr auto kType = "own_memory";
+
+  struct Reply {
+    std::int64_t bytes = 0;
+
+    ACCEL_FIELDS(Reply, bytes)
+  };
 };
 
 /// The stacks of a process and the state of its collectives.

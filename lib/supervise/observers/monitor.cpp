@@ -25,17 +25,27 @@ analysis::Site site_of(const protocol::Sample& sample) {
 }  // namespace
 
 Monitor::Monitor(asio::io_context& io, Attempt& attempt, EvidenceCollector& evidence,
-                 SnapshotQueue& snapshots, const GpuWatch& gpus)
+                 SnapshotQueue& snapshots, const GpuWatch& gpus, PaceHistory& history)
     : attempt_(attempt),
       evidence_(evidence),
       snapshots_(snapshots),
       gpus_(gpus),
+      history_(history),
       ranks_(attempt.workers.size()),
       timer_(io) {
   for (Rank& rank : ranks_) rank.older = rank.newer = {attempt.began};
 }
 
 void Monitor::resume() {
+  for (int slot = 0; Worker& worker : attempt_.workers) {
+    const std::uint64_t step = attempt_.board.progress(slot++).step;
+    if (step > 0 && worker.running())
+      worker.observation.time_meter.add_steps(now(), static_cast<std::int64_t>(step));
+  }
+  if (now() - charted_at_ > 0.9) {
+    charted_at_ = now();
+    history_.add(charted_at_ - history_.began, analysis::recent_pace(timings(), {}));
+  }
   if (!timer_.running()) sample();
 }
 
@@ -52,7 +62,8 @@ void Monitor::sample() {
     const contract::Progress posted = attempt_.board.progress(static_cast<int>(slot));
     const auto seen = posted.beats > 0 ? sample_of(posted) : worker.observation.sample();
     if (seen) ranks_[slot].meter.add(now(), seen->collectives, !seen->call.empty(), site_of(*seen));
-    any |= (seen && seen->collectives > 0) || worker.observation.joining();
+    any |= (seen && seen->collectives > 0) || worker.observation.joining() ||
+           worker.observation.steps().done > 0;
     if (posted.beats == 0) worker.observation.request_sample();
   }
   if (now() - read_at_ > kBetweenReadings) describe();
@@ -66,9 +77,41 @@ void Monitor::sample() {
 
 std::vector<RankStatus> Monitor::describe() {
   read_at_ = now();
+  double cpu_seconds = 0;
+  for (const Worker& worker : attempt_.workers) {
+    if (worker.running() && worker.observation.steps().done > 0)
+      cpu_seconds += usage_of_tree(worker.pid()).cpu_seconds;
+  }
+  if (cpu_seconds > 0)
+    idle_cores_of_rank_ = idle_cores_.read(cpu_seconds) / static_cast<double>(ranks_.size());
   std::vector<RankStatus> all;
   all.reserve(ranks_.size());
   for (std::size_t slot = 0; slot < ranks_.size(); ++slot) all.push_back(describe(slot));
+  return all;
+}
+
+protocol::Steps Monitor::steps() const {
+  protocol::Steps steps = attempt_.steps();
+  const auto posted = static_cast<std::int64_t>(attempt_.board.progress(0).step);
+  if (steps.step < 0 && posted > 0) steps.step = posted;
+  return steps;
+}
+
+std::optional<analysis::RankTiming> Monitor::timing_of(std::size_t slot) const {
+  const Worker& worker = attempt_.workers[slot];
+  auto timing = worker.observation.time_meter.timing();
+  if (!timing) return std::nullopt;
+  timing->rank = worker.process.rank;
+  timing->idle_cores = idle_cores_of_rank_;
+  timing->has_gpu = worker.process.device.starts_with("cuda");
+  return timing;
+}
+
+std::vector<analysis::RankTiming> Monitor::timings() const {
+  std::vector<analysis::RankTiming> all;
+  for (std::size_t slot = 0; slot < ranks_.size(); ++slot) {
+    if (auto timing = timing_of(slot)) all.push_back(std::move(*timing));
+  }
   return all;
 }
 
@@ -101,7 +144,10 @@ RankStatus Monitor::describe(std::size_t slot) {
   const Reading reading{now(), usage.cpu_seconds, status.collectives};
   if (reading.time - rank.newer.time >= 1) rank.older = std::exchange(rank.newer, reading);
   const double elapsed = reading.time - rank.older.time;
-  status.memory = static_cast<std::int64_t>(usage.resident);
+  status.worker_memory = observation.pid() ? observation.helper_memory() : -1;
+  status.memory = static_cast<std::int64_t>(usage.resident) + observation.helper_memory();
+  peak_memory_ = std::max(peak_memory_, static_cast<std::uint64_t>(status.memory));
+  status.timing = timing_of(slot);
   status.cpu = std::max(0.0, reading.cpu_seconds - rank.older.cpu_seconds) / elapsed;
   if (status.collectives >= 0) {
     const std::int64_t done =

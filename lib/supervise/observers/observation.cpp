@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/checks/evidence.hpp"
 #include "base/process_tree.hpp"
 #include "supervise/observers/resource_use.hpp"
 
@@ -74,6 +75,9 @@ void Observation::take_steps(const Process& process, const protocol::Steps& step
 
 void Observation::take_heartbeat(Process& process, const protocol::Heartbeat& heartbeat) {
   take_steps(process, heartbeat.steps);
+  if (heartbeat.prompting || process.heartbeat.prompting) time_meter.skip();
+  if (&process == program_ && heartbeat.timing)
+    time_meter.add(*heartbeat.timing, heartbeat.steps.done);
   new_heartbeats_.push_back(
       {now(), heartbeat, process.heartbeat.progress, &process == program_ || process.joining});
   // Ask for the stacks as soon as NCCL reports a timeout, because torch aborts the process soon
@@ -110,7 +114,24 @@ void Observation::handle(Process& process, const protocol::Ending& ending) {
 void Observation::request_heartbeats() {
   for (Process& process : processes_) {
     if (process.link->hello.role == "program" || process.joining) request_heartbeat(process);
+    if (&process != program_ && process.is_helper()) request_own_memory(process);
   }
+}
+
+void Observation::request_own_memory(Process& process) {
+  if (!process.link->connected() || std::exchange(process.memory_pending, true)) return;
+  process.link->ask(protocol::GetOwnMemory{}, [&process](const auto& reply) {
+    process.memory_pending = false;
+    process.own_memory = std::max<std::int64_t>(analysis::bounded(reply.bytes), 0);
+  });
+}
+
+std::int64_t Observation::helper_memory() const {
+  std::int64_t bytes = 0;
+  for (const Process& process : processes_) {
+    if (&process != program_ && process.link->connected()) bytes += process.own_memory;
+  }
+  return bytes;
 }
 
 analysis::RankActivity Observation::take_activity() {
@@ -159,7 +180,7 @@ void Observation::ask(const protocol::Envelope& request, double timeout, protoco
 std::vector<std::shared_ptr<ObserverConnection>> Observation::helpers() const {
   std::vector<std::shared_ptr<ObserverConnection>> found;
   for (const Process& process : processes_) {
-    if (&process != program_ && process.link->connected() && process.link->hello.role == "helper")
+    if (&process != program_ && process.link->connected() && process.is_helper())
       found.push_back(process.link);
   }
   return found;
@@ -176,8 +197,25 @@ void Observation::request_sample() {
   program_->link->ask(protocol::GetSample{},
                       [this, asked = program_](const protocol::Sample& reply) {
                         asked->sample_pending = false;
-                        if (asked == program_) sample_ = reply;
+                        if (asked == program_) take_sample(reply);
                       });
+}
+
+void Observation::take_sample(const protocol::Sample& sample) {
+  sample_ = sample;
+  if (!sample.training) return;
+  time_meter.add(*sample.training);
+  if (sample.training->loader_workers <= 0) return;
+  // The rank waits for its loader's workers, so ask those, in turn, what takes them so long.
+  const auto workers = helpers();
+  if (workers.empty()) return;
+  constexpr double kTimeout = 5;
+  workers[worker_samples_++ % workers.size()]->ask(
+      protocol::GetLoaderSample{},
+      [this, seconds = sample.training->seconds](const protocol::Place& place) {
+        time_meter.add_from_worker(place, seconds);
+      },
+      kTimeout);
 }
 
 void Observation::request_snapshots(const protocol::GetSnapshot& request) {

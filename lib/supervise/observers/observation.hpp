@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "analysis/progress.hpp"
+#include "analysis/timing/time_meter.hpp"
 #include "supervise/observers/connection.hpp"
 
 namespace accel::supervise {
@@ -47,6 +48,9 @@ class Observation {
   /// such as a DataLoader's workers.
   std::vector<std::shared_ptr<ObserverConnection>> helpers() const;
 
+  /// Returns the bytes that those processes add to the resident memory of the rank's program.
+  std::int64_t helper_memory() const;
+
   void request_heartbeats();
   /// Returns what the rank's processes have reported for hang detection, including the heartbeats
   /// that have come since the last call.
@@ -69,6 +73,7 @@ class Observation {
 
   /// Gets the messages of autosave.hpp and checks.hpp in protocol/shared.
   protocol::Handler on_other_message;
+  analysis::TimeMeter time_meter;
 
  private:
   struct Process {
@@ -80,7 +85,10 @@ class Observation {
     std::optional<protocol::Snapshot> snapshot;
     std::optional<protocol::Snapshot> at_timeout;
     bool sample_pending = false;
+    bool memory_pending = false;
+    std::int64_t own_memory = 0;
 
+    bool is_helper() const { return link->hello.role == "helper" && !joining; }
     double silence() const { return asked_at ? now() - *asked_at : 0; }
   };
 
@@ -90,6 +98,8 @@ class Observation {
   void take_steps(const Process& process, const protocol::Steps& steps);
   void request_heartbeat(Process& process);
   void take_heartbeat(Process& process, const protocol::Heartbeat& heartbeat);
+  void take_sample(const protocol::Sample& sample);
+  void request_own_memory(Process& process);
   void request_snapshot(Process& process, const protocol::GetSnapshot& request);
 
   std::function<void()> on_end_;
@@ -102,6 +112,7 @@ class Observation {
   std::vector<analysis::ReceivedHeartbeat> new_heartbeats_;
   std::optional<protocol::Sample> sample_;
   double sampled_at_ = 0;
+  std::size_t worker_samples_ = 0;
   bool only_threads_wanted_ = false;
 };
 

@@ -41,7 +41,7 @@ RankProcesses::RankProcesses(const Shared& shared, const plan::Membership& membe
                                   job.options.supervision.failure_grace);
     shared.gpus.add(rank.device);
   }
-  monitor_.emplace(context_.io, attempt_, evidence_, snapshots_, shared.gpus);
+  monitor_.emplace(context_.io, attempt_, evidence_, snapshots_, shared.gpus, shared.history);
   autosave_.emplace(context_.io, attempt_, membership, shared.checkpoints, shared.ask_all);
   checks_.emplace(context_.io, attempt_, membership, shared.findings, shared.ask_all);
   for (std::size_t slot = 0; Worker& worker : attempt_.workers) {
@@ -197,6 +197,7 @@ void RankProcesses::pass_on(int signal) {
   }
   if (signal == SIGCONT) starter_->resume();
   for (Worker& worker : attempt_.workers) {
+    if (signal == SIGTSTP || signal == SIGCONT) worker.observation.time_meter.skip();
     if (signal == SIGWINCH) {
       worker.out.copy_window_size();
       worker.err.copy_window_size();

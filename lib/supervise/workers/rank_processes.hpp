@@ -25,6 +25,7 @@ class RankProcesses final : public Processes {
     Preparation& preparation;
     CheckpointLog& checkpoints;
     FindingLog& findings;
+    PaceHistory& history;
     AskMachines ask_all;       ///< Reaches all of the job's machines, this one included.
     std::string error_folder;  ///< The folder for the ranks' error files; empty if there is none.
   };

@@ -38,13 +38,14 @@ def start() -> None:
     """Connects to the supervisor and installs all hooks, unless this process is not observed."""
     if not os.environ.get("ACCEL_OBSERVER") or os.environ.get("ACCEL_OBSERVE") == "0":
         return
-    from . import adapters, autosave, checks, ending, loader_workers, observer, store
+    from . import adapters, autosave, checks, ending, loader_workers, observer, store, timing
     from .sensors import cuda_graphs, steps
 
     observer.start()
     ending.watch()
     cuda_graphs.watch()
     steps.watch()
+    timing.watch()
     store.watch()
     loader_workers.watch()
     if checks.is_on():

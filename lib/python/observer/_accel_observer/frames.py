@@ -141,6 +141,25 @@ def locations(calls: Iterable[thread_state.Call]) -> list[tuple[str, int | None,
     return [(code.co_filename, line or 0, code.co_name) for code, line, _ in calls]
 
 
+def place(calls: list[thread_state.Call], ignored: tuple[str, ...] = ()) -> Json:
+    """Returns the line that best says where a stack is, as "at", and the "library" that runs there.
+
+    The line is the innermost of the user's own. Without one, it is the innermost of a package other
+    than torch. The library is the package that the line calls, unless that is one of `ignored`.
+    """
+    at, library = None, ""
+    for found in locations(calls):
+        if not is_library(found[0]):
+            at = found
+            break
+        package = found[0].partition("-packages/")[2].partition("/")[0]
+        if package and package != "torch":
+            at = at or found
+            library = library if package in ignored else package
+    keys = ("file", "line", "function")
+    return {"at": dict(zip(keys, at or ())), "library": library}  # noqa: B905
+
+
 def threads(main: int) -> list[Json]:
     """Returns the name and stack of each thread but the calling one, starting with `main`."""
     others = [

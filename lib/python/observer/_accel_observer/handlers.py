@@ -6,8 +6,8 @@ observer's thread, while the program goes on. It gets the request's body and ret
 
 from __future__ import annotations
 
-from . import autosave, exceptions, frames, thread_state, try_or
-from .sensors import collectives, cuda_graphs, steps
+from . import autosave, exceptions, frames, thread_state, timing, try_or
+from .sensors import collectives, cuda_graphs, loader_worker, steps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def _heartbeat(main: MainThread, _: Json) -> Json:
     waiting = counters.on_cpu or counters.on_gpu or _waits_for_graph(main)
     activity = main.heartbeat(waiting)
     signs = {"progress": progress, "waiting": waiting, "timed_out": counters.failed}
-    return {**signs, **activity, "steps": steps.describe()}
+    return {**signs, **activity, "steps": steps.describe(), "timing": timing.describe()}
 
 
 def _sample(main: MainThread, _: Json) -> Json:
@@ -32,10 +32,19 @@ def _sample(main: MainThread, _: Json) -> Json:
     # Read the stack before the counters. Reading the counters releases the GIL, and a main thread
     # that is busy in Python then keeps the GIL so long that samples would seldom show that work.
     stack = thread_state.calls(main.ident)
+    training = try_or(timing.sample, None)
     counters = collectives.counters
     try_or(counters.update, None)
     sample = main.sample(stack, counters.on_cpu, counters.on_gpu)
-    return {"collectives": counters.entered, **sample}
+    return {"collectives": counters.entered, **sample, "training": training}
+
+
+def _loader_sample(main: MainThread, _: Json) -> Json | None:
+    return loader_worker.sample(main.ident)
+
+
+def _own_memory(*_: object) -> Json:
+    return {"bytes": loader_worker.own_memory()}
 
 
 def _snapshot(main: MainThread, arguments: Json) -> Json:
@@ -62,6 +71,8 @@ def _waits_for_graph(main: MainThread) -> bool:
 HANDLERS: dict[str, Callable[[MainThread, Json], Json | None]] = {
     "heartbeat": _heartbeat,
     "sample": _sample,
+    "loader_sample": _loader_sample,
+    "own_memory": _own_memory,
     "snapshot": _snapshot,
     "hold": autosave.hold,
     "save_after": autosave.save_after,

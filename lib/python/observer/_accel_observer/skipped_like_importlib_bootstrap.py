@@ -46,3 +46,57 @@ def with_result(
         return result
 
     return call
+
+
+def between(
+    original: Callable[..., Any],
+    begin: Callable[[tuple[Any, ...]], bool | None],
+    end: Callable[[], object],
+    is_traced: Callable[[], bool],
+) -> Callable[..., Any]:
+    """Calls `begin` with the positional arguments. If that returns True, `end` follows the call.
+
+    Neither is called while `is_traced` says that a compiler is reading the code.
+    """
+
+    def call(*arguments: Any, **options: Any) -> Any:
+        if is_traced():
+            return original(*arguments, **options)
+        try:
+            has_begun = begin(arguments)
+        except Exception:
+            has_begun = False
+        try:
+            return original(*arguments, **options)
+        except BaseException as error:
+            _leave_traceback(error)
+            raise
+        finally:
+            if has_begun:
+                try:  # noqa: SIM105 (The compiler would see the frames of a context manager.)
+                    end()
+                except Exception:
+                    pass
+
+    return call
+
+
+def wait_method(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Stands directly before the C++ method `wait`, which a subclass in Python may override.
+
+    pybind11 calls the override again, for ever, unless the calling function has this very name.
+    """
+
+    def wait(self: object, *arguments: Any, **options: Any) -> Any:
+        try:
+            return original(self, *arguments, **options)
+        except BaseException as error:
+            _leave_traceback(error)
+            raise
+
+    return wait
+
+
+def _leave_traceback(error: BaseException) -> None:
+    """Takes the calling wrapper out of the error's traceback. That works from Python 3.11 on."""
+    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next

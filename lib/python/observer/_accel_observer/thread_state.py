@@ -14,6 +14,8 @@ from _functools import partial  # type: ignore[import-not-found]
 from itertools import chain, compress, islice, starmap
 from operator import attrgetter, methodcaller
 
+from . import skipped_like_importlib_bootstrap as wrappers
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     Call = tuple[CodeType, int | None, int]
 
 _run = methodcaller("__call__")
+_WRAPPERS = wrappers.before.__code__.co_filename
 
 
 def _lazily(function: Callable[[], Any]) -> Iterator[Any]:
@@ -62,8 +65,9 @@ def threads() -> list[int]:
 
 
 def calls(thread: int) -> list[Call]:
-    """Returns the thread's stack, innermost call first."""
-    return _read_atomically(thread, partial(map, attrgetter("f_code", "f_lineno", "f_lasti")))
+    """Returns the thread's stack, innermost call first, without the observer's wrappers."""
+    found = _read_atomically(thread, partial(map, attrgetter("f_code", "f_lineno", "f_lasti")))
+    return [call for call in found if call[0].co_filename != _WRAPPERS]
 
 
 def variables(thread: int, code: CodeType) -> list[object] | None:

@@ -2,7 +2,7 @@
 
 `accelerate` and `lightning` detect a framework that runs each rank as if it were the whole job.
 `trainer_train`, `lightning_fit` and `own_loop` save and resume trainings, and are loaded only when
-a training begins.
+a training begins. `progress` reads the frameworks' steps and losses, and is loaded with `timing`.
 """
 
 from __future__ import annotations

@@ -22,6 +22,7 @@ from ..autosave.patches import Patches
 from .lightning_loaders import LoaderOrigins
 from .lightning_metrics import EpochSums
 from .lightning_resume import Resumer, Stage, global_batch_of, loaders_of, trackers_of
+from .progress import lightning_total
 
 
 def fit(package: str, original: Any, trainer: Any, *arguments: Any, **options: Any) -> Any:
@@ -152,16 +153,8 @@ class _FitAdapter:
         note = self._resumer.return_to_position() if self._resumer else ""
         stateful = any(hasattr(each, "state_dict") for each in loaders_of(self._trainer))
         # A stateful loader has moved on by the time of a rescue, and would skip a batch.
-        self.training.start(trainer.global_step, self._total_steps(), note, may_rescue=not stateful)
-
-    def _total_steps(self) -> int | None:
-        trainer = self._trainer
-        per_epoch = -(-trainer.num_training_batches // trainer.accumulate_grad_batches)
-        by_epochs = per_epoch * trainer.max_epochs if (trainer.max_epochs or 0) > 0 else None
-        limits = [
-            each for each in (by_epochs, trainer.max_steps) if isinstance(each, int) and each > 0
-        ]
-        return min(limits) if limits and len(trainer.optimizers) == 1 else None
+        total = lightning_total(trainer)
+        self.training.start(trainer.global_step, total, note, may_rescue=not stateful)
 
     # Following the training.
 

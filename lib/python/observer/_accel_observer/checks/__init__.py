@@ -19,7 +19,7 @@ def is_on() -> bool:
 def watch() -> None:
     hooks.after_import("traceback", logged_errors.watch)
     hooks.after_import("torch.utils.data.dataloader", loaders.watch)
-    steps.on_first_optimizer = _watch_training
+    steps.on_first_optimizer.append(_watch_training)
     steps.on_fresh_start = _report_fresh_start
     if observer.launch_env.get("WORLD_SIZE", "1") != "1":
         hooks.after_import("torch.distributed.distributed_c10d", exchanges.watch)
@@ -33,7 +33,8 @@ def _report_fresh_start(loads: int) -> None:
 
 
 def _watch_training() -> None:
-    from . import losses, optimizers, readback
+    from ..sensors import readback
+    from . import losses, optimizers
 
     losses.watch()
     optimizers.watch()

@@ -84,7 +84,9 @@ def _note_arguments(c10d: ModuleType, frame: FrameType) -> None:
     number = _calls_by_function[key] = _calls_by_function.get(key, 0) + 1
     values = [(name, variables.get(name)) for name in _SHARED_ARGUMENTS[function]]
     values = [(name, _name_of(value)) for name, value in values if value is not None]
-    caller = frame.f_back and frame.f_back.f_back  # A logging decorator lies in between.
+    caller = frame.f_back
+    while caller and caller.f_code.co_filename.endswith(("_bootstrap.py", "c10d_logger.py")):
+        caller = caller.f_back
     novelty = (key, caller and (caller.f_code, caller.f_lineno), *values)
     if novelty in _reported:
         return

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from ..sensors import steps
-from . import calls, program, readback
+from ..sensors import readback, steps
+from . import calls, program
 
 # The launcher need not hear of a longer run of such steps than this.
 _LONGEST_RUN = 16

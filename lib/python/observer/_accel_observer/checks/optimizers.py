@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..autosave.weights import local_part, parameters_of
-from ..sensors import steps
-from . import exchanges, losses, program, readback, source, wrappers
+from ..sensors import readback, steps
+from . import exchanges, losses, program, source, wrappers
 from .parameters import Parameters, replacement_outside
 
 if TYPE_CHECKING:

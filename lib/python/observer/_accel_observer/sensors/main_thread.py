@@ -137,27 +137,17 @@ class MainThread:
     def sample(
         stack: list[thread_state.Call], pending_on_cpu: bool, pending_on_gpu: bool
     ) -> frames.Json:
-        """Returns the collective that the thread waits for, and the user's innermost frame.
-
-        Without a frame of the user's, the innermost frame of a package other than torch is used.
-        """
+        """Returns the collective that the thread waits for, and the line at which it is."""
         # A pending GPU collective does not block the CPU, so it counts only if the stack shows that
         # the thread waits for the GPU.
         waiting = pending_on_cpu or (pending_on_gpu and gpu_waits.waits_for_gpu(stack))
-        call, at = "", None
-        for location in frames.locations(stack):
-            file, _, name = location
+        call = ""
+        for file, _, name in frames.locations(stack):
             if not frames.is_library(file):
-                at = location
                 break
             if file.endswith("/distributed_c10d.py") or (waiting and name == "backward"):
                 call = name
-            if at is None and frames.is_installed(file) and "/torch/" not in file:
-                at = location
-        return {
-            "call": call or ("a collective" if waiting else ""),
-            "at": dict(zip(("file", "line", "function"), at)) if at else {},  # noqa: B905
-        }
+        return {"call": call or ("a collective" if waiting else ""), "at": frames.place(stack)["at"]}
 
     def heartbeat(self, waiting: bool) -> frames.Json:
         """Returns whether the main thread has stalled since the last call, or waits at a prompt.

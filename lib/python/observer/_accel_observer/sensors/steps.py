@@ -7,6 +7,7 @@ together, and gradient accumulation makes none. The sensor reads no value from a
 from __future__ import annotations
 
 import sys
+from time import perf_counter
 
 from .. import frames, hooks, try_or
 
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
 
 # How many steps this process has taken. That includes the steps that a GradScaler skipped.
 done = 0
+# When the last of them ended, on the clock of `perf_counter`.
+stepped_at = 0.0
+# The latest loss that a framework has reported. It is None if there is none, or it is not finite.
+loss: float | None = None
 # Called just before an optimizer changes the weights.
 before_update: Callable[[], None] | None = None
 # How many optimizers the program has made.
@@ -32,9 +37,11 @@ def _ignore(*_: object) -> None:
     pass
 
 
-# The checks of the training set these four. The last two are called with the optimizer, around its
+on_first_optimizer: list[Callable[[], None]] = []
+# The timing sets this, to be called with the optimizer after each update.
+after_update: Callable[[Any], None] = _ignore
+# The checks of the training set these three. The last two are called with the optimizer, around its
 # whole `step` method.
-on_first_optimizer: Callable[[], None] = _ignore
 # Called if the first step shows no sign of a resume, with how often the program has loaded weights.
 on_fresh_start: Callable[[int], None] = _ignore
 on_update_begins: Callable[[Any], None] = _ignore
@@ -89,9 +96,17 @@ def begin_reporting(step: int, total: int | None) -> None:
 
 
 def report(step: int) -> None:
-    global done, _step, _position
-    taken = step - (_step or 0)
+    global done, stepped_at, _step, _position
+    if taken := step - (_step or 0):
+        stepped_at = perf_counter()
     done, _step, _position = done + taken, step, (_position or 0) + taken
+
+
+def align(step: int, total: Callable[[], int | None]) -> None:
+    """Takes over a framework's numbers in a training whose steps no adapter reports."""
+    global _step, _total
+    if not _is_reported and _step is not None:
+        _step, _total = step, total()
 
 
 def end_reporting() -> None:
@@ -123,7 +138,8 @@ def _watch_construction(module: ModuleType) -> None:
         module.register_optimizer_step_pre_hook(hidden_from_compiler(_before_step))
         module.register_optimizer_step_post_hook(hidden_from_compiler(_after_step))
         _watch_scaler(sys.modules["torch"].amp.GradScaler)
-        on_first_optimizer()
+        for callback in on_first_optimizer:
+            try_or(callback, None)
 
     hooks.after_call(module.Optimizer, "__init__", install)
 
@@ -184,13 +200,14 @@ def _after_step(optimizer: Any, *__: object) -> None:
         _is_stepping = False
         _updates += 1
         try_or(lambda: _count(optimizer), None)
+        try_or(lambda: after_update(optimizer), None)
         for _ in range(len(_after_next_update)):  # An action may ask for the next update too.
             try_or(_after_next_update.pop(0), None)
 
 
 def _count(optimizer: Any) -> None:
     """Begins a new step if this optimizer, or one that it replaces, was part of the current one."""
-    global done, _step, _position
+    global done, stepped_at, _step, _position
     if _is_reported:
         return
     first = next((each for group in optimizer.param_groups for each in group["params"]), optimizer)
@@ -199,7 +216,7 @@ def _count(optimizer: Any) -> None:
         _in_this_step.clear()
         if _step is None:  # A scaler has skipped the very first step.
             _find_first_step(optimizer)
-        done, _step = done + 1, (_step or 0) + 1
+        done, stepped_at, _step = done + 1, perf_counter(), (_step or 0) + 1
         _position = None if _position is None else _position + 1
     _in_this_step.update(identity)
 

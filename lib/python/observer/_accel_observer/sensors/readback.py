@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..sensors import cuda_graphs
+from . import cuda_graphs
 
 # A GPU that is this far behind is stuck, and further reads are dropped.
 _MOST_PENDING = 256
