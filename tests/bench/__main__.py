@@ -42,6 +42,7 @@ ALL: list[Benchmark] = [
     preload.job_memory,
     observer.observer_start,
     observer.observer_step,
+    observer.watched_step,
     live.top_step,
     live.stragglers,
     slowdowns.slowdowns,

@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from bench.harness import PATIENCE, Bench, Job, duration
-from bench.observer import STEP_GOAL, WORKER
+from bench.observer import WORKER
 from bench.results import Comparison, Finding, Result
 from bench.training import ONE_THREAD
 
+STEP_GOAL = 1.02
 TRAINING = """
 import sys, time, torch, torch.distributed as dist
 dist.init_process_group("gloo")

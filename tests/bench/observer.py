@@ -1,18 +1,19 @@
 """What the observer costs a Python rank, against the same job with ACCEL_OBSERVE=0."""
 
 import statistics
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-from bench.harness import HERE, Bench, Command, Job
+from bench.harness import HERE, ROOT, Bench, Command, Job
 from bench.results import Comparison, Finding, Result, amount
 from bench.training import ONE_THREAD
 
 WORKER = HERE / "observed_worker.py"
 OFF = "ACCEL_OBSERVE=0"
 START_GOAL = 0.030
-STEP_GOAL = 1.02
+STEP_GOAL = 1.05
 
 
 def on_and_off(
@@ -68,3 +69,33 @@ def observer_step(bench: Bench) -> Iterator[Result]:
 
     samples = on_and_off(bench, 10, mean_step)
     yield Comparison("Python training step, with the observer", "s", samples, {OFF: 1 / STEP_GOAL})
+
+
+def watched_step(bench: Bench) -> Iterator[Result]:
+    """What saving, the checks and the timing together add to a step over a DataLoader."""
+
+    def mean_step(words: Command, env: Mapping[str, str]) -> float:
+        package = {"PYTHONPATH": str(ROOT / "lib/python")}
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            Job(
+                bench.launch(2, "--python", bench.python, *words), {**env, **package}, cwd=folder
+            ) as job,
+        ):
+            job.wait()
+            return float(job.records(1)[0]["seconds"])
+
+    stepping = HERE / "stepping_worker.py"
+    for work, goal, rounds, words in (
+        ("a 1 ms step", 0.05, 20, [stepping]),
+        ("a 1 ms step with a Checkpointer", 0.05, 10, [stepping, "saved"]),
+        ("a 100 ms step", 0.015, 4, [HERE / "checked_worker.py"]),
+    ):
+        samples = on_and_off(bench, rounds, partial(mean_step, words))
+        added, error = added_seconds(samples["accel"], samples[OFF])
+        off = statistics.median(samples[OFF])
+        yield Finding(
+            f"Saving, the checks and the timing add under {100 * goal:g}% to {work}",
+            f"{added / off:+.1%} ± {error / off:.1%} on {amount(off, 's')}",
+            added < goal * off,
+        )

@@ -42,8 +42,7 @@ class Slowdown:
     category: str
     function: str  # The function of the right line,
     code: str = "time.sleep("  # and a part of that line.
-    ranks: tuple[int, ...] = (0, 1)
-    others: str = "communication"  # Where the other rank spends the time that it loses.
+    ranks: tuple[int, ...] = (0, 1)  # Any other rank loses its time in communication.
 
     @property
     def name(self) -> str:
@@ -64,8 +63,7 @@ SLOWDOWNS = [
     Slowdown("ddp", "workers_restart", "data", "batches", "yield from"),
     Slowdown("ddp", "own_loader", "data", "get_batch"),
     Slowdown("ddp", "slow_save", "saving", "write_to_slow_disk", ranks=(0,)),
-    # These frameworks' ranks wait for one another inside the save.
-    Slowdown("trainer", "slow_save", "saving", "write_to_slow_disk"),
+    Slowdown("trainer", "slow_save", "saving", "write_to_slow_disk", ranks=(0,)),
     Slowdown("lightning", "slow_save", "saving", "write_to_slow_disk"),
     Slowdown("ddp", "slow_logging", "compute", "upload_metrics"),
     Slowdown("trainer", "slow_logging", "compute", "upload_metrics"),
@@ -107,7 +105,7 @@ def true_shares(slowdown: Slowdown, rank: int, lost: float) -> dict[str, float]:
     """The healthy job's step counts as computing. `lost` is the share that the slowdown adds."""
     shares = dict.fromkeys(CATEGORIES, 0.0)
     shares["compute"] = 1 - lost
-    shares[slowdown.category if rank in slowdown.ranks else slowdown.others] += lost
+    shares[slowdown.category if rank in slowdown.ranks else "communication"] += lost
     return shares
 
 
@@ -119,21 +117,22 @@ def source_at(place: str) -> tuple[str, str]:
     return function, "".join(lines[int(number or 1) - 1 :][:1])
 
 
-def score(slowdown: Slowdown, status: Any, lost: float) -> tuple[bool, float]:
-    """Returns whether the category, ranks and line are right, and the largest error of a share."""
+def is_named(slowdown: Slowdown, status: Any) -> bool:
+    """True if the bottleneck has the right category, ranks and line."""
     found = status["bottleneck"] or {}
     function, code = source_at(found.get("at") or "")
-    is_named = (found.get("category"), found.get("ranks"), function) == (
-        slowdown.category,
-        list(slowdown.ranks),
-        slowdown.function,
-    ) and slowdown.code in code
-    error = max(
-        abs((rank["time_share"] or {}).get(name, math.inf) - share)
-        for rank in status["ranks"]
-        for name, share in true_shares(slowdown, rank["rank"], lost).items()
+    right = slowdown.category, list(slowdown.ranks), slowdown.function
+    return (found.get("category"), found.get("ranks"), function) == right and slowdown.code in code
+
+
+def largest_error(slowdown: Slowdown, status: Any, lost: float) -> float:
+    return float(
+        max(
+            abs((rank["time_share"] or {}).get(name, math.inf) - share)
+            for rank in status["ranks"]
+            for name, share in true_shares(slowdown, rank["rank"], lost).items()
+        )
     )
-    return is_named, error
 
 
 def slowdowns(bench: Bench) -> Iterator[Result]:
@@ -148,11 +147,11 @@ def slowdowns(bench: Bench) -> Iterator[Result]:
     for slowdown in chosen:
         status, step = run(bench, slowdown.framework, slowdown.kind)
         lost = 1 - healthy[slowdown.framework][1] / step
-        is_named, error = score(slowdown, status, lost)
-        right += is_named and error <= TOLERANCE
+        named, error = is_named(slowdown, status), largest_error(slowdown, status, lost)
+        right += named and error <= TOLERANCE
         errors.append(error)
         text = (status["bottleneck"] or {}).get("text")
-        verdict = "named" if is_named else "MISSED"
+        verdict = "named" if named else "MISSED"
         print(
             f"{slowdown.name} costs {lost:.0%}: {verdict}, off by {100 * error:.1f} points: {text}",
             file=sys.stderr,

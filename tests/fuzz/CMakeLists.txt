@@ -2,7 +2,7 @@
 set(checkpoint "${PROJECT_SOURCE_DIR}/lib/runtime/checkpoint")
 find_package(ZLIB REQUIRED)
 accel_program(fuzz
-  SOURCES checkpoints.cpp main.cpp messages.cpp trainings.cpp rendezvous.cpp "${checkpoint}/files.cpp"
+  SOURCES checkpoints.cpp main.cpp messages.cpp timings.cpp trainings.cpp rendezvous.cpp "${checkpoint}/files.cpp"
           "${checkpoint}/manifest.cpp"
   LINK accel::remote ZLIB::ZLIB)
 target_include_directories(fuzz PRIVATE "${PROJECT_SOURCE_DIR}/lib/runtime")

@@ -272,6 +272,22 @@ CHECKS = {
         },
         alone=True,
     ),
+    "timing": Check(
+        "Where the time goes, by the GPU's clock",
+        {
+            mode: partial(pace.time_shares, mode, *expected)
+            for mode, expected in {
+                "hidden_data": ("data", 0, "of the time computing"),
+                "exposed_data": ("data", 1 / 3, "waits for data"),
+                "hidden_logging": ("compute", 1, "of the time computing"),
+                "exposed_logging": ("compute", 1, "in log"),
+                "slow_under_ddp": ("communication", 1 / 3, "Rank 1 computes longer"),
+                "slow_under_fsdp": ("communication", 1 / 3, "Rank 1 computes longer"),
+                "slow_by_hand": ("communication", 1 / 3, "Rank 1 computes longer"),
+            }.items()
+        },
+        alone=True,
+    ),
     "occupied": Check("A GPU that another process fills is named", {"gpu": occupied}, alone=True),
     "step": Check("Training step, against Python's DDP", {"time": step}, alone=True),
 }

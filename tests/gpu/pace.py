@@ -13,16 +13,20 @@ from typing import Any
 from gpu.machine import PATIENCE, Machine, expect
 
 JOB = Path(__file__).with_name("paced_job.py")
+TIMED_JOB = JOB.with_name("timed_job.py")
 #: This many collectives take about 20 s, in which accel fills its window of samples. A verdict on
 #: fewer samples needs a wider gap between the ranks, which these jobs reach only most of the time.
 COLLECTIVES = 800
 
 
-def statuses(machine: Machine, *arguments: object) -> Generator[Any, None, None]:
-    """The status of paced_job.py, again and again, from its first collective on."""
+def statuses(
+    machine: Machine, *arguments: object, program: Path = JOB, alone: bool = False
+) -> Generator[Any, None, None]:
+    """The status of the program, again and again, from its first collective on."""
     machine.require_gpus()
     accel = machine.build / "bin" / "accel"
-    with machine.start(accel, "launch", *machine.pair, JOB, *arguments) as job:
+    layout = ["--nproc_per_node", 1] if alone else machine.pair
+    with machine.start(accel, "launch", *layout, program, *arguments) as job:
         while job.process.poll() is None and time.monotonic() < job.start + PATIENCE:
             time.sleep(0.1)
             command = [str(accel), "status", "--json", str(job.process.pid)]
@@ -60,3 +64,16 @@ def rising_counts(machine: Machine) -> str:
             counts.append(next(series)["ranks"][0]["collectives"])
     expect(counts == sorted(counts), "the count of collectives fell", str(counts))
     return ""
+
+
+def time_shares(mode: str, category: str, share: float, says: str, machine: Machine) -> str:
+    """Rank 0 of timed_job.py spends `share` of its time on `category`, and accel `says` why."""
+    # Ranks that share a GPU would wait for each other's kernels.
+    alone = not mode.startswith("slow")
+    machine.require_gpus(1 if alone else 2)
+    with contextlib.closing(statuses(machine, mode, program=TIMED_JOB, alone=alone)) as series:
+        status = next(each for each in series if (each["step"] or 0) > 80)
+    found = status["ranks"][0]["time_share"][category]
+    expect(abs(found - share) < 0.08, f"{category} has {found:.0%}", json.dumps(status))
+    expect(says in status["bottleneck"]["text"], "the bottleneck is wrong", json.dumps(status))
+    return f"{mode} {found:.0%}"

@@ -38,6 +38,8 @@ QUICK = {
     "healthy/captures_slowly",
     "healthy/captures_beside_a_collective",
     "status/rising_counts",
+    "timing/hidden_data",
+    "timing/slow_under_ddp",
 }
 assert set(CASES) >= QUICK
 

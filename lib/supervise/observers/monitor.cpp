@@ -103,7 +103,7 @@ std::optional<analysis::RankTiming> Monitor::timing_of(std::size_t slot) const {
   if (!timing) return std::nullopt;
   timing->rank = worker.process.rank;
   timing->idle_cores = idle_cores_of_rank_;
-  timing->has_gpu = worker.process.device.starts_with("cuda");
+  timing->has_gpu = worker.process.device.starts_with("GPU");
   return timing;
 }
 

@@ -32,8 +32,10 @@ def capture() -> bytes:
             twister = state["state"]
             tail = _NUMPY_TAIL.pack(twister["pos"], state["has_gauss"], state["gauss"])
             numpy = twister["key"].tobytes() + tail
-    with gpu.selected():
-        cuda = to_bytes(torch.cuda.get_rng_state()) if torch.cuda.is_initialized() else b""
+    cuda = b""
+    if torch.cuda.is_initialized():
+        with gpu.selected():
+            cuda = to_bytes(torch.cuda.get_rng_state())
     parts = python, numpy, to_bytes(torch.get_rng_state()), cuda
     return _SIZES.pack(*map(len, parts)) + b"".join(parts)
 

@@ -34,7 +34,13 @@ def has_just_gone_bad() -> bool:
 
 def _before_backward(_: object, outputs: Sequence[Any], gradients: Sequence[Any]) -> None:
     loss, step = outputs[0], steps.upcoming()
-    if gradients[0] is None and readback.is_safe() and readback.can_read(loss):
+    if gradients[0] is not None or not readback.is_safe():
+        return
+    if (
+        type(loss) is torch.Tensor and loss.is_cpu
+    ):  # This is the quickest way, for the fastest loops.
+        _take(step, loss.item())
+    elif readback.can_read(loss):
         readback.read(loss, lambda value: _take(step, value))
 
 
@@ -43,8 +49,10 @@ def _take(step: int, loss: Any) -> None:
     while isinstance(loss, list):
         loss = loss[0]
     latest = loss if math.isfinite(loss) else None
+    if latest is not None:
+        return
     # A GradScaler multiplies the loss until it overflows, so an infinite one is normal there.
-    if math.isnan(loss) or (math.isinf(loss) and not steps.is_scaled):
+    if math.isnan(loss) or not steps.is_scaled:
         if not _first_bad <= step <= _last_bad + 1:
             _first_bad = step
         _last_bad = step

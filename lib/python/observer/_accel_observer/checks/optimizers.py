@@ -64,7 +64,7 @@ def _after_update(optimizer: torch.optim.Optimizer) -> None:
 
 def _version_of(optimizer: torch.optim.Optimizer) -> tuple[int, int]:
     """Changes when the optimizer gains parameters, or a model is wrapped."""
-    return sum(len(group["params"]) for group in optimizer.param_groups), wrappers.made
+    return sum([len(group["params"]) for group in optimizer.param_groups]), wrappers.made
 
 
 def _is_over_budget() -> bool:
@@ -119,7 +119,8 @@ class _Optimizer:
         """Adds the gradients and sends the sample. A closure computes them during the update."""
         global _shared_updates
         _shared_updates += self._is_shared
-        self._has_stepped_alone |= any(each.steps_alone() for each in self._wrappers)
+        for wrapper in self._wrappers:
+            self._has_stepped_alone |= wrapper.steps_alone()
         if not self._weights:
             return
         began = time.perf_counter()

@@ -147,7 +147,10 @@ class MainThread:
                 break
             if file.endswith("/distributed_c10d.py") or (waiting and name == "backward"):
                 call = name
-        return {"call": call or ("a collective" if waiting else ""), "at": frames.place(stack)["at"]}
+        return {
+            "call": call or ("a collective" if waiting else ""),
+            "at": frames.place(stack)["at"],
+        }
 
     def heartbeat(self, waiting: bool) -> frames.Json:
         """Returns whether the main thread has stalled since the last call, or waits at a prompt.

@@ -169,7 +169,10 @@ def _before_step(optimizer: Any, arguments: tuple[Any, ...], options: dict[str, 
     _is_stepping = True
     if _step is None:
         try_or(lambda: _find_first_step(optimizer), None)
-    try_or(lambda: on_update_begins(optimizer), None)
+    try:  # noqa: SIM105 (This runs in every step, and the plain form is the quickest.)
+        on_update_begins(optimizer)
+    except Exception:
+        pass
     if (update := before_update) is None:
         return None
     closure = options.get("closure") or (arguments[1] if len(arguments) == 2 else None)
@@ -194,13 +197,19 @@ def _is_filling_state() -> bool:
 
 def _after_step(optimizer: Any, *__: object) -> None:
     global _is_stepping, _updates
-    try_or(lambda: on_update_ends(optimizer), None)
+    try:  # noqa: SIM105
+        on_update_ends(optimizer)
+    except Exception:
+        pass
     # An optimizer may call another one, or its own base class. Only the innermost call counts.
     if _is_stepping:
         _is_stepping = False
         _updates += 1
-        try_or(lambda: _count(optimizer), None)
-        try_or(lambda: after_update(optimizer), None)
+        try:
+            _count(optimizer)
+            after_update(optimizer)
+        except Exception:
+            pass
         for _ in range(len(_after_next_update)):  # An action may ask for the next update too.
             try_or(_after_next_update.pop(0), None)
 
@@ -210,7 +219,11 @@ def _count(optimizer: Any) -> None:
     global done, stepped_at, _step, _position
     if _is_reported:
         return
-    first = next((each for group in optimizer.param_groups for each in group["params"]), optimizer)
+    first = optimizer
+    for group in optimizer.param_groups:
+        if group["params"]:
+            first = group["params"][0]
+            break
     identity = {id(optimizer), id(first)}
     if not _in_this_step or not _in_this_step.isdisjoint(identity):
         _in_this_step.clear()

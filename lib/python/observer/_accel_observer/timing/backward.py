@@ -32,8 +32,9 @@ def begin(arguments: tuple[Any, ...]) -> bool:
         return False
     if spans.gpu:
         spans.gpu.before_backward()
-    if not timing.has_replicas or _is_compiled():
-        return False
+    compiler = sys.modules.get("torch._dynamo.compiled_autograd")
+    if not timing.has_replicas or (compiler and compiler.compiled_autograd_enabled):
+        return False  # Compiled autograd would compile the hook too.
     _weight = spans.draw("backward")
     if _weight:
         node = getattr(arguments[0][0], "grad_fn", None)
@@ -43,12 +44,6 @@ def begin(arguments: tuple[Any, ...]) -> bool:
     _is_running, _began = True, perf_counter()
     _communication_before = spans.seconds[spans.COMMUNICATION]
     return True
-
-
-def _is_compiled() -> bool:
-    """True under compiled autograd, which would compile the hook too."""
-    module = sys.modules.get("torch._dynamo.compiled_autograd")
-    return getattr(module, "compiled_autograd_enabled", False)
 
 
 def _queue_callback(_: object) -> None:

@@ -8,6 +8,8 @@ training's stream at each end of a span, and the time between the two is what th
 from __future__ import annotations
 
 import collections
+from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -16,6 +18,8 @@ from ..sensors import cuda_graphs, readback
 
 # Spans are timed on the CPU alone while this many wait for the GPU.
 _MOST_PENDING = 4096
+# The GPU counts as idle between an update and the next fetch if that takes this share of a step.
+_IDLE_SHARE = 0.05
 
 
 class GpuClock:
@@ -27,10 +31,16 @@ class GpuClock:
         self._spare: list[Any] = []
         self._start: Any = None
         self._weight = 0.0
-        # For each span: its two events, its category, its length on the CPU and its weight.
-        self._pending: collections.deque[tuple[Any, Any, str, float, float]] = collections.deque()
-        self._update: Any = None
-        self._idleness = 0.0
+        # Pairs of events, each with the function that is to get the seconds between them.
+        self._pending: collections.deque[tuple[Any, Any, Callable[[float], None]]]
+        self._pending = collections.deque()
+        # Two events at the last update, which the next fetch and the next backward pass use up.
+        self._for_fetch: Any = None
+        self._for_backward: Any = None
+        self._updated_at = self._step_seconds = 0.0
+        self._has_fetched = self._fetches = False
+        # How often the GPU has lately been idle before a step's fetch, and before its backward pass.
+        self._idle_before_fetch = self._idle_before_backward = 0.0
 
     @classmethod
     def of(cls, optimizer: Any, seconds: dict[str, float]) -> GpuClock | None:
@@ -45,40 +55,59 @@ class GpuClock:
 
     @property
     def runs_dry(self) -> bool:
-        """True if the GPU usually finishes a step before the CPU has queued most of the next one.
-
-        Only then does the script's other work on the CPU delay the training.
-        """
-        return self._idleness > 0.5
+        """True if the GPU is usually idle in this part of a step, so that the CPU's work delays it."""
+        is_before_fetch = self._fetches and not self._has_fetched
+        return (self._idle_before_fetch if is_before_fetch else self._idle_before_backward) > 0.5
 
     def begin(self, weight: float) -> None:
         self._weight = weight
-        self._start = self._record() if weight and len(self._pending) < _MOST_PENDING else None
+        self._start = self._record() if weight else None
 
     def end(self, category: str, on_cpu: float) -> None:
+        weight = self._weight
+
+        def correct(on_gpu: float) -> None:
+            self._seconds[category] += weight * (on_gpu - on_cpu)
+
         start, self._start = self._start, None
-        if start is not None and (stop := self._record()) is not None:
-            self._pending.append((start, stop, category, on_cpu, self._weight))
-            # An evaluation makes no update that would read the events.
-            if len(self._pending) % 256 == 0:
-                self._read()
+        self._time_since(start, correct)
 
     def after_update(self, is_chosen: bool) -> None:
+        now = perf_counter()
+        self._step_seconds, self._updated_at = now - self._updated_at, now
+        self._fetches, self._has_fetched = self._has_fetched, False
         if not (is_chosen and readback.is_safe()):
             return
         self._stream = torch.cuda.current_stream(self._device)
         self._read()
-        if self._update is None:
-            self._update = self._record()
+        self._for_fetch = self._record() if self._fetches else None
+        self._for_backward = self._record()
+
+    def before_fetch(self) -> None:
+        self._has_fetched = True
+        start, self._for_fetch = self._for_fetch, None
+        self._time_since(start, self._take_gap)
+
+    def _take_gap(self, seconds: float) -> None:
+        is_idle = seconds > _IDLE_SHARE * self._step_seconds
+        self._idle_before_fetch += (is_idle - self._idle_before_fetch) / 4
 
     def before_backward(self) -> None:
-        if self._update is not None and readback.is_safe():
-            self._idleness += (self._is_reached(self._update) - self._idleness) / 8
-            self._spare.append(self._update)
-            self._update = None
+        """The forward pass lies before this, so its time on the GPU would say nothing."""
+        if self._for_backward is not None and readback.is_safe():
+            is_idle = self._is_reached(self._for_backward)
+            self._idle_before_backward += (is_idle - self._idle_before_backward) / 4
+            self._spare.append(self._for_backward)
+            self._for_backward = None
+
+    def _time_since(self, start: Any, then: Callable[[float], None]) -> None:
+        if start is not None and (stop := self._record()) is not None:
+            self._pending.append((start, stop, then))
+            if len(self._pending) % 256 == 0:  # An evaluation makes no update that would read them.
+                self._read()
 
     def _record(self) -> Any:
-        if self._stream is None or not readback.is_safe():
+        if self._stream is None or len(self._pending) >= _MOST_PENDING or not readback.is_safe():
             return None
         event = self._spare.pop() if self._spare else torch.cuda.Event(enable_timing=True)
         try:
@@ -96,8 +125,7 @@ class GpuClock:
                 return False
 
     def _read(self) -> None:
-        """Replaces the CPU's times of the spans that the GPU has finished with the GPU's times."""
         while self._pending and self._is_reached(self._pending[0][1]):
-            start, stop, category, on_cpu, weight = self._pending.popleft()
-            self._seconds[category] += weight * (start.elapsed_time(stop) / 1000 - on_cpu)
+            start, stop, then = self._pending.popleft()
+            then(start.elapsed_time(stop) / 1000)
             self._spare += start, stop

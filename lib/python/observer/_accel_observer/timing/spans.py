@@ -24,8 +24,8 @@ DATA, COMMUNICATION, SAVING = "data", "communication", "saving"
 
 # A costly measurement is always made if this many seconds have passed since its last occasion.
 # More frequent ones are made at random, and each result stands for at most _MOST_WEIGHT of them.
-_UNHURRIED = 0.02
-_MOST_WEIGHT = 16
+_UNHURRIED = 0.04
+_MOST_WEIGHT = 32
 
 seconds = {DATA: 0.0, COMMUNICATION: 0.0, SAVING: 0.0}
 # The thread that trains. Nothing is timed before the first update, which sets it.
@@ -36,7 +36,7 @@ gpu: GpuClock | None = None
 current: str | None = None
 
 _began = _opened_at = 0.0
-_last_occasion: dict[str, float] = {}
+_last_occasion = dict.fromkeys([*seconds, "backward", "update"], 0.0)
 _random = random.Random().random  # The program's own generator must not be drawn from.
 
 
@@ -63,9 +63,12 @@ def draw(occasion: str) -> float:
     Returns 0 if not, or else the number of such occasions for which the result is to count.
     """
     now = perf_counter()
-    chance = max((now - _last_occasion.get(occasion, 0)) / _UNHURRIED, 1 / _MOST_WEIGHT)
+    gap = now - _last_occasion[occasion]
     _last_occasion[occasion] = now
-    return 1 if chance >= 1 else 1 / chance if _random() < chance else 0
+    if gap >= _UNHURRIED:
+        return 1
+    weight = _UNHURRIED / gap if gap * _MOST_WEIGHT > _UNHURRIED else _MOST_WEIGHT
+    return weight if _random() * weight < 1 else 0
 
 
 def begin(category: str, weight: float = 0) -> bool:
@@ -80,6 +83,8 @@ def begin(category: str, weight: float = 0) -> bool:
     if get_ident() != thread and torch._C._current_graph_task_id() < 0:
         return False
     if gpu:
+        if category == DATA:
+            gpu.before_fetch()
         gpu.begin(weight or draw(category))
     current, _opened_at = category, perf_counter()
     return True

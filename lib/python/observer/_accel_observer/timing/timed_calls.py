@@ -93,7 +93,7 @@ def _time_collectives() -> None:
     # torch.compile knows the collectives by their identity, and scripts import them by name. So the
     # wrapper goes inside the logging decorator that each of them has.
     for function in list(vars(torch.distributed.distributed_c10d).values()):
-        code = function.__code__ if isinstance(function, types.FunctionType) else None
+        code = function.__code__ if type(function) is types.FunctionType else None
         if code and code.co_filename.endswith("c10d_logger.py") and "func" in code.co_freevars:
             cell = function.__closure__[code.co_freevars.index("func")]
             cell.cell_contents = timed(cell.cell_contents, _begin_communication)
