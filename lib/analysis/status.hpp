@@ -24,7 +24,6 @@ struct RankStatus {
   std::int64_t collectives = -1;    ///< How many collectives the rank has entered.
   double rate = -1;                 ///< Collectives per second.
   std::int64_t memory = -1;         ///< The resident bytes of the rank and of its loader workers.
-  std::int64_t worker_memory = -1;  ///< The part of `memory` that the workers add.
   double cpu = -1;                  ///< How many cores the rank keeps busy.
   double gpu = -1;                  ///< The share of time for which its GPU is busy.
   std::int64_t gpu_memory = -1;
@@ -35,6 +34,7 @@ struct RankStatus {
   /// The rank's stacks, if they were asked for.
   std::optional<RankSnapshot> snapshot;
   WaitStatistics wait_statistics;
+  std::int64_t worker_memory = -1;  ///< The part of `memory` that the loader workers add.
   std::optional<RankTiming> timing;  ///< Set while the rank runs, from its first step on.
 
   std::optional<TimeShares> shares() const { return timing ? timing->recent.shares : std::nullopt; }

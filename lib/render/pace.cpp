@@ -65,7 +65,7 @@ std::pair<std::string, std::string> claim_and_advice(const Bottleneck& bottlenec
               "Run that line less often, or in the background."};
     case Activity::communication:
       return {spend("communicating"),
-              "Do more work between two exchanges, with larger batches or gradient accumulation, "
+              "Try larger batches or gradient accumulation, give all ranks equally long batches, "
               "and check the links with 'accel test'."};
     case Activity::model: break;
   }
@@ -98,13 +98,13 @@ std::string shares_text(const analysis::TimeShares& shares) {
                      percent(shares.saving));
 }
 
-std::string bottleneck_text(const Bottleneck& bottleneck) {
+std::string bottleneck_text(const Bottleneck& bottleneck, std::string_view separator) {
   auto [claim, advice] = claim_and_advice(bottleneck);
   if (!bottleneck.is_recent)
     claim = "Since the first step, " + text::lower(claim.substr(0, 1)) + claim.substr(1);
   const bool others_wait = bottleneck.other_ranks > 0 && bottleneck.activity != Activity::model;
-  return text::printable(fmt::format("{}{}{}. {}", claim, place_of(bottleneck),
-                                     others_wait ? ", and that holds up the other ranks" : "",
+  return text::printable(fmt::format("{}{}{}.{}{}", claim, place_of(bottleneck),
+                                     others_wait ? ", and that holds up the other ranks" : "", separator,
                                      advice));
 }
 

@@ -210,7 +210,7 @@ text::Strings status_notes(const JobStatus& job) {
   if (!job.spares.empty())
     notes.push_back("not taking part in this attempt: " + text::list(job.spares));
   if (!job.silent_hosts.empty()) notes.push_back("no answer from " + text::list(job.silent_hosts));
-  if (job.pace.bottleneck) notes.push_back(bottleneck_text(*job.pace.bottleneck));
+  if (job.pace.bottleneck) notes.push_back(bottleneck_text(*job.pace.bottleneck, "\n"));
   if (!job.summary.empty()) notes.push_back(job.summary);
   for (std::size_t i = 0; i < std::min(job.stragglers.size(), kMostStragglers); ++i) {
     notes.push_back(describe(job.stragglers[i], job.pace.bottleneck));

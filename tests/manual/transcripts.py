@@ -19,6 +19,7 @@ VARYING = re.compile(
             r"(?<=pid )\d+|(?<=node-\d )\d+|(?<=[0-9a-f]{8} )\d+",  # Pids, also in tables.
             r"(?<=batch job )\d+",
             r"(?:(?<=s step )|(?<=saved step )|(?<=at step )|(?<=from step ))\d+",  # At a stop.
+            r"(?<=^step )\d+(?= |$)|[\d.]+ (?:steps/s|s/step)",  # In a status.
             r"(?<=/checkpoint-)\d+",
             r"(?:\d+ min )?[\d.,]+ ?(?:µs|ms|s|min|[KMG]i?B(?:/s)?)\b",  # Times and sizes.
             r"(?:\d+ )?[\d.,]+/s\b|[\d.]+%",  # Rates with their counts, and shares.

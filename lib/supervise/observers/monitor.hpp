@@ -25,7 +25,7 @@ class Monitor {
   /// so that a quiet job causes no wake-ups.
   void resume();
   std::vector<analysis::RankStatus> describe();
-  /// Returns the steps of the rank that has come furthest, whether it runs Python or C++.
+  /// Returns the steps of the Python rank that has come furthest, or those of the first C++ rank.
   protocol::Steps steps() const;
   /// Returns the timings of the ranks that have taken steps, including those that have ended.
   std::vector<analysis::RankTiming> timings() const;
