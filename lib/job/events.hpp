@@ -35,9 +35,10 @@ struct Started {
   std::vector<std::string> earlier_jobs;
   std::string slurm_launch;
   int requeues = 0;
+  std::string slurm_job;  ///< Slurm's id of the job; empty outside Slurm.
 
   ACCEL_FIELDS(Started, format, command, directory, host, pid, log_dir, time, flags, program,
-               earlier_jobs, slurm_launch, requeues)
+               earlier_jobs, slurm_launch, requeues, slurm_job)
 };
 
 struct AttemptStarted {

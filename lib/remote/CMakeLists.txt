@@ -1,3 +1,3 @@
 accel_library(remote
-  SOURCES downlink.cpp launch.cpp mpirun.cpp ssh_launchers.cpp uplink.cpp
+  SOURCES downlink.cpp launch.cpp mpirun.cpp remote_prompts.cpp ssh_launchers.cpp uplink.cpp
   PUBLIC accel::supervise)

@@ -9,6 +9,7 @@
 #include "protocol/collect.hpp"
 #include "remote/downlink.hpp"
 #include "remote/launch.hpp"
+#include "remote/remote_prompts.hpp"
 
 namespace accel::remote {
 namespace {
@@ -63,6 +64,7 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
         state_(context.state),
         placement_(placement),
         hosts_(placement_.launchers.size()),
+        prompts_(context.switchboard, std::bind_front(&SshLaunchers::running_channels, this)),
         timer_(context.io),
         close_timer_(context.io) {}
 
@@ -161,6 +163,16 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
     return text::list(found);
   }
 
+  std::vector<protocol::Channel*> running_channels() const {
+    std::vector<protocol::Channel*> channels;
+    channels.reserve(hosts_.size());
+    for (const Remote& host : hosts_) {
+      const bool runs = state_.phase() == JobState::Phase::running && host.ssh->running();
+      channels.push_back(runs ? &host.ssh->channel : nullptr);
+    }
+    return channels;
+  }
+
   std::string awaited() const {
     return names([](const Remote& host) { return !host.ready && !host.dropped; });
   }
@@ -201,6 +213,7 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
     host.connect_at = now();
     host.ssh = std::make_unique<Downlink>(
         context_, index, placement_.shared, [this, index](const protocol::Envelope& event) {
+          prompts_.handle(index, event);
           protocol::visit<protocol::HostReady, protocol::LogLine, protocol::Report,
                           protocol::StillSaving>(
               event, [&](const auto& message) { take(index, message); });
@@ -323,6 +336,7 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
 
   void exited(std::size_t index, const ExitStatus& status) {
     Remote& host = hosts_[index];
+    prompts_.forget(index);
     if (state_.phase() == JobState::Phase::leaving || host.dropped) return;
     if (!host.ssh->greeted()) {
       if (status.code != kSshFailed || !was_dropped(host.ssh->complaints()) ||
@@ -391,6 +405,7 @@ class SshLaunchers final : public supervise::Workload, supervise::Processes {
   JobState& state_;
   const plan::Placement& placement_;
   std::vector<Remote> hosts_;
+  RemotePrompts prompts_;
   Timer timer_;
   Timer close_timer_;
 

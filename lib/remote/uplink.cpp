@@ -14,12 +14,14 @@
 namespace accel::remote {
 
 /// Reads from stdin the messages of the accel that started this one through ssh or mpirun. It
-/// answers pings, passes signals and aborts to the JobState, and gives the rest to `handler`.
+/// answers pings, passes signals and aborts to the JobState and what is typed at a debugger's
+/// prompt to the Switchboard, and gives the rest to `handler`.
 class Uplink::Listener {
  public:
   Listener(Uplink& uplink, const supervise::Context& context, protocol::Handler handler)
       : uplink_(uplink),
         state_(context.state),
+        switchboard_(context.switchboard),
         handler_(std::move(handler)),
         channel_(context.io, std::bind_front(&Uplink::send_line, &uplink),
                  std::bind_front(&Listener::handle, this)),
@@ -31,7 +33,10 @@ class Uplink::Listener {
             },
             [this] { lose_connection("the ssh connection was closed"); }),
         timer_(context.io) {
-    if (uplink.through_ssh()) count_silence();
+    if (uplink.through_ssh()) {
+      count_silence();
+      viewing_ = switchboard_.connect_viewer(std::bind_front(&protocol::Channel::send, &channel_));
+    }
     while (text::contains(uplink.unread_, "\n")) channel_.receive(uplink.await_line(0));
   }
 
@@ -46,7 +51,7 @@ class Uplink::Listener {
       state_.aborted(Error("another host failed", kExitTimeout));
     } else if (const auto signal = protocol::unwrap<protocol::Signal>(message)) {
       state_.signalled(signal->number);
-    } else {
+    } else if (!switchboard_.deliver(message, reply)) {
       handler_(message, reply);
     }
   }
@@ -80,10 +85,12 @@ class Uplink::Listener {
 
   Uplink& uplink_;
   supervise::JobState& state_;
+  supervise::Switchboard& switchboard_;
   protocol::Handler handler_;
   protocol::Channel channel_;
   LineReader reader_;
   Timer timer_;
+  supervise::Switchboard::Connection viewing_;
   int missed_pings_ = 0;
   bool lost_ = false;
 };

@@ -116,8 +116,8 @@ std::string hint_text(const analysis::Hint& hint) {
       return "a shared library is missing or has the wrong version; run ldd on the file that "
              "failed to load, and check LD_LIBRARY_PATH";
     case no_standard_input:
-      return "this rank has no standard input; to use input() or pdb in a rank, pass --stdin_rank "
-             "with that rank's number";
+      return "this rank has no standard input; to use input() in a rank, or pdb without accel's "
+             "observer, pass --stdin_rank with that rank's number";
     case store_port_taken: return "the port is taken; choose another with --main_process_port";
     case scripts_store_port_taken:
       return "the script chose this port itself, and it is taken; keep the MASTER_PORT that accel "

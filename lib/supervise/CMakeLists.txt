@@ -2,6 +2,9 @@ accel_library(supervise
   SOURCES autosave/agreement.cpp autosave/autosave.cpp autosave/checkpoint_log.cpp
           checks/checks.cpp checks/finding_log.cpp
           child.cpp control/address.cpp control/client.cpp control/router.cpp control/server.cpp
+          debugging/attach_command.cpp debugging/client.cpp debugging/debugger.cpp
+          debugging/keyboard.cpp debugging/prompt.cpp debugging/server.cpp
+          debugging/switchboard.cpp debugging/viewer.cpp
           failure_hook.cpp guard.cpp hook.cpp job_state.cpp local_job.cpp
           observers/evidence_collector.cpp observers/idle_cores.cpp observers/listener.cpp
           observers/monitor.cpp

@@ -5,6 +5,7 @@
 
 #include "base/children.hpp"
 #include "job/recorder.hpp"
+#include "supervise/debugging/switchboard.hpp"
 #include "supervise/job_state.hpp"
 #include "supervise/output/relay.hpp"
 
@@ -18,6 +19,7 @@ struct Context {
   Consoles& consoles;
   JobState& state;
   job::Recorder& recorder;
+  Switchboard& switchboard;
   /// Changes the job's id, in its record and in its control socket's name, to the id on which the
   /// accel processes of all machines have agreed.
   std::function<void(const std::string&)> set_job_id;

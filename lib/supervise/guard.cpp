@@ -2,6 +2,7 @@
 
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include <array>
@@ -95,6 +96,8 @@ int guarded(const std::function<int(Fd)>& body) {
   // not part of the job, and must not be killed with it.
   const std::vector<pid_t> inherited_children = children_of(getpid());
   prctl(PR_SET_CHILD_SUBREAPER, 1);
+  termios modes{};
+  const bool has_terminal = !is_in_background(getpid()) && tcgetattr(STDIN_FILENO, &modes) == 0;
   Pipe signals = make_pipe();
   const pid_t supervisor = fork();
   if (supervisor < 0) throw_errno("cannot start the supervisor");
@@ -107,6 +110,8 @@ int guarded(const std::function<int(Fd)>& body) {
   const ExitStatus status = forward_signals(awaited, supervisor, signals.write);
   if (status.signal != 0) {
     kill_descendants(inherited_children);
+    // The supervisor may have changed the terminal's modes for a debugger's prompt.
+    if (has_terminal && !is_in_background(getpid())) tcsetattr(STDIN_FILENO, TCSANOW, &modes);
     log::error("the supervising process (pid {}) {}, so accel killed the ranks that it had started",
                supervisor, status.describe());
   }

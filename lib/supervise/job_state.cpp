@@ -207,10 +207,10 @@ void JobState::signalled(int signal) {
   if (phase_ == Phase::running) processes_->pass_on(signal);
 }
 
-void JobState::stop_whole_job() {
+void JobState::stop_whole_job(const std::string& why) {
   if (std::exchange(stops_whole_job_, true) || stop_signal_ != 0 || phase_ == Phase::leaving)
     return;
-  log::info("stopping the job, as 'accel stop' asked");
+  log::info("stopping the job, " + why);
   stop_on(SIGTERM);
 }
 
@@ -244,7 +244,15 @@ void JobState::stop_on(int signal) {
   }
 }
 
-void JobState::stop_after_failure() { stop(SIGTERM, StopReason::peer_failed); }
+void JobState::stop_after_failure() {
+  constexpr double kDebuggerInterval = 0.1;
+  if (shutdown_.stopping || abort_reason_ || !processes_->is_being_debugged())
+    return stop(SIGTERM, StopReason::peer_failed);
+  // Do not take the prompt away from a person who may be about to find the bug.
+  if (!std::exchange(shutdown_.waits_for_debugger, true))
+    log::warn("the job has failed; accel stops its ranks and says why when you leave the debugger");
+  schedule(&JobState::stop_after_failure, kDebuggerInterval);
+}
 
 void JobState::stop(int signal, StopReason reason) {
   if (signal == SIGPIPE && shutdown_.has_begun()) return;

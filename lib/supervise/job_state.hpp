@@ -63,8 +63,9 @@ class JobState {
   /// Handles a signal to accel. SIGPIPE means that the pipe to which accel prints was closed, and
   /// SIGKILL that the supervisor's parent process has died.
   void signalled(int signal);
-  /// Stops the job for `accel stop`. SIGTERM would take only this machine out of an elastic job.
-  void stop_whole_job();
+  /// Stops the job on all machines, and logs `why`. SIGTERM would take only this machine out of an
+  /// elastic job.
+  void stop_whole_job(const std::string& why = "as 'accel stop' asked");
 
   // The workload calls these.
 
@@ -124,6 +125,7 @@ class JobState {
     bool hung = false;
     bool killed = false;
     bool waits_for_save = false;
+    bool waits_for_debugger = false;
     std::set<int> signals_sent;
 
     bool has_begun() const { return stopping || failing; }

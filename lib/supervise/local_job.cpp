@@ -124,6 +124,8 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
       return reply(ranks_->autosave().answer(*poll));
     if (const auto share = protocol::unwrap<protocol::ShareFindings>(request); share && ranks_)
       return reply(ranks_->checks().answer(*share));
+    if (const auto news = protocol::unwrap<protocol::JobIsDebugged>(request); news && ranks_)
+      ranks_->debugger().handle(*news);
     const auto wanted = protocol::unwrap<protocol::GetStatus>(request);
     if (!wanted) return reply(nullptr);
     if (!ranks_ || wanted->topic == protocol::GetStatus::Topic::summary) return reply(status());

@@ -12,6 +12,9 @@
 #include "config/secrets.hpp"
 #include "supervise/control/router.hpp"
 #include "supervise/control/server.hpp"
+#include "supervise/debugging/attach_command.hpp"
+#include "supervise/debugging/server.hpp"
+#include "supervise/debugging/viewer.hpp"
 #include "supervise/guard.hpp"
 
 namespace accel::supervise {
@@ -30,7 +33,8 @@ job::Started describe_launch(const Setup& setup) {
       .log_dir = logs.empty() ? "" : std::filesystem::canonical(logs, ignored).string(),
       .earlier_jobs = history.earlier_jobs,
       .slurm_launch = history.slurm_launch,
-      .requeues = history.requeues};
+      .requeues = history.requeues,
+      .slurm_job = lookup(setup.host.environment, "SLURM_JOB_ID").value_or("")};
   if (setup.parent.is_user()) {
     started.flags = config::masked_words(history.flags);
     std::erase_if(started.flags, [](const auto& flag) { return flag.starts_with("--resume="); });
@@ -53,16 +57,19 @@ class Supervisor final : private Loop {
                   setup.keeps_record ? job::Directory::of(setup.host.environment) : std::nullopt,
                   job::Redactor(setup.options.variables.over(setup.host.environment),
                                 setup.options.program.command)),
-        signals_(io_, std::move(signals), [this](int signal) { state_.signalled(signal); }),
+        signals_(io_, std::move(signals), std::bind_front(&Supervisor::signalled, this)),
         context_{.io = io_,
                  .children = children_,
                  .consoles = consoles_,
                  .state = state_,
                  .recorder = recorder_,
+                 .switchboard = switchboard_,
                  .set_job_id = std::bind_front(&Supervisor::set_job_id, this),
                  .inherited = setup.host.environment,
                  .shutdown_timeout = setup.policy.shutdown_timeout} {
     raise_descriptor_limit();
+    // Through ssh, the accel at the other end shows the prompts.
+    if (!parent_.relays_output()) show_prompts(setup.options);
   }
 
   const Context& context() const { return context_; }
@@ -72,6 +79,7 @@ class Supervisor final : private Loop {
     const Router router(state_, workload, recorder_);
     const auto listening = parent_.listen(context_, router);
     control_.emplace(io_, control_address(), router);
+    debug_server_.listen_at(control_address());
     io_.run();
     return exit_code_;
   }
@@ -85,6 +93,39 @@ class Supervisor final : private Loop {
     if (id == recorder_.record().id || !job::is_id(id)) return;
     recorder_.set_id(id);
     control_->listen_at(control_address());
+    debug_server_.listen_at(control_address());
+  }
+
+  void signalled(int signal) {
+    if (signal == SIGTSTP && viewer_) viewer_->release_terminal();
+    state_.signalled(signal);
+  }
+
+  /// Shows the ranks' debugger prompts on accel's terminal, or says how to reach them.
+  void show_prompts(const config::Options& options) {
+    // With --hosts no rank gets standard input, so only the user's own --stdin_rank none counts.
+    const bool withholds_input = options.machines.via == config::Via::user &&
+                                 options.output.stdin_rank.value == config::OutputOptions::kNoRank;
+    const bool has_other_machines =
+        options.machines.via != config::Via::ssh && options.machines.count.value > 1;
+    const auto send = [this](const protocol::PromptCommand& command) {
+      switchboard_.deliver(wrap(command), [](const auto&) {});
+    };
+    const auto advise = [this, has_other_machines](const protocol::PromptState& prompt) {
+      const job::Record& record = recorder_.record();
+      const job::Started& started = record.started;
+      const bool names_host = has_other_machines || !started.slurm_job.empty();
+      log::warn("rank {} waits at a breakpoint, at {}; attach with: {}", prompt.rank,
+                prompt.location,
+                attach_command(
+                    {record.id, prompt.rank, names_host ? started.host : "", started.slurm_job}));
+    };
+    viewer_.emplace(io_, consoles_,
+                    Viewer::Options{.has_input = parent_.is_user() && !withholds_input,
+                                    .job = getppid(),
+                                    .send = send,
+                                    .on_unattended = advise});
+    viewing_ = switchboard_.connect_viewer(std::bind_front(&Viewer::handle, &*viewer_));
   }
 
   double now() const override { return accel::now(); }
@@ -143,6 +184,10 @@ class Supervisor final : private Loop {
   /// written. A command that sees the socket vanish can then read the complete record.
   std::optional<ControlServer> control_;
   job::Recorder recorder_;
+  Switchboard switchboard_;
+  DebugServer debug_server_{io_, switchboard_};
+  std::optional<Viewer> viewer_;
+  Switchboard::Connection viewing_;
   Signals signals_;
   Timer timer_{io_};
   Timer closed_output_timer_{io_};

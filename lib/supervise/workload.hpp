@@ -28,6 +28,8 @@ class Processes {
   virtual bool needs_time_to_save() { return false; }
   /// True if the processes are training, and `pass_on(signal)` would end them.
   virtual bool would_lose_work_to(int /*signal*/) const { return false; }
+  /// True if a person is at the prompt of a debugger in one of the processes.
+  virtual bool is_being_debugged() const { return false; }
   /// Sends the signals that `stop` has been holding back from processes that are still saving.
   /// Returns false if there are none.
   virtual bool stop_waiting() { return false; }

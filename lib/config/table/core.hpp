@@ -195,7 +195,7 @@ constexpr void add_core_settings(Table& table) {
     Row("duplicate_stderr_filters", text,
         "Copy the stderr lines that contain any of these comma-separated words to "
         "filtered_stderr.log").accel_only(),
-    Row("stdin_rank", integer, "Give accel's standard input to this rank, for input() or pdb")
+    Row("stdin_rank", integer, "Give accel's standard input to this rank, for input()")
         .choices("none").default_value("0").accel_only(),
     Row("logs_specs", text, kForTorchrun).accel_only().ignored("accel loads no Python plug-ins"),
   });

@@ -9,10 +9,11 @@
 namespace accel::supervise {
 
 ObserverListener::ObserverListener(const Context& context, Attempt& attempt,
-                                   std::function<void()> on_observer)
+                                   std::function<void()> on_observer, OnDebugger on_debugger)
     : context_(context),
       attempt_(attempt),
       on_observer_(std::move(on_observer)),
+      on_debugger_(std::move(on_debugger)),
       name_("accel-" + text::random_token()),
       listener_(context.io, name_, std::bind_front(&ObserverListener::accept, this)) {}
 
@@ -20,6 +21,13 @@ ObserverListener::~ObserverListener() {
   for (const pid_t host : store_hosts_) {
     if (is_child(host)) kill(host, SIGKILL);
     context_.children.forget(host);
+  }
+}
+
+void ObserverListener::send(const Worker& worker, const protocol::Envelope& event) const {
+  for (const auto& connection : connections_) {
+    if (connection->pid == worker.observation.pid() && connection->hello.role != "debugger")
+      connection->channel.send(event);
   }
 }
 
@@ -49,6 +57,7 @@ void ObserverListener::handle_hello(const std::shared_ptr<ObserverConnection>& c
     });
   } else if (hello.slot >= 0 && hello.slot < std::ssize(attempt_.workers)) {
     Worker& worker = attempt_.workers[hello.slot];
+    if (hello.role == "debugger") return on_debugger_(connection, worker);
     worker.observation.add(connection, worker.pid());
     on_observer_();
   }

@@ -16,8 +16,12 @@ namespace accel::supervise {
 /// Listens on an abstract Unix socket with a random name, and refuses other users' processes.
 class ObserverListener {
  public:
-  /// `on_observer` is called each time that an observer in a rank has connected.
-  ObserverListener(const Context& context, Attempt& attempt, std::function<void()> on_observer);
+  using OnDebugger = std::function<void(const std::shared_ptr<ObserverConnection>&, Worker&)>;
+
+  /// `on_observer` is called each time that an observer in a rank has connected, and `on_debugger`
+  /// with the connection of each process that pdb has stopped.
+  ObserverListener(const Context& context, Attempt& attempt, std::function<void()> on_observer,
+                   OnDebugger on_debugger);
   ObserverListener(const ObserverListener&) = delete;
   ObserverListener& operator=(const ObserverListener&) = delete;
   /// Kills the processes that host the ranks' c10d store. They are left running until now, because
@@ -26,6 +30,8 @@ class ObserverListener {
 
   /// Returns the socket's name, which the ranks get in ACCEL_OBSERVER.
   const std::string& name() const { return name_; }
+  /// Sends an event to the observer in the rank's program, if there is one.
+  void send(const Worker& worker, const protocol::Envelope& event) const;
 
  private:
   void accept(Fd socket, pid_t peer);
@@ -34,6 +40,7 @@ class ObserverListener {
   const Context& context_;
   Attempt& attempt_;
   std::function<void()> on_observer_;
+  OnDebugger on_debugger_;
   std::string name_;
   UnixListener listener_;
   std::vector<std::shared_ptr<ObserverConnection>> connections_;

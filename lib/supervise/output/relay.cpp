@@ -24,6 +24,8 @@ constexpr double kPromptDelay = 0.05;
 /// crashed. No report will show that dump, so the relay shows it.
 constexpr double kCrashDelay = 5;
 
+}  // namespace
+
 std::optional<Pipe> make_terminal() {
   Fd master(posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC));
   if (!master || unlockpt(master.get()) != 0) return std::nullopt;
@@ -34,8 +36,6 @@ std::optional<Pipe> make_terminal() {
   tcsetattr(slave.get(), TCSANOW, &modes);
   return Pipe{std::move(master), std::move(slave)};
 }
-
-}  // namespace
 
 Relay::Relay(asio::io_context& io, Options options)
     : io_(io), options_(std::move(options)), open_line_timer_(io), crash_timer_(io), retry_(io) {}
@@ -81,13 +81,22 @@ std::size_t Relay::read_some() {
   if (!source_) return 0;
   const ssize_t got = read(source_->fd(), buffer.data(), buffer.size());
   if (got > 0) {
-    const std::string_view bytes(buffer.data(), got);
-    options_.filter ? options_.filter(bytes, std::bind_front(&Relay::accept, this)) : accept(bytes);
+    filter({buffer.data(), static_cast<std::size_t>(got)}, std::bind_front(&Relay::accept, this));
     return got;
   }
   // A pseudo-terminal reports the end of its output as the error EIO.
   if (got == 0 || (errno != EAGAIN && errno != EINTR)) source_.reset();
   return 0;
+}
+
+void Relay::filter(std::string_view bytes, const Sink& show) const {
+  options_.filter ? options_.filter(bytes, show) : show(bytes);
+}
+
+void Relay::insert(std::string_view bytes, bool shown) {
+  filter(bytes, [&](std::string_view kept) {
+    if (shown && pending_.size() < kMostHeld) accept(kept);
+  });
 }
 
 void Relay::accept(std::string_view bytes) {

@@ -10,6 +10,9 @@
 
 namespace accel::supervise {
 
+/// Opens a pseudo-terminal. The result's `read` is the master, and its `write` is the slave.
+std::optional<Pipe> make_terminal();
+
 /// An unfinished line is shown early if it is a progress bar or a prompt, or is too long to buffer.
 /// A relay that cannot write stops reading, so memory is bounded and a slow reader slows the child.
 class Relay final : private Console::Source {
@@ -44,6 +47,9 @@ class Relay final : private Console::Source {
   bool has_unread() const;
   /// Reads all output that is available now. Call it when the child has exited.
   void drain();
+  /// Takes output that the child has written elsewhere, as to a debugger's terminal, as if it had
+  /// come through this stream. Unless it is to be `shown`, it only reaches the filter.
+  void insert(std::string_view bytes, bool shown);
   /// Shows a crash dump that was held back.
   void release_crash_dump();
   /// Reads and shows the remaining output, and closes the stream. Among several relays, finish the
@@ -60,6 +66,7 @@ class Relay final : private Console::Source {
 
   void await();
   std::size_t read_some();
+  void filter(std::string_view bytes, const Sink& show) const;
   void accept(std::string_view bytes);
   void show(bool open_line_too, bool without_waiting = false);
   void emit(std::string_view bytes, Console::Line line);

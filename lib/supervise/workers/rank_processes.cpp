@@ -19,7 +19,10 @@ RankProcesses::RankProcesses(const Shared& shared, const plan::Membership& membe
       context_(shared.context),
       number_(membership.attempt),
       attempt_{contract::Board::create(shared.job.local_ranks)},
-      listener_(context_, attempt_, [this] { context_.state.observed(); }),
+      listener_(
+          context_, attempt_, [this] { context_.state.observed(); },
+          std::bind_front(&Debugger::add, &debugger_)),
+      debugger_(context_, attempt_, listener_, shared.ask_all),
       snapshots_(context_.io),
       evidence_(context_, attempt_, snapshots_),
       pending_stops_(context_.io, attempt_.workers),
@@ -67,6 +70,7 @@ void RankProcesses::worker_exited(Worker& worker) {
 
 void RankProcesses::stop(int signal, StopReason reason) {
   starter_->cancel();
+  debugger_.stop(signal, reason);
   if (reason > attempt_.board.stop_reason()) attempt_.board.set_stop_reason(reason);
   reap_in(0);
   const auto send = [=, this] {
@@ -78,7 +82,8 @@ void RankProcesses::stop(int signal, StopReason reason) {
     worker.process.stop_requested |=
         worker.running() && !worker.is_interrupted() && !worker.is_failing();
   snapshots_.when_idle([=, this] {
-    if (signal == SIGINT || signal == SIGQUIT) return send();  // The user does not want to wait.
+    // After Ctrl-C, or `quit` in a debugger, the user does not want to wait for a save.
+    if (signal == SIGINT || signal == SIGQUIT || debugger_.has_quit()) return send();
     // Ranks that hang will not reach a point at which they can save together.
     const auto& stall = evidence_.progress().stall;
     stall && stall->warned ? autosave_->after_rescue(send) : autosave_->after_save(send);
@@ -214,10 +219,10 @@ std::string RankProcesses::still_running() const {
 }
 
 double RankProcesses::idle_for() {
-  // Ranks that wait for a slow reader of their output, or for the other ranks to start, are not
-  // hung.
+  // Ranks that wait for a slow reader of their output, for the other ranks to start or for a person
+  // at a debugger are not hung.
   evidence_.check_progress(/*held_up=*/context_.consoles.is_full() || shared_.logs.is_behind() ||
-                           !starter_->is_done());
+                           !starter_->is_done() || debugger_.is_active());
   monitor_->resume();
   return evidence_.progress().idle();
 }

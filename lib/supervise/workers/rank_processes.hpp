@@ -6,6 +6,7 @@
 
 #include "supervise/autosave/autosave.hpp"
 #include "supervise/checks/checks.hpp"
+#include "supervise/debugging/debugger.hpp"
 #include "supervise/observers/listener.hpp"
 #include "supervise/observers/monitor.hpp"
 #include "supervise/workers/orphans.hpp"
@@ -38,6 +39,7 @@ class RankProcesses final : public Processes {
   bool would_lose_work_to(int signal) const override {
     return autosave_->would_lose_work_to(signal);
   }
+  bool is_being_debugged() const override { return debugger_.is_attended(); }
   bool stop_waiting() override;
   void kill() override;
   void abandon() override;
@@ -60,6 +62,7 @@ class RankProcesses final : public Processes {
   Monitor& monitor() { return *monitor_; }
   Autosave& autosave() { return *autosave_; }
   Checks& checks() { return *checks_; }
+  Debugger& debugger() { return debugger_; }
   protocol::Steps steps() const { return attempt_.steps(); }
   bool is_paused() const { return attempt_.paused; }
   double productive_seconds() const { return evidence_.progress().productive; }
@@ -80,6 +83,7 @@ class RankProcesses final : public Processes {
   int number_;  ///< The attempt's number.
   Attempt attempt_;
   ObserverListener listener_;
+  Debugger debugger_;
   SnapshotQueue snapshots_;
   EvidenceCollector evidence_;
   PendingStops pending_stops_;

@@ -136,6 +136,8 @@ void Worker::await_exit(double deadline) {
   if (!end || end->ending.code == 0 || process.signalled) return;
   const char state = process_state(end->process->pid);
   if (end->process->pid != pid() && (state == '?' || state == 'Z')) return;
+  // An exit hook may open a post-mortem debugger.
+  if (!breakpoints.empty()) deadline = std::max(deadline, now() + kTimeToExit);
   Connections current = connections();
   const bool saves = !look_for_save(current).empty();
   const bool overdue = now() >= deadline;

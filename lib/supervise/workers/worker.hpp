@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -91,6 +92,8 @@ class Worker : public Child {
   Observation observation;
   Activity activity;
   protocol::TrainingPhase training;  ///< What the rank last reported.
+  /// Where the rank's processes wait at a debugger's prompt, by the prompt's id.
+  std::map<std::string, analysis::Site> breakpoints;
 
  private:
   static Relay::Options stream(Worker* self, Console& console, const plan::RankPlan& plan,

@@ -13,6 +13,7 @@ import os
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from types import ModuleType
     from typing import TypeVar
 
     T = TypeVar("T")
@@ -34,11 +35,18 @@ def load() -> None:
     from . import adapters, ending, loader_workers, store  # noqa: F401
 
 
+def _watch_debuggers(bdb: ModuleType) -> None:
+    from .debugger import pdb_hooks
+
+    pdb_hooks.watch(bdb)
+
+
 def start() -> None:
     """Connects to the supervisor and installs all hooks, unless this process is not observed."""
     if not os.environ.get("ACCEL_OBSERVER") or os.environ.get("ACCEL_OBSERVE") == "0":
         return
     from . import adapters, autosave, checks, ending, loader_workers, observer, store, timing
+    from .hooks import after_import
     from .sensors import cuda_graphs, steps
 
     observer.start()
@@ -48,6 +56,7 @@ def start() -> None:
     timing.watch()
     store.watch()
     loader_workers.watch()
+    after_import("bdb", _watch_debuggers)
     if checks.is_on():
         checks.watch()
         if checks.unconnected.is_checked():

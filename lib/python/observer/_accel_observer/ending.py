@@ -117,6 +117,8 @@ def watch() -> None:
         setattr(module, name, _ExitWrapper(module, name))
 
     def shut_down() -> None:
+        if prompt := sys.modules.get(f"{__package__}.debugger.prompt"):
+            try_or(prompt.stop_stepping, None)
         ending = _failed_exit or try_or(_uncaught, None) or {}
         if observer.current and observer.current.role == "program":
             try_or(lambda: autosave.program_ended(ending.get("code", 0) not in (0, 130)), None)

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # The environment as accel set it, before the script could change os.environ.
 launch_env: dict[str, str] = {}
+# The real print, which many scripts replace with one that is silent in all ranks but the first.
+builtin_print = print
 _MAX_LINE_LENGTH = 1 << 20
 # The longest time, in seconds, that the program waits for the observer or the supervisor.
 _TIMEOUT = 1.0
@@ -170,14 +172,24 @@ class Observer:
             if message["type"] == "reply":
                 self._reply = message["body"] or {}
                 try_or(self._acknowledged.release, None)
-            elif message["id"] and self._handling.acquire(blocking=False):
-                self._handle(message)
+            elif self._handling.acquire(blocking=False):
+                self._handle(message) if message["id"] else self._handle_event(message)
                 self._handling.release()
 
     def _handle(self, request: Json) -> None:
         """Replies to a request. The reply is null if the type is unknown or the handler fails."""
         body = try_or(lambda: HANDLERS[request["type"]](self.main, request["body"]), None)
         try_or(lambda: self.connection.send("reply", body, request["id"]), None)
+
+    def _handle_event(self, event: Json) -> None:
+        """Acts on a message that has no reply. The supervisor sends these only for debugging."""
+
+        def handle() -> None:
+            from . import debugger
+
+            debugger.handle(event["type"], event["body"])
+
+        try_or(handle, None)
 
 
 # This process's observer. It is None in a forked child that is not observed.
