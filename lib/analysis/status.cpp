@@ -85,8 +85,9 @@ JobStatus::JobStatus(const StatusReplies& replies) : info(replies.info), seconds
   }
   seems_stuck = state == "running" && (warned || (blocked && idle >= kLongWait));
   pace = recent_pace(timings_of(ranks), steps);
-  if (!seems_stuck) stragglers = find_stragglers(statistics);
-  if (seems_stuck) pace.bottleneck.reset();
+  const bool is_debugged = std::ranges::count(ranks, "breakpoint", &Rank::state) > 0;
+  if (!seems_stuck && !is_debugged) stragglers = find_stragglers(statistics);
+  if (seems_stuck || is_debugged) pace.bottleneck.reset();
 }
 
 std::int64_t JobStatus::memory() const {

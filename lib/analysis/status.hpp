@@ -18,7 +18,7 @@ struct RankStatus {
   int rank = 0;
   int pid = 0;
   std::string device;
-  /// "starting", "running", "waiting", "stopped", "exited", "failed" or "unknown".
+  /// "starting", "running", "waiting", "breakpoint", "stopped", "exited", "failed" or "unknown".
   std::string state = "unknown";
   std::string call;                 ///< The collective that a waiting rank is in.
   std::int64_t collectives = -1;    ///< How many collectives the rank has entered.

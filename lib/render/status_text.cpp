@@ -67,6 +67,7 @@ std::string numbers_of(const Row& row) {
 
 std::string state_of(const Rank& rank) {
   const std::string detail = detail_text(rank);
+  if (rank.state == "breakpoint") return "at a breakpoint";
   if (detail.empty()) return rank.state;
   if (rank.state == "waiting") return "in " + detail;
   return rank.state == "running" ? detail.substr(0, detail.find(" in ")) : detail;
@@ -206,6 +207,14 @@ text::Strings status_notes(const JobStatus& job) {
   constexpr std::size_t kMostStragglers = 8;
   text::Strings notes;
   for (const analysis::Finding& finding : job.findings) notes.push_back("warning: " + finding.text);
+  Row debugged = all_ranks(job);
+  std::erase_if(debugged, [](const Rank* rank) { return rank->state != "breakpoint"; });
+  for (const Row& row : analysis::group_by(debugged, [](const Rank* rank) { return rank->site; })) {
+    notes.push_back(fmt::format(
+        "{} {} {} at a breakpoint, at {}\n  attach with: accel debug {} --rank {}",
+        row.size() == 1 ? "rank" : "ranks", numbers_of(row), row.size() == 1 ? "waits" : "wait",
+        site_text(row.front()->site), job.info.id, row.front()->rank));
+  }
   if (!job.awaited.empty()) notes.push_back(job.awaited);
   if (!job.spares.empty())
     notes.push_back("not taking part in this attempt: " + text::list(job.spares));

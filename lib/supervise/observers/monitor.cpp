@@ -161,6 +161,9 @@ RankStatus Monitor::describe(std::size_t slot) {
 
   if (is_stopped(usage.state)) {
     status.state = "stopped";
+  } else if (!worker.breakpoints.empty()) {
+    status.state = "breakpoint";
+    status.site = worker.breakpoints.begin()->second;
   } else if (worker.is_failing()) {
     status.state = "failed";
   } else if (seen && !seen->call.empty()) {
