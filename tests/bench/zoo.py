@@ -152,7 +152,14 @@ FAILURES = [
         culprits=NOT_FIRST,
         launchers=(1,),
     ),
-    fails("forgotten_breakpoint", hints=("--stdin_rank",), culprits=NOT_FIRST, launchers=(1,)),
+    # With the observer, the rank would wait for `accel debug`.
+    fails(
+        "forgotten_breakpoint",
+        hints=("--stdin_rank",),
+        culprits=NOT_FIRST,
+        launchers=(1,),
+        env={"ACCEL_OBSERVE": "0"},
+    ),
     fails("loader_worker_raises", says=("FileNotFoundError", "images/0003.png")),
     fails("unused_parameters", "ddp", ("RuntimeError", "Expected to have finished reduction")),
     fails("nan_after_handled_error", says=("loss is NaN",), never=("corrupt",)),
