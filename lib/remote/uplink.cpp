@@ -51,7 +51,7 @@ class Uplink::Listener {
       state_.aborted(Error("another host failed", kExitTimeout));
     } else if (const auto signal = protocol::unwrap<protocol::Signal>(message)) {
       state_.signalled(signal->number);
-    } else if (!switchboard_.deliver(message, reply)) {
+    } else if (!uplink_.through_ssh() || !switchboard_.deliver(message, reply)) {
       handler_(message, reply);
     }
   }

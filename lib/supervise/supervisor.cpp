@@ -33,8 +33,10 @@ job::Started describe_launch(const Setup& setup) {
       .log_dir = logs.empty() ? "" : std::filesystem::canonical(logs, ignored).string(),
       .earlier_jobs = history.earlier_jobs,
       .slurm_launch = history.slurm_launch,
-      .requeues = history.requeues,
-      .slurm_job = lookup(setup.host.environment, "SLURM_JOB_ID").value_or("")};
+      .requeues = history.requeues};
+  // After salloc, accel may run on a login node, which srun does not reach.
+  if (lookup(setup.host.environment, "SLURMD_NODENAME"))
+    started.slurm_job = lookup(setup.host.environment, "SLURM_JOB_ID").value_or("");
   if (setup.parent.is_user()) {
     started.flags = config::masked_words(history.flags);
     std::erase_if(started.flags, [](const auto& flag) { return flag.starts_with("--resume="); });

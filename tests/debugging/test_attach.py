@@ -17,8 +17,9 @@ from support.live import running, status_of, status_when
 
 TWO = ("launch", "--cpu", "--num_processes", 2)
 LOOPS = """
-import os, pathlib, time
+import io, os, pathlib, sys, time
 def tick(count):
+    if sys.gettrace() is None: pathlib.Path("untraced").touch()
     pathlib.Path("ticked0").touch()
     time.sleep(0.01)
 count = 0
@@ -76,6 +77,7 @@ def test_detaching_lets_the_rank_go_on_without_its_breakpoints(accel, way):
         client.expect("half a li")
     client.type("\x04") if way == "Ctrl-D" else client.process.kill()
     assert client.finish() == (0 if way == "Ctrl-D" else -signal.SIGKILL)
+    goes_on("untraced")
     Path("armed").touch()
     goes_on("ticked0")
     goes_on("ticked0")
@@ -120,7 +122,9 @@ def test_the_timeouts_of_collectives_come_back_after_the_session(accel):
 
 @pytest.mark.parametrize("python", PYTHONS)
 def test_a_rank_that_takes_no_steps_stops_where_it_is(accel, python):
-    with running(accel, "--python", python, write("t.py", LOOPS)) as job:
+    # A script's own sys.stdin is no reason to keep the prompt from `accel debug`.
+    script = write("t.py", LOOPS.replace("count = 0", "count, sys.stdin = 0, io.StringIO()"))
+    with running(accel, "--python", python, script) as job:
         await_files("ticked0")
         assert "\nTrue" in accel("debug", job.pid, input="n\np count > 0\n").stdout
         goes_on("ticked0")

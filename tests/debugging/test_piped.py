@@ -72,6 +72,12 @@ print("never", "printed")
     assert "never printed" not in result.stdout and "Traceback" not in result.stderr
 
 
+def test_a_post_mortem_in_the_excepthook_ends_in_the_usual_report(accel):
+    fails = "import pdb\nsys.excepthook = lambda *error: pdb.post_mortem(error[2])\n1 / 0"
+    result = accel(*TWO, write("t.py", IN_RANK_1 + fails), input="p secret * 7\nc\n", code=1)
+    assert "7007" in result.stdout and "ZeroDivisionError" in result.stderr
+
+
 def test_pdb_as_the_main_module(accel):
     write("t.py", "secret = 1001\npass\n")
     result = accel(*TWO, "-m", "pdb", "t.py", input="n\np secret * 7\nq\n", code=143)

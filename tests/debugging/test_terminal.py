@@ -65,6 +65,24 @@ def test_ctrl_c_belongs_to_pdb_and_afterwards_to_the_job(accel):
     assert terminal.finish() == 128 + signal.SIGINT
 
 
+def test_a_step_can_read_input_and_can_be_interrupted(accel):
+    script = """
+        import os, time
+        if os.environ["RANK"] == "1":
+            breakpoint(); pass
+            name = input("name? ")
+            print(name * 2); time.sleep(600)
+    """
+    terminal = stopped_in_rank_1(accel, script=script)
+    terminal.enter("until 5", "name? ")
+    terminal.enter("ada", "-> print(name * 2)")
+    terminal.enter("n", "adaada")
+    terminal.type("\x03")
+    terminal.expect("KeyboardInterrupt")
+    terminal.type("q\n")
+    assert terminal.finish() == 128 + signal.SIGTERM
+
+
 @pytest.mark.parametrize("keys", ["q\n", "\x04"])
 def test_quitting_ends_the_job_without_a_restart(accel, keys):
     script = """
@@ -163,8 +181,7 @@ def test_steps_across_collectives_torchs_breakpoint_and_a_loader_worker(accel):
     terminal.enter("until 6", '-> print("summed")')
     terminal.enter("p total.item()", "2001")
     terminal.enter("c", '-> print("summed")')
-    terminal.enter("c", "ATTENTION")
-    terminal.enter("up", "-> dist.breakpoint(rank=1)")
+    terminal.enter("c\nup", "-> dist.breakpoint(rank=1)")
     terminal.enter("c", "collate()")
     terminal.enter("p batch[0] * 2", "8642")
     terminal.type("c\n")

@@ -3,6 +3,7 @@
 
 #include <accel/contract.hpp>
 
+#include "base/log.hpp"
 #include "base/os/error.hpp"
 #include "command.hpp"
 #include "ended_jobs.hpp"
@@ -60,6 +61,11 @@ int debug_job(const Invocation& invocation) {
   if (wanted == job.ranks.end()) {
     throw Error(fmt::format("there is no rank {}; the job has {}", rank,
                             text::count(std::ssize(job.ranks), "rank")));
+  }
+  if (wanted->state == "waiting" && waiting != job.ranks.end()) {
+    log::warn(
+        "rank {} waits in a collective, and may not stop before rank {} leaves its breakpoint",
+        rank, waiting->rank);
   }
 
   std::vector<supervise::ControlAddress> launchers = supervise::find_control_sockets();

@@ -100,7 +100,11 @@ void Debugger::handle(Prompt& prompt, const protocol::Envelope& message,
   using namespace protocol;
   if (const auto stop = unwrap<DebuggerStopped>(message)) return reply(prompt.stopped(*stop));
   if (const auto quits = unwrap<DebuggerQuits>(message)) return quit(prompt, *quits, reply);
-  if (const auto resume = unwrap<DebuggerResumes>(message)) prompt.resumes(*resume);
+  if (const auto resume = unwrap<DebuggerResumes>(message)) {
+    if (const auto follower = followers_.find(&prompt.worker()); follower != followers_.end())
+      follower->second.has_breakpoints = resume->has_breakpoints;
+    prompt.resumes(*resume);
+  }
   if (message.type == DebuggerReads::kType) prompt.reads();
   reply(Json::object());
 }
@@ -127,8 +131,13 @@ void Debugger::obey(const protocol::PromptCommand& command) {
   if (command.kind != leave) return;
   std::erase_if(followers_, [&](const auto& each) {
     const auto& [worker, follower] = each;
-    if (follower.viewer == command.viewer && follower.attaches) detached_.insert(worker);
-    return follower.viewer == command.viewer;
+    if (follower.viewer != command.viewer) return false;
+    if (!follower.attaches) return true;
+    detached_.insert(worker);
+    // pdb slows a rank down for as long as it has breakpoints. A stop that nobody wants removes
+    // them.
+    if (follower.has_breakpoints) listener_.send(*worker, wrap(protocol::StopAtNextStep{}));
+    return true;
   });
 }
 
@@ -181,7 +190,8 @@ void Debugger::poll() {
     const Worker& worker = prompt.worker();
     const bool saves =
         stops_to_save_ && !has_quit_ && worker.phase() != protocol::TrainingPhase::Phase::idle;
-    if (is_stopping_ && (saves || worker.process.signalled || !worker.running())) prompt.release();
+    const bool is_ending = worker.process.signalled || worker.is_failing() || !worker.running();
+    if (is_stopping_ && (saves || is_ending)) prompt.release();
     prompt.poll();
   }
   std::erase_if(prompts_, [](const Prompt& prompt) { return prompt.is_closed(); });

@@ -41,7 +41,8 @@ class Debugger {
   struct Follower {
     std::string viewer;
     bool attaches = false;
-    bool awaits_step = false;  ///< True from a StopRank until the rank stops.
+    bool awaits_step = false;      ///< True from a StopRank until the rank stops.
+    bool has_breakpoints = false;  ///< True while the rank runs with breakpoints from pdb.
   };
 
   void begin(const std::shared_ptr<ObserverConnection>& process, Worker& worker,

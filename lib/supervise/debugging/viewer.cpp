@@ -242,7 +242,8 @@ Console& Viewer::console() {
 void Viewer::show(Entry& entry, std::string_view bytes) {
   Console& screen = console();
   // A command that prints without end must not fill this process's memory.
-  if (screen.is_full() && bytes.size() > kMostHeldOutput / 64) bytes = "[output dropped]\n";
+  constexpr std::size_t kLongOutput = 1024;
+  if (screen.is_full() && bytes.size() > kLongOutput) bytes = "[output dropped]\n";
   // If other output has come in the middle of the prompt's line, draw that line again.
   const bool redraws = keyboard_.is_terminal() && !screen.is_mid_line(*this) &&
                        entry.state.phase == PromptState::Phase::waiting;

@@ -40,7 +40,7 @@ def _adapt(pdb: type) -> None:
         hooks.around_call(pdb, name, _stop)
     for name in ("do_quit", "do_q", "do_exit"):
         hooks.around_call(pdb, name, _quit)
-    hooks.around_call(pdb, "do_EOF", lambda *arguments: _quit(*arguments, at_end_of_input=True))
+    hooks.around_call(pdb, "do_EOF", lambda original, self, rest: _quit(original, self, rest, True))
     hooks.around_call(pdb, "stop_here", _stops_here)
 
 
@@ -48,7 +48,10 @@ def _has_own_streams(debugger: Any) -> bool:
     """True for a debugger that the program has connected to a socket, a file or a string."""
     if not debugger.use_rawinput or hasattr(debugger, "_sockfile"):
         return True
-    return sys.stdin is not None and try_or(sys.stdin.fileno, None) is None
+    # The program has not asked for the debugger that `accel debug` starts, nor set up its input.
+    if hasattr(debugger, "stops_on_request") or getattr(sys.stdin, "closed", True):
+        return False
+    return try_or(sys.stdin.fileno, None) is None
 
 
 def _stop(original: Callable[..., Any], debugger: Any, frame: FrameType | None, *rest: Any) -> Any:

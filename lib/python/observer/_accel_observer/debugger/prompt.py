@@ -48,6 +48,8 @@ class _Session:
 
 
 _session: _Session | None = None
+# The debugger that goes on tracing the program after `continue`, because it has breakpoints.
+_tracer: Any = None
 # Only one of the process's threads at a time can be at a prompt.
 _turn = threading.RLock()
 
@@ -59,8 +61,10 @@ def run(debugger: Any, frame: FrameType | None, cause: str, interact: Callable[[
         if _session and _session.is_at_prompt:
             return interact()
         session = _session = _session or try_or(_Session, None)
+        # Without a terminal, pdb would read the end of its input and end the program. That must
+        # not happen to a rank that `accel debug` has merely asked to stop.
         if session is None:
-            return interact()
+            return _let_go(debugger) if cause == "request" else interact()
         on_main_thread = threading.current_thread() is threading.main_thread()
         stop = {"at": _users_place(frame), "cause": cause, "on_main_thread": on_main_thread}
         reply = session.request("debugger_stopped", stop)
@@ -68,7 +72,7 @@ def run(debugger: Any, frame: FrameType | None, cause: str, interact: Callable[[
             session.redirection = try_or(lambda: terminal.Redirection(path), None)
         if session.redirection is None:
             _end()
-            return _let_go(debugger) if reply.get("goes_on") else interact()
+            return _let_go(debugger) if reply.get("goes_on") or cause == "request" else interact()
 
         session.debugger, session.is_at_prompt = debugger, True
         # After `continue`, Ctrl-C must stop the job, and not open a prompt in this one rank.
@@ -118,8 +122,12 @@ def stop_stepping() -> None:
 
 
 def _let_go(debugger: Any) -> None:
-    debugger.clear_all_breaks()
-    debugger.set_continue()
+    """Lets the program run without any breakpoints, and so at its full speed."""
+    global _tracer
+    for each in filter(None, (_tracer, debugger)):
+        each.clear_all_breaks()
+        each.set_continue()
+    _tracer = None
 
 
 def _users_place(frame: FrameType | None) -> Json:
@@ -130,13 +138,15 @@ def _users_place(frame: FrameType | None) -> Json:
 
 
 def _end() -> None:
-    global _session
+    global _session, _tracer
     session, _session = _session, None
     if session is None:
         return
     if session.redirection:
         session.redirection.undo()
     has_breakpoints = bool(session.debugger and session.debugger.breaks)
+    if has_breakpoints:
+        _tracer = session.debugger
     session.request("debugger_resumes", {"has_breakpoints": has_breakpoints})
     try_or(session.connection.close, None)
     if session.owes_interrupt:
