@@ -117,6 +117,8 @@ class Supervisor final : private Loop {
       const job::Record& record = recorder_.record();
       const job::Started& started = record.started;
       const bool names_host = has_other_machines || !started.slurm_job.empty();
+      // Under mpirun or srun, most launchers are muted so that they do not repeat one another.
+      const log::Override<log::Diversion> unmuted(log::diversion, nullptr);
       log::warn("rank {} waits at a breakpoint, at {}; attach with: {}", prompt.rank,
                 prompt.location,
                 attach_command(

@@ -73,21 +73,21 @@ def test_accel_debug_goes_through_ssh_and_pauses_the_timeouts_of_all_hosts(accel
 def test_under_slurm_accel_names_the_srun_that_reaches_the_rank(accel, tmp_path_factory):
     with open_slurm(tmp_path_factory.mktemp("slurm")) as network:
         login = [*network.login.enter, f"SLURM_CONF={network.slurm_conf}"]
-        flags = ("--cpu", "--nproc_per_node", 1, "--hang_timeout", 2)
+        flags = ("--cpu", "--hang_timeout", 2)
         script = write(
             "t.py", STOPS + "import time\nwhile not os.path.exists('end'): print(); time.sleep(0.1)"
         )
-        job = accel.start("launch", *flags, script, 1, through=[*login, "srun", "-N2"])
+        job = accel.start("launch", *flags, script, 3, through=[*login, "srun", "-N2", "-n4"])
         [command] = re.findall("attach with: (srun .*)", read_until(job, "attach with"))
         name = command.split()[-3]
         first = {"through": network.nodes[0].enter}
-        assert "rank 1 waits at a breakpoint" in accel("status", name, **first).stdout
+        assert "rank 3 waits at a breakpoint" in accel("status", name, **first).stdout
         assert command in accel("debug", name, code=1, **first).stderr
 
         path = {"PATH": f"{BIN}:{os.environ['PATH']}"}
         terminal = Terminal([*login, *command.split()], accel.environment(path))
         terminal.expect("(Pdb) ")
         terminal.type("p secret * 7\nc\n")
-        assert terminal.finish() == 0 and "7007" in terminal.seen
+        assert terminal.finish() == 0 and "7021" in terminal.seen
         Path("end").touch()
-        assert "rank 1 went on" in job.communicate()[0] and job.returncode == 0
+        assert "rank 3 went on" in job.communicate()[0] and job.returncode == 0

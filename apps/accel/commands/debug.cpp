@@ -49,6 +49,12 @@ int debug_job(const Invocation& invocation) {
 
   using Rank = analysis::JobStatus::Rank;
   const analysis::JobStatus job = running->status();
+  if (job.ranks.empty() && job.state == "running") {
+    throw Error(fmt::format("mpirun has started the ranks of job {0} on other machines; run 'accel "
+                            "debug {0}' on the machine of the rank",
+                            job.info.id),
+                kExitFailure);
+  }
   if (job.ranks.empty() || job.state == "suspended") {
     throw Error(fmt::format("job {} has no running ranks; its state is '{}'. Try again when 'accel "
                             "status {}' shows it running",

@@ -62,8 +62,8 @@ class DebugClient {
   template <typename Request>
   void ask(const Request& request,
            std::function<void(Replies<std::type_identity_t<Request>>)> then) {
-    const auto take =
-        protocol::collect<std::optional<typename Request::Reply>>(channels_.size(), then);
+    const auto take = protocol::collect<std::optional<typename Request::Reply>>(channels_.size(),
+                                                                                std::move(then));
     for (std::size_t index = 0; protocol::SocketChannel& channel : channels_)
       channel.request(request, kTimeForLauncher, std::bind_front(take, index++));
   }
