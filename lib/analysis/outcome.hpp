@@ -26,7 +26,7 @@ namespace accel::analysis {
 struct LastReading {
   double time = 0;           ///< Seconds from the attempt's start.
   std::int64_t step = -1;    ///< -1 if the rank has reported no step.
-  std::uint64_t memory = 0;  ///< The resident memory of the rank's program, in bytes.
+  std::uint64_t memory = 0;  ///< The resident bytes of the rank's program and its loader workers.
 
   ACCEL_FIELDS(LastReading, time, step, memory)
 };

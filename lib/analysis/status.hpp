@@ -20,12 +20,12 @@ struct RankStatus {
   std::string device;
   /// "starting", "running", "waiting", "breakpoint", "stopped", "exited", "failed" or "unknown".
   std::string state = "unknown";
-  std::string call;                 ///< The collective that a waiting rank is in.
-  std::int64_t collectives = -1;    ///< How many collectives the rank has entered.
-  double rate = -1;                 ///< Collectives per second.
-  std::int64_t memory = -1;         ///< The resident bytes of the rank and of its loader workers.
-  double cpu = -1;                  ///< How many cores the rank keeps busy.
-  double gpu = -1;                  ///< The share of time for which its GPU is busy.
+  std::string call;               ///< The collective that a waiting rank is in.
+  std::int64_t collectives = -1;  ///< How many collectives the rank has entered.
+  double rate = -1;               ///< Collectives per second.
+  std::int64_t memory = -1;       ///< The resident bytes of the rank and of its loader workers.
+  double cpu = -1;                ///< How many cores the rank keeps busy.
+  double gpu = -1;                ///< The share of time for which its GPU is busy.
   std::int64_t gpu_memory = -1;
   /// The rank's last line of output, or its last few lines if its stack alone was asked for.
   std::string output;
@@ -34,7 +34,7 @@ struct RankStatus {
   /// The rank's stacks, if they were asked for.
   std::optional<RankSnapshot> snapshot;
   WaitStatistics wait_statistics;
-  std::int64_t worker_memory = -1;  ///< The part of `memory` that the loader workers add.
+  std::int64_t worker_memory = -1;   ///< The part of `memory` that the loader workers add.
   std::optional<RankTiming> timing;  ///< Set while the rank runs, from its first step on.
 
   std::optional<TimeShares> shares() const { return timing ? timing->recent.shares : std::nullopt; }

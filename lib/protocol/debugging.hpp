@@ -132,8 +132,9 @@ struct JobIsDebugged {
   struct Reply {};
 
   int quit_in_rank = -1;  ///< The rank in which the user has quit the debugger, if there is one.
+  bool saves = false;     ///< True if the training is to be saved before that ends the job.
 
-  ACCEL_FIELDS(JobIsDebugged, quit_in_rank)
+  ACCEL_FIELDS(JobIsDebugged, quit_in_rank, saves)
 };
 
 }  // namespace accel::protocol

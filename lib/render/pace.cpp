@@ -104,8 +104,8 @@ std::string bottleneck_text(const Bottleneck& bottleneck, std::string_view separ
     claim = "Since the first step, " + text::lower(claim.substr(0, 1)) + claim.substr(1);
   const bool others_wait = bottleneck.other_ranks > 0 && bottleneck.activity != Activity::model;
   return text::printable(fmt::format("{}{}{}.{}{}", claim, place_of(bottleneck),
-                                     others_wait ? ", and that holds up the other ranks" : "", separator,
-                                     advice));
+                                     others_wait ? ", and that holds up the other ranks" : "",
+                                     separator, advice));
 }
 
 nlohmann::json pace_json(const analysis::Pace& pace) {

@@ -18,7 +18,8 @@ std::string rate_text(double steps_per_second);
 /// Returns a line such as "time: data 61%   compute 33%   communication 4%   saving 2%".
 std::string shares_text(const analysis::TimeShares& shares);
 /// Says what holds the job back and at which line, and then, after `separator`, what to try.
-std::string bottleneck_text(const analysis::Bottleneck& bottleneck, std::string_view separator = " ");
+std::string bottleneck_text(const analysis::Bottleneck& bottleneck,
+                            std::string_view separator = " ");
 
 /// Returns the fields "steps_per_second", "loss", "time_share" and "bottleneck".
 nlohmann::json pace_json(const analysis::Pace& pace);

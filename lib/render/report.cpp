@@ -139,7 +139,6 @@ void add_summary(protocol::Report& report, const Verdict& verdict, double job_se
                                   *verdict.machines, pace);
   }
   report.details.update(pace_json(pace));
-  report.details["summary"] = report.summary.empty() ? json() : json(report.summary);
 }
 
 protocol::HangWarning to_warning(const analysis::Stall& stall) {

@@ -46,6 +46,7 @@ std::string report_with_history(const job::Record& record, bool final,
     whole.update({{"result", report->result},
                   {"exit_code", report->exit_code},
                   {"seconds", report->is_verdict() ? report->seconds : record.seconds()},
+                  {"summary", report->summary.empty() ? Json() : Json(report->summary)},
                   {"text", report->text}});
     whole.update(report->details.is_object() ? report->details
                                              : Json{{"cause", nullptr}, {"ranks", Json::array()}});

@@ -125,10 +125,11 @@ text::Strings cells_of(const Row& row) {
 
 std::string describe(const Straggler& late, const std::optional<analysis::Bottleneck>& bottleneck) {
   const bool is_told = bottleneck && bottleneck->hotspot && bottleneck->hotspot->site == late.site;
-  return fmt::format(
-      "rank {} keeps arriving last, by {:.{}f} ms per collective ({} of the time){}", late.rank,
-      1000 * late.delay, late.delay < 0.01 ? 1 : 0, percent(late.share),
-      late.site.empty() || is_told ? "" : "\n  it spends the extra time at " + site_text(late.site));
+  return fmt::format("rank {} keeps arriving last, by {:.{}f} ms per collective ({} of the time){}",
+                     late.rank, 1000 * late.delay, late.delay < 0.01 ? 1 : 0, percent(late.share),
+                     late.site.empty() || is_told
+                         ? ""
+                         : "\n  it spends the extra time at " + site_text(late.site));
 }
 
 }  // namespace

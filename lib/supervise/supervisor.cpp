@@ -152,6 +152,9 @@ class Supervisor final : private Loop {
   void report(const protocol::Report& given) override {
     protocol::Report report = given;
     analysis::add_findings(report.findings, recorder_.record().findings);
+    // A job that ends between two attempts has the summary of the earlier one.
+    if (const auto& last = recorder_.record().report; last && !report.is_verdict())
+      report.summary = last->summary;
     if (!report.restart.goes_on) recorder_.add(job::Ended{report});
     parent_.report(report);
   }

@@ -88,6 +88,7 @@ TEST_CASE("a wait for a loader names the line of its worker") {
   Rank rank;
   rank.workers = 1;
   rank.run(10, Activity::data, 0.61).meter.add_from_worker({{"/a/data.py", 41, "decode"}}, 0.1);
+  rank.run(1, Activity::data, 0.61);
   CHECK(sentence({rank, rank}) ==
         "All ranks wait for data 61% of the time, mostly at data.py:41 in decode. Each has 1 "
         "loader worker and 7 idle cores, so raise the DataLoader's num_workers.");

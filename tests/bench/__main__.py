@@ -98,7 +98,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--python", default=sys.executable, help="for --gpu, a Python whose torch has CUDA")
     add("--docs", action="store_true", help="write the figures into the README and the manual")
     add("--load", type=Path, metavar="FILE", help="read the output of --json instead of running")
-    add = parser.add_argument_group("for verdicts, mistakes, healthy-jobs and slowdowns").add_argument
+    add = parser.add_argument_group(
+        "for verdicts, mistakes, healthy-jobs and slowdowns"
+    ).add_argument
     add("--kind", action="append", default=[], help="run only this kind; may be repeated")
     add = parser.add_argument_group("for verdicts").add_argument
     add("--seed", type=int, default=0, help="picks each job's ranks, culprit, step and launchers")

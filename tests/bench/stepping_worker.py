@@ -1,4 +1,4 @@
-"""A DDP loop over a DataLoader, whose steps take about 1 ms. With `saved`, it has a Checkpointer."""
+"""A DDP loop over a DataLoader, with steps of about 1 ms. `saved` adds a Checkpointer."""
 
 import json
 import sys

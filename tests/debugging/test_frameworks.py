@@ -2,7 +2,6 @@
 
 import os
 import signal
-from pathlib import Path
 
 import pytest
 
@@ -39,7 +38,7 @@ def test_a_stop_at_a_prompt_in_a_callback_saves_the_training(accel):
     assert job.returncode == 128 + signal.SIGTERM
 
 
-def test_a_requested_stop_follows_a_breakpoint_and_quit_saves_nothing(accel):
+def test_a_requested_stop_follows_a_breakpoint_and_quit_then_saves(accel):
     script = write("t.py", STOPS_IN_CALLBACK)
     job = Trainings(accel).start(
         script, "--max_restarts", 2, arguments=["lightning_job"], pause=0.5
@@ -51,5 +50,14 @@ def test_a_requested_stop_follows_a_breakpoint_and_quit_saves_nothing(accel):
     assert "lightning_job.py(" in output.partition("debugging rank 0\n> ")[2].splitlines()[0]
     errors = job.communicate()[1]
     assert job.returncode == 128 + signal.SIGTERM
-    assert "restart" not in errors and "Traceback" not in errors and "to continue" not in errors
-    assert steps_taken().count(1) == 1 and not list(Path().rglob("_accel/**/*.ckpt"))
+    assert "restart" not in errors and "Traceback" not in errors and "to continue" in errors
+    assert steps_taken().count(1) == 1
+
+
+def test_quit_at_the_scripts_own_breakpoint_takes_no_further_step(accel):
+    job = Trainings(accel).start(write("t.py", STOPS_IN_CALLBACK), arguments=["trainer_job"])
+    await_step(3, rank=1)
+    at_breakpoint(accel, job, 1)
+    accel("debug", job.pid, input="q\n")
+    assert "to continue" not in job.communicate()[1]
+    assert job.returncode == 128 + signal.SIGTERM and max(steps_taken()) == 3

@@ -1,4 +1,4 @@
-"""Endless training steps that take 100 ms on the GPU, with one more cost that the argument names."""
+"""Endless steps that take 100 ms on the GPU, with one more cost that the argument names."""
 
 import os
 import sys

@@ -59,6 +59,7 @@ void TimeMeter::add_steps(double time, std::int64_t steps) {
 
 void TimeMeter::take(const Reading& reading) {
   const std::optional<Reading> before = std::exchange(last_, reading);
+  const Stretch sampled = std::exchange(sampled_, {});
   const protocol::Timing& timing = reading.timing;
   // The clock or the count goes back if a wrapper script has started another program.
   if (!before || timing.clock < before->timing.clock || reading.steps < before->steps) return;
@@ -69,6 +70,7 @@ void TimeMeter::take(const Reading& reading) {
   }
   const double stepping = timing.stepped_at - before->timing.stepped_at - skipped_;
   if (has_stepped) skipped_ = 0;
+  open_.add(sampled);
   open_.add({.seconds = timing.clock - before->timing.clock,
              .steps = static_cast<double>(reading.steps - before->steps),
              .stepping = has_stepped ? std::max(stepping, 0.0) : 0,
@@ -87,17 +89,16 @@ void TimeMeter::take(const Reading& reading) {
 
 void TimeMeter::add(const protocol::ActivitySample& sample) {
   constexpr int kMostWorkers = 1024;
-  if (is_skipping_) return;
   const double weight = std::max(plausible(sample.seconds), 0.0);
-  open_.add(hotspot_of(sample.activity, sample.place), weight);
+  sampled_.add(hotspot_of(sample.activity, sample.place), weight);
   if (sample.loader_workers >= 0)
-    open_.data_by_workers[std::min(sample.loader_workers, kMostWorkers)] += weight;
+    sampled_.data_by_workers[std::min(sample.loader_workers, kMostWorkers)] += weight;
 }
 
 void TimeMeter::add_from_worker(const protocol::Place& place, double seconds) {
   Hotspot hotspot = hotspot_of(Activity::data, place);
   hotspot.in_worker = true;
-  open_.add(std::move(hotspot), std::max(plausible(seconds), 0.0));
+  sampled_.add(std::move(hotspot), std::max(plausible(seconds), 0.0));
 }
 
 /// A step that is overdue lowers the rate, so that a job which has stalled does not look fast.

@@ -54,7 +54,8 @@ class TimeMeter {
   double skipped_ = 0;          ///< The seconds since the last step that have been left out.
   std::deque<Stretch> recent_;  ///< Each has whole steps, and lasts a second or more.
   Stretch open_;                ///< The time since the last of `recent_`.
-  Stretch closed_;              ///< All the time before `open_`.
+  Stretch sampled_;  ///< The samples since the last reading, which are not yet in `open_`.
+  Stretch closed_;   ///< All the time before `open_`.
   double fading_steps_ = 0, fading_seconds_ = 0;
 };
 

@@ -115,7 +115,11 @@ void Debugger::quit(Prompt& prompt, const protocol::DebuggerQuits& quit,
   const bool detaches = quit.at_end_of_input && prompt.state().is_attached;
   const bool goes_on = detaches || prompt.state().is_released;
   prompt.dismiss_viewer(/*job_stops=*/!goes_on);
-  if (goes_on && !has_quit_) return reply(protocol::DebuggerQuits::Reply{true, stops_with_sigint_});
+  // A training that `accel debug` has merely interrupted must not lose its steps to `quit`.
+  const bool saves = !goes_on && prompt.state().was_requested;
+  if (saves) announce({prompt.state().rank, saves});
+  if ((goes_on || saves) && !has_quit_)
+    return reply(protocol::DebuggerQuits::Reply{true, stops_with_sigint_});
   quitters_[&prompt.worker()] = reply;
   if (!has_quit_) announce({prompt.state().rank});
 }
@@ -224,7 +228,8 @@ void Debugger::handle(const protocol::JobIsDebugged& news) {
     // The ranks are told each time, because they may have created process groups meanwhile.
     pause_timeouts(true);
     pause_timer_.start(kPauseLasts, [this] { pause_timeouts(false); });
-  } else if (!std::exchange(has_quit_, true)) {
+  } else {
+    has_quit_ |= !news.saves;
     context_.state.stop_whole_job(
         fmt::format("because you quit the debugger in rank {}", news.quit_in_rank));
   }

@@ -33,7 +33,10 @@ class Debugger {
   bool is_active() const;
   /// True if a person is at the prompt of one of this machine's ranks.
   bool is_attended() const { return std::ranges::any_of(prompts_, &Prompt::is_attended); }
-  /// True if the user has quit the debugger, in any rank of the job.
+  /// True while a rank on any machine is being debugged, and for a few seconds afterwards.
+  bool is_job_paused() const { return pause_timer_.running(); }
+  /// True if the user has quit at a breakpoint of the program's own, in any rank of the job. The
+  /// code after that breakpoint must then not run, and so the step cannot be finished and saved.
   bool has_quit() const { return has_quit_; }
 
  private:

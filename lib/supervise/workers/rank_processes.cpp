@@ -223,6 +223,9 @@ double RankProcesses::idle_for() {
   // at a debugger are not hung.
   evidence_.check_progress(/*held_up=*/context_.consoles.is_full() || shared_.logs.is_behind() ||
                            !starter_->is_done() || debugger_.is_active());
+  for (Worker& worker : attempt_.workers) {
+    if (debugger_.is_job_paused()) worker.observation.time_meter.skip();
+  }
   monitor_->resume();
   return evidence_.progress().idle();
 }

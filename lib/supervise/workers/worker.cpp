@@ -229,7 +229,7 @@ void Worker::take_reading(double time, const contract::Progress& posted) {
   if (memory == 0) return;
   const std::int64_t step =
       posted.step > 0 ? static_cast<std::int64_t>(posted.step) : observation.steps().step;
-  process.last_reading = {time, step, memory};
+  process.last_reading = {time, step, memory + observation.helper_memory()};
 }
 
 std::string Worker::look_for_save(Connections& connections) {

@@ -12,8 +12,6 @@ from time import perf_counter
 from types import ModuleType
 from typing import Any
 
-import torch
-
 from .. import hooks
 from ..sensors import readback, steps
 from ..timing import wrapping
@@ -94,7 +92,7 @@ def _is_due() -> bool:
     return perf_counter() - _read_at > _INTERVAL
 
 
-@torch.compiler.disable
+@steps.hidden_from_compiler
 def _read(tensor: Any, convert: Callable[..., float], *details: int) -> None:
     """Sets the loss to `convert(value, *details)`, once the tensor's value has left the GPU."""
     global _read_at

@@ -39,7 +39,7 @@ class GpuClock:
         self._for_backward: Any = None
         self._updated_at = self._step_seconds = 0.0
         self._has_fetched = self._fetches = False
-        # How often the GPU has lately been idle before a step's fetch, and before its backward pass.
+        # How often the GPU has lately been idle before a fetch, and before a backward pass.
         self._idle_before_fetch = self._idle_before_backward = 0.0
 
     @classmethod
@@ -55,7 +55,7 @@ class GpuClock:
 
     @property
     def runs_dry(self) -> bool:
-        """True if the GPU is usually idle in this part of a step, so that the CPU's work delays it."""
+        """True if the GPU is usually idle in this part of a step, and so waits for the CPU."""
         is_before_fetch = self._fetches and not self._has_fetched
         return (self._idle_before_fetch if is_before_fetch else self._idle_before_backward) > 0.5
 
