@@ -7,6 +7,7 @@
 
 #include "base/os/error.hpp"
 #include "base/text.hpp"
+#include "ended_jobs.hpp"
 #include "render/report.hpp"
 #include "supervise/control/client.hpp"
 
@@ -78,6 +79,15 @@ std::optional<RunningJob> RunningJob::find(const std::string& name) {
   return std::nullopt;
 }
 
+RunningJob RunningJob::require_running(const std::string& name) {
+  if (auto job = find(name)) return std::move(*job);
+  find_ended_job(name);  // Throws if `name` names no job at all.
+  throw Error(fmt::format("'{0}' is not a running job on this machine; 'accel status {0}' shows "
+                          "how that job ended",
+                          text::printable(name)),
+              kExitFailure);
+}
+
 // Finds the job's sockets again after its id, and so their names, changed. A renamed socket has one
 // of our pids and did not exist before. The pid alone would not do, since launchers in different
 // containers may all have pid 1.
@@ -122,14 +132,24 @@ std::optional<analysis::StatusReplies> RunningJob::ask(const GetStatus& request)
   return best;
 }
 
+std::vector<protocol::MachineReply> RunningJob::ask_machines(const protocol::Envelope& request,
+                                                             double timeout) const {
+  const auto has_answered = [](const auto& machine) { return !machine.body.is_null(); };
+  // No machine answers through the accel that only started mpirun. The next socket then belongs to
+  // a launcher that mpirun started.
+  for (const ControlAddress& socket : sockets_) {
+    auto reply = supervise::ask_launcher(socket, {request, timeout});
+    if (reply && std::ranges::any_of(reply->machines, has_answered))
+      return std::move(reply->machines);
+  }
+  return {};
+}
+
 std::vector<protocol::RankReply> RunningJob::ask_ranks(const protocol::AskRanks& request) const {
   std::vector<protocol::RankReply> replies;
-  for (auto socket = sockets_.begin(); socket != sockets_.end() && replies.empty(); ++socket) {
-    const auto reply = supervise::ask_launcher(*socket, {wrap(request), request.timeout + 1});
-    for (const auto& machine : reply.value_or(protocol::AskMachines::Reply{}).machines) {
-      if (const auto ranks = protocol::from_body<protocol::AskRanks::Reply>(machine.body))
-        replies.insert(replies.end(), ranks->begin(), ranks->end());
-    }
+  for (const auto& machine : ask_machines(wrap(request), request.timeout + 1)) {
+    if (const auto ranks = protocol::from_body<protocol::AskRanks::Reply>(machine.body))
+      replies.insert(replies.end(), ranks->begin(), ranks->end());
   }
   return replies;
 }

@@ -20,6 +20,8 @@ class RunningJob {
   /// `name` is an id, a pid or a log folder, or is empty for the only job. Returns nothing if no
   /// such job runs here. Throws an Error if `name` is empty and several jobs run.
   static std::optional<RunningJob> find(const std::string& name);
+  /// Like `find`, but throws an Error that says what to do if no such job runs here.
+  static RunningJob require_running(const std::string& name);
 
   const std::string& id() const { return sockets_.front().id; }
   bool has_ended() const;
@@ -47,6 +49,11 @@ class RunningJob {
     }
     return replies;
   }
+
+  /// Gives one of the requests that a machine answers to all of the job's machines, and returns
+  /// their replies. A machine that does not answer within `timeout` seconds has a null body.
+  std::vector<protocol::MachineReply> ask_machines(const protocol::Envelope& request,
+                                                   double timeout) const;
 
  private:
   std::vector<protocol::RankReply> ask_ranks(const protocol::AskRanks& request) const;
