@@ -100,18 +100,10 @@ int stop_job(const Invocation& invocation) {
 }
 
 int show_stacks(const Invocation& invocation) {
-  const std::string name = job_named(invocation);
-  const auto running = RunningJob::find(name);
-  if (!running) {
-    find_ended_job(name);  // Throws if `name` names no job at all.
-    throw Error(fmt::format("'{0}' is not a running job on this machine; 'accel status {0}' shows "
-                            "how that job ended",
-                            text::printable(name)),
-                kExitFailure);
-  }
+  const RunningJob running = RunningJob::require_running(job_named(invocation));
   const int rank =
       invocation.flags.given("rank") ? static_cast<int>(invocation.flags.integer("rank")) : -1;
-  const analysis::JobStatus job = running->stacks(rank);
+  const analysis::JobStatus job = running.stacks(rank);
   if (job.ranks.empty())
     throw Error(fmt::format("job {} has no ranks to show on this machine; its state is '{}'",
                             job.info.id, job.state),
