@@ -98,6 +98,13 @@ def _status(recorder: str) -> Status:
     }
 
 
+def gloo_may_be_busy() -> bool:
+    """True if Gloo's counters show an unfinished collective. Any thread may call this."""
+    return _world() is not None and any(
+        queued > max(done, 0) for queued, done in _status("gloo").values()
+    )
+
+
 def _records(recorder: str) -> list[Json]:
     """Returns one backend's Flight Recorder entries since the last init_process_group."""
     # Ask for stacks only if torch's compiler is loaded. torch would otherwise import the compiler
