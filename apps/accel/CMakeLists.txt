@@ -4,7 +4,8 @@ accel_program(accel
           command_line/arguments.cpp command_line/checks.cpp command_line/command_line.cpp
           command_line/help.cpp command_line/refusals.cpp command_line/unset_variables.cpp
           commands/accelerate.cpp commands/completion.cpp commands/config.cpp commands/env.cpp
-          commands/debug.cpp commands/manual.cpp commands/resume.cpp
+          commands/debug.cpp commands/manual.cpp commands/profile.cpp commands/resume.cpp
+          profile/collector.cpp profile/trace_file.cpp
   LINK accel::check accel::remote accel::wizard CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 accel_launcher_options(accel)

@@ -40,7 +40,8 @@ const std::vector<Subcommand>& subcommands() {
   static const std::vector<Subcommand> all = [] {
     std::vector<Subcommand> commands{launch_command(), resume_command()};
     std::ranges::move(watch_commands(), std::back_inserter(commands));
-    commands.insert(commands.end(), {debug_command(), test_command(), env_command()});
+    commands.insert(commands.end(),
+                    {profile_command(), debug_command(), test_command(), env_command()});
     std::ranges::move(config_commands(), std::back_inserter(commands));
     std::ranges::move(accelerates_commands(), std::back_inserter(commands));
     commands.insert(commands.end(), {completion_command(), manual_command()});

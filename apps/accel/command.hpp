@@ -54,6 +54,7 @@ Subcommand launch_command();
 Subcommand resume_command();
 Subcommand test_command();
 std::vector<Subcommand> watch_commands();
+Subcommand profile_command();
 Subcommand debug_command();
 Subcommand env_command();
 std::vector<Subcommand> config_commands();

@@ -10,7 +10,7 @@ accel_library(supervise
           observers/monitor.cpp
           observers/observation.cpp observers/resource_use.cpp observers/snapshot_queue.cpp
           output/console.cpp output/logs.cpp output/relay.cpp output/run_files.cpp output/tail.cpp
-          parent.cpp saves/activity.cpp
+          parent.cpp profile/profiler.cpp saves/activity.cpp
           saves/connections.cpp saves/open_files.cpp saves/sleeps.cpp supervisor.cpp
           workers/fork_server.cpp workers/gpu_watch.cpp workers/input.cpp workers/orphans.cpp
           workers/pending_stops.cpp workers/preparation.cpp workers/rank_processes.cpp

@@ -120,6 +120,8 @@ class LocalJob final : public Workload, private rendezvous::Session::Listener {
   void answer(const protocol::Envelope& request, const protocol::OnReply& reply) override {
     if (const auto ask = protocol::unwrap<protocol::AskRanks>(request); ask && ranks_)
       return ranks_->monitor().ask_ranks(*ask, reply);
+    if (const auto ask = protocol::unwrap<protocol::ProfileRanks>(request); ask && ranks_)
+      return reply(ranks_->monitor().profiler().answer(*ask));
     if (const auto poll = protocol::unwrap<protocol::PollWrites>(request); poll && ranks_)
       return reply(ranks_->autosave().answer(*poll));
     if (const auto share = protocol::unwrap<protocol::ShareFindings>(request); share && ranks_)

@@ -20,10 +20,14 @@ constexpr void add_core_settings(Table& table) {
     Row("resume", text, "Continue from the newest checkpoint of the job with this id"),
     Row("json", toggle, "Print the result as JSON").common(),
     Row("rank", integer, "Show only this rank"),
+    Row("ranks", indices, "Profile only these ranks, such as 0,3").aliases("rank"),
+    Row("seconds", number, "Profile the job for this many seconds").in_seconds().to(300)
+        .default_value("5"),
+    Row("output", path, "Write the trace to this file"),
     Row("quiet", toggle, "Print only accel's warnings and errors").aliases("q").common(),
     Row("verbose", toggle, "Print each step that accel takes, with its time"),
     Row("strict", toggle, "Treat an unknown key in the config file as an error"),
-    Row("force", toggle, "Replace the config file if it already exists"),
+    Row("force", toggle, "Replace the file if it already exists"),
     Row("worker", choice,
         "Choose what to test: accel's C++ runtime (native), or your Python and torch (python)")
         .choices("native|python"),

@@ -32,7 +32,8 @@ Monitor::Monitor(asio::io_context& io, Attempt& attempt, EvidenceCollector& evid
       gpus_(gpus),
       history_(history),
       ranks_(attempt.workers.size()),
-      timer_(io) {
+      timer_(io),
+      profiler_(io, attempt) {
   for (Rank& rank : ranks_) rank.older = rank.newer = {attempt.began};
 }
 

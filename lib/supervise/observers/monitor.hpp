@@ -7,6 +7,7 @@
 #include "analysis/status.hpp"
 #include "supervise/observers/evidence_collector.hpp"
 #include "supervise/observers/idle_cores.hpp"
+#include "supervise/profile/profiler.hpp"
 #include "supervise/workers/gpu_watch.hpp"
 
 namespace accel::supervise {
@@ -35,6 +36,7 @@ class Monitor {
               const std::function<void(analysis::MachineStatus)>& then);
   /// Passes a request on to the ranks' observers, and replies with all of their replies.
   void ask_ranks(const protocol::AskRanks& ask, const protocol::OnReply& reply);
+  Profiler& profiler() { return profiler_; }
 
  private:
   struct Reading {
@@ -64,6 +66,7 @@ class Monitor {
   double idle_cores_of_rank_ = -1;
   std::uint64_t peak_memory_ = 0;
   Timer timer_;
+  Profiler profiler_;
   double watched_at_ = now();  ///< When a command last asked for the status.
   double read_at_ = now();     ///< When the ranks' use of the CPU was last read.
   double charted_at_ = 0;      ///< When the pace was last added to `history_`.

@@ -219,12 +219,14 @@ std::string RankProcesses::still_running() const {
 }
 
 double RankProcesses::idle_for() {
-  // Ranks that wait for a slow reader of their output, for the other ranks to start or for a person
-  // at a debugger are not hung.
+  // Ranks that wait for a slow reader of their output, for the other ranks to start, for a person
+  // at a debugger or for torch's profiler are not hung.
   evidence_.check_progress(/*held_up=*/context_.consoles.is_full() || shared_.logs.is_behind() ||
-                           !starter_->is_done() || debugger_.is_active());
-  for (Worker& worker : attempt_.workers) {
-    if (debugger_.is_job_paused()) worker.observation.time_meter.skip();
+                           !starter_->is_done() || debugger_.is_active() ||
+                           monitor_->profiler().may_pause_ranks());
+  // Neither a pause for a debugger nor the profiler's overhead says where the training's time goes.
+  if (debugger_.is_job_paused() || monitor_->profiler().may_pause_ranks()) {
+    for (Worker& worker : attempt_.workers) worker.observation.time_meter.skip();
   }
   monitor_->resume();
   return evidence_.progress().idle();

@@ -67,6 +67,12 @@ def _waits_for_graph(main: MainThread) -> bool:
     return cuda_graphs.replays > 0 and try_or(main.waits_for_gpu, False)
 
 
+def _profile(module: str) -> Callable[[MainThread, Json], Json]:
+    """Returns a handler that loads a module of the profiler, which most jobs never need."""
+    name = f"{__package__}.profiler.{module}"
+    return lambda main, request: __import__(name, fromlist=["answer"]).answer(main, request)
+
+
 # The handler for each type of request.
 HANDLERS: dict[str, Callable[[MainThread, Json], Json | None]] = {
     "heartbeat": _heartbeat,
@@ -77,4 +83,6 @@ HANDLERS: dict[str, Callable[[MainThread, Json], Json | None]] = {
     "hold": autosave.hold,
     "save_after": autosave.save_after,
     "rescue": autosave.start_rescue,
+    "sample_stacks": _profile("stacks"),
+    "record_operators": _profile("operators"),
 }
