@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from gpu import pace, zoo
+from gpu import pace, profiled, zoo
 from gpu.machine import NUMBERS, Machine, expect
 
 HERE = Path(__file__).resolve().parent
@@ -287,6 +287,10 @@ CHECKS = {
             }.items()
         },
         alone=True,
+    ),
+    "profile": Check(
+        "accel profile records kernels, and leaves graphs alone",
+        {mode: partial(profiled.check, mode) for mode in ("eager", "graphs")},
     ),
     "occupied": Check("A GPU that another process fills is named", {"gpu": occupied}, alone=True),
     "step": Check("Training step, against Python's DDP", {"time": step}, alone=True),
