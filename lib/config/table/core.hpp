@@ -19,7 +19,7 @@ constexpr void add_core_settings(Table& table) {
     Row("dry_run", toggle, "Print each rank's command and variables, and start nothing").common(),
     Row("resume", text, "Continue from the newest checkpoint of the job with this id"),
     Row("json", toggle, "Print the result as JSON").common(),
-    Row("rank", integer, "Show only this rank"),
+    Row("rank", integer, "Choose this rank"),
     Row("ranks", indices, "Profile only these ranks, such as 0,3").aliases("rank"),
     Row("seconds", number, "Profile the job for this many seconds").in_seconds().to(300)
         .default_value("5"),

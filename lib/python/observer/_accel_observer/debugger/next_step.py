@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _thread
-import ctypes
 import pdb
 import sys
 import time
@@ -11,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 from .. import frames, try_or
+from ..pending_call import PendingCall
 from ..sensors import steps
 
 # If no step ends within this many seconds, as during an evaluation, the rank stops wherever it is.
@@ -68,19 +68,18 @@ def _stop(request: object) -> None:
     _RequestedPdb(frames.walk(frame)).set_trace(frame)
 
 
-@ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)  # type: ignore[untyped-decorator]
-def _stop_main_thread(_: object) -> int:
+def _stop_main_thread() -> None:
     if request := _request:
         try_or(lambda: _stop(request), None)
-    return 0
+
+
+_interruption = PendingCall(_stop_main_thread)
 
 
 def _stop_if_overdue(request: object) -> None:
     time.sleep(_LONGEST_WAIT)
     if request is _request:
-        # Python runs this call on the main thread, between two instructions. Unlike a signal, it
-        # interrupts no system call.
-        ctypes.pythonapi.Py_AddPendingCall(_stop_main_thread, None)
+        _interruption.request()
 
 
 def request_stop() -> None:

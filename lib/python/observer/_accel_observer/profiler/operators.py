@@ -12,9 +12,9 @@ import threading
 import time
 
 from .. import try_or
+from ..pending_call import PendingCall
 from ..sensors import steps
 from . import kineto
-from .pending_call import PendingCall
 from .trace_reader import TraceReader
 
 TYPE_CHECKING = False
@@ -202,7 +202,7 @@ def _install_hooks() -> None:
     global _interruption
     if _interruption:
         return
-    _interruption = PendingCall(_stop_running)
+    _interruption = PendingCall(_stop_running, steps.hidden_from_compiler)
     kineto.give_way_to_script(_give_way)
     os.register_at_fork(after_in_child=_forget_in_forked_child)
     atexit.register(_stop_at_exit)

@@ -1,22 +1,27 @@
-"""Runs a function on the main thread between two bytecodes, as a signal's handler would run."""
+"""Runs a function on the main thread between two bytecodes, as a signal's handler would run.
+
+Unlike a signal, that interrupts no system call.
+"""
 
 from __future__ import annotations
-
-from ..sensors import steps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
 
 class PendingCall:
-    """Construct this on the main thread, and keep it for ever: Python holds only its address.
+    """Keep this for ever, because Python holds only its address.
 
     The C function that Python calls is PyObject_IsTrue, on an object whose `__bool__` runs the
     action. A callback made by ctypes would swallow a KeyboardInterrupt that arrives meanwhile.
     """
 
-    def __init__(self, action: Callable[[], None]) -> None:
+    def __init__(
+        self, action: Callable[[], None], wrap: Callable[[Any], Any] = lambda run: run
+    ) -> None:
+        """`wrap` may wrap the function that Python calls, as to hide it from a compiler."""
         import ctypes
 
         def run(_: object) -> bool:
@@ -25,7 +30,7 @@ class PendingCall:
             return False
 
         self._is_pending = False
-        self._target = type("Target", (), {"__bool__": steps.hidden_from_compiler(run)})()
+        self._target = type("Target", (), {"__bool__": wrap(run)})()
         add = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_object)(
             ("Py_AddPendingCall", ctypes.pythonapi)
         )
