@@ -39,7 +39,7 @@ def main() -> None:
     optimizer = torch.optim.Adam(model.parameters(), lr=0.03)
     for inputs, targets in loader:
         optimizer.zero_grad()
-        nn.functional.mse_loss(model(inputs), targets).backward()  # type: ignore[no-untyped-call]
+        nn.functional.mse_loss(model(inputs), targets).backward()
         optimizer.step()
     dist.destroy_process_group()
 

@@ -69,7 +69,8 @@ bool import_works(std::optional<Progress::Import>& last, const RankActivity& act
 }  // namespace
 
 double Progress::idle() const {
-  const double seconds = checked_at - std::max(worked_at.value_or(began), excused_at);
+  const double seconds =
+      checked_at - std::max({worked_at.value_or(began), excused_at, profiled_at});
   // Until the first progress, time counts half, so that a job gets twice as long to start up.
   return worked_at || import_is_stuck ? seconds : seconds / 2;
 }
@@ -102,6 +103,7 @@ Progress check_progress(Progress progress, const ProgressCheck& check) {
   progress.import_is_stuck = importing && !import_is_at_work;
   excused |= import_is_at_work &&
              check.time - progress.worked_at.value_or(progress.began) < kLongestImport;
+  if (check.profiled) progress.profiled_at = check.time;
   if (excused) progress.excused_at = check.time;
   return progress;
 }

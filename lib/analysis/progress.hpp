@@ -69,8 +69,9 @@ struct ProgressCheck {
   bool paused = false;  ///< True if the job is suspended, as by Ctrl-Z.
   /// True if accel itself holds the ranks up, as when their output cannot be written.
   bool held_up = false;
+  bool profiled = false;  ///< True if torch's profiler may pause a rank, which otherwise trains on.
 
-  ACCEL_FIELDS(ProgressCheck, time, ranks, paused, held_up)
+  ACCEL_FIELDS(ProgressCheck, time, ranks, paused, held_up, profiled)
 };
 
 /// The moment at which accel asks the ranks for snapshots, to explain why they make no progress.
@@ -110,6 +111,7 @@ struct Progress {
   std::optional<double> worked_at;  ///< When a rank last made progress.
   /// When idleness was last not held against the ranks, as during an import or after Ctrl-Z.
   double excused_at = began;
+  double profiled_at = 0;  ///< The time up to this moment is no hang, but may be productive.
   std::uint64_t beats = 0;
   std::vector<Rank> ranks;
   double productive = 0;

@@ -30,7 +30,7 @@ std::string place_of(const Bottleneck& bottleneck) {
 
 std::string advice_on_data(const Bottleneck& bottleneck) {
   const int workers = bottleneck.loader_workers;
-  if (workers < 0) return "Load the batches ahead of time, as a DataLoader with workers does.";
+  if (workers < 0) return "Load the batches in parallel, as a DataLoader with workers does.";
   const auto idle = static_cast<int>(std::clamp(bottleneck.idle_cores + 0.25, 0.0, 1e6));
   const std::string has =
       fmt::format("{} has {} and {}", bottleneck.ranks.size() == 1 ? "It" : "Each",
@@ -106,6 +106,14 @@ std::string bottleneck_text(const Bottleneck& bottleneck, std::string_view separ
   return text::printable(fmt::format("{}{}{}.{}{}", claim, place_of(bottleneck),
                                      others_wait ? ", and that holds up the other ranks" : "",
                                      separator, advice));
+}
+
+std::string bottleneck_label(const Bottleneck& bottleneck) {
+  std::string name = bottleneck.category();
+  if (bottleneck.activity == Activity::script) name = "outside the model";
+  if (bottleneck.activity == Activity::evaluation) name = "evaluation";
+  if (bottleneck.activity == Activity::model && bottleneck.other_ranks > 0) name = "slow rank";
+  return name + " " + percent(bottleneck.share);
 }
 
 nlohmann::json pace_json(const analysis::Pace& pace) {

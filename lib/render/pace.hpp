@@ -21,6 +21,9 @@ std::string shares_text(const analysis::TimeShares& shares);
 std::string bottleneck_text(const analysis::Bottleneck& bottleneck,
                             std::string_view separator = " ");
 
+/// Names the bottleneck in a word or two, with its share, as in "data 61%".
+std::string bottleneck_label(const analysis::Bottleneck& bottleneck);
+
 /// Returns the fields "steps_per_second", "loss", "time_share" and "bottleneck".
 nlohmann::json pace_json(const analysis::Pace& pace);
 

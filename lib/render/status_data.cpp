@@ -171,7 +171,10 @@ std::string metrics_text(const analysis::StatusReplies& replies) {
   for (const RankStatus& rank : machine.ranks)
     add_shares("rank_time_ratio", fmt::format("{},rank=\"{}\"", job, rank.rank), rank.shares());
   declare("bottleneck_ratio", "Share of the time that this machine's bottleneck takes");
-  if (const auto& found = pace.bottleneck) {
+  // Communication may be a wait for another machine, whose own metrics then name the cause.
+  const bool has_all_ranks = std::ssize(machine.ranks) >= machine.world_size;
+  if (const auto& found = pace.bottleneck;
+      found && (has_all_ranks || found->activity != analysis::Activity::communication)) {
     text += fmt::format(
         "accel_bottleneck_ratio{{{},{},{}}} {}\n", job, label("category", found->category()),
         label("at", found->hotspot ? site_text(found->hotspot->site) : ""), found->share);

@@ -293,15 +293,14 @@ std::string jobs_text(const std::vector<JobStatus>& jobs) {
                "COMMAND"}};
   for (const JobStatus& job : jobs) {
     const analysis::Pace& pace = job.pace;
-    const auto& found = pace.bottleneck;
-    cells.push_back({job.info.id, std::to_string(job.info.pid), job.state,
-                     job.seconds > 0 ? text::duration(job.seconds) : "", steps_text(job.steps),
-                     pace.steps_per_second >= 0 ? rate_text(pace.steps_per_second) : "",
-                     pace.seconds_left > 0 ? text::duration(pace.seconds_left) : "",
-                     pace.loss ? figure(*pace.loss) : "",
-                     job.memory() >= 0 ? size_text(job.memory()) : "",
-                     found ? fmt::format("{} {}", found->category(), percent(found->share)) : "",
-                     job.info.command});
+    const bool is_debugged = std::ranges::count(job.ranks, "breakpoint", &Rank::state) > 0;
+    cells.push_back(
+        {job.info.id, std::to_string(job.info.pid), is_debugged ? "at a breakpoint" : job.state,
+         job.seconds > 0 ? text::duration(job.seconds) : "", steps_text(job.steps),
+         pace.steps_per_second >= 0 ? rate_text(pace.steps_per_second) : "",
+         pace.seconds_left > 0 ? text::duration(pace.seconds_left) : "",
+         pace.loss ? figure(*pace.loss) : "", job.memory() >= 0 ? size_text(job.memory()) : "",
+         pace.bottleneck ? bottleneck_label(*pace.bottleneck) : "", job.info.command});
   }
   return text::join(lay_out(cells, kAnyWidth), "\n") + "\n";
 }

@@ -65,22 +65,26 @@ def test_ctrl_c_belongs_to_pdb_and_afterwards_to_the_job(accel):
     assert terminal.finish() == 128 + signal.SIGINT
 
 
-def test_a_step_can_read_input_and_can_be_interrupted(accel):
+def test_a_step_can_read_input_and_ctrl_c_stops_it_without_harm(accel):
     script = """
         import os, time
+        def wait():
+            while not os.path.exists("go"): time.sleep(0.01)
         if os.environ["RANK"] == "1":
             breakpoint(); pass
             name = input("name? ")
-            print(name * 2); time.sleep(600)
+            print(name * 2); wait()
+            print("went", "on")
     """
     terminal = stopped_in_rank_1(accel, script=script)
-    terminal.enter("until 5", "name? ")
+    terminal.enter("until 7", "name? ")
     terminal.enter("ada", "-> print(name * 2)")
     terminal.enter("n", "adaada")
     terminal.type("\x03")
-    terminal.expect("KeyboardInterrupt")
-    terminal.type("q\n")
-    assert terminal.finish() == 128 + signal.SIGTERM
+    terminal.expect("Interrupted")
+    terminal.enter("open('go', 'w').close(); print(name * 3)", "adaadaada")
+    terminal.enter("c", "went on")
+    assert terminal.finish() == 0
 
 
 @pytest.mark.parametrize("keys", ["q\n", "\x04"])

@@ -94,7 +94,7 @@ def test_bad_input_fails_before_profiling(accel):
         ("--output", "old.json"): "old.json already exists",
         ("--output", "missing/t.json"): "missing/t.json: No such file or directory",
         ("--output", ".", "--force"): "it is not a regular file",
-        ("--rank", 3): "there is no rank 3; choose from 0",
+        ("--rank", 3): "there is no rank 3; the job has the ranks 0",
         ("--rank", "x", "--rank", 0): "must be a list of numbers",
         ("--rank", ",".join(map(str, range(300)))): "at most 256 ranks",
         ("--seconds", 0): "--seconds must be more than 0",

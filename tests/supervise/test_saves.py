@@ -470,3 +470,28 @@ def test_the_hook_reads_the_report_although_the_disk_is_full(accel, flags):
     rank = ["sh", "-c", "cat /dev/zero > full/data; exit 3"]
     accel("launch", *words, *rank, through=(*unshare("--mount"), "sh", "-c", mount), code=3)
     assert json.loads(Path("seen.json").read_text())["exit_code"] == 3
+
+
+SAVES_ALL_THE_TIME = """\
+import itertools, time, torch
+optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)])
+for step in itertools.count(1):
+    time.sleep(0.3)
+    optimizer.step()
+    if step % 5 == 0:
+        with open("last.pt", "w") as file:
+            open("ready0", "w").close()
+            time.sleep(0.4)
+            file.write("complete")
+"""
+
+
+@pytest.mark.torch
+def test_a_training_that_saves_all_the_time_is_stopped_between_two_saves(accel):
+    program = write("t.py", SAVES_ALL_THE_TIME)
+    job = accel.start("launch", "--cpu", "--num_processes", 1, "--shutdown_timeout", 14, program)
+    ranks_ready(1)
+    job.terminate()
+    said = job.communicate()[1]
+    assert "ending rank 0" not in said and "killing" not in said
+    assert job.returncode == 128 + signal.SIGTERM and is_complete()

@@ -68,17 +68,60 @@ def test_a_rare_long_wait_counts_in_a_loop_too_fast_to_time_every_step(accel):
     assert sleeper["compute"] > sleeper["communication"]
 
 
-# Each step of these jobs has two batches, and each batch a loss of 3.
+# Each of these loops spends most of its time in `work`, which no function's name gives away.
+UNNAMED = """\
+import itertools, queue, sys, threading, time, torch
+def work(): time.sleep(0.1)
+class Samples(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        while True: yield work() or 1
+def fill():
+    for batch in torch.utils.data.DataLoader(Samples()): batches.put(batch)
+model, batches, case = torch.nn.Linear(1, 1), queue.Queue(2), sys.argv[1]
+optimizer = torch.optim.SGD(model.parameters())
+if case == "prefetch": threading.Thread(target=fill, daemon=True).start()
+for step in itertools.count():
+    if case == "prefetch": batches.get()
+    if case == "teacher": model.eval()
+    if case in ("loss", "teacher"): work()
+    model(torch.ones(1)).backward()
+    optimizer.step()
+    if case == "after_step": work()
+    if case == "validation" and step % 5 == 0:
+        model.eval()
+        work()
+"""
+
+
+@pytest.mark.parametrize(
+    ("case", "says"),
+    [
+        ("loss", "computing"),
+        ("teacher", "computing"),
+        ("after_step", "outside the model"),
+        ("validation", "evaluating"),
+        ("prefetch", "waits for data"),
+    ],
+)
+def test_work_is_told_apart_by_its_place_in_the_loop(accel, case, says):
+    write("t.py", UNNAMED)
+    with running(accel, "--cpu", "--num_processes", 1, "t.py", case) as job:
+        found = status_when(accel, job.pid, lambda status: status["bottleneck"])["bottleneck"]
+    assert says in found["text"] and found["at"] == "t.py:2 in work"
+
+
+# Each step of these jobs has two batches, whose losses are 2 and 4.
 MODEL = """\
-import time, torch
+import itertools, time, torch
+losses = itertools.cycle([2, 4])
 data = [{"x": torch.tensor(1.0 * index)} for index in range(4000)]
 class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.weight = torch.nn.Parameter(torch.ones(()))
     def forward(self, x):
-        time.sleep(0.05)
-        return {"loss": self.weight * 0 + 3}
+        time.sleep(0.07)
+        return {"loss": self.weight * 0 + next(losses)}
 """
 LOOPS = {
     "trainer": """\

@@ -99,7 +99,8 @@ void ProfileCollector::choose_ranks(const Round& round) {
   profile_ = {};
   for (const int rank : request_.ranks.empty() ? all : request_.ranks) {
     if (!hosts.contains(rank))
-      throw Error(fmt::format("there is no rank {}; choose from {}", rank, text::ranges(all)));
+      throw Error(
+          fmt::format("there is no rank {}; the job has the ranks {}", rank, text::ranges(all)));
     profile_.add_rank(rank, hosts[rank]);
   }
   const auto count = static_cast<int>(profile_.ranks().size());

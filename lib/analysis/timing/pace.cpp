@@ -27,7 +27,7 @@ struct Rank {
       case Activity::evaluation: return use->evaluation;
       case Activity::model: break;
     }
-    return use->shares->compute - use->script - use->evaluation;
+    return std::max(use->shares->compute - use->script - use->evaluation, 0.0);
   }
 };
 
@@ -158,9 +158,8 @@ Pace pace_of(const std::vector<RankTiming>& timings, TimeUse RankTiming::* stret
     if (pace.bottleneck) pace.bottleneck->is_recent = false;
   }
   if (!pace.bottleneck) {
-    const double share = mean_share(ranks, Activity::model) + mean_share(ranks, Activity::script) +
-                         mean_share(ranks, Activity::evaluation);
-    pace.bottleneck = bottleneck_of(Activity::model, ranks, {}, share);
+    pace.bottleneck =
+        bottleneck_of(Activity::model, ranks, {}, pace.shares.value_or(TimeShares{}).compute);
   }
   return pace;
 }

@@ -126,7 +126,7 @@ TimeUse TimeMeter::use_of(const Stretch& stretch) const {
     by_activity[hotspot.activity] += weight;
   }
   use.script = std::min(by_activity[Activity::script] / sampled, use.shares->compute);
-  use.evaluation = std::min(by_activity[Activity::evaluation] / sampled, use.shares->compute);
+  use.evaluation = by_activity[Activity::evaluation] / sampled;
   use.loader_start = std::min(by_activity[Activity::loader_start] / sampled, use.shares->data);
 
   std::ranges::sort(lines, std::greater{}, [](const auto& line) { return line.second; });

@@ -42,7 +42,7 @@ struct TimeUse {
   double steps = 0;
   double steps_per_second = -1;      ///< -1 until the rank has taken two steps.
   std::optional<TimeShares> shares;  ///< Empty for a rank that has no stopwatch, as in C++.
-  // Samples estimate these three parts of `compute` and `data`, each as a share of all the time.
+  // Samples estimate the shares of these three activities, which are also part of `shares`.
   double script = 0;
   double evaluation = 0;
   double loader_start = 0;

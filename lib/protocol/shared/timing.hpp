@@ -25,7 +25,7 @@ struct Timing {
 enum class Activity {
   model,         ///< The forward pass, the backward pass or the optimizer.
   script,        ///< Anything else that is none of the below, such as logging.
-  evaluation,    ///< An evaluation, apart from its loading and its communication.
+  evaluation,    ///< An evaluation, with its collectives but without its loading.
   data,          ///< Loading a batch, or waiting for a loader's worker to do so.
   loader_start,  ///< Starting or ending a loader's workers. This counts as time for data.
   communication,

@@ -10,8 +10,9 @@ EvidenceCollector::EvidenceCollector(const Context& context, Attempt& attempt,
   log_.add("began", attempt.began);
 }
 
-void EvidenceCollector::check_progress(bool held_up) {
-  analysis::ProgressCheck check{.paused = attempt_.paused, .held_up = held_up};
+void EvidenceCollector::check_progress(bool held_up, bool profiled) {
+  analysis::ProgressCheck check{
+      .paused = attempt_.paused, .held_up = held_up, .profiled = profiled};
   for (int slot = 0; Worker& worker : attempt_.workers) {
     analysis::RankActivity& activity = check.ranks.emplace_back(worker.observation.take_activity());
     activity.output_at = worker.output_at();

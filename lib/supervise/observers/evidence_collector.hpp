@@ -18,7 +18,7 @@ class EvidenceCollector {
   /// Updates `progress` from the ranks' activity since the last call, and asks them for new
   /// heartbeats. `held_up` is true if accel itself is blocking the ranks, as when it cannot write
   /// their output.
-  void check_progress(bool held_up);
+  void check_progress(bool held_up, bool profiled = false);
   const analysis::Progress& progress() const { return progress_; }
 
   /// Asks all ranks for their stacks and pending collectives, and keeps the replies for the report

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <set>
 #include <utility>
 
 #include "base/process_tree.hpp"
@@ -43,14 +44,18 @@ void PendingStops::add(Worker& worker, Wait wait, std::function<void()> stop) {
 void PendingStops::poll() {
   if (stops_.empty()) return;
   Connections connections = workers_.front().connections();
-  bool any_saves = false;
-  for (Worker& worker : workers_) any_saves |= !worker.look_for_save(connections).empty();
+  std::set<const Worker*> saving;
+  for (Worker& worker : workers_) {
+    if (!worker.look_for_save(connections).empty() &&
+        !worker.is_between_saves(now() - stops_.front().added_at))
+      saving.insert(&worker);
+  }
 
-  std::erase_if(stops_, [any_saves](const Stop& stop) {
+  std::erase_if(stops_, [&saving](const Stop& stop) {
     Worker& worker = *stop.worker;
     if (!worker.running()) return true;
-    const bool waits = stop.wait == Wait::any_save   ? any_saves
-                       : stop.wait == Wait::own_save ? !worker.activity.saving().empty()
+    const bool waits = stop.wait == Wait::any_save   ? !saving.empty()
+                       : stop.wait == Wait::own_save ? saving.contains(&worker)
                                                      : worker.activity.has_checkpoint_open();
     if (!waits) {
       stop.carry_out();

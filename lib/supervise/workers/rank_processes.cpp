@@ -221,11 +221,12 @@ std::string RankProcesses::still_running() const {
 double RankProcesses::idle_for() {
   // Ranks that wait for a slow reader of their output, for the other ranks to start, for a person
   // at a debugger or for torch's profiler are not hung.
-  evidence_.check_progress(/*held_up=*/context_.consoles.is_full() || shared_.logs.is_behind() ||
-                           !starter_->is_done() || debugger_.is_active() ||
-                           monitor_->profiler().may_pause_ranks());
+  const bool held_up = context_.consoles.is_full() || shared_.logs.is_behind() ||
+                       !starter_->is_done() || debugger_.is_active();
+  const bool profiled = monitor_->profiler().may_pause_ranks();
+  evidence_.check_progress(held_up, profiled);
   // Neither a pause for a debugger nor the profiler's overhead says where the training's time goes.
-  if (debugger_.is_job_paused() || monitor_->profiler().may_pause_ranks()) {
+  if (debugger_.is_job_paused() || profiled) {
     for (Worker& worker : attempt_.workers) worker.observation.time_meter.skip();
   }
   monitor_->resume();

@@ -239,6 +239,18 @@ std::string Worker::look_for_save(Connections& connections) {
   return activity.saving();
 }
 
+bool Worker::is_between_saves(double waited) {
+  // A save in the background also goes on through steps, so it first gets half of the timeout.
+  const bool is_overdue = waited > shutdown_timeout_ / 2;
+  const bool is_open = activity.has_checkpoint_open();
+  // The count of steps is as old as the previous call, which has asked for it.
+  const std::int64_t steps = observation.steps().done;
+  if (std::exchange(had_checkpoint_open_, is_open) || is_open || !is_overdue)
+    steps_at_save_ = steps;
+  observation.request_heartbeats();
+  return steps > steps_at_save_ && activity.saving().starts_with("writing");
+}
+
 void Worker::announce_wait() {
   const std::string saving = activity.saving();
   if (saving.empty() || std::exchange(wait_announced_, true)) return;

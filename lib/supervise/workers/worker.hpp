@@ -61,6 +61,10 @@ class Worker : public Child {
   void forget_writes();
   /// Returns what the rank or its children are saving, such as "writing /run/last.pt"; or "".
   std::string look_for_save(Connections& connections);
+  /// True if the rank writes a checkpoint so often that `look_for_save` never finds it idle, but
+  /// has now closed its files and taken another step. Call this after each `look_for_save`.
+  /// `waited` is for how many seconds a stop has been waiting for the rank.
+  bool is_between_saves(double waited);
   /// Tells the user, once, that accel is waiting for this rank to finish writing a file or
   /// uploading.
   void announce_wait();
@@ -115,6 +119,8 @@ class Worker : public Child {
   double output_at_ = 0;
   std::optional<double> failed_at_;  ///< When the program failed, if that was before the exit.
   double exited_at_ = 0;
+  std::int64_t steps_at_save_ = 0;
+  bool had_checkpoint_open_ = false;
   bool aborted_ = false;
   bool ended_late_ = false;  ///< True if the program ended after the rank was signalled or exited.
   bool exit_overdue_ = false;

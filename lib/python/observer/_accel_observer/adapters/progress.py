@@ -23,6 +23,9 @@ _read_at = 0.0
 # Where Trainer's running sum of losses stood at the last read: its first step, last step and value.
 _summed = (-1, 0, 0.0)
 _has_trainer = False
+# The losses of the present step's batches; None if they are not being read.
+_losses: list[float] | None = None
+_is_within_step = False
 
 
 def watch() -> None:
@@ -72,8 +75,8 @@ def _mean_since_last_read(total: float, first: int, step: int) -> float:
 
 
 def _before_accelerate_backward(arguments: Any) -> None:
-    if not _has_trainer and _is_due():
-        _read(arguments[1], float)
+    if not _has_trainer:
+        _add_batch(arguments[1], 1, is_last=arguments[0].sync_gradients)
 
 
 def _after_lightning_batch(arguments: Any) -> None:
@@ -82,10 +85,25 @@ def _after_lightning_batch(arguments: Any) -> None:
 
 
 def _before_lightning_backward(arguments: Any) -> None:
+    trainer = arguments[0].lightning_module.trainer
     # Lightning has divided the loss by the number of batches in a step.
-    if _is_due():
-        batches = arguments[0].lightning_module.trainer.accumulate_grad_batches
-        _read(arguments[1], float.__mul__, batches)
+    batches = trainer.accumulate_grad_batches
+    _add_batch(arguments[1], batches, batches == 1 or not trainer.fit_loop._should_accumulate())
+
+
+def _add_batch(loss: Any, factor: int, is_last: bool) -> None:
+    """Reads the losses of all the batches that accumulate into a step, or of none of them."""
+    global _losses, _is_within_step
+    if not _is_within_step:
+        _losses = [] if _is_due() else None
+    _is_within_step = not is_last
+    if _losses is not None:
+        _read(loss, _mean_of_step, _losses, factor, is_last)
+
+
+def _mean_of_step(value: float, losses: list[float], factor: int, is_last: bool) -> float | None:
+    losses.append(value * factor)
+    return sum(losses) / len(losses) if is_last else None
 
 
 def _is_due() -> bool:
@@ -93,14 +111,14 @@ def _is_due() -> bool:
 
 
 @steps.hidden_from_compiler
-def _read(tensor: Any, convert: Callable[..., float], *details: int) -> None:
-    """Sets the loss to `convert(value, *details)`, once the tensor's value has left the GPU."""
+def _read(tensor: Any, convert: Callable[..., float | None], *details: object) -> None:
+    """Sets the loss to what `convert(value, *details)` gives, once the value has left the GPU."""
     global _read_at
     _read_at = perf_counter()
 
     def take(value: float) -> None:
-        loss = convert(value, *details)
-        steps.loss = loss if math.isfinite(loss) else None
+        if (loss := convert(value, *details)) is not None:
+            steps.loss = loss if math.isfinite(loss) else None
 
     if readback.is_safe() and readback.can_read(tensor) and tensor.numel() == 1:
         readback.read(tensor.detach().reshape(()), take)

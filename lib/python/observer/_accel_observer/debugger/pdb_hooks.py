@@ -42,6 +42,7 @@ def _adapt(pdb: type) -> None:
         hooks.around_call(pdb, name, _quit)
     hooks.around_call(pdb, "do_EOF", lambda original, self, rest: _quit(original, self, rest, True))
     hooks.around_call(pdb, "stop_here", _stops_here)
+    hooks.around_call(pdb, "get_stack", _without_wrappers)
 
 
 def _has_own_streams(debugger: Any) -> bool:
@@ -83,6 +84,18 @@ def _quit(
     if not prompt.is_at_prompt(debugger):
         return original(debugger, argument)
     return prompt.leave(debugger, at_end_of_input)
+
+
+def _without_wrappers(original: Callable[..., Any], *arguments: Any) -> tuple[list[Any], int]:
+    """Keeps the observer's frames out of `where`, `up` and `down`."""
+    stack, index = original(*arguments)
+    kept = [
+        entry
+        for entry in stack
+        if entry is stack[index]
+        or not entry[0].f_code.co_filename.startswith(frames.OBSERVER_FOLDER)
+    ]
+    return kept, kept.index(stack[index]) if stack else index
 
 
 def _stops_here(original: Callable[..., bool], debugger: Any, frame: FrameType) -> bool:

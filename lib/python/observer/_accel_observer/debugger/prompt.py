@@ -30,6 +30,7 @@ class _Session:
         # True if pdb has swallowed a SIGINT that was meant to stop the job.
         self.owes_interrupt = False
         self._last_id = 0
+        self._sigint_handler: Any = None  # The program's own handler, during a step.
 
     def request(self, kind: str, body: Json) -> Json:
         """Returns the supervisor's reply, which is empty if the supervisor is gone."""
@@ -42,6 +43,26 @@ class _Session:
         except OSError:
             pass
         return {}
+
+    def begin_step(self) -> None:
+        """Lets the program run until pdb stops it again, or until Ctrl-C does."""
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        if on_main_thread and self._sigint_handler is None:
+            self._sigint_handler = signal.getsignal(signal.SIGINT)
+            if self._sigint_handler is not None:  # Python could not put a native handler back.
+                signal.signal(signal.SIGINT, self._interrupt_step)
+        self.request("debugger_resumes", {"steps": True})
+
+    def _interrupt_step(self, _: int, frame: FrameType | None) -> None:
+        """Stops at the next line. A KeyboardInterrupt would end the program once it continues."""
+        self.restore_sigint()
+        self.debugger.message("\nInterrupted; the prompt returns when the present call does.")
+        self.debugger.set_trace(frame)
+
+    def restore_sigint(self) -> None:
+        if self._sigint_handler is not None:
+            signal.signal(signal.SIGINT, self._sigint_handler)
+            self._sigint_handler = None
 
     def announce_read(self) -> None:
         try_or(lambda: self.connection.send("debugger_reads", {}), None)
@@ -74,6 +95,7 @@ def run(debugger: Any, frame: FrameType | None, cause: str, interact: Callable[[
             _end()
             return _let_go(debugger) if reply.get("goes_on") or cause == "request" else interact()
 
+        try_or(session.restore_sigint, None)
         session.debugger, session.is_at_prompt = debugger, True
         # After `continue`, Ctrl-C must stop the job, and not open a prompt in this one rank.
         debugger.nosigint = True
@@ -87,7 +109,7 @@ def run(debugger: Any, frame: FrameType | None, cause: str, interact: Callable[[
         finally:
             session.is_at_prompt = False
             if _session is session:  # It is not in a child that a command has forked.
-                session.request("debugger_resumes", {"steps": True}) if steps else _end()
+                session.begin_step() if steps else _end()
 
 
 def runs_freely(debugger: Any) -> bool:
@@ -142,6 +164,7 @@ def _end() -> None:
     session, _session = _session, None
     if session is None:
         return
+    try_or(session.restore_sigint, None)
     if session.redirection:
         session.redirection.undo()
     has_breakpoints = bool(session.debugger and session.debugger.breaks)
@@ -159,6 +182,7 @@ def _after_fork() -> None:
     session, _session, _turn = _session, None, threading.RLock()
     if session:
         try_or(session.connection.close, None)
+        try_or(session.restore_sigint, None)
         if session.redirection:
             session.redirection.undo(flush=False)
 

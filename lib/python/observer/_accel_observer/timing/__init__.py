@@ -1,8 +1,8 @@
 """Measures where a training's time goes. docs/internals/timing.md explains the method.
 
 `spans` is the stopwatch, `timed_calls` starts and stops it, and `gpu_clock` corrects it for a GPU.
-`activity` says from a stack what the training is doing. These modules import torch, and are loaded
-when the program first makes an optimizer or a DistributedDataParallel.
+`activity` says from a stack what the training is doing, with the help of `loop`. These modules
+import torch, and are loaded when the program first makes an optimizer or a DistributedDataParallel.
 """
 
 from __future__ import annotations

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from .. import frames, thread_state
 from ..sensors import gpu_waits
-from . import spans, timed_calls
+from . import loop, spans, timed_calls
 
 if TYPE_CHECKING:
     from ..frames import Json
@@ -26,15 +26,17 @@ _RULES = [
     (spans.COMMUNICATION, r"/torch/distributed/.*:wait_tensor$"),
     (spans.DATA, r"-packages/(torch/utils/data|torchdata|datasets|webdataset|streaming)/"),
     (spans.DATA, r"/nvidia/dali/|/torch/serialization\.py:load$"),
+    (spans.DATA, r"/(queue|multiprocessing/queues)\.py:get$"),
     (spans.SAVING, r"/torch/serialization\.py:save$"),
     (_SCRIPT, r"/torch/(utils/tensorboard/|profiler/|cuda/memory\.py|_tensor_str\.py)"),
+    (_SCRIPT, r"-packages/(wandb|mlflow|tensorboardX?|comet_ml|neptune|clearml|torchmetrics)/"),
     (_MODEL, r"/torch/optim/|/torchinductor_|:(forward|backward)$"),
     (_TORCH, r"-packages/torch/"),
     (spans.DATA, r"^(?!<|.*(-packages|/lib/python3)).*:(__next__|__iter__)$"),
-    (spans.DATA, r":_?(get|next|load|read|fetch|sample)_(\w+_)?(batch|batches|data)$"),
+    (spans.DATA, r":_?(get|next|load|read|fetch|sample|make)_(\w+_)?(batch|batches|data)$"),
     (spans.SAVING, r":(_|on_)?save(_(\w+_)?(checkpoint|ckpt|model|state|weights|pretrained))?$"),
-    # Lightning calls these from inside the optimizer and the model.
-    (_SCRIPT, r":(training_step|on_\w+)$"),
+    # Lightning calls some hooks and loggers from inside the optimizer and the model.
+    (_SCRIPT, r":(on_\w+|_?log|\w+_metrics)$"),
 ]
 _EVALUATES = re.compile(r":_?(eval|evaluat\w+|validat\w+|estimate_loss)$|/evaluation_loop\.py:")
 # The stack of every step passes through these packages, so naming them would say nothing.
@@ -56,16 +58,23 @@ def _meaning(file: str, function: str) -> tuple[str | None, bool]:
 
 
 def _activity_of(stack: list[thread_state.Call]) -> str:
-    meanings = [_meaning(code.co_filename, code.co_name) for code, *_ in stack]
-    shown = [activity for activity, _ in meanings if activity]
-    activity = next((each for each in shown if each != _TORCH), _SCRIPT)
-    if activity == _SCRIPT and shown[:1] == [_TORCH]:
-        activity = _MODEL
+    """Returns what the training's thread does outside any span."""
     if spans.gpu and (not spans.gpu.runs_dry or gpu_waits.waits_for_gpu(stack)):
-        activity = _MODEL  # The GPU is busy meanwhile, so this work delays nothing.
-    if activity in (_MODEL, _SCRIPT) and any(evaluates for _, evaluates in meanings):
-        return _EVALUATION
-    return activity
+        return _MODEL  # The GPU is busy meanwhile, so this work delays nothing.
+    shown = [_meaning(code.co_filename, code.co_name)[0] for code, *_ in stack]
+    # A tensor's operator has no frame, so a line of the model may look like any other line.
+    unknown = _MODEL if shown[:1] == [_TORCH] or loop.leads_to_backward(stack) else _SCRIPT
+    return next((each for each in shown if each and each != _TORCH), unknown)
+
+
+def _is_evaluating(stack: list[thread_state.Call]) -> bool:
+    return loop.is_evaluating or any(_meaning(c.co_filename, c.co_name)[1] for c, *_ in stack)
+
+
+def _loading_thread() -> list[thread_state.Call] | None:
+    """Returns the stack of a thread that is reading from a DataLoader for the training's thread."""
+    stacks = (thread_state.calls(each) for each in thread_state.threads() if each != spans.thread)
+    return next((s for s in stacks if any(c.co_name == "_next_data" for c, *_ in s)), None)
 
 
 def sample() -> Json | None:
@@ -78,13 +87,17 @@ def sample() -> Json | None:
     # longer gap is more likely a suspension of the whole job.
     before, _sampled_at = _sampled_at, perf_counter()
     seconds = min(_sampled_at - (before or _sampled_at), _LONGEST_GAP)
-    found: Json = {"seconds": seconds, "place": frames.place(stack, ignored=_FRAMEWORKS)}
+    found: Json = {"seconds": seconds}
     if activity is None:
         activity = _activity_of(stack)
         if activity in spans.seconds:
             spans.seconds[activity] += seconds
+        if activity == spans.DATA:
+            stack = _loading_thread() or stack
     elif activity == spans.DATA:
         found["loader_workers"] = timed_calls.loader_workers
         is_ending = any(code.co_name == "_shutdown_workers" for code, *_ in stack)
         activity = _LOADER_START if timed_calls.is_loader_starting or is_ending else activity
-    return {**found, "activity": activity}
+    if activity in (_MODEL, _SCRIPT, spans.COMMUNICATION) and _is_evaluating(stack):
+        activity = _EVALUATION
+    return {**found, "activity": activity, "place": frames.place(stack, ignored=_FRAMEWORKS)}

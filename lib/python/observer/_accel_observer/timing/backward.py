@@ -15,7 +15,7 @@ import torch
 
 from .. import timing
 from ..sensors import readback
-from . import spans
+from . import loop, spans
 
 _is_running = False
 _weight = 0.0
@@ -30,6 +30,7 @@ def begin(arguments: tuple[Any, ...]) -> bool:
     global _is_running, _weight, _hook, _began, _communication_before
     if _is_running or spans.thread is None:
         return False
+    loop.before_backward()
     if spans.gpu:
         spans.gpu.before_backward()
     compiler = sys.modules.get("torch._dynamo.compiled_autograd")

@@ -12,7 +12,7 @@ import torch
 from .. import hooks, try_or
 from .. import skipped_like_importlib_bootstrap as wrappers
 from ..sensors import readback, steps
-from . import backward, gpu_clock, spans
+from . import backward, gpu_clock, loop, spans
 from .wrapping import hide_from_compiler, timed, wrap
 
 # The functions that save, by module. A class's name may come before a function's.
@@ -39,9 +39,10 @@ def watch() -> None:
     for module, names in _SAVES.items():
         for name in names:
             hooks.after_import(module, functools.partial(_time_save, name))
-    modules = backward, spans, readback, gpu_clock.GpuClock
+    modules = backward, loop, spans, readback, gpu_clock.GpuClock
     hide_from_compiler(globals(), *map(vars, modules))
     wrap(torch.autograd, "_engine_run_backward", backward.begin, backward.end)
+    wrap(torch.nn.Module, "eval", loop.before_eval)
     wrap(torch.utils.data.DataLoader, "__iter__", _begin_epoch)
     wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", _begin_batch)
     if torch.distributed.is_available():
