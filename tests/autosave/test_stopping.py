@@ -49,7 +49,7 @@ def test_accel_stop_and_the_status(trainings, accel):
     last = max(steps_taken())
     assert listing() == ["_accel", f"step-{last}"]
     shown = accel("status", status["id"]).stdout
-    assert f"   step {last}   " in shown and f"Z saved step {last} to out/step-{last} in " in shown
+    assert f"\nstep {last}   " in shown and f"Z saved step {last} to out/step-{last} in " in shown
 
 
 def test_ctrl_c_saves_nothing(trainings):

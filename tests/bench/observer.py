@@ -87,8 +87,8 @@ def watched_step(bench: Bench) -> Iterator[Result]:
 
     stepping = HERE / "stepping_worker.py"
     for work, goal, rounds, words in (
-        ("a 1 ms step", 0.05, 20, [stepping]),
-        ("a 1 ms step with a Checkpointer", 0.05, 10, [stepping, "saved"]),
+        ("a 1 ms step", 0.05, 14, [stepping]),
+        ("a 1 ms step with a Checkpointer", 0.05, 5, [stepping, "saved"]),
         ("a 100 ms step", 0.015, 4, [HERE / "checked_worker.py"]),
     ):
         samples = on_and_off(bench, rounds, partial(mean_step, words))

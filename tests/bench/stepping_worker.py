@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.utils.data import DataLoader, DistributedSampler
 
-from accel_launch import Checkpointer
+from accel_launch import Checkpointer  # type: ignore[import-not-found]
 
 WARM_UP, STEPS = 500, 4000
 
@@ -22,7 +22,7 @@ data = torch.utils.data.TensorDataset(torch.randn(2 * (WARM_UP + STEPS), 8, 64))
 loader = DataLoader(data, None, sampler=DistributedSampler(data))
 batches = enumerate(loader)
 if sys.argv[1:] == ["saved"]:
-    batches = Checkpointer("out", model=model, optimizer=optimizer).enumerate(loader)  # type: ignore[assignment]
+    batches = Checkpointer("out", model=model, optimizer=optimizer).enumerate(loader)
 times = []
 for index, (batch,) in batches:
     if index in (WARM_UP, WARM_UP + STEPS - 1):

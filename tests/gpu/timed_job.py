@@ -6,7 +6,7 @@ import time
 
 import torch
 import torch.distributed as dist
-from paced_job import cycles_a_second
+from paced_job import cycles_a_second  # type: ignore[import-not-found]
 from torch.distributed.fsdp import fully_shard
 
 MODE, RANK = sys.argv[1], int(os.environ["RANK"])
@@ -56,6 +56,7 @@ def main() -> None:
         model(batch.cuda()).backward()
         if MODE == "slow_by_hand":
             for parameter in model.parameters():
+                assert parameter.grad is not None
                 dist.all_reduce(parameter.grad)
         optimizer.step()
         if MODE.startswith("exposed"):

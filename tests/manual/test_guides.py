@@ -63,7 +63,8 @@ def as_on_the_readers_machine(output):
     places = {here / "config": ".config", here: "accel", PYTHON.parents[1]: "venv"}
     for path, name in places.items():
         output = output.replace(str(path), f"/home/me/{name}")
-    return output
+    # On a busy machine an example may run for over a minute, and then ends with a summary.
+    return re.sub(r"(?m)^accel: the job ran for .*\n(  .*\n){1,2}", "", output)
 
 
 def install_without_the_runtime(prefix):

@@ -234,7 +234,7 @@ def test_only_a_long_job_ends_with_a_summary_which_its_record_keeps(accel):
     first, second, third = report["summary"].split("\n")
     assert printed.endswith(f"accel: {report['summary']}\n")
     assert re.fullmatch(r"the job ran for .*, to step 120, at [\d.]+ s.*", first)
-    assert re.fullmatch(r"  time: data \d+% .* peak memory of a rank: \d+ MiB", second)
+    assert re.fullmatch(r"  time: data \d+% .* peak memory of a rank: [\d.]+ MiB", second)
     assert re.match(r"  Rank 1 waits for data .* at t.py:2 in get_batch", third)
     assert report["summary"] in accel("status", report["id"]).stdout
     status = status_of(accel, report["id"])

@@ -14,9 +14,9 @@ from support.jobs import BUILD, PRELOAD
 
 BENCH = Bench(BUILD, zoo=ZooOptions(preload=bool(PRELOAD)))
 SEED = 0
-# These jobs need the store that the observer hosts. They are compared with a run that has the
-# observer, and at which nobody looks.
-NEED_THE_STORE = {"rank_zero_leaves", "second_init"}
+# These jobs use the store that the observer hosts, or the terminal that it gives to pdb. They are
+# compared with a run that has the observer, and at which nobody looks.
+NEED_THE_OBSERVER = {"rank_zero_leaves", "second_init", "debugger_prompt"}
 # What differs between any two runs: times, rates and addresses. Python's dump of a crash also lists
 # the observer's thread, as it does every other.
 INCIDENTAL = re.compile(
@@ -53,7 +53,7 @@ def parameter(kind):
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("kind", [parameter(kind) for kind in HEALTHY])
 def test_a_watched_job_writes_what_an_unobserved_one_does(kind):
-    observe = {"ACCEL_OBSERVE": str(int(kind.name in NEED_THE_STORE))}
+    observe = {"ACCEL_OBSERVE": str(int(kind.name in NEED_THE_OBSERVER))}
     looks = []
     with ThreadPoolExecutor(5) as pool:
 

@@ -8,7 +8,7 @@ from .. import frames, thread_state
 
 # To count a process's own pages, Linux walks all its page tables. That may take this share of the
 # time, and happens at most once in _SHORTEST_INTERVAL seconds.
-_SHARE_OF_TIME = 0.002
+_SHARE_OF_TIME = 0.005
 _SHORTEST_INTERVAL = 2
 
 _memory = 0
@@ -32,9 +32,11 @@ def own_memory() -> int:
     resident sizes would count those pages many times.
     """
     global _memory, _due_at
-    if (began := time.monotonic()) >= _due_at:
+    if time.monotonic() >= _due_at:
+        began = time.thread_time()  # The clock on the wall would also count waits for the GIL.
         with open("/proc/self/smaps_rollup", "rb") as file:
             lines = [line.split() for line in file if line.startswith(b"Private_")]
         _memory = sum(int(line[1]) for line in lines) << 10
-        _due_at = began + max((time.monotonic() - began) / _SHARE_OF_TIME, _SHORTEST_INTERVAL)
+        cost = time.thread_time() - began
+        _due_at = time.monotonic() + max(cost / _SHARE_OF_TIME, _SHORTEST_INTERVAL)
     return _memory
