@@ -480,7 +480,6 @@ for step in itertools.count(1):
     optimizer.step()
     if step % 5 == 0:
         with open("last.pt", "w") as file:
-            open("ready0", "w").close()
             time.sleep(0.4)
             file.write("complete")
 """
@@ -490,7 +489,7 @@ for step in itertools.count(1):
 def test_a_training_that_saves_all_the_time_is_stopped_between_two_saves(accel):
     program = write("t.py", SAVES_ALL_THE_TIME)
     job = accel.start("launch", "--cpu", "--num_processes", 1, "--shutdown_timeout", 14, program)
-    ranks_ready(1)
+    wait_for(Path("last.pt").exists)
     job.terminate()
     said = job.communicate()[1]
     assert "ending rank 0" not in said and "killing" not in said

@@ -57,7 +57,7 @@ class _Session:
         """Stops at the next line. A KeyboardInterrupt would end the program once it continues."""
         self.restore_sigint()
         self.debugger.message("\nInterrupted; the prompt returns when the present call does.")
-        self.debugger.set_trace(frame)
+        try_or(lambda: self.debugger.set_trace(frame), None)  # pdb never stops below try_or.
 
     def restore_sigint(self) -> None:
         if self._sigint_handler is not None:
