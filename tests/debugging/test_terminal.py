@@ -82,7 +82,7 @@ def test_a_step_can_read_input_and_ctrl_c_stops_it_without_harm(accel):
     terminal.enter("n", "adaada")
     terminal.type("\x03")
     terminal.expect("Interrupted")
-    terminal.enter("open('go', 'w').close(); print(name * 3)", "adaadaada")
+    terminal.enter("open('go', 'w').close(); print('ada' * 3)", "adaadaada")
     terminal.enter("c", "went on")
     assert terminal.finish() == 0
 
