@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "analysis/checks/evidence.hpp"
 
@@ -143,9 +144,9 @@ std::optional<RankTiming> TimeMeter::timing() const {
   if (!last_) return std::nullopt;
   Stretch recent = open_, whole = closed_;
   whole.add(open_);
-  for (auto stretch = recent_.rbegin(); stretch != recent_.rend(); ++stretch) {
-    if (recent.seconds + stretch->seconds > kRecentSeconds && recent.steps >= kRecentSteps) break;
-    recent.add(*stretch);
+  for (const Stretch& stretch : recent_ | std::views::reverse) {
+    if (recent.seconds + stretch.seconds > kRecentSeconds && recent.steps >= kRecentSteps) break;
+    recent.add(stretch);
   }
   const auto& waits = (recent.data_by_workers.empty() ? whole : recent).data_by_workers;
   const auto longest =
