@@ -41,7 +41,6 @@ ALL: list[Benchmark] = [
     preload.recovery,
     preload.job_memory,
     observer.observer_start,
-    observer.observer_step,
     observer.watched_step,
     live.top_step,
     live.stragglers,

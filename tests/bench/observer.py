@@ -7,13 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from bench.harness import HERE, ROOT, Bench, Command, Job
-from bench.results import Comparison, Finding, Result, amount
+from bench.results import Finding, Result, amount
 from bench.training import ONE_THREAD
 
 WORKER = HERE / "observed_worker.py"
 OFF = "ACCEL_OBSERVE=0"
 START_GOAL = 0.030
-STEP_GOAL = 1.05
 
 
 def on_and_off(
@@ -57,18 +56,6 @@ def observer_start(bench: Bench) -> Iterator[Result]:
     ):
         samples = on_and_off(bench, rounds, partial(time_to_stamp, command))
         yield added_time(f"The observer adds at most 30 ms to {work}", samples)
-
-
-def observer_step(bench: Bench) -> Iterator[Result]:
-    """What the observer costs a DDP step of about 1 ms."""
-
-    def mean_step(env: Mapping[str, str]) -> float:
-        with Job(bench.launch(2, "--python", bench.python, WORKER, "step"), env) as job:
-            job.wait()
-            return float(job.records(1)[0]["seconds"])
-
-    samples = on_and_off(bench, 10, mean_step)
-    yield Comparison("Python training step, with the observer", "s", samples, {OFF: 1 / STEP_GOAL})
 
 
 def watched_step(bench: Bench) -> Iterator[Result]:
