@@ -111,7 +111,7 @@ class DebugClient {
 
   // The viewer may be the caller, and must outlive the call.
   void detach() {
-    if (viewer_) timer_.start(0, [this] { finish(viewer_->last_words()); });
+    if (viewer_) timer_.start(0, [this] { finish(viewer_->closing_message()); });
   }
 
   void refuse(const std::string& why) {

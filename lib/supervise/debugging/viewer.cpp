@@ -44,7 +44,7 @@ void Viewer::handle(const protocol::Envelope& message) {
       message, [this](const auto& body) { take(body); });
 }
 
-std::string Viewer::last_words() const {
+std::string Viewer::closing_message() const {
   const std::optional<PromptState> last = turn_ ? turn_->state : last_;
   if (!last) return "";
   if (last->job_stops) return "the job is stopping";

@@ -38,7 +38,7 @@ class Viewer final : private Console::Source {
   /// Takes a message that a prompt has published.
   void handle(const protocol::Envelope& message);
   /// Returns what `accel debug` says as it exits. It is empty if nothing has happened yet.
-  std::string last_words() const;
+  std::string closing_message() const;
   /// Restores the terminal's modes, because this process is about to be suspended or to exit.
   void release_terminal() { keyboard_.release(); }
 
